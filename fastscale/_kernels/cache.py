@@ -1,0 +1,122 @@
+"""Compiles kernels on first use, and keeps their machine code on disk.
+
+Each kernel is one file, written atomically and guarded by a checksum. Its name is a hash
+of all that the code depends on, so there is no index for processes to race on, and nothing
+stale is ever found. Numba's `cache=True` has an unlocked index, misses edits to other
+files, and raises on a truncated file or where no folder is writable.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import pickle
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import llvmlite
+import numba
+from numba.core import serialize
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher, cpu_target
+from numba.misc.appdirs import user_cache_dir
+
+from fastscale._files import write_atomically
+
+Kernel: TypeAlias = Callable[..., Any]
+Recipe: TypeAlias = Callable[..., tuple[Kernel, tuple[Any, ...]]]
+
+_SOURCES = Path(__file__).parent
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+if hasattr(os, "register_at_fork"):
+    # A child forked while another thread compiles would inherit a lock that nobody frees.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+def kernel(recipe: Recipe) -> Callable[..., Kernel]:
+    """Turn a recipe, which returns a loop and its argument types, into a source of kernels.
+
+    The recipe's arguments select a kernel, and their reprs must identify it. A kernel is
+    called without Numba's dispatch: callers must pass exactly the declared types.
+    """
+
+    @functools.cache
+    def load_or_compile(*choices: object) -> CompileResult:
+        identity = repr((_environment(), recipe.__module__, recipe.__name__, choices))
+        name = f"{recipe.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
+        compiled = _load(name)
+        if compiled is None:
+            compiled = _compile(name, *recipe(*choices))
+            _store(name, compiled)
+        return compiled
+
+    @functools.cache
+    def entry_point(*choices: object) -> Any:
+        with global_compiler_lock:
+            return load_or_compile(*choices).entry_point
+
+    return entry_point
+
+
+def target_has(feature: str) -> bool:
+    """Tell whether kernels are compiled for a CPU with a feature, as LLVM names it."""
+    return f"+{feature}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+
+
+@functools.cache
+def _environment() -> tuple[object, ...]:
+    sources = hashlib.sha256(b"".join(p.read_bytes() for p in sorted(_SOURCES.glob("*.py"))))
+    cpu = cpu_target.target_context.codegen().magic_tuple()
+    return sources.hexdigest(), cpu, numba.__version__, llvmlite.__version__, sys.version
+
+
+def _paths(name: str) -> Iterator[Path]:
+    """Yield the places where a kernel may be kept, the preferred one first."""
+    if chosen := os.environ.get("NUMBA_CACHE_DIR") or numba.config.CACHE_DIR:
+        yield Path(chosen, "fastscale", f"{name}.kernel")
+    else:
+        yield Path(_SOURCES, "__pycache__", f"{name}.kernel")
+        yield Path(user_cache_dir("fastscale", appauthor=False), f"{name}.kernel")
+
+
+def _compile(name: str, loop: Kernel, argument_types: tuple[Any, ...]) -> CompileResult:
+    # Symbols are named after the function, and all kernels of a process share one linker.
+    loop.__qualname__ = name
+    # No loop allocates, so none needs Numba's runtime and its atomic reference counts.
+    options = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+    dispatcher = CPUDispatcher(loop, targetoptions={"nopython": True, **options})
+    dispatcher.compile(argument_types)
+    return dispatcher.overloads[argument_types]
+
+
+def _load(name: str) -> CompileResult | None:
+    for path in _paths(name):
+        with contextlib.suppress(OSError):
+            content = path.read_bytes()
+            checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+            if checksum == _checksum(name, payload):
+                return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(payload))
+    return None
+
+
+def _store(name: str, compiled: CompileResult) -> None:
+    payload = serialize.dumps(compiled._reduce())
+    for path in _paths(name):
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, _checksum(name, payload) + payload)
+            return
+
+
+def _checksum(name: str, payload: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + payload).digest()

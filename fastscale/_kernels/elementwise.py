@@ -1,0 +1,118 @@
+"""The loop that applies a formula to every value.
+
+Like every dense kernel, it sees a block as (groups, rows, width), with the width
+contiguous. Where features are *interleaved*, each position of a group's width is a feature.
+Otherwise a whole group is one feature. A *table* has a row for each parameter and a column
+for each feature.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numba.core import types
+
+from fastscale._kernels.bridge import Array, Window, array_type, inline
+from fastscale._kernels.cache import Kernel, kernel
+from fastscale._kernels.simd import FLOAT32, FLOAT64, Vec
+
+PREFETCH_BYTES = 4096
+TABLE = array_type(np.float64, 2)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Operation:
+    """Arithmetic for a loop to run: `compute(x, *parameters, **options)`."""
+
+    compute: Callable[..., Any]
+    parameters: int = 0
+    options: tuple[tuple[str, object], ...] = ()
+    lanes: int = 8
+    #: Whether float32 values may be worked on as they are, twice as many to a register.
+    keeps_float32: bool = False
+
+    def __repr__(self) -> str:
+        fields = {**vars(self), "compute": f"{self.compute.__module__}.{self.compute.__name__}"}
+        return repr(fields)
+
+    def precision(self, *dtypes: np.dtype[Any]) -> tuple[Any, int]:
+        """Return the type and number of the lanes to use on arrays of these dtypes."""
+        if self.keeps_float32 and all(dtype == np.float32 for dtype in dtypes):
+            return FLOAT32, 2 * self.lanes
+        return FLOAT64, self.lanes
+
+    def run(self, x: Vec, table: Array, features: Window | Vec, *extra: Any) -> Any:
+        """Compute on lanes whose features are consecutive, listed, or all the same."""
+
+        def parameter(k: int) -> Vec:
+            if isinstance(features, Window):
+                return table.load(k, at=features, into=x.element)
+            if features.lanes:
+                return table.gather(k, positions=features).to(x.element)
+            return table.item(k, features).to(x.element).splat(x.lanes)
+
+        parameters = map(parameter, range(self.parameters))
+        return self.compute(x, *parameters, *extra, **dict(self.options))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Formula(Operation):
+    """An operation that returns its result, and which lanes to report or None."""
+
+    #: A cheaper formula that is accurate enough where the result is float32.
+    for_float32: Formula | None = None
+    #: Whether it takes, last, a flat float64 array to look values up in.
+    looks_up: bool = False
+
+    def into(self, target: np.dtype[Any]) -> Formula:
+        return (self.for_float32 or self) if target == np.float32 else self
+
+    @property
+    def lookup_type(self) -> Any:
+        return array_type(np.float64, 1) if self.looks_up else types.none
+
+    def evaluate(
+        self, x: Vec, at: Window, table: Array, features: Window | Vec, lookup: Array
+    ) -> tuple[Vec, Vec]:
+        """Return the result, and whether any lane within the window is reported."""
+        result, reported = self.run(x, table, features, *[lookup] * self.looks_up)
+        if reported is None:
+            return result, at.start < at.start
+        return result, (reported if at.count is None else reported & at.mask()).any()
+
+
+@kernel
+def elementwise(
+    formula: Formula, interleaved: bool, source: np.dtype[Any], target: np.dtype[Any]
+) -> tuple[Kernel, tuple[Any, ...]]:
+    """Build `loop(x, out, table, lookup)`, which returns whether any value was reported."""
+    formula = formula.into(target)
+    element, lanes = formula.precision(source, target)
+
+    @inline
+    def step(arrays: tuple[Array, ...], g: Vec, r: Vec, j: Vec, count: Vec | None) -> Vec:
+        x, out, table, lookup = arrays
+        at = Window(j, count, lanes)
+        x.prefetch(g, r, at=at, ahead=PREFETCH_BYTES)
+        features = at.moved(g * x.shape[2]) if interleaved else g
+        values = x.load(g, r, at=at, into=element)
+        result, reported = formula.evaluate(values, at, table, features, lookup)
+        out.store(g, r, at=at, value=result)
+        return reported
+
+    def loop(x: Any, out: Any, table: Any, lookup: Any) -> bool:
+        groups, rows, width = x.shape
+        arrays, whole = (x, out, table, lookup), width - width % lanes
+        reported = False
+        for g in range(groups):
+            for r in range(rows):
+                for j in range(0, whole, lanes):
+                    reported |= step(arrays, g, r, j, None)
+                if whole < width:
+                    reported |= step(arrays, g, r, whole, width - whole)
+        return reported
+
+    return loop, (array_type(source, 3), array_type(target, 3), TABLE, formula.lookup_type)

@@ -1,0 +1,89 @@
+"""The formulas of the sigmoid, softmax and log scaling."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from fastscale._kernels.elementwise import Formula
+from fastscale._kernels.reduction import Reduction
+from fastscale._kernels.simd import Vec, at_most, fma, is_infinite, where
+from fastscale._kernels.vecmath import exp, expm1, log, log_plus, rounding_error
+
+
+def _expit(x: Vec) -> tuple[Vec, None]:
+    small = exp(-abs(x))
+    return where(x < 0, small, 1) / (small + 1), None
+
+
+def _logit(p: Vec) -> tuple[Vec, None]:
+    # logit(p) = +-log1p(|2 p - 1| / min(p, 1 - p)), which cancels nowhere.
+    least = at_most(p, 1 - p)
+    is_tiny = least < 1e-18
+    odds = fma(least, -2, 1) / least
+    total = odds + 1
+    magnitude = log_plus(
+        where(is_tiny, least, total), where(is_tiny, 0, (odds - (total - 1)) / total)
+    )
+    return where((p < 0.5) ^ is_tiny, -magnitude, magnitude), None
+
+
+EXPIT = Formula(_expit, lanes=16, keeps_float32=True)
+LOGIT = Formula(_logit, keeps_float32=True)
+
+
+def _exp_below(x: Vec, peak: Vec) -> Vec:
+    """Return exp(x - peak), without magnifying the rounding of the difference."""
+    difference = x - peak
+    lost = where(abs(difference) < 1000, rounding_error(x, -peak, difference), 0)
+    return exp(difference) * (lost + 1)
+
+
+def _exp_below_peak(x: Vec, peak: Vec) -> tuple[Vec, None]:
+    return _exp_below(x, peak), None
+
+
+def _peaks_and_rest(x: Vec, peak: Vec) -> tuple[Vec, ...]:
+    is_peak = x.equals(peak)
+    return where(is_peak, x.like(1), 0), where(is_peak, 0, _exp_below(x, peak))
+
+
+def _share_of_total(x: Vec, peak: Vec, total: Vec) -> tuple[Vec, None]:
+    return _exp_below(x, peak) / total, None
+
+
+def _log_softmax(x: Vec, peak: Vec, log_total: Vec) -> tuple[Vec, None]:
+    return (x - peak) - log_total, None
+
+
+EXP_BELOW_PEAK = Formula(_exp_below_peak, 1, keeps_float32=True)
+SHARE_OF_TOTAL = Formula(_share_of_total, 2)
+#: How many values equal the peak, and the sum of exp(x - peak) over the others.
+PEAKS_AND_REST = Reduction(_peaks_and_rest, 1, totals=(np.add, np.add), padding=-np.inf)
+LOG_SOFTMAX = Formula(_log_softmax, 2)
+
+
+def _log_scale(x: Vec, shift: Vec, log_max: Vec, largest: Vec, *, shifted: bool) -> tuple[Vec, Vec]:
+    if shifted:
+        total = x + shift
+        logarithm = log_plus(total, rounding_error(x, shift, total) / total)
+    else:
+        total, logarithm = x, log(x)
+    # The fit took log(max) with another routine, whose last bit may differ.
+    return where(x.equals(largest), 1, logarithm / log_max), (total <= 0) | is_infinite(x)
+
+
+@functools.cache
+def log_scale(*, shifted: bool) -> Formula:
+    """log(x + shift) / log(max + shift). It reports values outside its domain."""
+    return Formula(_log_scale, 3, (("shifted", shifted),), lanes=16, keeps_float32=not shifted)
+
+
+def _unlog(z: Vec, shift: Vec, log_max: Vec, largest: Vec) -> tuple[Vec, Vec]:
+    power = z * log_max
+    restored = where(abs(power) < 0.5, expm1(power) + (1 - shift), exp(power) - shift)
+    return where(z.equals(1), largest, restored), is_infinite(z)
+
+
+UNLOG = Formula(_unlog, 3)

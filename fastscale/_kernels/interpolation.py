@@ -1,0 +1,126 @@
+"""Piecewise linear maps through each feature's knots, and the ranks of quantile normalisation."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from fastscale._kernels.bridge import Array, array_type
+from fastscale._kernels.cache import Kernel, kernel
+from fastscale._kernels.elementwise import Formula
+from fastscale._kernels.simd import (
+    INT64,
+    Vec,
+    at_least,
+    at_most,
+    fma,
+    is_infinite,
+    is_number,
+    where,
+)
+from fastscale._kernels.vecmath import normal_probability, normal_quantile
+
+#: Probabilities this close to 0 or 1 stand for the ends of a normal distribution.
+TAIL = 1e-7
+_CLIPPED_TAIL = TAIL - float(np.spacing(1))
+
+
+def _interpolate(x: Vec, knots: Vec, heights: Vec, ties: Vec, lookup: Array, steps: int) -> Vec:
+    """Interpolate, given where a feature's knots, heights and tied heights start in `lookup`.
+
+    The first lookup value is the number of knots. At a knot, the result is its tied height.
+    """
+    knots, heights, ties = (start.to(INT64) for start in (knots, heights, ties))
+    count = lookup.item(0).to(INT64)
+    # A binary search without branches. Spare steps move by nothing.
+    position, remaining = knots, count
+    for _ in range(steps):
+        half = remaining >> 1
+        probe = position + half.splat(x.lanes)
+        position = where(lookup.gather(positions=probe) <= x, probe, position)
+        remaining -= half
+    j = position - knots
+    after = (j + 1).intrinsic("smin", (count - 1).splat(x.lanes))
+    left, right = (lookup.gather(positions=knots + i) for i in (j, after))
+    is_inside = (x > left) & (x < right)
+    low = lookup.gather(positions=where(is_inside, heights, ties) + j)
+    high = lookup.gather(positions=heights + after)
+    # Halving keeps a gap between huge values of opposite sign finite.
+    narrow, flat = (where(is_infinite(gap), x.like(0.5), 1) for gap in (right - left, high - low))
+    fraction = fma(x, narrow, -left * narrow) / fma(right, narrow, -left * narrow)
+    rise = fraction * fma(high, flat, -low * flat)
+    between = at_most(fma(low, flat, rise) * fma(flat, -2, 3), high)
+    return where(is_number(x) & is_number(left), where(is_inside, between, low), np.nan)
+
+
+def _to_probability(
+    x: Vec, knots: Vec, heights: Vec, ties: Vec, lookup: Array, *, steps: int, normal: bool
+) -> tuple[Vec, Vec]:
+    p = _interpolate(x, knots, heights, ties, lookup, steps)
+    if normal:
+        p = normal_quantile(at_most(at_least(p, _CLIPPED_TAIL), 1 - _CLIPPED_TAIL))
+    return p, is_infinite(x)
+
+
+def _from_probability(
+    z: Vec, knots: Vec, heights: Vec, ties: Vec, lookup: Array, *, steps: int, normal: bool
+) -> tuple[Vec, Vec]:
+    p = z
+    if normal:
+        p = normal_probability(z)
+        p = where(p < TAIL * 1.0001, 0, where(p > 1 - TAIL * 1.0001, 1, p))
+    return _interpolate(p, knots, heights, ties, lookup, steps), is_infinite(z)
+
+
+@functools.cache
+def _formula(steps: int, normal: bool, inverse: bool) -> Formula:
+    options = ("steps", steps), ("normal", normal)
+    compute = _from_probability if inverse else _to_probability
+    return Formula(compute, 3, options, lanes=16, looks_up=True)
+
+
+def interpolation(knots: int, *, normal: bool, inverse: bool) -> Formula:
+    # Rounding the depth of the search up keeps the number of compiled kernels small.
+    return _formula(-(-max(knots - 1, 1).bit_length() // 5) * 5, normal, inverse)
+
+
+@kernel
+def assign_by_rank(dtype: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
+    """Build `loop(x, order, counts, target, out)`, which gives each value its rank's target.
+
+    `order` sorts each row of x, and lists its `counts` observed values first.
+    """
+
+    def loop(x: Any, order: Any, counts: Any, target: Any, out: Any) -> None:
+        last = len(target) - 1
+        for f in range(len(x)):
+            count, start = counts[f], 0
+            while start < count:
+                value, stop = x[f, order[f, start]], start + 1
+                while stop < count and x[f, order[f, stop]] == value:
+                    stop += 1
+                mean = 0.0
+                for rank in range(start, stop):
+                    if count == len(target):
+                        height = target[rank]
+                    else:
+                        position = rank * last / (count - 1) if count > 1 else last / 2
+                        below = int(position)
+                        part = position - below
+                        height = target[below] * (1 - part) + target[min(below + 1, last)] * part
+                    mean += height if stop - start == 1 else height / (stop - start)
+                for rank in range(start, stop):
+                    out[f, order[f, rank]] = mean
+                start = stop
+            for rank in range(count, x.shape[1]):
+                out[f, order[f, rank]] = np.nan
+
+    integers = array_type(np.int64, 2), array_type(np.int64, 1)
+    return loop, (
+        array_type(dtype, 2),
+        *integers,
+        array_type(np.float64, 1),
+        array_type(np.float64, 2),
+    )

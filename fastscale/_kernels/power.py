@@ -1,0 +1,112 @@
+"""Box-Cox and Yeo-Johnson, measured from an anchor so that neither collapses nor overflows.
+
+Both are `offset + gain * expm1(rate * t) / rate`, where t is the log of a value's *base* over
+the anchor's. The base is x for Box-Cox. For Yeo-Johnson it is 1 + |x|, and the negative side
+has parameters of its own.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastscale._kernels.elementwise import Formula
+from fastscale._kernels.reduction import Reduction
+from fastscale._kernels.simd import Vec, fma, is_infinite, is_number, where
+from fastscale._kernels.vecmath import exp, expm1, log1p, log_plus
+
+_NEGLIGIBLE = 1e-17
+
+
+class Side(NamedTuple):
+    """The parameters for one sign of x, in the order of the table's rows."""
+
+    anchor: Vec
+    reciprocal_base: Vec
+    log_base: Vec
+    rate: Vec
+    reciprocal_rate: Vec
+    gain: Vec
+    offset: Vec
+
+
+_SIDE = len(Side._fields)
+
+
+def _side(is_negative: Vec, parameters: tuple[Vec, ...]) -> Side:
+    if len(parameters) == _SIDE:
+        return Side(*parameters)
+    pairs = zip(parameters[_SIDE:], parameters[:_SIDE], strict=True)
+    return Side(*(where(is_negative, *pair) for pair in pairs))
+
+
+def _power(x: Vec, parameters: tuple[Vec, ...]) -> Vec:
+    side = _side(x < 0, parameters)
+    is_box_cox = len(parameters) == _SIDE
+    size = x if is_box_cox else abs(x)
+    # Near the anchor, t comes from the difference, which keeps bunched values apart.
+    relative = (size - side.anchor) * side.reciprocal_base
+    is_near, ratio = (relative > -0.5) & (relative < 1), relative + 1
+    t = log_plus(
+        where(is_near, ratio, x if is_box_cox else size + 1),
+        where(is_near, (relative - (ratio - 1)) * (2 - ratio), 0),
+    ) - where(is_near, 0, side.log_base)
+    # The result may be finite where exp(exponent) alone is not.
+    exponent = side.rate * t
+    is_huge = exponent > 700
+    grown = expm1(where(is_huge, exponent - 64, exponent)) * side.reciprocal_rate
+    gain = where(is_huge, side.gain * math.exp(64), side.gain)
+    return fma(where(abs(exponent) > _NEGLIGIBLE, grown, t), gain, side.offset)
+
+
+def _forward(x: Vec, *parameters: Vec) -> tuple[Vec, Vec]:
+    outside = is_infinite(x) | (x <= 0) if len(parameters) == _SIDE else is_infinite(x)
+    return _power(x, parameters), outside
+
+
+def _inverse(y: Vec, *parameters: Vec) -> tuple[Vec, Vec]:
+    is_box_cox = len(parameters) == _SIDE + 1
+    image_of_zero, *sides = parameters
+    is_negative = y < image_of_zero
+    side = _side(is_negative, tuple(sides))
+    z = (y - side.offset) / side.gain
+    grown = side.rate * z
+    is_huge = grown > 1e300
+    log_grown = log1p(where(is_huge, side.rate * 2.0**-512 * z, grown))
+    log_grown += where(is_huge, y.like(512 * math.log(2)), 0)
+    t = where(abs(grown) > _NEGLIGIBLE, log_grown * side.reciprocal_rate, z)
+    # Two half steps, since exp(t) alone may overflow from a small anchor.
+    if is_box_cox:
+        half = exp(t * 0.5)
+        x = side.anchor * half * half
+    else:
+        size = fma(expm1(t), side.anchor + 1, side.anchor)
+        x = where(is_negative, -size, size)
+    return x, is_infinite(y) | (is_number(y) & is_number(side.gain) & ~is_number(x))
+
+
+def _moments(x: Vec, *rest: Vec) -> tuple[Vec, ...]:
+    *parameters, weight = rest
+    z = where(is_number(x), _power(x, tuple(parameters)), 0)
+    return weight * z, weight * z * z, abs(z)
+
+
+@functools.cache
+def forward(sides: int) -> Formula:
+    """It reports infinities, and what is not positive for Box-Cox."""
+    return Formula(_forward, sides * _SIDE, lanes=16)
+
+
+@functools.cache
+def inverse(sides: int) -> Formula:
+    """Its first parameter is the image of 0. It reports what lies outside the image."""
+    return Formula(_inverse, 1 + sides * _SIDE)
+
+
+@functools.cache
+def transformed_moments(sides: int) -> Reduction:
+    """Weighted sum and sum of squares of the transformed values; their largest magnitude."""
+    return Reduction(_moments, sides * _SIDE, totals=(np.add, np.add, np.fmax), weighted=True)

@@ -1,0 +1,82 @@
+"""What each value adds to a summary."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from fastscale._kernels.reduction import Reduction
+from fastscale._kernels.simd import Vec, fma, is_infinite, is_number, where
+
+
+def _counted(condition: Vec, model: Vec) -> Vec:
+    return where(condition, model.like(1), 0)
+
+
+def _extrema(x: Vec) -> tuple[Vec, ...]:
+    return _counted(is_number(x), x), x, x
+
+
+#: Count, minimum and maximum.
+EXTREMA = Reduction(_extrema, totals=(np.add, np.fmin, np.fmax), keeps_float32=True)
+
+
+def _moments(x: Vec, shift: Vec, *rest: Vec, rescaled: bool, weighted: bool) -> tuple[Vec, ...]:
+    if weighted:
+        # A value without weight is not observed, but an infinity must still come to light.
+        x = where((rest[-1] > 0) | is_infinite(x), x, np.nan)
+    deviation = fma(x, rest[0], -shift) if rescaled else x - shift
+    observed = is_number(deviation)
+    deviation = where(observed, deviation, 0)
+    if not weighted:
+        return _counted(observed, x), deviation, deviation * deviation, x, x
+    weight = where(observed, rest[-1], 0)
+    return weight, weight * deviation, weight * deviation * deviation, x, x
+
+
+@functools.cache
+def moments(*, rescaled: bool, weighted: bool) -> Reduction:
+    """Count, sum and sum of squares of `x - shift` or `x * factor - shift`; minimum, maximum."""
+    return Reduction(
+        _moments,
+        parameters=1 + rescaled,
+        options=(("rescaled", rescaled), ("weighted", weighted)),
+        totals=(np.add, np.add, np.add, np.fmin, np.fmax),
+        weighted=weighted,
+    )
+
+
+def _stored_weight(x: Vec, weight: Vec) -> tuple[Vec, ...]:
+    counts = is_number(x) & (weight > 0)
+    return _counted(counts, x), where(counts, weight, 0)
+
+
+#: The number of values that have a weight, and their total weight.
+STORED_WEIGHT = Reduction(_stored_weight, totals=(np.add, np.add), weighted=True)
+
+
+def _itself(x: Vec) -> tuple[Vec, ...]:
+    return (x,)
+
+
+MAXIMUM = Reduction(_itself, totals=(np.fmax,), keeps_float32=True)
+#: The sum, which is NaN if any value is.
+SUM = Reduction(_itself, totals=(np.add,), padding=0.0)
+
+
+def _norm(x: Vec, *factor: Vec, norm: str) -> tuple[Vec, ...]:
+    x = x * factor[0] if factor else x
+    if norm == "max":
+        return (where(is_number(x), abs(x), np.inf),)
+    return (x * x if norm == "l2" else abs(x),)
+
+
+@functools.cache
+def norm_total(norm: str, *, rescaled: bool) -> Reduction:
+    """The norm of x or `x * factor`, squared for l2. It is not finite if a value is not."""
+    totals = (np.fmax if norm == "max" else np.add,)
+    options = (("norm", norm),)
+    return Reduction(
+        _norm, int(rescaled), options, keeps_float32=norm == "max", totals=totals, padding=0.0
+    )

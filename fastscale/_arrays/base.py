@@ -1,0 +1,159 @@
+"""What every kind of input offers to summaries and maps."""
+
+from __future__ import annotations
+
+import math
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, Self, TypeAlias, TypeVar
+
+import numpy as np
+
+from fastscale._arrays.numbers import Array, DType, as_floats
+from fastscale._errors import AxisError, bad_parameter
+from fastscale._kernels.elementwise import Formula
+from fastscale._kernels.reduction import Reduction
+from fastscale._kernels.statistics import EXTREMA
+
+Axis: TypeAlias = int | Sequence[int] | None
+Names: TypeAlias = tuple[str | int, ...]
+
+
+class Mergeable(Protocol):
+    def merge(self, other: Self) -> Self: ...
+
+
+Merged = TypeVar("Merged", bound=Mergeable)
+#: Summarises one piece, with its weights, and merges it with what came before, if anything.
+Measure: TypeAlias = Callable[["Resident", Any, Merged | None], Merged]
+
+
+def summarised_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    if axis is None:
+        return tuple(range(ndim))
+    if type(axis) is int and 0 <= axis < ndim:
+        return (axis,)
+    given = axis if isinstance(axis, tuple | list) else (axis,)
+    if not all(isinstance(a, int | np.integer) and not isinstance(a, bool) for a in given):
+        raise bad_parameter("axis", "an integer, a tuple of integers or None", axis)
+    if not all(-ndim <= a < ndim for a in given):
+        raise AxisError(f"axis {axis} is out of bounds for an input of dimension {ndim}.")
+    axes = sorted({operator.index(a) % ndim for a in given})
+    if len(axes) < len(given):
+        raise bad_parameter("axis", "free of repeats", axis)
+    return tuple(axes)
+
+
+def name_feature(flags: Array, names: Names | None) -> str:
+    """Name the first flagged feature, for a message."""
+    index = tuple(map(int, np.unravel_index(np.argmax(flags), np.shape(flags))))
+    if not index:
+        return "the data"
+    if names is not None:
+        return f"feature {names[index[0]]!r}"
+    return f"feature {index[0] if len(index) == 1 else index}"
+
+
+class Data(ABC):
+    """An input, and the axes along which it is summarised."""
+
+    #: Whether it can be read only once.
+    is_stream = False
+
+    @abstractmethod
+    def summarize(self, measure: Measure[Merged], weights: Any = None) -> Merged:
+        """Measure every piece, and merge the results."""
+
+
+class Shaped(Data):
+    """An input of known dimensions."""
+
+    #: The dtype of its scaled form.
+    dtype: DType
+
+    def __init__(self, shape: tuple[int, ...], axis: Axis, columns: Names | None = None) -> None:
+        self.shape = shape
+        self.axis = summarised_axes(axis, len(shape))
+        self.feature_shape = tuple([n for a, n in enumerate(shape) if a not in self.axis])
+        #: The names of the features, where those are the columns of a frame.
+        self.names = columns if self.axis == (0,) else None
+        self.n_features = math.prod(self.feature_shape)
+        #: The number of values of each feature.
+        self.length = math.prod([shape[a] for a in self.axis])
+
+    def refuse_empty(self) -> None:
+        if 0 in self.shape:
+            what = "feature(s)" if self.length else "sample(s)"
+            raise ValueError(
+                f"The input is empty: it has 0 {what} (shape={self.shape}) while a minimum "
+                "of 1 is required."
+            )
+
+    def check_weights(self, weights: Any) -> Array:
+        """Return one weight for each position of the first summarised axis."""
+        samples = self.shape[self.axis[0]] if self.axis else 1
+        checked = as_floats(weights, "sample_weight")
+        if checked.shape not in ((), (samples,)):
+            raise ValueError(
+                f"sample_weight has shape {checked.shape}, but there are {samples} samples."
+            )
+        if not np.isfinite(checked.max(initial=0)):
+            raise ValueError("sample_weight contains NaN or infinity.")
+        if checked.min(initial=0) < 0:
+            raise ValueError("Negative values in sample_weight have no meaning.")
+        return np.broadcast_to(checked, samples)
+
+
+class Resident(Shaped):
+    """An input in this process's memory, on which kernels run.
+
+    Its methods number the features in an order of its own: see `flatten` and `unflatten`.
+    """
+
+    def summarize(self, measure: Measure[Merged], weights: Any = None) -> Merged:
+        return measure(self, weights, None)
+
+    def flatten(self, statistics: Array) -> Array:
+        """Turn (k, *feature shape) into (k, features)."""
+        return statistics.reshape(len(statistics), self.n_features)
+
+    def unflatten(self, flat: Array) -> Array:
+        """Turn (..., features) into (..., *feature shape)."""
+        return flat.reshape(flat.shape[:-1] + self.feature_shape)
+
+    def name(self, flags: Array) -> str:
+        return name_feature(self.unflatten(flags), self.names)
+
+    def refuse_infinite(self, infinite: Array) -> None:
+        if infinite.any():
+            raise ValueError(f"The input contains infinity in {self.name(infinite)}.")
+
+    def extrema(self) -> Array:
+        """Return the count, minimum and maximum of each feature, or refuse an infinity."""
+        totals = self.reduce(EXTREMA)
+        self.refuse_infinite((totals[1] == -np.inf) | (totals[2] == np.inf))
+        return totals
+
+    @abstractmethod
+    def probe(self) -> Array:
+        """Return a cheap, finite guess at the middle of each feature."""
+
+    @abstractmethod
+    def reduce(
+        self, terms: Reduction, table: Array | None = None, weights: Array | None = None
+    ) -> Array:
+        """Return the totals of each feature."""
+
+    @abstractmethod
+    def apply(
+        self, formula: Formula, table: Array | None, out: Any, lookup: Array | None = None
+    ) -> bool:
+        """Write a formula's results to `out`, and return whether it reported any value."""
+
+    @abstractmethod
+    def output(self, out: Any, dtype: Any, *, copy: bool) -> Any:
+        """Return where a result goes: `out`, the input itself, or something new."""
+
+    @abstractmethod
+    def is_overwritten_by(self, out: Any) -> bool: ...

@@ -1,0 +1,144 @@
+"""A Dask array or DataFrame: a tree of merges to fit, and a lazy map to transform."""
+
+from __future__ import annotations
+
+import functools
+import math
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastscale import _threads
+from fastscale._arrays.base import Axis, Measure, Merged, Resident, Shaped
+from fastscale._arrays.frames import column_names, frame_values, like_pandas, series_values
+from fastscale._arrays.numbers import DType, check_numeric, result_dtype
+from fastscale._arrays.output import chosen_dtype
+from fastscale._errors import ParameterError
+
+#: Summaries merged by one task.
+_FAN_IN = 8
+
+
+def is_chunked(X: Any) -> bool:
+    dask = sys.modules.get("dask")
+    return dask is not None and bool(dask.is_dask_collection(X))
+
+
+class Chunked(Shaped):
+    """A Dask collection. Lengths that Dask does not know are NaN in its shape."""
+
+    def __init__(self, X: Any, axis: Axis, read: Callable[..., Resident]) -> None:
+        self._X, self._read = X, read
+        self._is_array = hasattr(X, "chunks")
+        if self._is_array:
+            check_numeric(X.dtype)
+            super().__init__(X.shape, axis)
+            dtype = X.dtype
+        elif X.ndim == 1:
+            super().__init__((math.nan,), axis)  # type: ignore[arg-type]
+            dtype = series_values(X._meta).dtype
+        else:
+            super().__init__((math.nan, len(X.columns)), axis, column_names(X._meta))  # type: ignore[arg-type]
+            dtype = frame_values(X._meta, "pandas").dtype
+        self.dtype = result_dtype(dtype)
+
+    def _joined(self, axes: Sequence[int]) -> Any:
+        """Return the collection with one chunk along each of some axes."""
+        X = self._X
+        if not self._is_array:
+            return X.repartition(npartitions=1) if 0 in axes else X
+        split = [a for a in axes if X.numblocks[a] > 1]
+        if not split:
+            return X
+        if any(math.isnan(X.shape[a]) for a in split):
+            X = X.copy().compute_chunk_sizes()
+        others = None if math.isnan(X.size) else "auto"
+        return X.rechunk({a: -1 if a in axes else others for a in range(X.ndim)})
+
+    def _with_all_features(self) -> Any:
+        return self._joined([a for a in range(len(self.shape)) if a not in self.axis])
+
+    def summarize(self, measure: Measure[Merged], weights: Any = None) -> Merged:
+        X = self._with_all_features()
+        return self._tree(
+            measure, X, [None] * X.npartitions if weights is None else self._weights(X, weights)
+        )
+
+    def _tree(self, measure: Measure[Merged], X: Any, shares: list[Any]) -> Merged:
+        dask = sys.modules["dask"]
+        pieces = X.to_delayed().ravel() if self._is_array else X.to_delayed()
+        task = functools.partial(_measure_chunk, measure, self._read, self.axis)
+        level = [dask.delayed(task)(*pair) for pair in zip(pieces, shares, strict=True)]
+        while len(level) > 1:
+            groups = [level[i : i + _FAN_IN] for i in range(0, len(level), _FAN_IN)]
+            level = [dask.delayed(_merge)(*group) for group in groups]
+        summary: Merged | None = level[0].compute()
+        if summary is None:
+            raise ValueError("The input is empty: it has 0 sample(s).")
+        return summary
+
+    def _weights(self, X: Any, weights: Any) -> list[Any]:
+        """Return the weights of each chunk, in the order of `to_delayed`."""
+        import dask.array
+
+        if not self._is_array:
+            X = X.to_dask_array(lengths=True)
+        elif math.isnan(X.size):
+            X = X.copy().compute_chunk_sizes()
+        if hasattr(weights, "to_dask_array"):
+            weights = weights.to_dask_array(lengths=True)
+        weights, first = dask.array.asarray(weights), self.axis[0]
+        if math.isnan(weights.size):
+            weights = weights.copy().compute_chunk_sizes()
+        if weights.shape not in ((), (X.shape[first],)):
+            raise ValueError(
+                f"sample_weight has shape {weights.shape}, but there are {X.shape[first]} samples."
+            )
+        weights = dask.array.broadcast_to(weights, (X.shape[first],))
+        shares = weights.rechunk((X.chunks[first],)).to_delayed()
+        return [shares[index[first]] for index in np.ndindex(*X.numblocks)]
+
+    def check_output(self, out: Any, dtype: Any) -> DType:
+        if out is not None:
+            raise ParameterError("A Dask result is lazy and takes no out. Store it with Dask.")
+        return chosen_dtype(dtype, self.dtype)
+
+    def map(
+        self, function: Callable[..., Any], out: Any, dtype: Any, axes: Sequence[int] | None = None
+    ) -> Any:
+        """Lazily call `function(chunk, dtype=...)` on chunks that span `axes`, or all features."""
+        dtype = self.check_output(out, dtype)
+        task = functools.partial(_map_chunk, function, dtype)
+        X = self._with_all_features() if axes is None else self._joined(axes)
+        if not self._is_array:
+            return X.map_partitions(task, meta=task(X._meta))
+        result = X.map_blocks(task, meta=np.empty((0,) * X.ndim, dtype))
+        return result if math.isnan(self._X.size) else result.rechunk(self._X.chunks)
+
+    def summarize_whole_features(self, measure: Measure[Merged]) -> Merged:
+        """Merge what `measure` makes of chunks that each have all the values of some features."""
+        X = self._joined(self.axis)
+        return self._tree(measure, X, [None] * X.npartitions)
+
+
+# Dask already runs a task on each core, so a task keeps to its own thread.
+def _measure_chunk(
+    measure: Measure[Merged], read: Callable[..., Resident], axis: Axis, chunk: Any, weights: Any
+) -> Merged | None:
+    data = read(chunk, axis)
+    with _threads.single_threaded():
+        return None if 0 in data.shape else measure(data, weights, None)
+
+
+def _merge(*summaries: Merged | None) -> Merged | None:
+    present = [summary for summary in summaries if summary is not None]
+    with _threads.single_threaded():
+        return functools.reduce(lambda a, b: a.merge(b), present) if present else None
+
+
+def _map_chunk(function: Callable[..., Any], dtype: Any, chunk: Any) -> Any:
+    with _threads.single_threaded():
+        result = np.empty(chunk.shape, dtype) if 0 in chunk.shape else function(chunk, dtype=dtype)
+    return like_pandas(result, chunk) if isinstance(result, np.ndarray) else result

@@ -1,0 +1,239 @@
+"""A dense input: passes over it, a box at a time, on all threads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastscale import _threads
+from fastscale._arrays import blocks
+from fastscale._arrays.base import Axis, Names, Resident
+from fastscale._arrays.frames import Columns
+from fastscale._arrays.layout import Box, boxes_of, layout_of
+from fastscale._arrays.numbers import (
+    FLOAT32,
+    FLOAT64,
+    READABLE,
+    Array,
+    exact_float,
+    readable,
+    result_dtype,
+)
+from fastscale._arrays.output import allocate, check_out, chosen_dtype, is_same_view
+from fastscale._arrays.progress import progress_bar
+from fastscale._kernels.elementwise import Formula
+from fastscale._kernels.reduction import Reduction
+
+Result = TypeVar("Result")
+
+#: Values in a box. Below the least, waking a thread costs more than it saves.
+_LEAST_BOX, _LARGEST_BOX = 1 << 17, 1 << 20
+#: Values in a box that has to be copied: it stays in the cache, and is little of the input.
+_LEAST_COPY, _LARGEST_COPY = 1 << 14, 1 << 18
+
+
+class Dense(Resident):
+    """An array, masked or not, or the columns of a frame."""
+
+    def __init__(
+        self, values: Any, axis: Axis, columns: Names | None = None, *, progress: bool = False
+    ) -> None:
+        super().__init__(values.shape, axis, columns)
+        self.values = values
+        self.dtype = result_dtype(values.dtype)
+        self.layout = layout_of(values.shape, values.strides, self.axis)
+        self.size = self.length * self.n_features
+        self._progress = progress
+
+    def flatten(self, statistics: Array) -> Array:
+        return self.layout.flatten(statistics)  # type: ignore[no-any-return]
+
+    def unflatten(self, flat: Array) -> Array:
+        return self.layout.unflatten(flat)  # type: ignore[no-any-return]
+
+    def boxes(self, *, copied: bool = False) -> Sequence[Box]:
+        """Cut the input. `copied` says that the caller will make a copy of each box."""
+        if self.size <= _LEAST_COPY:
+            return [self.layout.whole] if self.size else []
+        if copied or not self._is_viewable(self.values):
+            share = self.size * self.values.dtype.itemsize // (8 * 96)
+            size = min(max(share, _LEAST_COPY), _LARGEST_COPY)
+        else:
+            size = min(max(self.size // 16, _LEAST_BOX), _LARGEST_BOX)
+            if isinstance(self.values, Columns):
+                size = min(size, self.length)
+        return boxes_of(self.layout, size)
+
+    def feature_boxes(self, size: int) -> Sequence[Box]:
+        """Cut the input between features only."""
+        return boxes_of(self.layout, size, whole_features=True) if self.size else []
+
+    def _is_viewable(self, values: Any) -> bool:
+        if isinstance(values, Columns):
+            return values.are_arrays and self.axis == (0,) and self.length >= _LEAST_COPY
+        plain = not isinstance(values, np.ma.MaskedArray) and values.dtype in READABLE
+        return plain and self._view(values, self.layout.whole) is not None
+
+    def _view(self, piece: Array, box: Box) -> Array | None:
+        try:
+            block = piece.transpose(self.layout.order).reshape(box.shape, copy=False)
+        except ValueError:
+            return None
+        return block if blocks.has_contiguous_width(block) else None
+
+    def _as_block(self, piece: Array, box: Box) -> Array:
+        block = self._view(piece, box)
+        if block is None:
+            return np.ascontiguousarray(piece.transpose(self.layout.order)).reshape(box.shape)
+        return block
+
+    def block(self, box: Box) -> Array:
+        """Return a box as kernels read it: a view if possible."""
+        return self._as_block(readable(self.values[box.where]), box)
+
+    def runs(self, box: Box, *, copy: bool = False) -> Array:
+        """Return a box as floats shaped (features, values), each feature contiguous."""
+        dtype = exact_float(self.values.dtype)
+        return blocks.as_runs(
+            self.block(box), dtype, interleaved=self.layout.interleaved, copy=copy
+        )
+
+    def take(self, positions: Array) -> Array:
+        """Return some sorted positions of each feature, as floats shaped (features, values)."""
+        taken = np.empty((self.n_features, len(positions)), exact_float(self.values.dtype))
+
+        def work(box: Box) -> None:
+            first, last = np.searchsorted(positions, (box.positions.start, box.positions.stop))
+            if first < last:
+                own = positions[first:last] - box.positions.start
+                taken[box.features, first:last] = blocks.take(
+                    self.block(box), own, taken.dtype, interleaved=self.layout.interleaved
+                )
+
+        self.each(work, self.boxes())
+        return taken
+
+    def part(self, box: Box) -> Dense:
+        return Dense(self.values[box.where], self.axis)
+
+    def store(self, box: Box, block: Array, out: Array) -> None:
+        target = out[box.where].transpose(self.layout.order)
+        with np.errstate(over="ignore"):
+            target[...] = block.reshape(target.shape)
+
+    def store_runs(self, box: Box, runs: Array, out: Array) -> None:
+        groups, rows, width = box.shape
+        if self.layout.interleaved:
+            runs = blocks.transposed(runs.reshape(groups, width, rows), runs.dtype)
+        self.store(box, runs, out)
+
+    def each(
+        self,
+        work: Callable[[Box], Result],
+        boxes: Sequence[Box],
+        collect: Callable[[Box, Result], object] = lambda box, result: None,
+    ) -> None:
+        """Make one pass: `work` runs on all threads, and `collect` in the boxes' order."""
+        if not self._progress:
+            _threads.run(work, boxes, collect)
+            return
+        with progress_bar(total=self.size, unit=" values") as bar:
+
+            def collect_and_count(box: Box, result: Result) -> None:
+                collect(box, result)
+                bar.update(box.shape[0] * box.shape[1] * box.shape[2])
+
+            _threads.run(work, boxes, collect_and_count)
+
+    def probe(self) -> Array:
+        """Return the median of three values of each feature, or 0 where none is finite."""
+        if not self.size:
+            return np.zeros(self.n_features)
+        index: list[slice] = [slice(None)] * len(self.shape)
+        picks = np.empty((3, *self.feature_shape))
+        for k in range(3):
+            for a in self.axis:
+                position = self.shape[a] * (2 * k + 1) // 6
+                index[a] = slice(position, position + 1)
+            picks[k] = readable(self.values[tuple(index) or ...]).reshape(self.feature_shape)
+        first, second, third = self.flatten(picks)
+        median = np.fmax(np.fmin(first, second), np.fmin(np.fmax(first, second), third))
+        return np.where(np.isfinite(median), median, 0.0)
+
+    def reduce(
+        self, terms: Reduction, table: Array | None = None, weights: Array | None = None
+    ) -> Array:
+        parameters, interleaved = self._table(table), self.layout.interleaved
+
+        def work(box: Box) -> Array:
+            own = None if weights is None else self._weights_of(box, weights)
+            block, columns = self.block(box), parameters[:, box.features]
+            return blocks.reduce_block(terms, block, columns, own, interleaved=interleaved)
+
+        boxes = self.boxes(copied=weights is not None and len(self.axis) > 1)
+        if len(boxes) == 1 and not self._progress:
+            return work(boxes[0])
+        totals: Array = terms.empty_totals(self.n_features)
+        with np.errstate(over="ignore", invalid="ignore"):
+            self.each(work, boxes, lambda box, more: terms.merge(totals[:, box.features], more))
+        return totals
+
+    def _weights_of(self, box: Box, weights: Array) -> Array:
+        if weights.shape != self.shape:
+            first = self.axis[0] if self.axis else 0
+            along_first = weights.reshape(-1, *[1] * (len(self.shape) - first - 1))
+            weights = np.broadcast_to(along_first, self.shape)
+        if self.layout.interleaved:
+            return weights[box.where].transpose(self.layout.order).reshape(box.shape)
+        return self._as_block(weights[box.where], box)
+
+    def apply(
+        self, formula: Formula, table: Array | None, out: Any, lookup: Array | None = None
+    ) -> bool:
+        parameters, interleaved = self._table(table), self.layout.interleaved
+        out, writable = np.asarray(out), out.dtype in READABLE
+
+        def work(box: Box) -> bool:
+            block, columns = self.block(box), parameters[:, box.features]
+            view = self._view(out[box.where], box) if writable else None
+            into = view
+            if into is None:
+                into = np.empty(box.shape, FLOAT64 if out.itemsize == 8 else FLOAT32)
+            found = blocks.apply_block(
+                formula, block, into, columns, lookup, interleaved=interleaved
+            )
+            if view is None:
+                self.store(box, into, out)
+            return found
+
+        if self.size <= _LEAST_COPY:
+            return bool(self.size) and work(self.layout.whole)
+        reports: list[bool] = []
+        boxes = self.boxes(copied=not self._is_viewable(out))
+        self.each(work, boxes, lambda box, reported: reports.append(reported))
+        return any(reports)
+
+    def _table(self, table: Array | None) -> Array:
+        if table is None:
+            return np.empty((0, self.n_features))
+        return np.ascontiguousarray(table, FLOAT64)
+
+    def output(self, out: Any, dtype: Any, *, copy: bool) -> Any:
+        values = self.values
+        if out is not None:
+            check_out(
+                out, self.shape, dtype, values.arrays if type(values) is Columns else [values]
+            )
+            return out
+        dtype = chosen_dtype(dtype, self.dtype)
+        if type(values) is np.ndarray:
+            if not copy and values.flags.writeable and values.dtype.type is dtype.type:
+                return values
+            if self.size < _LEAST_BOX:
+                return np.empty_like(values, dtype)
+        return allocate(self.shape, values.strides, dtype)
+
+    def is_overwritten_by(self, out: Any) -> bool:
+        return is_same_view(self.values, out)

@@ -1,0 +1,83 @@
+"""The errors for bad parameters, and the checks that raise them."""
+
+from __future__ import annotations
+
+import importlib
+import math
+import os
+import sys
+import warnings
+from collections.abc import Collection
+from numbers import Integral, Real
+from types import FrameType, ModuleType
+from typing import Any
+
+import numpy as np
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+class ParameterError(ValueError, TypeError):
+    """A bad parameter. It is both kinds of error, as scikit-learn's is."""
+
+
+class AxisError(ParameterError, np.exceptions.AxisError):
+    """An axis that the input lacks. Callers of NumPy and SciPy catch the second base."""
+
+
+def bad_parameter(name: str, expected: str, value: object) -> ParameterError:
+    return ParameterError(f"The {name!r} parameter must be {expected}. Got {value!r} instead.")
+
+
+def check_flags(**flags: object) -> None:
+    for name, value in flags.items():
+        if not isinstance(value, bool | np.bool_):
+            raise bad_parameter(name, "True or False", value)
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise bad_parameter(name, f"one of {', '.join(map(repr, choices))}", value)
+
+
+def is_finite_number(value: object) -> bool:
+    return isinstance(value, Real) and math.isfinite(value)
+
+
+def check_number(name: str, value: Any, minimum: float = -math.inf) -> float:
+    if not is_finite_number(value) or value < minimum:
+        bound = f" of at least {minimum:g}" if minimum > -math.inf else ""
+        raise bad_parameter(name, f"a finite number{bound}", value)
+    return float(value)
+
+
+def check_count(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise bad_parameter(name, "an integer of at least 1", value)
+    return int(value)
+
+
+def check_pair(name: str, value: Any, *, open_ended: bool = False) -> tuple[Any, Any]:
+    """Return two finite numbers. Either may be None in an open-ended pair."""
+    ends = list(value) if isinstance(value, tuple | list | np.ndarray) else []
+    if len(ends) != 2 or not all(is_finite_number(e) or (open_ended and e is None) for e in ends):
+        raise bad_parameter(name, "a pair of finite numbers" + " or None" * open_ended, value)
+    low, high = (None if end is None else float(end) for end in ends)
+    return low, high
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        message = f"This needs {module}, which the extra fastscale[{extra}] installs."
+        raise ImportError(message) from error
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the first caller outside the package."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -1,0 +1,64 @@
+"""Feature scaling for large NumPy arrays at the speed of memory.
+
+>>> import fastscale as fs
+>>> fs.scale([[1, 10], [3, 30]])
+array([[-1., -1.],
+       [ 1.,  1.]])
+
+Names load on first use, so that importing the package imports neither Numba nor scikit-learn.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+_NAMES = {
+    "_threads": ["get_num_threads", "set_num_threads"],
+    "_warmup": ["warmup"],
+    "_storage": ["load", "save"],
+    "functions.exponential": ["expit", "log_scale", "log_softmax", "logit", "sigmoid", "softmax"],
+    "functions.linear": ["maxabs_scale", "mean_normalize", "minmax_scale", "robust_scale", "scale"],
+    "functions.norms": ["normalize"],
+    "functions.power": ["boxcox", "inv_boxcox", "power_transform", "yeojohnson"],
+    "functions.quantile_norm": ["quantile_normalize"],
+    "functions.quantiles": ["nanquantile", "quantile_transform", "winsorize"],
+    "functions.zscore": ["zscore"],
+    "maps.clip": ["ClipMap"],
+    "maps.linear": ["LinearMap"],
+    "maps.log": ["LogMap"],
+    "maps.power": ["PowerMap"],
+    "maps.quantile": ["QuantileMap"],
+    "summaries.extrema": ["Extrema"],
+    "summaries.moments": ["Moments"],
+    "summaries.profile": ["PowerProfile"],
+    "summaries.sketch": ["QuantileSketch"],
+}
+_NEEDING_SKLEARN = {
+    "estimators.conversion": ["from_sklearn"],
+    "estimators.extrema": ["LogScaler", "MaxAbsScaler", "MinMaxScaler"],
+    "estimators.moments": ["MeanNormalizer", "StandardScaler"],
+    "estimators.patching": ["patch_sklearn", "unpatch_sklearn"],
+    "estimators.power": ["PowerTransformer"],
+    "estimators.quantiles": ["QuantileTransformer", "RobustScaler", "Winsorizer"],
+    "estimators.samples": ["Normalizer", "QuantileNormalizer"],
+}
+_HOMES = {name: home for home, names in (_NAMES | _NEEDING_SKLEARN).items() for name in names}
+
+# `import *` has to work without the extras, so it leaves the estimators out.
+__all__ = ["fit", *(name for names in _NAMES.values() for name in names)]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "fit":
+        return importlib.import_module("fastscale.fit")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fastscale' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"fastscale.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({"__version__", "fit", *_HOMES})

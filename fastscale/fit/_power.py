@@ -1,0 +1,107 @@
+"""The rule of the power transform."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastscale._arrays import Axis, Shaped, read
+from fastscale._arrays.base import name_feature
+from fastscale._arrays.numbers import FLOAT64, Array, DType
+from fastscale._errors import check_choice, check_flags, warn
+from fastscale.fit._inputs import place, summary_of
+from fastscale.fit._likelihood import Likelihood
+from fastscale.maps.power import METHODS, PowerMap, check_positive
+from fastscale.summaries.base import Summary
+from fastscale.summaries.profile import PowerProfile
+
+
+def power(
+    X: Any,
+    *,
+    method: str = "yeo-johnson",
+    standardize: bool = True,
+    axis: Axis = 0,
+    progress: bool = False,
+) -> PowerMap:
+    """Fit the Box-Cox or Yeo-Johnson lambda that makes each feature most nearly normal.
+
+    It maximises ``(lambda - 1) sum(t) - n/2 log var(y)``, where y is the transform and t is
+    ``log(x)`` for Box-Cox and ``sign(x) log1p(|x|)`` for Yeo-Johnson. A constant feature gets 1.
+
+    Parameters
+    ----------
+    X : data or PowerProfile
+    method : {"yeo-johnson", "box-cox"}, default="yeo-johnson"
+        Box-Cox needs positive data.
+    standardize : bool, default=True
+        Whether the result has mean 0 and variance 1. If not, lambda is limited as SciPy limits
+        it, so that the result is finite.
+    axis : int, tuple of int or None, default=0
+        The axes to summarise.
+    progress : bool, default=False
+        Whether to show a progress bar.
+
+    Returns
+    -------
+    PowerMap
+    """
+    check_choice("method", method, METHODS)
+    check_flags(standardize=standardize)
+    data = X if isinstance(X, Summary) else read(X, axis, progress=progress)
+    dtype = data.dtype if isinstance(data, Shaped) else FLOAT64
+    return power_map(summary_of(PowerProfile, data, axis, progress), method, standardize, dtype)
+
+
+def power_map(profile: PowerProfile, method: str, standardize: bool, dtype: DType) -> PowerMap:
+    if method == "box-cox":
+        check_positive(profile.min, profile.names)
+    likelihood = Likelihood(profile, method)
+    lambdas = likelihood.maximum()
+    if not standardize:
+        shaped = lambdas.reshape(profile.shape)
+        is_constant = likelihood.is_constant.reshape(profile.shape)
+        limited = np.where(is_constant, shaped, limit_lambda(shaped, profile, method, dtype))
+        return PowerMap._plain(method, limited, **place(profile))
+    mean, std = likelihood.moments(lambdas)
+    # At lambda 1, z is (x - anchor) / base. A constant feature is only centred.
+    base = np.abs(likelihood.anchor) + (method != "box-cox")
+    mean = np.where(likelihood.is_constant, 0.0, mean)
+    std = np.where(likelihood.is_constant, 1 / base, std)
+    flat = {"lambdas": lambdas, "anchor": likelihood.anchor, "mean": mean, "std": std}
+    fields = {name: values.reshape(profile.shape) for name, values in flat.items()}
+    return PowerMap(method=method, **fields, **place(profile))
+
+
+def refuse_unobserved(fitted: PowerMap) -> PowerMap:
+    """Refuse, as scikit-learn does, a finished Box-Cox fit of a feature without values."""
+    if fitted.method == "box-cox" and (is_empty := np.isnan(fitted.lambdas)).any():
+        raise ValueError(f"Column must not be all nan: see {name_feature(is_empty, fitted.names)}.")
+    return fitted
+
+
+@np.errstate(all="ignore")
+def limit_lambda(lambdas: Array, extrema: Summary, method: str, dtype: DType) -> Array:
+    """Keep lambda within the limits that SciPy sets for results of a dtype."""
+    info, low, high = np.finfo(dtype), extrema.min, extrema.max
+    tiny, eps, largest = float(info.tiny), float(info.eps), float(info.max)
+    if method == "box-cox":
+        # Solve |x**lambda - 1| / |lambda| = largest / 10,000 at the end that grows.
+        ceiling, t = np.log(largest / 10_000), np.log(np.where(lambdas > 0, high, low))
+        exponent = np.full(np.shape(t), ceiling)
+        for _ in range(100):
+            exponent = np.logaddexp(0, ceiling + np.log(exponent / np.abs(t)))
+        overflows = lambdas * t > exponent
+        if overflows.any():
+            warn(
+                f"The optimal lambda is {lambdas[overflows][0]} for {name_feature(overflows, extrema.names)}, "
+                f"but the returned lambda is the constrained optimum, which does not overflow in {dtype}."
+            )
+        return np.where(overflows, exponent / t, lambdas)
+    reach = np.logaddexp(0, np.log(20) + np.log(np.maximum(-low, high)))
+    lower, upper = np.log(tiny / eps) / 2 / reach, np.log(largest * eps) / 2 / reach
+    floor = np.where(high < 0, 2 - upper, np.where(low < 0, np.maximum(2 - upper, lower), lower))
+    roof = np.where(high < 0, 2 - lower, np.where(low < 0, np.minimum(2 - lower, upper), upper))
+    # Huge values of both signs leave no room: only the identity keeps them all finite.
+    return np.where(floor <= roof, lambdas.clip(floor, roof), 1 + 0 * lambdas)

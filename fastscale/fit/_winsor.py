@@ -1,0 +1,76 @@
+"""The rule of winsorising."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fastscale._arrays import Axis
+from fastscale._arrays.sparse import refuse_sparse
+from fastscale._errors import ParameterError, bad_parameter, check_pair, is_finite_number
+from fastscale.fit._inputs import place, quantile_source, quantiles_of, summary_of
+from fastscale.maps.clip import ClipMap
+from fastscale.summaries.moments import Moments
+from fastscale.summaries.ranks import Probabilities
+
+Sides: TypeAlias = tuple[float | None, float | None]
+DEFAULT_QUANTILES = 0.05, 0.95
+
+
+def winsor(
+    X: Any,
+    *,
+    quantiles: Sides | None = None,
+    sigmas: float | Sides | None = None,
+    axis: Axis = 0,
+    rank_error: float | None = None,
+    progress: bool = False,
+) -> ClipMap:
+    """Fit ``min(max(x, lower), upper)``, with limits at quantiles or at ``mean +- k std``.
+
+    Parameters
+    ----------
+    X : data, QuantileSketch, or Moments for `sigmas`
+    quantiles : tuple, optional
+        The probabilities of the limits, (0.05, 0.95) by default. None leaves a side open.
+    sigmas : float or tuple, optional
+        k, instead of quantiles; or a pair for the two sides, of which either may be None.
+    axis : int, tuple of int or None, default=0
+        The axes to summarise.
+    rank_error : float, optional
+        Use a sketch of this error. By default quantiles are exact; batches use 0.001.
+    progress : bool, default=False
+        Whether to show a progress bar.
+
+    Returns
+    -------
+    ClipMap
+    """
+    refuse_sparse(X, "clipping may fill it")
+    source: Any
+    if sigmas is None:
+        low, high = check_pair(
+            "quantiles", DEFAULT_QUANTILES if quantiles is None else quantiles, open_ended=True
+        )
+        ends = [low or 0.0, 1.0 if high is None else high]
+        if not 0 <= ends[0] <= ends[1] <= 1:
+            raise bad_parameter("quantiles", "a rising range within [0, 1]", quantiles)
+        source = quantile_source(X, axis, rank_error, progress)
+        lower, upper = quantiles_of(source, Probabilities(np.array(ends)))
+    else:
+        if quantiles is not None or rank_error is not None:
+            raise ParameterError("Give sigmas, or quantiles and their rank_error, but not both.")
+        low, high = check_pair(
+            "sigmas", (sigmas, sigmas) if is_finite_number(sigmas) else sigmas, open_ended=True
+        )
+        if min(low or 0, high or 0) < 0:
+            raise bad_parameter("sigmas", "at least 0", sigmas)
+        source = summary_of(Moments, X, axis, progress)
+        with np.errstate(over="ignore"):
+            lower, upper = (source.mean + k * source.std() for k in (-(low or 0), high or 0))
+    return ClipMap(
+        lower=np.full(lower.shape, -np.inf) if low is None else lower,
+        upper=np.full(upper.shape, np.inf) if high is None else upper,
+        **place(source),
+    )

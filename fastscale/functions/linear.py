@@ -1,0 +1,153 @@
+"""The linear scalers, as one-shot calls."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from fastscale import fit
+from fastscale._arrays import Axis
+from fastscale._arrays.sparse import in_format, is_sparse
+from fastscale._errors import ParameterError
+from fastscale.functions._drivers import fit_and_map
+
+
+def scale(
+    X: Any,
+    *,
+    axis: Axis = 0,
+    with_mean: bool = True,
+    with_std: bool = True,
+    copy: bool = True,
+    ddof: float = 0,
+    out: Any = None,
+    dtype: Any = None,
+) -> Any:
+    """Standardise each feature: ``(x - mean) / std``. A constant feature becomes 0.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix, frame or Dask collection
+        NaN and masked values are skipped, and are NaN in the result.
+    axis : int, tuple of int or None, default=0
+        The axes to summarise.
+    with_mean, with_std : bool, default=True
+        Whether to subtract the mean, and whether to divide by the deviation.
+    copy : bool, default=True
+        False scales a writable float array in place.
+    ddof : float, default=0
+        The variance's divisor is ``count - ddof``.
+    out : ndarray, optional
+        A float array of X's shape to write to. It may be X itself.
+    dtype : {float16, float32, float64}, optional
+        Of the result. By default a float keeps its dtype, and the rest give float64.
+
+    Returns
+    -------
+    ndarray, sparse matrix or lazy Dask collection
+    """
+    if is_sparse(X) and axis != 0:
+        raise ParameterError(f"A sparse matrix can only be standardised on axis=0, not {axis}.")
+    rule = functools.partial(fit.standard, with_mean=with_mean, with_std=with_std, ddof=ddof)
+    return in_format(fit_and_map(rule, X, axis, out, dtype, copy), "csc")
+
+
+def minmax_scale(
+    X: Any,
+    feature_range: tuple[float, float] = (0, 1),
+    *,
+    axis: Axis = 0,
+    copy: bool = True,
+    out: Any = None,
+    dtype: Any = None,
+) -> Any:
+    """Scale each feature to a range: ``low + (high - low) (x - min) / (max - min)``.
+
+    Parameters
+    ----------
+    X : array-like, frame or Dask collection
+    feature_range : tuple of float, default=(0, 1)
+        ``(low, high)``. The extrema map exactly to these, and a constant feature to `low`.
+    axis, copy, out, dtype
+        As for `scale`.
+
+    Returns
+    -------
+    ndarray or lazy Dask collection
+    """
+    rule = functools.partial(fit.minmax, feature_range=feature_range)
+    return fit_and_map(rule, X, axis, out, dtype, copy)
+
+
+def maxabs_scale(
+    X: Any, *, axis: Axis = 0, copy: bool = True, out: Any = None, dtype: Any = None
+) -> Any:
+    """Scale each feature into [-1, 1], keeping its zeros: ``x / max(|x|)``.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix, frame or Dask collection
+    axis, copy, out, dtype
+        As for `scale`.
+
+    Returns
+    -------
+    ndarray, sparse matrix or lazy Dask collection
+    """
+    return fit_and_map(fit.maxabs, X, axis, out, dtype, copy)
+
+
+def mean_normalize(
+    X: Any, *, axis: Axis = 0, copy: bool = True, out: Any = None, dtype: Any = None
+) -> Any:
+    """Centre each feature and divide it by its range: ``(x - mean) / (max - min)``.
+
+    Parameters
+    ----------
+    X : array-like, frame or Dask collection
+    axis, copy, out, dtype
+        As for `scale`.
+
+    Returns
+    -------
+    ndarray or lazy Dask collection
+    """
+    return fit_and_map(fit.mean_range, X, axis, out, dtype, copy)
+
+
+def robust_scale(
+    X: Any,
+    *,
+    axis: Axis = 0,
+    with_centering: bool = True,
+    with_scaling: bool = True,
+    quantile_range: tuple[float, float] = (25.0, 75.0),
+    copy: bool = True,
+    unit_variance: bool = False,
+    rank_error: float | None = None,
+    out: Any = None,
+    dtype: Any = None,
+) -> Any:
+    """Scale each feature by statistics that outliers barely move: ``(x - median) / (q3 - q1)``.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix, frame or Dask collection
+    with_centering, with_scaling, quantile_range, unit_variance, rank_error
+        As for `fastscale.fit.robust`. Quantiles are exact unless `rank_error` is given.
+    axis, copy, out, dtype
+        As for `scale`.
+
+    Returns
+    -------
+    ndarray, sparse matrix or lazy Dask collection
+    """
+    rule = functools.partial(
+        fit.robust,
+        with_centering=with_centering,
+        with_scaling=with_scaling,
+        quantile_range=quantile_range,
+        unit_variance=unit_variance,
+        rank_error=rank_error,
+    )
+    return fit_and_map(rule, X, axis, out, dtype, copy)

@@ -1,0 +1,302 @@
+"""Box-Cox and Yeo-Johnson, as scikit-learn's call and as SciPy's."""
+
+from __future__ import annotations
+
+import functools
+import statistics
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastscale._arrays import Axis, Chunked, Dense, Resident, read_shaped
+from fastscale._arrays.base import name_feature
+from fastscale._arrays.numbers import FLOAT32, FLOAT64, Array, DType, as_floats
+from fastscale._arrays.output import chosen_dtype
+from fastscale._arrays.quick import apply_to_values, is_small_and_plain
+from fastscale._arrays.sparse import refuse_sparse
+from fastscale._errors import (
+    ParameterError,
+    bad_parameter,
+    check_choice,
+    check_flags,
+    is_finite_number,
+    warn,
+)
+from fastscale.fit._likelihood import Likelihood, rising_root
+from fastscale.fit._power import limit_lambda, power_map, refuse_unobserved
+from fastscale.functions._drivers import fit_and_map
+from fastscale.maps.base import Program
+from fastscale.maps.power import METHODS, PowerMap
+from fastscale.summaries.profile import PowerProfile
+
+
+def power_transform(
+    X: Any,
+    method: str = "yeo-johnson",
+    *,
+    standardize: bool = True,
+    copy: bool = True,
+    axis: Axis = 0,
+    out: Any = None,
+    dtype: Any = None,
+) -> Any:
+    """Make each feature more nearly normal: ``(x**lambda - 1) / lambda`` at the likeliest lambda.
+
+    Parameters
+    ----------
+    X : array-like, frame or Dask collection
+    method : {"yeo-johnson", "box-cox"}, default="yeo-johnson"
+        Box-Cox needs positive data. `PowerMap` has both formulas.
+    standardize : bool, default=True
+        Whether the result has mean 0 and variance 1.
+    axis, copy, out, dtype
+        As for `scale`.
+
+    Returns
+    -------
+    ndarray or lazy Dask collection
+    """
+    check_choice("method", method, METHODS)
+    check_flags(standardize=standardize)
+
+    def rule(data: Any) -> PowerMap:
+        limits = _narrowest(data.dtype, out, dtype)
+        return refuse_unobserved(
+            power_map(PowerProfile._of(data, axis), method, standardize, limits)
+        )
+
+    return fit_and_map(rule, X, axis, out, dtype, copy, is_divisible=standardize)
+
+
+def _narrowest(default: DType, out: Any, dtype: Any) -> DType:
+    """Return the dtype whose range limits lambda."""
+    result = chosen_dtype(dtype, getattr(out, "dtype", default))
+    return min(default, result, key=lambda d: d.itemsize)
+
+
+def boxcox(
+    x: Any,
+    lmbda: Any = None,
+    alpha: float | None = None,
+    optimizer: Callable[..., Any] | None = None,
+    *,
+    axis: Axis = 0,
+    out: Any = None,
+    dtype: Any = None,
+) -> Any:
+    """Return ``(x**lmbda - 1) / lmbda``, or ``log(x)`` at 0, as `scipy.stats.boxcox` does.
+
+    Parameters
+    ----------
+    x : array-like, frame or Dask collection
+        Positive, finite and not constant, if lambda is to be found.
+    lmbda : float or array-like, optional
+        It broadcasts against x, so a row of lambdas serves the columns. By default, the
+        likeliest one for each feature.
+    alpha : float, optional
+        Also return lambda's confidence interval of level ``1 - alpha``.
+    optimizer : callable, optional
+        Takes the function of lambda to minimise, and returns an object with the answer in `x`.
+    axis : int, tuple of int or None, default=0
+        The axes to summarise in finding lambda.
+    out, dtype
+        As for `scale`.
+
+    Returns
+    -------
+    y : ndarray
+    lmbda : float or ndarray
+        Only if it was not given.
+    interval : tuple
+        Only if lambda was not given and `alpha` was.
+    """
+    if lmbda is not None:
+        return _at_lambda("box-cox", x, lmbda, out, dtype)
+    if alpha is not None and not (is_finite_number(alpha) and 0 < alpha < 1):
+        raise bad_parameter("alpha", "a number between 0 and 1", alpha)
+    if optimizer is not None and not callable(optimizer):
+        raise ParameterError("`optimizer` must be a callable.")
+    data = read_shaped(x, axis, allow_empty=True)
+    if 0 in data.shape:
+        return np.asarray(x)
+    profile = _complete_profile(data, "Box-Cox needs positive, finite, real numbers")
+    if (is_constant := profile.min == profile.max).any():
+        raise ValueError(
+            f"Data must not be constant, as {name_feature(is_constant, data.names)} is."
+        )
+    if (is_bad := profile.min <= 0).any():
+        raise ValueError(
+            f"Data must be positive, and {name_feature(is_bad, data.names)} is not. "
+            "Yeo-Johnson takes values of any sign."
+        )
+    likelihood = Likelihood(profile, "box-cox")
+    best = likelihood.maximum() if optimizer is None else _optimized(likelihood, optimizer)
+    result, lambdas = _with_limited_lambda("box-cox", data, profile, best, out, dtype)
+    if alpha is None:
+        return result, lambdas
+    return (
+        result,
+        lambdas,
+        tuple(
+            end.reshape(profile.shape)[()]
+            for end in _interval(likelihood, np.ravel(lambdas), alpha)
+        ),
+    )
+
+
+def inv_boxcox(y: Any, lmbda: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
+    """Undo `boxcox`: ``(1 + lmbda y)**(1 / lmbda)``, or ``exp(y)`` at 0.
+
+    Parameters
+    ----------
+    y : array-like, frame or Dask collection
+        Values outside the transform's image give NaN, with a warning.
+    lmbda : float or array-like
+        It broadcasts against y.
+    out, dtype
+        As for `scale`.
+
+    Returns
+    -------
+    scalar, ndarray or lazy Dask collection
+    """
+    return _at_lambda("box-cox", y, lmbda, out, dtype, inverse=True)
+
+
+def yeojohnson(
+    x: Any, lmbda: Any = None, *, axis: Axis = 0, out: Any = None, dtype: Any = None
+) -> Any:
+    """Return the Yeo-Johnson transform, as `scipy.stats.yeojohnson` does.
+
+    It is ``((1 + x)**lmbda - 1) / lmbda`` for ``x >= 0``, and otherwise
+    ``-((1 - x)**(2 - lmbda) - 1) / (2 - lmbda)``, with the log as the limit of each.
+
+    Parameters
+    ----------
+    x : array-like, frame or Dask collection
+        Finite, if lambda is to be found.
+    lmbda, axis, out, dtype
+        As for `boxcox`.
+
+    Returns
+    -------
+    y : ndarray
+    lmbda : float or ndarray
+        Only if it was not given.
+    """
+    if lmbda is not None:
+        return _at_lambda("yeo-johnson", x, lmbda, out, dtype)
+    data = read_shaped(x, axis, allow_empty=True)
+    if 0 in data.shape:
+        return np.asarray(x)
+    profile = _complete_profile(data, "Yeo-Johnson input must be finite")
+    best = Likelihood(profile, "yeo-johnson").maximum()
+    return _with_limited_lambda("yeo-johnson", data, profile, best, out, dtype)
+
+
+def _complete_profile(data: Resident | Chunked, requirement: str) -> PowerProfile:
+    return data.summarize(functools.partial(_measure_complete, requirement))
+
+
+def _measure_complete(
+    requirement: str, data: Resident, weights: None, before: None
+) -> PowerProfile:
+    try:
+        profile = PowerProfile._measure(data)
+    except ValueError as error:
+        raise ValueError(f"{requirement}. {error}") from None
+    if (has_nan := profile.count < data.length).any():
+        raise ValueError(
+            f"{requirement}. The input contains NaN in {name_feature(has_nan, data.names)}."
+        )
+    return profile
+
+
+def _optimized(likelihood: Likelihood, optimizer: Callable[..., Any]) -> Array:
+    lambdas = np.empty(len(likelihood.count))
+    for feature in range(len(lambdas)):
+        found = getattr(optimizer(functools.partial(likelihood.negative_log, feature)), "x", None)
+        if found is None:
+            raise ValueError(
+                "`optimizer` must return an object containing the optimal `lmbda` in attribute `x`."
+            )
+        lambdas[feature] = np.asarray(found).item()
+    return lambdas
+
+
+@np.errstate(all="ignore")
+def _interval(likelihood: Likelihood, lambdas: Array, alpha: float) -> list[Array]:
+    """Return where the log-likelihood has fallen by half the chi-squared quantile."""
+    fall = statistics.NormalDist().inv_cdf(alpha / 2) ** 2 / 2 / likelihood.count
+    level, step = likelihood.cost(lambdas) + fall, likelihood.scale * np.sqrt(fall)
+
+    def end(sign: int) -> Array:
+        def excess(distance: Array) -> Array:
+            return likelihood.cost(lambdas + sign * np.maximum(distance, 0)) - level
+
+        return lambdas + sign * rising_root(excess, step, step, np.zeros(len(step), bool))
+
+    return [end(-1), end(1)]
+
+
+def _with_limited_lambda(
+    method: str, data: Resident | Chunked, profile: PowerProfile, best: Array, out: Any, dtype: Any
+) -> tuple[Any, Any]:
+    limits = _narrowest(data.dtype, out, dtype)
+    lambdas = limit_lambda(best.reshape(profile.shape), profile, method, limits)
+    fitted = PowerMap._plain(method, lambdas.copy(), axis=data.axis)
+    if dtype is None and out is None:
+        dtype = FLOAT64  # As in SciPy, where the lambda that was found is a float64.
+    return fit_and_map(
+        lambda _: fitted, data, data.axis, out, dtype, True, is_divisible=False
+    ), lambdas[()]
+
+
+@functools.lru_cache(maxsize=64)
+def _scalar_program(method: str, lmbda: float, inverse: bool) -> Program:
+    return PowerMap._plain(method, np.array([lmbda], np.float64), axis=(0,))._program(
+        inverse=inverse
+    )
+
+
+def _at_lambda(
+    method: str, x: Any, lmbda: Any, out: Any, dtype: Any, *, inverse: bool = False
+) -> Any:
+    """Apply the transform as a ufunc would: lambda broadcasts, and no value is refused."""
+    is_number = type(lmbda) in (int, float)
+    if (
+        is_number
+        and not inverse
+        and out is None
+        and dtype is None
+        and is_small_and_plain(x)
+        and x.ndim
+    ):
+        return apply_to_values(x, *_scalar_program(method, lmbda, inverse)[:2])
+    refuse_sparse(x, "the result would be full")
+    lambdas = as_floats(lmbda, "lmbda")
+    data = read_shaped(x, None, allow_empty=True)
+    if dtype is None and out is None:
+        is_narrow = data.dtype == FLOAT32 and (is_number or np.asarray(lmbda).dtype == FLOAT32)
+        dtype = FLOAT32 if is_narrow else FLOAT64
+        if method == "yeo-johnson" and is_number:
+            dtype = data.dtype
+    if isinstance(data, Chunked):
+        spanned = [len(data.shape) - 1 - a for a, n in enumerate(lambdas.shape[::-1]) if n > 1]
+        each = functools.partial(_at_lambda, method, lmbda=lmbda, out=None, inverse=inverse)
+        return data.map(each, out, dtype, axes=spanned)
+    assert isinstance(data, Dense)
+    if lambdas.ndim:
+        shape = np.broadcast_shapes(data.shape, lambdas.shape)
+        values = data.values if shape == data.shape else np.broadcast_to(x, shape)
+        lambdas = lambdas.reshape((1,) * (len(shape) - lambdas.ndim) + lambdas.shape)
+        data = Dense(values, [a for a, n in enumerate(lambdas.shape) if n == 1])
+    fitted = PowerMap._plain(method, lambdas.reshape(data.feature_shape).copy(), axis=data.axis)
+    result = data.output(out, dtype, copy=True)
+    if fitted._run(data, result, inverse=inverse) and inverse and np.isnan(result).any():
+        warn(
+            "Some values lie outside the image of the Box-Cox transform, and their inverse is NaN.",
+            RuntimeWarning,
+        )
+    return result if result.ndim or out is not None else result[()]

@@ -1,0 +1,147 @@
+"""Exact quantiles, and the one-shot calls that are built on quantiles."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from fastscale import fit
+from fastscale._arrays import Axis, Dense, read_shaped
+from fastscale._arrays.sparse import in_format
+from fastscale._errors import check_choice, check_flags, warn
+from fastscale.fit._winsor import Sides
+from fastscale.functions._drivers import fit_and_map
+from fastscale.summaries.ranks import Probabilities
+from fastscale.summaries.selection import exact_quantiles
+
+
+def nanquantile(
+    a: Any,
+    q: Any,
+    axis: Axis = None,
+    out: Any = None,
+    *,
+    method: str = "linear",
+    keepdims: bool = False,
+    dtype: Any = None,
+) -> Any:
+    """Return exact quantiles, skipping NaN. The input is neither copied nor reordered.
+
+    With sorted values x and ``h = q (n - 1)``, the quantile is
+    ``x[floor(h)] + (h - floor(h)) (x[floor(h) + 1] - x[floor(h)])``.
+
+    Parameters
+    ----------
+    a : array-like, sparse matrix, frame or Dask collection
+        Infinity raises ValueError.
+    q : float or array-like
+        Probabilities from 0 to 1.
+    axis : int, tuple of int or None, default=None
+        The axes to summarise.
+    out : ndarray, optional
+        A float array of the result's shape to write to.
+    method : {"linear"}, default="linear"
+    keepdims : bool, default=False
+        Whether the summarised axes stay, with length 1.
+    dtype : {float16, float32, float64}, optional
+        Of the result. By default, NumPy's.
+
+    Returns
+    -------
+    scalar or ndarray
+        Shaped as `q` and then as the features. NaN, with a warning, for a feature of NaN.
+    """
+    probabilities = Probabilities.checked(q)
+    check_choice("method", method, ("linear",))
+    check_flags(keepdims=keepdims)
+    data = read_shaped(a, axis)
+    if len(probabilities.numerators):
+        values = exact_quantiles(data, probabilities)
+    else:
+        values = np.empty((0, *data.feature_shape))
+    if np.isnan(values).any():
+        warn("All-NaN slice encountered", RuntimeWarning)
+    if keepdims:
+        values = np.expand_dims(values, tuple(1 + a for a in data.axis))
+    values = values.reshape(np.shape(q) + values.shape[1:])
+    if dtype is None and out is None:
+        dtype = np.result_type(data.dtype, q if type(q) in (int, float) else np.asarray(q))
+    result = Dense(values, None).output(out, dtype, copy=False)
+    result[...] = values
+    return result if result.ndim or out is not None else result[()]
+
+
+def winsorize(
+    X: Any,
+    quantiles: Sides | None = None,
+    *,
+    sigmas: float | Sides | None = None,
+    axis: Axis = 0,
+    rank_error: float | None = None,
+    copy: bool = True,
+    out: Any = None,
+    dtype: Any = None,
+) -> Any:
+    """Clip each feature's outliers: ``min(max(x, lower), upper)``.
+
+    Parameters
+    ----------
+    X : array-like, frame or Dask collection
+    quantiles : tuple, optional
+        The probabilities of the limits, (0.05, 0.95) by default. None leaves a side open.
+    sigmas : float or tuple, optional
+        Clip at ``mean +- sigmas std`` instead. A pair sets the two sides; None leaves one open.
+    rank_error : float, optional
+        Use a sketch of this error. By default quantiles are exact.
+    axis, copy, out, dtype
+        As for `scale`.
+
+    Returns
+    -------
+    ndarray or lazy Dask collection
+    """
+    rule = functools.partial(fit.winsor, quantiles=quantiles, sigmas=sigmas, rank_error=rank_error)
+    return fit_and_map(rule, X, axis, out, dtype, copy)
+
+
+def quantile_transform(
+    X: Any,
+    *,
+    axis: Axis = 0,
+    n_quantiles: int = 1000,
+    output_distribution: str = "uniform",
+    ignore_implicit_zeros: bool = False,
+    subsample: int | None = 100_000,
+    random_state: Any = None,
+    copy: bool = True,
+    rank_error: float | None = None,
+    out: Any = None,
+    dtype: Any = None,
+) -> Any:
+    """Give each feature a uniform or normal distribution: ``F(x)`` or ``ndtri(F(x))``.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix, frame or Dask collection
+    n_quantiles, output_distribution, ignore_implicit_zeros, subsample, random_state, rank_error
+        As for `fastscale.fit.quantile`.
+    axis, copy, out, dtype
+        As for `scale`.
+
+    Returns
+    -------
+    ndarray, sparse matrix or lazy Dask collection
+    """
+    rule = functools.partial(
+        fit.quantile,
+        n_quantiles=n_quantiles,
+        output_distribution=output_distribution,
+        ignore_implicit_zeros=ignore_implicit_zeros,
+        subsample=subsample,
+        random_state=random_state,
+        rank_error=rank_error,
+    )
+    result = fit_and_map(rule, X, axis, out, dtype, copy, is_divisible=False)
+    return in_format(result, "csc" if axis == 0 else "csr")

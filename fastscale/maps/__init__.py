@@ -1,0 +1,1 @@
+"""Immutable fitted transforms: one file a map."""

@@ -1,0 +1,42 @@
+"""The map that winsorises."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastscale._arrays.numbers import Array
+from fastscale._kernels.linear import CLIP
+from fastscale._records import public
+from fastscale.maps.base import Map, Program, table_of
+
+
+@public
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class ClipMap(Map):
+    """``min(max(x, lower), upper)``. Its inverse changes nothing.
+
+    Attributes
+    ----------
+    lower, upper : ndarray
+        Shaped as the features. Infinite on a side that is not clipped, and NaN, which clips
+        nothing either, where no value was observed.
+    """
+
+    lower: Array
+    upper: Array
+
+    _statistics = "lower", "upper"
+
+    def _program(self, *, inverse: bool) -> Program:
+        if inverse:
+            return Program(CLIP, table_of(np.full(self.shape, -np.inf), np.inf))
+        return Program(CLIP, table_of(self.lower, self.upper))
+
+    def _check_sparse(self) -> None:
+        if np.any((self.lower > 0) | (self.upper < 0)):
+            super()._check_sparse()
+
+    def _is_consistent(self) -> bool:
+        return super()._is_consistent() and not np.any(self.lower > self.upper)

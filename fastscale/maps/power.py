@@ -1,0 +1,129 @@
+"""The map of Box-Cox and Yeo-Johnson."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastscale._arrays import Dense, Resident
+from fastscale._arrays.base import Names, name_feature
+from fastscale._arrays.numbers import Array
+from fastscale._errors import warn
+from fastscale._kernels import power
+from fastscale._kernels.statistics import EXTREMA
+from fastscale._records import public
+from fastscale.maps.base import Map, Program, table_of
+
+METHODS = "yeo-johnson", "box-cox"
+_LARGEST = float(np.finfo(np.float64).max)
+
+
+def check_positive(low: Array, names: Names | None) -> None:
+    if (low <= 0).any():
+        raise ValueError(
+            "The Box-Cox transformation needs strictly positive data, which "
+            f"{name_feature(low <= 0, names)} is not. Yeo-Johnson takes values of any sign."
+        )
+
+
+def _growth(rate: Array, t: Array) -> Array:
+    """Return expm1(rate t) / rate."""
+    return np.where(np.abs(rate * t) > 1e-17, np.expm1(rate * t) / rate, t)
+
+
+@np.errstate(all="ignore")
+def power_table(
+    anchor: Array, rates: tuple[Array, ...], mean: Any = 0.0, std: Any = 1.0
+) -> tuple[Array, Any]:
+    """Return the formula's parameters, and the image of 0.
+
+    There is one rate for Box-Cox, lambda, and two for Yeo-Johnson, lambda and lambda - 2.
+    """
+
+    def side(size: Any, base: Any, log_base: Any, rate: Array, gain: Any, offset: Any) -> list[Any]:
+        gain = np.where(np.isnan(rate), np.nan, (gain / std).clip(-_LARGEST, _LARGEST))
+        return [size, 1 / base, log_base, rate, 1 / rate, gain, (offset - mean) / std]
+
+    if len(rates) == 1:
+        return table_of(*side(anchor, anchor, np.log(anchor), rates[0], np.float64(1), 0)), -np.inf
+    # From the anchor to 0, and on from 0 along the other side's curve.
+    t = np.copysign(np.log1p(np.abs(anchor)), anchor)
+    own_rate = np.where(anchor < 0, rates[1], rates[0])
+    to_zero, shrink = _growth(own_rate, -t), np.exp(-own_rate * t)
+    parameters = []
+    for sign, rate in zip((1, -1), rates, strict=True):
+        is_own = (anchor < 0) == (sign < 0)
+        size = np.abs(anchor) * is_own
+        gain, offset = sign * np.where(is_own, 1, shrink), np.where(is_own, 0, to_zero)
+        parameters += side(size, 1 + size, np.abs(t) * is_own, sign * rate, gain, offset)
+    return table_of(*parameters), (to_zero - mean) / std
+
+
+def rates_of(method: str, lambdas: Array) -> tuple[Array, ...]:
+    return (lambdas,) if method == "box-cox" else (lambdas, lambdas - 2)
+
+
+@public
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class PowerMap(Map):
+    """Box-Cox or Yeo-Johnson, and any standardising, in one step.
+
+    Box and Cox (1964): ``y = (x**lambda - 1) / lambda``, or ``log(x)`` at lambda 0. Yeo and
+    Johnson (2000): the same of ``1 + x`` for ``x >= 0``, and minus that of ``1 - x`` at
+    ``2 - lambda`` otherwise.
+
+    Attributes
+    ----------
+    method : {"yeo-johnson", "box-cox"}
+    lambdas : ndarray
+        Shaped as the features.
+    """
+
+    method: str
+    lambdas: Array
+    #: The result is `(z - mean) / std`. z is y, moved and scaled to have the value 0 and the
+    #: slope of a log at a typical x, the anchor. Unlike y, it neither overflows nor collapses.
+    anchor: Array
+    mean: Array
+    std: Array
+
+    _statistics = "lambdas", "anchor", "mean", "std"
+
+    @classmethod
+    def _plain(cls, method: str, lambdas: Array, **where: Any) -> PowerMap:
+        """Return the map that does not standardise."""
+        anchor = np.full(lambdas.shape, float(method == "box-cox"))
+        zeros, ones = np.zeros(lambdas.shape), np.ones(lambdas.shape)
+        return cls(method=method, lambdas=lambdas, anchor=anchor, mean=zeros, std=ones, **where)
+
+    def _program(self, *, inverse: bool) -> Program:
+        rates = rates_of(self.method, self.lambdas)
+        table, image_of_zero = power_table(self.anchor, rates, self.mean, self.std)
+        if inverse:
+            first = np.broadcast_to(image_of_zero, self.shape)
+            return Program(power.inverse(len(rates)), table_of(first, *table))
+        return Program(power.forward(len(rates)), table)
+
+    def _check_values(self, data: Resident, *, inverse: bool) -> None:
+        _, low, _ = data.unflatten(data.extrema())
+        if self.method == "box-cox" and not inverse:
+            check_positive(low, data.names)
+
+    def _warn_of_results(self, data: Resident, out: Any) -> None:
+        result = Dense(np.asarray(out), data.axis)
+        before = data.length if data.is_overwritten_by(out) else data.unflatten(data.extrema()[0])
+        is_missing = result.unflatten(result.reduce(EXTREMA)[0]) < before
+        warn(
+            f"Some values of the inverse-transformed data are NaN, first in "
+            f"{name_feature(is_missing, data.names)}: they lie outside the image of the power transform."
+        )
+
+    def _is_consistent(self) -> bool:
+        return (
+            super()._is_consistent()
+            and self.method in METHODS
+            and not np.any((self.std <= 0) | np.isinf(self.lambdas))
+            and not (self.method == "box-cox" and np.any(self.anchor <= 0))
+        )

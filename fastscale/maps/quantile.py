@@ -1,0 +1,90 @@
+"""The map to a uniform or normal distribution."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastscale._arrays.numbers import Array
+from fastscale._kernels.interpolation import interpolation
+from fastscale._records import public
+from fastscale.maps.base import Map, Program, table_of
+
+DISTRIBUTIONS = "uniform", "normal"
+
+
+def _tied_heights(knots: Array, heights: Array) -> Array:
+    """Give equal knots the middle of their heights, or 0 or 1 where they include an end."""
+    count = knots.shape[1]
+    position, rises = np.arange(count), knots[:, 1:] > knots[:, :-1]
+    first, last = np.zeros(knots.shape, np.intp), np.full(knots.shape, count - 1)
+    first[:, 1:] = np.maximum.accumulate(np.where(rises, position[1:], 0), axis=1)
+    last[:, :-1] = np.minimum.accumulate(
+        np.where(rises, position[:-1], count - 1)[:, ::-1], axis=1
+    )[:, ::-1]
+    middle = (heights[first] + heights[last]) / 2
+    return np.where(first == 0, 0.0, np.where(last == count - 1, 1.0, middle))
+
+
+@public
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class QuantileMap(Map):
+    """``p = interp(x, quantiles, references)``, or ``ndtri(p)`` for normal output.
+
+    A value equal to several quantiles gets the middle of their references. Values at or past
+    the ends get 0 and 1, which are 1e-7 and 1 - 1e-7 for normal output. Of sparse input, only
+    the stored values are mapped.
+
+    Attributes
+    ----------
+    quantiles : ndarray
+        Shaped (n_quantiles, *features).
+    references : ndarray
+        The probability of each quantile.
+    output_distribution : {"uniform", "normal"}
+    """
+
+    quantiles: Array
+    references: Array
+    output_distribution: str
+
+    _statistics = ()
+    _tables = "quantiles", "references"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the features."""
+        return self.quantiles.shape[1:]
+
+    def _program(self, *, inverse: bool) -> Program:
+        count = len(self.references)
+        knots = np.ascontiguousarray(self.quantiles.reshape(count, -1).T)
+        # The lookup array: the count, the references, each feature's quantiles, its tied heights.
+        own = (1 + count + count * np.arange(len(knots))).reshape(self.shape)
+        parts = [[count], self.references, knots.ravel()]
+        if inverse:
+            table = table_of(np.ones(self.shape), own, own)
+        else:
+            table = table_of(own, 1, own + knots.size)
+            parts.append(_tied_heights(knots, self.references).ravel())
+        formula = interpolation(count, normal=self.output_distribution == "normal", inverse=inverse)
+        return Program(formula, table, np.concatenate(parts, dtype=np.float64))
+
+    def _check_sparse(self) -> None:
+        pass
+
+    def _is_consistent(self) -> bool:
+        return (
+            self.references.ndim == 1
+            and self.quantiles.shape[:1] == self.references.shape != (0,)
+            and super()._is_consistent()
+            and self.output_distribution in DISTRIBUTIONS
+            and bool(
+                np.all(np.diff(self.references) > 0)
+                and 0 <= self.references[0] <= self.references[-1] <= 1
+            )
+            and not (
+                np.any(self.quantiles[1:] < self.quantiles[:-1]) or np.isinf(self.quantiles).any()
+            )
+        )

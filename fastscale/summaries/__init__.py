@@ -1,0 +1,1 @@
+"""Small, immutable, mergeable statistics: one file a summary."""

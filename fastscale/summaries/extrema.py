@@ -1,0 +1,54 @@
+"""The count, minimum and maximum."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from fastscale._arrays import Axis, Resident
+from fastscale._records import public
+from fastscale.summaries.base import Summary
+
+
+@public
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Extrema(Summary):
+    """The least and greatest value of each feature: ``min(x)`` and ``max(x)``.
+
+    Attributes
+    ----------
+    count : ndarray
+        The number of values that are not NaN.
+    min, max : ndarray
+        NaN where the count is 0.
+    """
+
+    _statistics = "count", "min", "max"
+
+    @classmethod
+    def of(cls, X: Any, axis: Axis = 0, *, progress: bool = False) -> Self:
+        """Summarise data in one pass.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, frame, Dask collection or iterator of batches
+        axis : int, tuple of int or None, default=0
+            The axes to summarise.
+        progress : bool, default=False
+            Whether to show a progress bar.
+
+        Returns
+        -------
+        Extrema
+        """
+        return cls._of(X, axis, progress=progress)
+
+    @classmethod
+    def _measure(cls, data: Resident) -> Self:
+        count, low, high = data.extrema()
+        return cls._from_flat(data, {"count": count.astype(np.int64), "min": low, "max": high})
+
+    def _merged(self, other: Self, common: dict[str, Any]) -> dict[str, Any]:
+        return {}

@@ -1,0 +1,76 @@
+"""From probabilities to ranks, and from the values at those ranks to quantiles."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastscale._arrays.numbers import Array, as_floats
+from fastscale._errors import ParameterError
+
+
+class Probabilities(NamedTuple):
+    """Fractions. Where one falls on a rank, a ratio of integers finds it and a float may not."""
+
+    numerators: Array
+    denominator: int = 1
+
+    @classmethod
+    def checked(cls, q: Any) -> Probabilities:
+        values = as_floats(q, "q").ravel()
+        if not np.all((values >= 0) & (values <= 1)):
+            raise ParameterError(f"Quantiles must be in the range [0, 1]. Got {q!r} instead.")
+        return cls(values)
+
+    @classmethod
+    def evenly(cls, count: int) -> Probabilities:
+        return cls(np.arange(count, dtype=np.float64), max(count - 1, 1))
+
+    @property
+    def values(self) -> Array:
+        return self.numerators / self.denominator
+
+    def locate(self, count: Array) -> tuple[Array, Array]:
+        """Return the two ranks around each quantile, (2, quantiles, features), and its place."""
+        last = np.maximum(count - 1, 0)
+        position = self.numerators[:, None] * last / self.denominator
+        below = position.astype(np.int64)
+        return np.array([below, np.minimum(below + 1, last)]), position - below
+
+    def quantiles(self, count: Array, at_ranks: Callable[[Array], Array]) -> Array:
+        """Return (quantiles, features) by NumPy's linear method, or NaN without values."""
+        ranks, fraction = self.locate(count)
+        low, high = at_ranks(ranks).astype(np.float64, copy=False)
+        with np.errstate(over="ignore", invalid="ignore"):
+            gap = high - low
+            result = np.where(fraction < 0.5, low + gap * fraction, high - gap * (1 - fraction))
+            if (overflowed := np.isinf(gap)).any():
+                result = np.where(overflowed, low * (1 - fraction) + high * fraction, result)
+        return result if count.all() else np.where(count > 0, result, np.nan)
+
+
+def observed(ordered: Array) -> Array:
+    """Count the values of each sorted row, whose NaNs come last."""
+    count = np.full(len(ordered), ordered.shape[1])
+    if ordered.size and (incomplete := np.isnan(ordered[:, -1])).any():
+        count[incomplete] -= np.count_nonzero(np.isnan(ordered[incomplete]), axis=1)
+    return count
+
+
+def pick(rows: Array, positions: Array) -> Array:
+    """Return `rows[f, positions[..., f]]` for each feature f."""
+    return rows[np.arange(len(rows)), positions]
+
+
+def has_infinity(ordered: Array, count: Array) -> Array:
+    return np.isinf(ordered[:, 0]) | np.isinf(pick(ordered, count - 1))  # type: ignore[no-any-return]
+
+
+def stacked(parts: dict[int, Array], features: int, fill: float) -> Array:
+    """Join blocks of rows, keyed by their first feature, padding the shorter ones."""
+    whole = np.full((features, max(part.shape[1] for part in parts.values())), fill)
+    for first, part in parts.items():
+        whole[first : first + len(part), : part.shape[1]] = part
+    return whole

@@ -1,0 +1,165 @@
+"""Approximate quantiles in one pass and bounded memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from fastscale import _threads
+from fastscale._arrays import Axis, Resident
+from fastscale._arrays.numbers import Array
+from fastscale._errors import bad_parameter, is_finite_number
+from fastscale._records import public
+from fastscale.summaries.base import Summary
+from fastscale.summaries.levels import Levels, scramble
+from fastscale.summaries.ranks import Probabilities, pick
+from fastscale.summaries.sketching import at_rest, feature_slices, sketch_piece
+
+
+def check_rank_error(value: Any) -> float:
+    if not is_finite_number(value) or not 0 < value < 1:
+        raise bad_parameter("rank_error", "a number above 0 and below 1", value)
+    return float(value)
+
+
+@public
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class QuantileSketch(Summary):
+    """Approximate quantiles of each feature, from a weighted sample of its values.
+
+    ``|rank(quantile(q)) / count - q| <= rank_error``, for any order of the data and after any
+    merges. Each quantile fails this with a probability below one in a million, over the
+    sketch's own pseudo-random choices. It is of the family of Karnin, Lang and Liberty
+    (2016): a sampler below levels of sorted, thinned points.
+
+    Attributes
+    ----------
+    count : ndarray
+        The number of values that are not NaN. Quantiles are exact up to ``20 / rank_error``.
+    min, max : ndarray
+        Always exact.
+    rank_error : float
+    """
+
+    rank_error: float
+    #: (*features, points), padded with NaN. Point j stands for `2**levels[j]` values.
+    points: Array
+    levels: Array
+
+    _statistics = "count", "min", "max"
+    _tables = "points", "levels"
+
+    @classmethod
+    def of(
+        cls, X: Any, axis: Axis = 0, rank_error: float = 0.001, *, progress: bool = False
+    ) -> Self:
+        """Summarise data in one pass. The same input gives the same sketch.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, frame, Dask collection or iterator of batches
+        axis : int, tuple of int or None, default=0
+            The axes to summarise.
+        rank_error : float, default=0.001
+            The largest error in rank, as a share of the count.
+        progress : bool, default=False
+            Whether to show a progress bar.
+
+        Returns
+        -------
+        QuantileSketch
+        """
+        return cls._of(X, axis, progress=progress, rank_error=check_rank_error(rank_error))
+
+    def quantile(self, q: Any) -> Array:
+        """Estimate quantiles by NumPy's linear method.
+
+        Parameters
+        ----------
+        q : float or array-like
+            Probabilities from 0 to 1.
+
+        Returns
+        -------
+        ndarray
+            Shaped as `q` and then as the features. NaN for a feature without values.
+        """
+        return self._quantiles(Probabilities.checked(q)).reshape(np.shape(q) + self.shape)[()]
+
+    def _quantiles(self, q: Probabilities) -> Array:
+        return q.quantiles(self.count.ravel(), self._at_ranks).reshape(
+            len(q.numerators), *self.shape
+        )
+
+    @property
+    def _is_exact(self) -> bool:
+        return not self.levels.any()
+
+    @property
+    def _flat_points(self) -> Array:
+        return self.points.reshape(self.count.size, len(self.levels))
+
+    def _at_ranks(self, ranks: Array) -> Array:
+        """Estimate the values at ranks shaped (..., features)."""
+        values = np.full(ranks.shape, np.nan)
+        points, weights = self._flat_points, 1 << self.levels
+
+        def look_up(own: slice) -> None:
+            if self.levels[0] == self.levels[-1]:
+                places = ranks[..., own] >> self.levels[0]
+                ordered = np.sort(points[own])
+            else:
+                # NumPy's vectorised argsort gives up on NaN.
+                order = np.argsort(np.fmin(points[own], np.inf))
+                ordered = np.take_along_axis(points[own], order, axis=1)
+                reached = weights[order].cumsum(axis=1)
+                rows = zip(reached, np.moveaxis(ranks[..., own], -1, 0), strict=True)
+                places = np.stack([row.searchsorted(at, "right") for row, at in rows], axis=-1)
+            found = pick(ordered, np.minimum(places, len(weights) - 1))
+            values[..., own] = np.where(places < len(weights), found, np.nan)
+
+        if len(weights):
+            _threads.run(look_up, feature_slices(*points.shape))
+        is_last = np.isnan(values) | (ranks >= self.count.ravel() - 1)
+        return np.where(ranks == 0, self.min.ravel(), np.where(is_last, self.max.ravel(), values))
+
+    @classmethod
+    def _measure(cls, data: Resident, rank_error: float = 0.001) -> Self:
+        return cls._extend(data, None, None, rank_error=rank_error)
+
+    @classmethod
+    def _extend(cls, data: Resident, weights: Any, before: Self | None, **options: Any) -> Self:
+        """Sketch one more piece. The more came before it, the fewer of its values are needed."""
+        rank_error, seen = options["rank_error"], np.zeros(data.n_features)
+        if before is not None:
+            before._check_features(data.feature_shape, data.names)
+            seen = data.flatten(before.count[None])[0].astype(np.float64)
+        (count, low, high), levels = sketch_piece(data, rank_error, seen)
+        points, heights = levels.to_columns(data.n_features)
+        flat = {"count": count.astype(np.int64), "min": low, "max": high}
+        points = np.moveaxis(data.unflatten(points.T), 0, -1)
+        sketch = cls._from_flat(data, flat, rank_error=rank_error, points=points, levels=heights)
+        return sketch if before is None else before.merge(sketch)
+
+    def _merged(self, other: Self, common: dict[str, Any]) -> dict[str, Any]:
+        rank_error, count = max(self.rank_error, other.rank_error), np.ravel(common["count"])
+        levels = Levels.from_columns(self._flat_points, self.levels)
+        levels.extend(Levels.from_columns(other._flat_points, other.levels))
+        seed = scramble(*(np.asarray(common[name]).tobytes() for name in self._statistics))
+        points, heights = at_rest(levels, count, rank_error, seed).to_columns(len(count))
+        points = points.reshape(*self.shape, len(heights))
+        return {"rank_error": rank_error, "points": points, "levels": heights}
+
+    def _is_consistent(self) -> bool:
+        if not (super()._is_consistent() and 0 < self.rank_error < 1 and self.levels.ndim == 1):
+            return False
+        return bool(
+            self.points.shape == self.shape + self.levels.shape
+            and self.count.dtype.kind == self.levels.dtype.kind == "i"
+            and np.all(np.diff(self.levels, prepend=0, append=62) >= 0)
+            and not np.any(
+                (self.points < self.min[..., None]) | (self.points > self.max[..., None])
+            )
+        )

@@ -1,0 +1,124 @@
+"""The pass that turns one piece of data into the levels of a quantile sketch."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from fastscale import _threads
+from fastscale._arrays import Dense, Resident, Sparse, blocks
+from fastscale._arrays.layout import Box
+from fastscale._arrays.numbers import Array, exact_float
+from fastscale._kernels.statistics import EXTREMA
+from fastscale.summaries.levels import Levels, resolution, scramble
+from fastscale.summaries.ranks import stacked
+from fastscale.summaries.sparse_order import sparse_order
+
+#: Points a feature may hold before it is thinned, and while a pass is under way, over k.
+_AT_REST, _IN_PASS = 4, 16
+#: The sampler may add this many times (rank_error * count)**2 / 4 to the error's variance.
+_SAMPLER_SHARE = 0.1
+#: The share of each feature that a pass presumes observed. If it is less, the pass is redone.
+_PRESUMED = 0.9
+
+
+def sketch_piece(data: Resident, rank_error: float, seen: Array) -> tuple[Array, Levels]:
+    """Return the count, minimum and maximum, and the levels, given `seen` values before."""
+    if isinstance(data, Sparse):
+        return data.extrema(), _sparse_levels(data, rank_error, seen)
+    assert isinstance(data, Dense)
+    presumed = np.full(data.n_features, _PRESUMED * data.length)
+    extrema, levels = _sketch_pass(data, rank_error, seen, presumed)
+    count, low, high = extrema
+    data.refuse_infinite((low == -np.inf) | (high == np.inf))
+    if max(levels.blocks, default=0) and np.any((count > 0) & (count < presumed)):
+        _, levels = _sketch_pass(data, rank_error, seen, count)
+    return extrema, levels
+
+
+def _sparse_levels(data: Sparse, rank_error: float, seen: Array) -> Levels:
+    """Read off the values that thinning the whole sorted features would keep."""
+    count, at_ranks = sparse_order(data)
+    steps = np.cbrt(np.square(count, dtype=np.float64) * (seen + count)) / resolution(rank_error)
+    level = max(int(steps[count > 0].min(initial=data.length)).bit_length() - 1, 0)
+    ranks = np.arange(scramble(seen.tobytes(), count.tobytes()) % 2**level, count.max(), 2**level)
+    ranks = ranks[:, None]
+    levels = Levels()
+    levels.blocks[level].append(
+        np.where(ranks < count, at_ranks(np.minimum(ranks, count - 1)), np.nan).T
+    )
+    return levels
+
+
+def feature_slices(features: int, width: int) -> list[slice]:
+    step = max((1 << 16) // max(width, 1), 1)
+    return [slice(first, first + step) for first in range(0, features, step)]
+
+
+def _joined(parts: dict[int, Levels], features: int) -> Levels:
+    """Join the levels of runs of features, keyed by their first feature."""
+    if len(parts) == 1:
+        return parts[0]
+    whole = Levels()
+    for level in {level for part in parts.values() for level in part.blocks}:
+        present = {
+            first: part.blocks[level] for first, part in parts.items() if level in part.blocks
+        }
+        rows = {first: np.concatenate(blocks, axis=1) for first, blocks in present.items()}
+        whole.blocks[level].append(stacked(rows, features, np.nan))
+    return whole
+
+
+def at_rest(levels: Levels, total: Array, rank_error: float, seed: int) -> Levels:
+    """Thin levels that have outgrown a finished sketch, on all threads."""
+    k = resolution(rank_error)
+    if levels.width <= _AT_REST * k:
+        return levels
+    slices = feature_slices(len(total), levels.width)
+    parts = {own.start: levels.rows(own) for own in slices}
+    _threads.run(lambda own: parts[own.start].compact(total[own], k, seed), slices)
+    return _joined(parts, len(total))
+
+
+def _sketch_pass(data: Dense, rank_error: float, seen: Array, count: Array) -> tuple[Array, Levels]:
+    """Return the extrema and the levels, given `seen` values before and at least `count` here."""
+    k, total = resolution(rank_error), seen + count
+    growth = (total**2 - seen**2)[count > 0].min(initial=np.inf)
+    stratum = min(_SAMPLER_SHARE * rank_error**2 * growth / data.length, data.length)
+    seed = scramble(seen.tobytes(), data.probe().tobytes())
+    interleaved, dtype = data.layout.interleaved, exact_float(data.values.dtype)
+    extrema, parts = EXTREMA.empty_totals(data.n_features), dict[int, Levels]()
+
+    @functools.lru_cache(maxsize=16)
+    def one_in_each_stratum(start: int, length: int, level: int) -> Array:
+        positions = np.arange(0, length, 2**level)
+        positions += np.random.default_rng([seed, start]).integers(2**level, size=len(positions))
+        return positions if positions[-1] < length else positions[:-1]
+
+    def work(box: Box) -> tuple[Array, Levels]:
+        block, own = data.block(box), Levels()
+        no_table = np.empty((0, box.features.stop - box.features.start))
+        totals = blocks.reduce_block(EXTREMA, block, no_table, None, interleaved=interleaved)
+        start, length = box.positions.start, box.positions.stop - box.positions.start
+        # Many strata to a box, so that the last, partial one adds little error.
+        if level := max(int(min(stratum, length / 64)).bit_length() - 1, 0):
+            positions = one_in_each_stratum(start, length, level)
+            points = blocks.take(block, positions, dtype, interleaved=interleaved)
+        else:
+            points = blocks.as_runs(block, dtype, interleaved=interleaved, copy=True)
+        if data.length > _AT_REST * k or level:
+            own.add_thinned(points, level, total[box.features], k, scramble(seed, start))
+        else:
+            own.blocks[0].append(points)
+        return totals, own
+
+    def collect(box: Box, result: tuple[Array, Levels]) -> None:
+        EXTREMA.merge(extrema[:, box.features], result[0])
+        part = parts.setdefault(box.features.start, Levels())
+        part.extend(result[1])
+        if part.width > _IN_PASS * k:
+            part.compact(total[box.features], k, scramble(seed, box.positions.stop, 1))
+
+    data.each(work, data.boxes(copied=stratum < 4), collect)
+    return extrema, at_rest(_joined(parts, data.n_features), total, rank_error, seed)

@@ -1,4 +1,4 @@
-"""The errors for bad parameters, and the checks that raise them."""
+"""Our errors, and the checks of parameters that raise them."""
 
 from __future__ import annotations
 
@@ -23,6 +23,10 @@ class ParameterError(ValueError, TypeError):
 
 class AxisError(ParameterError, np.exceptions.AxisError):
     """An axis that the input lacks. Callers of NumPy and SciPy catch the second base."""
+
+
+class ConversionError(ValueError, TypeError):
+    """An estimator that has no counterpart of the kind asked for."""
 
 
 def bad_parameter(name: str, expected: str, value: object) -> ParameterError:

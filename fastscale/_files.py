@@ -1,6 +1,7 @@
 """Writing a file so that readers see the old content or the new, never a part."""
 
 import os
+import shutil
 from pathlib import Path
 
 
@@ -11,6 +12,8 @@ def write_atomically(path: Path, content: bytes) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -84,7 +84,7 @@ class Shaped(Data):
 
     def refuse_empty(self) -> None:
         if 0 in self.shape:
-            what = "feature(s)" if self.length else "sample(s)"
+            what = "feature(s)" if self.shape[0] else "sample(s)"
             raise ValueError(
                 f"The input is empty: it has 0 {what} (shape={self.shape}) while a minimum "
                 "of 1 is required."
@@ -127,7 +127,7 @@ class Resident(Shaped):
 
     def refuse_infinite(self, infinite: Array) -> None:
         if infinite.any():
-            raise ValueError(f"The input contains infinity in {self.name(infinite)}.")
+            raise ValueError(f"Input X contains infinity in {self.name(infinite)}.")
 
     def extrema(self) -> Array:
         """Return the count, minimum and maximum of each feature, or refuse an infinity."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import sys
 from typing import Any
@@ -39,7 +40,7 @@ def refuse_sparse(X: Any, reason: str) -> None:
 
 def refuse_centering(X: Any, option: str) -> None:
     if isinstance(X, Sparse) or is_sparse(X):
-        raise ValueError(f"Cannot center sparse data, as that would fill it. Pass {option}=False.")
+        raise ValueError(f"Cannot center sparse matrices, as that would fill them. Pass {option}=False.")
 
 
 def in_format(result: Any, layout: str) -> Any:
@@ -49,6 +50,8 @@ def in_format(result: Any, layout: str) -> Any:
 
 class Sparse(Resident):
     """A CSR or CSC matrix. Other formats become CSR."""
+
+    counts_zeros = True
 
     def __init__(self, matrix: Any, axis: Axis) -> None:
         super().__init__(matrix.shape, axis)
@@ -67,6 +70,12 @@ class Sparse(Resident):
         self._pointers = matrix.indptr.astype(np.int64)
         #: Whether a value's index names its feature. Otherwise each segment is a feature.
         self._indexed = (matrix.format == "csr") == (self.axis == (0,))
+
+    def without_zeros(self) -> Sparse:
+        """Return the same matrix, with the zeros that it leaves out counted as missing."""
+        result = copy.copy(self)
+        result.counts_zeros = False
+        return result
 
     def by_feature(self) -> Any:
         """Return the matrix in the format that keeps each feature's values together."""
@@ -88,6 +97,8 @@ class Sparse(Resident):
     ) -> Array:
         parameters = np.empty((0, self.n_features)) if table is None else table
         totals = self.reduce_stored(terms, parameters, weights)
+        if not self.counts_zeros:
+            return totals
         zeros = self.length - self._stored_counts()
         if weights is not None:
             stored = self.reduce_stored(STORED_WEIGHT, parameters, weights, of_ones=True)

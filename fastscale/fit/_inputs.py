@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
+import numpy as np
+
 from fastscale._arrays import Axis, Chunked, Dense, Resident, Sparse, read
 from fastscale._arrays.numbers import Array
 from fastscale._errors import ParameterError
@@ -21,12 +23,19 @@ STREAM_RANK_ERROR = 0.001
 
 def summary_of(kind: type[Kind], X: Any, axis: Axis, progress: bool, weights: Any = None) -> Kind:
     if not isinstance(X, Summary):
-        return kind._of(X, axis, weights, progress=progress)
+        summary = kind._of(X, axis, weights, progress=progress)
+        refuse_zero_weights(summary, weights)
+        return summary
     if not isinstance(X, kind):
         raise ParameterError(f"This fit needs data or {kind.__name__}, not {type(X).__name__}.")
     if weights is not None:
         raise ParameterError("sample_weight cannot be applied to a summary. Pass it to Moments.of.")
     return X
+
+
+def refuse_zero_weights(summary: Summary, weights: Any) -> None:
+    if weights is not None and not summary.count.any() and not np.any(weights):
+        raise ValueError("sample_weight is all zero: at least one weight must be positive.")
 
 
 def extrema_of(X: Any, axis: Axis, progress: bool) -> Summary:

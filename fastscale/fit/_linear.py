@@ -56,8 +56,6 @@ def standard(
     if with_mean:
         refuse_centering(X, "with_mean")
     moments = summary_of(Moments, X, axis, progress, sample_weight)
-    if sample_weight is not None and not np.any(moments.count) and not np.any(sample_weight):
-        raise ValueError("sample_weight is all zero: at least one weight must be positive.")
     deviation = np.sqrt(moments._variance_in_units(ddof))
     scale = divisor(deviation, moments.unit, moments.mean) if with_std else _unscaled(moments.shape)
     center = moments.mean if with_mean else np.zeros(moments.shape)
@@ -198,13 +196,13 @@ def robust(
     low, high = (end / 100 for end in check_pair("quantile_range", quantile_range))
     if not 0 <= low <= high <= 1:
         raise ParameterError(
-            f"Invalid quantile range {quantile_range!r}: it must rise, within 0 to 100."
+            f"Invalid quantile range: {quantile_range!r}. It must rise, within 0 to 100."
         )
     factor = 1.0
     if unit_variance and with_scaling:
         if not 0 < low < high < 1:
             raise ParameterError(
-                f"Invalid quantile range {quantile_range!r}: a normal distribution has no "
+                f"Invalid quantile range: {quantile_range!r}. A normal distribution has no "
                 "finite, positive range there, which unit_variance needs."
             )
         factor = 1 / (statistics.NormalDist().inv_cdf(high) - statistics.NormalDist().inv_cdf(low))

@@ -117,7 +117,7 @@ def refuse_negative_sparse(matrix: Any) -> None:
 def _of_sparse(data: Sparse, q: Probabilities, *, with_zeros: bool) -> Array:
     if with_zeros:
         refuse_negative_sparse(data.matrix)
-    count, at_ranks = sparse_order(data, with_zeros=with_zeros)
+    count, at_ranks = sparse_order(data if with_zeros else data.without_zeros())
     quantiles = q.quantiles(count, at_ranks)
     return quantiles if with_zeros else np.where(count > 0, quantiles, 0.0)
 

@@ -278,7 +278,7 @@ def _at_lambda(
     lambdas = as_floats(lmbda, "lmbda")
     data = read_shaped(x, None, allow_empty=True)
     if dtype is None and out is None:
-        is_narrow = data.dtype == FLOAT32 and (is_number or np.asarray(lmbda).dtype == FLOAT32)
+        is_narrow = data.dtype.itemsize <= 4 and (is_number or np.asarray(lmbda).dtype == FLOAT32)
         dtype = FLOAT32 if is_narrow else FLOAT64
         if method == "yeo-johnson" and is_number:
             dtype = data.dtype

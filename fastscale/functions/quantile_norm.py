@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastscale._arrays import Axis, Chunked, Dense, read_shaped
+from fastscale._arrays import Axis, Chunked, Dense, Resident, read_shaped
 from fastscale._arrays.frames import like_frame
 from fastscale._arrays.layout import Box
 from fastscale._arrays.numbers import Array, as_floats
@@ -16,6 +16,8 @@ from fastscale._arrays.sparse import refuse_sparse
 from fastscale._errors import ParameterError, check_flags
 from fastscale._kernels.interpolation import assign_by_rank
 from fastscale.summaries.ranks import Probabilities, has_infinity, observed, pick
+
+_FILLS = "tied zeros would get a target that is not zero"
 
 
 def quantile_normalize(
@@ -50,23 +52,35 @@ def quantile_normalize(
         Of X's kind.
     """
     check_flags(copy=copy)
-    refuse_sparse(X, "tied zeros would get a target that is not zero")
     data = read_shaped(X, axis)
+    if target is not None:
+        target = check_target(target, data.length)
+    result = normalize_to(data, target, copy=copy, out=out, dtype=dtype)
+    return result if out is not None else like_frame(result, X)
+
+
+def normalize_to(
+    data: Resident | Chunked,
+    target: Array | None,
+    *,
+    copy: bool,
+    out: Any = None,
+    dtype: Any = None,
+) -> Any:
+    refuse_sparse(data, _FILLS)
     if isinstance(data, Chunked):
         data.check_output(out, dtype)
-        if target is None:
-            target = data.summarize_whole_features(_measure_chunk).values
-        each = functools.partial(quantile_normalize, axis=axis, target=target)
+        target = distribution_of(data).values if target is None else target
+        each = functools.partial(quantile_normalize, axis=data.axis, target=target)
         return data.map(each, out, dtype, axes=data.axis)
     assert isinstance(data, Dense)
     result = data.output(out, dtype, copy=copy)
     if target is None:
-        target = mean_distribution(data).values
+        target = distribution_of(data).values
     else:
-        target = check_target(target, data.length)
         data.extrema()
-    assign(data, target, result)
-    return result if out is not None else like_frame(result, X)
+    _assign(data, target, result)
+    return result
 
 
 def check_target(target: Any, length: int) -> Array:
@@ -98,7 +112,15 @@ def _boxes(data: Dense) -> Sequence[Box]:
     return data.feature_boxes(min(max(data.size // 32, 1 << 15), 1 << 18))
 
 
-def mean_distribution(data: Dense) -> Distribution:
+def distribution_of(data: Resident | Chunked) -> Distribution:
+    if isinstance(data, Chunked):
+        return data.summarize_whole_features(_measure)
+    return data.summarize(_measure)
+
+
+def _measure(data: Resident, weights: None, before: Distribution | None) -> Distribution:
+    refuse_sparse(data, _FILLS)
+    assert isinstance(data, Dense)
     infinite = np.zeros(data.n_features, bool)
     total = Distribution(np.full(data.length, np.nan), 0)
 
@@ -132,11 +154,7 @@ def mean_distribution(data: Dense) -> Distribution:
     return total
 
 
-def _measure_chunk(data: Any, weights: None, before: None) -> Distribution:
-    return mean_distribution(data)
-
-
-def assign(data: Dense, target: Array, out: Array) -> None:
+def _assign(data: Dense, target: Array, out: Array) -> None:
     def work(box: Box) -> None:
         # NumPy's vectorised argsort gives up on NaN, and the input has no infinity.
         runs = np.fmin(data.runs(box), np.inf)

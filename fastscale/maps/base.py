@@ -78,16 +78,19 @@ class Map(Record, ABC):
     def _map(
         self, X: Any, *, inverse: bool, out: Any = None, dtype: Any = None, copy: bool = True
     ) -> Any:
-        if out is None and dtype is None and copy is True and self.axis == (0,):
-            result = apply_to_rows(X, *(self._inverse if inverse else self._forward))
-            if result is not None:
-                return result
+        is_default = out is None and dtype is None and copy is True
+        if is_default and (result := self._map_quickly(X, inverse=inverse)) is not None:
+            return result
         check_flags(copy=copy)
         data = read_shaped(X, None if not self.shape else self._axis_for(X), allow_empty=True)
         self._check_features(data)
         if isinstance(data, Chunked):
             return data.map(functools.partial(self._map, inverse=inverse), out, dtype)
         return self._map_resident(data, data.output(out, dtype, copy=copy), inverse=inverse)
+
+    def _map_quickly(self, X: Any, *, inverse: bool) -> Array | None:
+        program = self._inverse if inverse else self._forward
+        return apply_to_rows(X, *program) if self.axis == (0,) else None
 
     def _axis_for(self, X: Any) -> tuple[int, ...]:
         expected = len(self.axis) + len(self.shape)

@@ -47,6 +47,7 @@ class LinearMap(Map):
         scale.setflags(write=False)
         return scale
 
+    @np.errstate(divide="ignore")
     def _program(self, *, inverse: bool) -> Program:
         center, spread, unit = self.center, self.spread, self.unit
         is_far = np.abs(center) > _HUGE
@@ -67,7 +68,7 @@ class LinearMap(Map):
     def _check_sparse(self) -> None:
         if self.feature_range[0] or np.any(np.abs(self.center) > 0):
             raise ValueError(
-                "Cannot center sparse data, as that would fill it. Fit without centring."
+                "Cannot center sparse matrices, as that would fill them. Fit without centring."
             )
 
     def _is_consistent(self) -> bool:
@@ -75,6 +76,6 @@ class LinearMap(Map):
             super()._is_consistent()
             and self.feature_range[0] < self.feature_range[1]
             and (self.clip is None or self.clip[0] < self.clip[1])
-            and not np.any((self.spread <= 0) | np.isinf(self.spread) | np.isinf(self.center))
+            and not np.any((self.spread == 0) | np.isinf(self.spread) | np.isinf(self.center))
             and bool(np.all(self.unit > 0))
         )

@@ -98,6 +98,17 @@ class PowerMap(Map):
         zeros, ones = np.zeros(lambdas.shape), np.ones(lambdas.shape)
         return cls(method=method, lambdas=lambdas, anchor=anchor, mean=zeros, std=ones, **where)
 
+    @np.errstate(all="ignore")
+    def _unanchored(self) -> tuple[Array, Array]:
+        """Return the mean and the scale of y itself, which may overflow."""
+        if self.method == "box-cox":
+            t, rate = np.log(self.anchor), self.lambdas
+        else:
+            t = np.copysign(np.log1p(np.abs(self.anchor)), self.anchor)
+            rate = np.where(self.anchor < 0, self.lambdas - 2, self.lambdas)
+        slope = np.exp(rate * t)
+        return _growth(rate, t) + slope * self.mean, slope * self.std
+
     def _program(self, *, inverse: bool) -> Program:
         rates = rates_of(self.method, self.lambdas)
         table, image_of_zero = power_table(self.anchor, rates, self.mean, self.std)
@@ -115,10 +126,8 @@ class PowerMap(Map):
         result = Dense(np.asarray(out), data.axis)
         before = data.length if data.is_overwritten_by(out) else data.unflatten(data.extrema()[0])
         is_missing = result.unflatten(result.reduce(EXTREMA)[0]) < before
-        warn(
-            f"Some values of the inverse-transformed data are NaN, first in "
-            f"{name_feature(is_missing, data.names)}: they lie outside the image of the power transform."
-        )
+        feature = name_feature(is_missing, data.names).replace("feature", "column", data.axis == (0,))
+        warn(f"Some values in {feature} lie outside the power transform's image: their inverse is NaN.")
 
     def _is_consistent(self) -> bool:
         return (

@@ -128,7 +128,8 @@ class Moments(Summary):
             shift = np.where((redo | is_useless) & (count > 0), better, shift)
             is_useless = np.False_
             table = np.array([shift, 1 / unit])
-            totals = data.reduce(moments(rescaled=True, weighted=weighted), table, weights)
+            rescaled = bool((unit != 1).any())
+            totals = data.reduce(moments(rescaled=rescaled, weighted=weighted), table, weights)
         mean, residual = _two_sum(shift, offset)
         fields = {"mean": mean * unit, "mean_residual": residual * unit, "mean_square": mean_square}
         if (is_constant := low == high).any():

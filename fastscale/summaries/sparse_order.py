@@ -11,9 +11,7 @@ from fastscale._arrays import Sparse
 from fastscale._arrays.numbers import Array, readable
 
 
-def sparse_order(
-    data: Sparse, *, with_zeros: bool = True
-) -> tuple[Array, Callable[[Array], Array]]:
+def sparse_order(data: Sparse) -> tuple[Array, Callable[[Array], Array]]:
     """Return each feature's count, and a function from ranks, (..., features), to values."""
     matrix = data.by_feature()
     pointers = matrix.indptr.astype(np.int64)
@@ -26,7 +24,7 @@ def sparse_order(
 
     data.refuse_infinite(count_where(np.isinf(values)) > 0)
     stored, negative = np.diff(pointers), count_where(values < 0)
-    zeros = (data.length - stored) * with_zeros
+    zeros = (data.length - stored) * data.counts_zeros
 
     def at_ranks(ranks: Array) -> Array:
         # The zeros that are left out belong right after the negative values.

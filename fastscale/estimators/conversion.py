@@ -1,0 +1,105 @@
+"""Converting fitted estimators from and to scikit-learn's.
+
+This is the one module that touches a private detail: `PowerTransformer._scaler`.
+"""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+import fastscale
+from fastscale._errors import ConversionError
+from fastscale.estimators.patching import CLASSES, original
+
+#: The error, in standard deviations, beyond which scikit-learn's formula is not ours.
+_TOLERANCE = 1e-6
+
+
+def _rebuilt(source: Any, cls: type) -> Any:
+    """Return a `cls` with the parameters that it shares with `source`, and its attributes."""
+    accepted = inspect.signature(cls).parameters
+    estimator = cls(
+        **{k: copy.deepcopy(v) for k, v in source.get_params().items() if k in accepted}
+    )
+    for name, value in vars(source).items():
+        is_fitted = name.endswith("_") and not name.startswith("_")
+        if is_fitted or name in ("_sklearn_output_config", "_metadata_request"):
+            setattr(estimator, name, copy.deepcopy(value))
+    return estimator
+
+
+def from_sklearn(fitted: Any) -> Any:
+    """Convert a fitted scaler of scikit-learn's to fastscale's class of the same name.
+
+    Parameters
+    ----------
+    fitted : estimator
+        One of the seven classes that `patch_sklearn` swaps.
+
+    Returns
+    -------
+    estimator
+        With copies of the parameters and fitted attributes.
+    """
+    name = next((name for name in CLASSES if isinstance(fitted, original(name))), None)
+    if name is None:
+        kind = f"{type(fitted).__module__}.{type(fitted).__name__}"
+        raise ConversionError(
+            f"Cannot convert {kind}: expected scikit-learn's {', '.join(CLASSES)}."
+        )
+    check_is_fitted(fitted)
+    estimator = _rebuilt(fitted, getattr(fastscale, name))
+    if name == "PowerTransformer" and fitted.standardize:
+        estimator._power_mean = fitted._scaler.mean_.copy()
+        estimator._power_scale = fitted._scaler.scale_.copy()
+    return estimator
+
+
+def to_sklearn(estimator: Any) -> Any:
+    check_is_fitted(estimator)
+    own = type(estimator).__name__
+    if isinstance(estimator, fastscale.MeanNormalizer):
+        return _standard_scaler(estimator.mean_, estimator.scale_, estimator)
+    name = next((name for name in CLASSES if isinstance(estimator, getattr(fastscale, name))), None)
+    if name is None:
+        raise ConversionError(f"scikit-learn has no class that can represent a {own}.")
+    result = _rebuilt(estimator, original(name))
+    if getattr(estimator, "clip", False) and not hasattr(result, "clip"):
+        raise ConversionError(f"This version of scikit-learn's {name} cannot represent clipping.")
+    for attribute in "scale_", "min_":
+        _check_finite(getattr(estimator, attribute, None), own)
+    if name == "PowerTransformer" and estimator.standardize:
+        mean, scale = (
+            estimator._attribute("_power_mean", 0),
+            estimator._attribute("_power_scale", 1),
+        )
+        is_lost = ~(np.abs(mean) * np.finfo(np.float64).eps < _TOLERANCE * scale) | np.isinf(scale)
+        if (is_lost & ~np.isnan(estimator.lambdas_)).any():
+            raise ConversionError(
+                "scikit-learn's PowerTransformer cannot represent this map: at the lambda of "
+                f"feature {np.argmax(is_lost)}, its formula overflows or collapses to a constant."
+            )
+        result._scaler = (
+            _standard_scaler(mean, scale).set_params(copy=False).set_output(transform="default")
+        )
+    return result
+
+
+def _check_finite(values: Any, own: str) -> None:
+    if values is not None and np.isinf(values).any():
+        raise ConversionError(f"scikit-learn cannot represent this {own}: its attributes overflow.")
+
+
+def _standard_scaler(mean: Any, scale: Any, source: Any = None) -> Any:
+    _check_finite(scale, "scale")
+    cls = original("StandardScaler")
+    scaler = cls() if source is None else _rebuilt(source, cls)
+    with np.errstate(over="ignore"):
+        scaler.mean_, scaler.scale_, scaler.var_ = np.array(mean), np.array(scale), np.square(scale)
+    scaler.n_features_in_ = len(mean)
+    return scaler

@@ -1,0 +1,222 @@
+"""The estimators that learn from `Moments`."""
+
+from __future__ import annotations
+
+import importlib.util
+from typing import Any, Self
+
+import numpy as np
+
+from fastscale import fit
+from fastscale._arrays import Chunked, Resident
+from fastscale._arrays.sparse import refuse_centering, refuse_sparse
+from fastscale._records import public
+from fastscale.estimators.base import Learned, MapEstimator
+from fastscale.fit._inputs import refuse_zero_weights
+from fastscale.maps.linear import LinearMap
+from fastscale.summaries.moments import Moments, working_unit
+
+_HAS_CALLBACKS = importlib.util.find_spec("sklearn.callback") is not None
+if _HAS_CALLBACKS:
+    from sklearn.callback import CallbackSupportMixin, with_callbacks
+
+
+def linear_map(center: Any, scale: Any, **options: Any) -> LinearMap:
+    return LinearMap(axis=(0,), center=center, spread=scale, unit=np.ones(len(scale)), **options)
+
+
+class _MomentsEstimator(*[CallbackSupportMixin] if _HAS_CALLBACKS else [], MapEstimator):  # type: ignore[misc]
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn the transform. A refused fit leaves the estimator as it was.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or frame of shape (n_samples, n_features)
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), optional
+            How often each sample counts.
+
+        Returns
+        -------
+        self
+        """
+        return self._fit_weighted(X, y, sample_weight, resume=False)
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from one more batch. A refused batch leaves the estimator as it was.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        self
+        """
+        return self._fit_weighted(X, y, sample_weight, resume=True)
+
+    def _fit_weighted(self, X: Any, y: Any, weights: Any, *, resume: bool) -> Self:
+        if not _HAS_CALLBACKS:
+            return self._fit(X, resume=resume, weights=weights)  # type: ignore[no-any-return]
+
+        def fit_with_callbacks(estimator: Any) -> None:
+            context = estimator._init_callback_context()
+            task = {"estimator": estimator, "X": X, "y": y, "metadata": {"sample_weight": weights}}
+            context.call_on_fit_task_begin(**task)
+            estimator._fit(X, resume=resume, weights=weights)
+            context.call_on_fit_task_end(**task, reconstruction_attributes={})
+
+        with_callbacks(fit_with_callbacks)(self)
+        return self
+
+    def _moments(self, data: Resident | Chunked, before: Moments | None, weights: Any) -> Moments:
+        moments = Moments._of(data, 0, weights)
+        refuse_zero_weights(moments, weights)
+        return moments if before is None else before.merge(moments)
+
+    def _restored(self, variance: Any, low: Any, high: Any) -> Moments:
+        mean, unit = self._attribute("mean_", 0), working_unit(np.maximum(-low, high))
+        return Moments(
+            axis=(0,),
+            count=np.full(mean.shape, self.n_samples_seen_),
+            min=low,
+            max=high,
+            mean=mean,
+            mean_residual=np.zeros(mean.shape),
+            mean_square=variance / unit / unit,
+            unit=unit,
+        )
+
+
+def _count(moments: Moments) -> Any:
+    """Return the count of each feature, or one count if they agree."""
+    return moments.count[0] if (moments.count == moments.count[0]).all() else moments.count
+
+
+@public
+class StandardScaler(_MomentsEstimator):
+    """Standardise each feature: ``(x - mean_) / scale_``.
+
+    Parameters
+    ----------
+    copy : bool, default=True
+        False scales a writable float array in place.
+    with_mean, with_std : bool, default=True
+        Whether to centre, which sparse input does not allow, and whether to scale.
+    ddof : float, default=0
+        The variance's divisor is the count less this.
+
+    Attributes
+    ----------
+    mean_, var_, scale_ : ndarray or None
+        None where the options leave them unused. A constant feature has the scale 1.
+    n_samples_seen_ : number or ndarray
+        One count for each feature, if missing values make them differ.
+    """
+
+    _defining = "with_mean", "with_std", "mean_", "scale_"
+    _summarising = "n_samples_seen_", "mean_", "var_"
+    _sparse_format = "csr"
+
+    def __init__(
+        self, *, copy: bool = True, with_mean: bool = True, with_std: bool = True, ddof: float = 0
+    ) -> None:
+        self.copy = copy
+        self.with_mean = with_mean
+        self.with_std = with_std
+        self.ddof = ddof
+
+    def _learn(self, data: Resident | Chunked, before: Any, **options: Any) -> Learned:
+        self._check_input(data, inverse=False)
+        moments = self._moments(data, before, options["weights"])
+        fitted = fit.standard(
+            moments, with_mean=self.with_mean, with_std=self.with_std, ddof=self.ddof
+        )
+        attributes = {
+            "n_samples_seen_": _count(moments),
+            "mean_": moments.mean if self.with_mean or self.with_std else None,
+            "var_": moments.var(self.ddof) if self.with_std else None,
+            "scale_": fitted.scale if self.with_std else None,
+        }
+        return Learned(fitted, attributes, moments)
+
+    def _map_from_attributes(self) -> LinearMap:
+        center, scale = self._attribute("mean_", 0), self._attribute("scale_", 1)
+        return linear_map(
+            center if self.with_mean else np.zeros_like(center),
+            scale if self.with_std else np.ones_like(scale),
+        )
+
+    def _summary_from_attributes(self) -> Moments:
+        count = np.maximum(self._attribute("n_samples_seen_"), np.finfo(float).tiny)
+        variance = np.nan_to_num(self._attribute("var_", 0), posinf=np.inf) * (
+            1 - self.ddof / count
+        )
+        # The extrema are lost. They only set the working unit, for which these serve.
+        mean, deviation = self._attribute("mean_", 0), np.sqrt(np.abs(variance))
+        return self._restored(variance, mean - deviation, mean + deviation)
+
+    def _check_input(self, data: Resident | Chunked, *, inverse: bool) -> None:
+        if self.with_mean:
+            refuse_centering(data, "with_mean")
+
+    def transform(self, X: Any, copy: bool | None = None) -> Any:
+        """Standardise X. `copy` overrides the estimator's own."""
+        return self._apply(X, self.copy if copy is None else copy, inverse=False)
+
+    def inverse_transform(self, X: Any, copy: bool | None = None) -> Any:
+        """Undo `transform`. `copy` overrides the estimator's own."""
+        return self._apply(X, self.copy if copy is None else copy, inverse=True)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = not self.with_mean
+        return tags
+
+
+@public
+class MeanNormalizer(_MomentsEstimator):
+    """Centre each feature and divide it by its range: ``(x - mean_) / scale_``.
+
+    Parameters
+    ----------
+    copy : bool, default=True
+        False scales a writable float array in place.
+
+    Attributes
+    ----------
+    mean_, data_min_, data_max_ : ndarray
+    scale_ : ndarray
+        ``data_max_ - data_min_``, or 1 for a constant feature.
+    n_samples_seen_ : number or ndarray
+    """
+
+    _defining = "mean_", "scale_"
+    _summarising = "n_samples_seen_", "mean_", "data_min_", "data_max_"
+
+    def __init__(self, *, copy: bool = True) -> None:
+        self.copy = copy
+
+    def _learn(self, data: Resident | Chunked, before: Any, **options: Any) -> Learned:
+        self._check_input(data, inverse=False)
+        moments = self._moments(data, before, options["weights"])
+        fitted = fit.mean_range(moments)
+        attributes = {
+            "n_samples_seen_": _count(moments),
+            "mean_": moments.mean,
+            "data_min_": moments.min,
+            "data_max_": moments.max,
+            "scale_": fitted.scale,
+        }
+        return Learned(fitted, attributes, moments)
+
+    def _check_input(self, data: Resident | Chunked, *, inverse: bool) -> None:
+        refuse_sparse(data, "subtracting the mean would fill it")
+
+    def _map_from_attributes(self) -> LinearMap:
+        return linear_map(self._attribute("mean_"), self._attribute("scale_"))
+
+    def _summary_from_attributes(self) -> Moments:
+        return self._restored(0.0, self._attribute("data_min_"), self._attribute("data_max_"))

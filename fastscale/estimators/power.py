@@ -1,0 +1,70 @@
+"""The estimator that learns from a `PowerProfile`."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, Self
+
+from fastscale._arrays import Chunked, Resident
+from fastscale._errors import check_choice, check_flags
+from fastscale._records import public
+from fastscale.estimators.base import Learned, MapEstimator, Resumable
+from fastscale.fit._power import power_map, refuse_unobserved
+from fastscale.maps.power import METHODS, PowerMap
+from fastscale.summaries.profile import PowerProfile
+
+
+@public
+class PowerTransformer(Resumable, MapEstimator):
+    """Make each feature more nearly normal: ``(x**lambda - 1) / lambda`` at the likeliest lambda.
+
+    Parameters
+    ----------
+    method : {"yeo-johnson", "box-cox"}, default="yeo-johnson"
+        Box-Cox needs positive data. `PowerMap` has both formulas.
+    standardize : bool, default=True
+        Whether the result has mean 0 and variance 1.
+    copy : bool, default=True
+        False scales a writable float array in place.
+
+    Attributes
+    ----------
+    lambdas_ : ndarray
+    """
+
+    _defining = "method", "standardize", "lambdas_"
+
+    def __init__(
+        self, method: str = "yeo-johnson", *, standardize: bool = True, copy: bool = True
+    ) -> None:
+        self.method = method
+        self.standardize = standardize
+        self.copy = copy
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Find each feature's lambda. A refused fit leaves the estimator as it was."""
+        return self._fit(X, resume=False, is_final=True)
+
+    def _learn(self, data: Resident | Chunked, before: Any, **options: Any) -> Learned:
+        check_choice("method", self.method, METHODS)
+        check_flags(standardize=self.standardize)
+        profile = PowerProfile._of(data, 0)
+        profile = profile if before is None else before.merge(profile)
+        fitted = power_map(profile, self.method, self.standardize, data.dtype)
+        if options.get("is_final"):
+            refuse_unobserved(fitted)
+        # An edited lambda keeps the standardising that was fitted, as in scikit-learn.
+        mean, scale = fitted._unanchored()
+        attributes = {"lambdas_": fitted.lambdas, "_power_mean": mean, "_power_scale": scale}
+        return Learned(fitted, attributes, profile)
+
+    def _map_from_attributes(self) -> PowerMap:
+        check_choice("method", self.method, METHODS)
+        plain = PowerMap._plain(self.method, self._attribute("lambdas_"), axis=(0,))
+        if not self.standardize:
+            return plain
+        mean, scale = self._attribute("_power_mean", 0), self._attribute("_power_scale", 1)
+        return dataclasses.replace(plain, mean=mean, std=scale)
+
+    def _summary_from_attributes(self) -> PowerProfile:
+        raise ValueError("Lambdas alone leave nothing to merge: partial_fit needs a fit made here.")

@@ -40,7 +40,9 @@ def refuse_sparse(X: Any, reason: str) -> None:
 
 def refuse_centering(X: Any, option: str) -> None:
     if isinstance(X, Sparse) or is_sparse(X):
-        raise ValueError(f"Cannot center sparse matrices, as that would fill them. Pass {option}=False.")
+        raise ValueError(
+            f"Cannot center sparse matrices, as that would fill them. Pass {option}=False."
+        )
 
 
 def in_format(result: Any, layout: str) -> Any:

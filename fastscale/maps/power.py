@@ -126,8 +126,12 @@ class PowerMap(Map):
         result = Dense(np.asarray(out), data.axis)
         before = data.length if data.is_overwritten_by(out) else data.unflatten(data.extrema()[0])
         is_missing = result.unflatten(result.reduce(EXTREMA)[0]) < before
-        feature = name_feature(is_missing, data.names).replace("feature", "column", data.axis == (0,))
-        warn(f"Some values in {feature} lie outside the power transform's image: their inverse is NaN.")
+        feature = name_feature(is_missing, data.names).replace(
+            "feature", "column", data.axis == (0,)
+        )
+        warn(
+            f"Some values in {feature} lie outside the power transform's image: their inverse is NaN."
+        )
 
     def _is_consistent(self) -> bool:
         return (

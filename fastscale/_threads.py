@@ -10,6 +10,7 @@ import contextlib
 import contextvars
 import os
 import queue
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Generic, TypeVar
@@ -71,6 +72,7 @@ def run(
     work: Callable[[Item], Result],
     items: Sequence[Item],
     collect: Callable[[Item, Result], object] = lambda item, result: None,
+    most_threads: int = sys.maxsize,
 ) -> None:
     """Call `work` on each item on any thread, and `collect` on each result in item order.
 
@@ -82,7 +84,7 @@ def run(
             collect(item, work(item))
     else:
         with single_threaded():
-            _Job(work, items, collect).run(min(threads, len(items)) - 1)
+            _Job(work, items, collect).run(min(threads, most_threads, len(items)) - 1)
 
 
 class _Job(Generic[Item, Result]):

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
+from fastscale._arrays.layout import SHORT_RUN
 from fastscale._arrays.numbers import Array, DType
 from fastscale._kernels.elementwise import Formula, elementwise
 from fastscale._kernels.reduction import Reduction, reduction
 from fastscale._kernels.transpose import transpose
 
 _VECTOR = 16
-_FOLDED_WIDTH = 256
 _WORTH_FOLDING = 1 << 13
 
 
@@ -20,44 +21,63 @@ def has_contiguous_width(block: Array) -> bool:
     return block.strides[2] == block.itemsize or block.shape[2] == 1
 
 
-def _rows_to_fold(*blocks: Array) -> int:
-    """Return how many narrow rows to treat as one wide row, so that vectors stay full."""
-    groups, rows, width = blocks[0].shape
-    if groups > 1 or width >= _FOLDED_WIDTH or rows * width < _WORTH_FOLDING:
-        return 1
-    if not all(block.flags.c_contiguous for block in blocks):
-        return 1
-    fill = _VECTOR // math.gcd(width, _VECTOR)
-    return fill * -(-_FOLDED_WIDTH // (fill * width))
+class _Fold(NamedTuple):
+    """A block seen as wide interleaved rows, which keep vectors full where its own would not.
 
+    A wide row holds all features `repeats` times over, with `run` neighbouring values of each.
+    """
 
-def _folded(block: Array, count: int) -> tuple[Array, Array]:
-    """Return the folded rows, and those left over."""
-    _, rows, width = block.shape
-    even = rows - rows % count
-    return block[:, :even].reshape(1, -1, count * width), block[:, even:]
+    repeats: int
+    run: int
 
+    @classmethod
+    def of(cls, blocks: tuple[Array, ...], *, interleaved: bool) -> _Fold | None:
+        groups, rows, width = blocks[0].shape
+        run, row = (1, width) if interleaved else (width, groups * width)
+        if (
+            width >= SHORT_RUN
+            or blocks[0].size < _WORTH_FOLDING
+            or (groups > 1 if interleaved else rows < 8)
+        ):
+            return None
+        if not all(block.transpose(1, 0, 2)[0].flags.c_contiguous for block in blocks):
+            return None
+        step = 4 * _VECTOR if row <= _VECTOR else _VECTOR
+        fill = step // math.gcd(row, step)
+        if row < SHORT_RUN and all(block.transpose(1, 0, 2).flags.c_contiguous for block in blocks):
+            return cls(fill * -(-SHORT_RUN // (fill * row)), run)
+        return None if interleaved else cls(1, run)
 
-def _repeated(table: Array, count: int) -> Array:
-    return table[:, None].repeat(count, axis=1).reshape(len(table), count * table.shape[1])
+    def parts(self, block: Array) -> list[Array]:
+        """Return the wide rows, and the rows left over."""
+        rows = block.transpose(1, 0, 2).reshape(1, block.shape[1], -1, copy=False)
+        even = block.shape[1] - block.shape[1] % self.repeats
+        wide = rows[:, :even].reshape(
+            1, even // self.repeats, self.repeats * rows.shape[2], copy=False
+        )
+        return [part for part in (wide, rows[:, even:]) if part.size]
+
+    def widened(self, table: Array) -> Array:
+        wide = np.empty((len(table), self.repeats, table.shape[1], self.run))
+        wide[:] = table[:, None, :, None]
+        return wide.reshape(len(table), math.prod(wide.shape[1:]))
 
 
 def reduce_block(
     terms: Reduction, block: Array, table: Array, weights: Array | None, *, interleaved: bool
 ) -> Array:
-    loop = reduction(terms, interleaved, block.dtype)
-    features = table.shape[1]
-    count = _rows_to_fold(block) if interleaved and weights is None else 1
-    totals = terms.empty_totals(features * count)
-    if count == 1:
-        loop(block, totals, table, weights)
+    fold = _Fold.of((block,), interleaved=interleaved) if weights is None else None
+    loop = reduction(terms, interleaved or fold is not None, block.dtype)
+    table = fold.widened(table) if fold else table
+    totals: Array = terms.empty_totals(table.shape[1])
+    for part in fold.parts(block) if fold else [block]:
+        loop(part, totals, table, weights)
+    if fold is None:
         return totals
-    table = _repeated(table, count)
-    for part in _folded(block, count):
-        if part.size:
-            loop(part, totals, table, None)
-    unfolded = zip(terms.totals, totals.reshape(-1, count, features), strict=True)
-    return np.array([ufunc.reduce(total) for ufunc, total in unfolded])
+    unfolded = zip(
+        terms.totals, totals.reshape(len(totals), fold.repeats, -1, fold.run), strict=True
+    )
+    return np.array([ufunc.reduce(total, axis=(0, 2)) for ufunc, total in unfolded])
 
 
 def apply_block(
@@ -69,19 +89,19 @@ def apply_block(
     *,
     interleaved: bool,
 ) -> bool:
-    loop = elementwise(formula, interleaved, block.dtype, out.dtype)
-    count = _rows_to_fold(block, out) if interleaved else 1
-    if count == 1:
+    fold = _Fold.of((block, out), interleaved=interleaved)
+    loop = elementwise(formula, interleaved or fold is not None, block.dtype, out.dtype)
+    if fold is None:
         return bool(loop(block, out, table, lookup))
-    table = _repeated(table, count)
-    parts = zip(_folded(block, count), _folded(out, count), strict=True)
-    return any([loop(part, into, table, lookup) for part, into in parts])
+    parts, table = zip(fold.parts(block), fold.parts(out), strict=True), fold.widened(table)
+    reports = [loop(part, into, table, lookup) for part, into in parts]
+    return any(reports)
 
 
 def transposed(block: Array, dtype: DType) -> Array:
     """Return a copy with rows and width swapped."""
     groups, rows, width = block.shape
-    if block.size < _WORTH_FOLDING:
+    if block.size < _WORTH_FOLDING or width < 4:
         return block.transpose(0, 2, 1).astype(dtype, order="C")
     # Rows a power of two apart would compete for the same cache sets.
     pitch = rows if rows < 512 else (-(-rows // _VECTOR) | 1) * _VECTOR

@@ -11,7 +11,7 @@ from fastscale import _threads
 from fastscale._arrays import blocks
 from fastscale._arrays.base import Axis, Names, Resident
 from fastscale._arrays.frames import Columns
-from fastscale._arrays.layout import Box, boxes_of, layout_of
+from fastscale._arrays.layout import WIDEST, Box, boxes_of, layout_of
 from fastscale._arrays.numbers import (
     FLOAT32,
     FLOAT64,
@@ -37,6 +37,8 @@ _LEAST_COPY, _LARGEST_COPY = 1 << 14, 1 << 18
 class Dense(Resident):
     """An array, masked or not, or the columns of a frame."""
 
+    is_part = False
+
     def __init__(
         self, values: Any, axis: Axis, columns: Names | None = None, *, progress: bool = False
     ) -> None:
@@ -53,9 +55,11 @@ class Dense(Resident):
     def unflatten(self, flat: Array) -> Array:
         return self.layout.unflatten(flat)  # type: ignore[no-any-return]
 
-    def boxes(self, *, copied: bool = False) -> Sequence[Box]:
+    def boxes(
+        self, *, copied: bool = False, whole_features: bool = False, widest: int = WIDEST
+    ) -> Sequence[Box]:
         """Cut the input. `copied` says that the caller will make a copy of each box."""
-        if self.size <= _LEAST_COPY:
+        if self.size <= _LEAST_COPY or self.is_part:
             return [self.layout.whole] if self.size else []
         if copied or not self._is_viewable(self.values):
             share = self.size * self.values.dtype.itemsize // (8 * 96)
@@ -64,10 +68,18 @@ class Dense(Resident):
             size = min(max(self.size // 16, _LEAST_BOX), _LARGEST_BOX)
             if isinstance(self.values, Columns):
                 size = min(size, self.length)
-        return boxes_of(self.layout, size)
+        return boxes_of(self.layout, size, whole_features=whole_features, widest=widest)
+
+    def long_boxes(self, *, whole_features: bool = False) -> Sequence[Box]:
+        """Cut the input for a pass that sorts copies of the boxes, and gains by long runs."""
+        size = self.size * min(self.values.dtype.itemsize, 4) // 64
+        size = min(max(size, 2 * _LEAST_COPY), _LARGEST_BOX)
+        return boxes_of(self.layout, size, whole_features=whole_features, widest=32)
 
     def feature_boxes(self, size: int) -> Sequence[Box]:
         """Cut the input between features only."""
+        if self.is_part:
+            return [self.layout.whole]
         return boxes_of(self.layout, size, whole_features=True) if self.size else []
 
     def _is_viewable(self, values: Any) -> bool:
@@ -116,7 +128,10 @@ class Dense(Resident):
         return taken
 
     def part(self, box: Box) -> Dense:
-        return Dense(self.values[box.where], self.axis)
+        """Return a box as an input of its own, for one thread to finish."""
+        part = Dense(self.values[box.where], self.axis)
+        part.is_part = True
+        return part
 
     def store(self, box: Box, block: Array, out: Array) -> None:
         target = out[box.where].transpose(self.layout.order)
@@ -134,10 +149,16 @@ class Dense(Resident):
         work: Callable[[Box], Result],
         boxes: Sequence[Box],
         collect: Callable[[Box, Result], object] = lambda box, result: None,
+        *,
+        copies: bool = False,
     ) -> None:
-        """Make one pass: `work` runs on all threads, and `collect` in the boxes' order."""
+        """Make one pass: `work` runs on all threads, and `collect` in the boxes' order.
+
+        If `work` makes large `copies`, no more than a quarter of the boxes are in hand at once.
+        """
+        most = max(len(boxes) // 4, 2) if copies else len(boxes)
         if not self._progress:
-            _threads.run(work, boxes, collect)
+            _threads.run(work, boxes, collect, most)
             return
         with progress_bar(total=self.size, unit=" values") as bar:
 
@@ -145,22 +166,24 @@ class Dense(Resident):
                 collect(box, result)
                 bar.update(box.shape[0] * box.shape[1] * box.shape[2])
 
-            _threads.run(work, boxes, collect_and_count)
+            _threads.run(work, boxes, collect_and_count, most)
 
     def probe(self) -> Array:
         """Return the median of three values of each feature, or 0 where none is finite."""
-        if not self.size:
-            return np.zeros(self.n_features)
-        index: list[slice] = [slice(None)] * len(self.shape)
-        picks = np.empty((3, *self.feature_shape))
-        for k in range(3):
+        # Of n values, even the least typical is within sqrt(n) deviations of the mean.
+        count = 1 if self.length <= 128 else 3
+        index, picks = [slice(None)] * len(self.shape), np.empty((count, *self.feature_shape))
+        for k in range(count):
             for a in self.axis:
                 position = self.shape[a] * (2 * k + 1) // 6
                 index[a] = slice(position, position + 1)
             picks[k] = readable(self.values[tuple(index) or ...]).reshape(self.feature_shape)
-        first, second, third = self.flatten(picks)
-        median = np.fmax(np.fmin(first, second), np.fmin(np.fmax(first, second), third))
-        return np.where(np.isfinite(median), median, 0.0)
+        guess, *others = self.flatten(picks)
+        if others:
+            lower, upper = np.fmin(*others), np.fmax(*others)
+            guess = np.fmax(lower, np.fmin(upper, guess))
+        is_finite = np.isfinite(guess)
+        return guess if is_finite.all() else np.where(is_finite, guess, 0.0)  # type: ignore[no-any-return]
 
     def reduce(
         self, terms: Reduction, table: Array | None = None, weights: Array | None = None
@@ -173,10 +196,10 @@ class Dense(Resident):
             return blocks.reduce_block(terms, block, columns, own, interleaved=interleaved)
 
         boxes = self.boxes(copied=weights is not None and len(self.axis) > 1)
-        if len(boxes) == 1 and not self._progress:
-            return work(boxes[0])
-        totals: Array = terms.empty_totals(self.n_features)
         with np.errstate(over="ignore", invalid="ignore"):
+            if len(boxes) == 1 and not self._progress:
+                return work(boxes[0])
+            totals: Array = terms.empty_totals(self.n_features)
             self.each(work, boxes, lambda box, more: terms.merge(totals[:, box.features], more))
         return totals
 
@@ -193,25 +216,33 @@ class Dense(Resident):
         self, formula: Formula, table: Array | None, out: Any, lookup: Array | None = None
     ) -> bool:
         parameters, interleaved = self._table(table), self.layout.interleaved
+
+        def work(box: Box, block: Array, into: Array) -> bool:
+            columns = parameters[:, box.features]
+            return blocks.apply_block(
+                formula, block, into, columns, lookup, interleaved=interleaved
+            )
+
+        return self.write(work, out)
+
+    def write(
+        self, fill: Callable[[Box, Array, Array], bool], out: Any, *, whole_features: bool = False
+    ) -> bool:
+        """Call `fill(box, block, into)` for each box of `out`, and return whether any reports."""
         out, writable = np.asarray(out), out.dtype in READABLE
 
         def work(box: Box) -> bool:
-            block, columns = self.block(box), parameters[:, box.features]
-            view = self._view(out[box.where], box) if writable else None
-            into = view
-            if into is None:
-                into = np.empty(box.shape, FLOAT64 if out.itemsize == 8 else FLOAT32)
-            found = blocks.apply_block(
-                formula, block, into, columns, lookup, interleaved=interleaved
-            )
-            if view is None:
-                self.store(box, into, out)
-            return found
+            if writable and (view := self._view(out[box.where], box)) is not None:
+                return fill(box, self.block(box), view)
+            staged = np.empty(box.shape, FLOAT64 if out.itemsize == 8 else FLOAT32)
+            reported = fill(box, self.block(box), staged)
+            self.store(box, staged, out)
+            return reported
 
-        if self.size <= _LEAST_COPY:
+        if self.size <= _LEAST_COPY or self.is_part:
             return bool(self.size) and work(self.layout.whole)
         reports: list[bool] = []
-        boxes = self.boxes(copied=not self._is_viewable(out))
+        boxes = self.boxes(copied=not self._is_viewable(out), whole_features=whole_features)
         self.each(work, boxes, lambda box, reported: reports.append(reported))
         return any(reports)
 

@@ -13,7 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 #: Interleaved features that one box spans: their totals and parameters stay in the cache.
-_WIDEST = 2048
+WIDEST = 2048
+#: Runs shorter than this are too short for vectors.
+SHORT_RUN = 256
 _CACHE_LINE_VALUES = 16
 
 
@@ -75,7 +77,7 @@ class Layout:
         lead = flat.ndim - 1
         return statistics.transpose(*range(lead), *(lead + np.argsort(self._feature_order)))
 
-    def cut(self, size: int, *, whole_features: bool = False) -> list[Box]:
+    def cut(self, size: int, *, whole_features: bool, widest: int) -> list[Box]:
         """Return boxes of about `size` values, in the order of memory."""
         groups, rows, width = self.shape
         if groups * rows * width <= size:
@@ -84,11 +86,13 @@ class Layout:
             line = _CACHE_LINE_VALUES if width >= 8 * _CACHE_LINE_VALUES else 1
             width = min(width, -(-max(size // rows, 1) // line) * line)
         elif self.interleaved:
-            width = min(width, _WIDEST, max(size // 64, 64))
+            width = min(width, widest, max(size // 64, 64))
             rows = min(rows, max(size // width, 1))
         elif not whole_features:
             width = min(width, size)
             between = groups if self._groups_lie_within_rows() else 1
+            if width < SHORT_RUN:  # These will be read as interleaved.
+                between = min(between, max(2 * widest // width, 1))
             rows = min(rows, max(size // (width * between), 1))
         groups = max(size // (rows * width), 1) if width == self.shape[2] else 1
         tilings = map(self._tiles, self._roles, (groups, rows, width))
@@ -143,5 +147,7 @@ layout_of = functools.lru_cache(maxsize=256)(Layout)
 
 
 @functools.lru_cache(maxsize=32)
-def boxes_of(layout: Layout, size: int, *, whole_features: bool = False) -> list[Box]:
-    return layout.cut(size, whole_features=whole_features)
+def boxes_of(
+    layout: Layout, size: int, *, whole_features: bool = False, widest: int = WIDEST
+) -> list[Box]:
+    return layout.cut(size, whole_features=whole_features, widest=widest)

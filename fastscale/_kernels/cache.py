@@ -11,6 +11,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import inspect
 import os
 import pickle
 import sys
@@ -52,8 +53,7 @@ def kernel(recipe: Recipe) -> Callable[..., Kernel]:
 
     @functools.cache
     def load_or_compile(*choices: object) -> CompileResult:
-        identity = repr((_environment(), recipe.__module__, recipe.__name__, choices))
-        name = f"{recipe.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
+        name = _name(recipe, choices)
         compiled = _load(name)
         if compiled is None:
             compiled = _compile(name, *recipe(*choices))
@@ -61,11 +61,27 @@ def kernel(recipe: Recipe) -> Callable[..., Kernel]:
         return compiled
 
     @functools.cache
+    @functools.wraps(recipe)
     def entry_point(*choices: object) -> Any:
         with global_compiler_lock:
             return load_or_compile(*choices).entry_point
 
     return entry_point
+
+
+def subroutine(source: Callable[..., Kernel], *choices: object) -> Any:
+    """Return a kernel in the form that another kernel's loop can call."""
+    recipe = inspect.unwrap(source)
+    loop, argument_types = recipe(*choices)
+    dispatcher = _dispatcher(f"{_name(recipe, choices)}_part", loop, no_cpython_wrapper=True)
+    dispatcher.compile(argument_types)
+    dispatcher.disable_compile()
+    return dispatcher
+
+
+def _name(recipe: Recipe, choices: tuple[object, ...]) -> str:
+    identity = repr((_environment(), recipe.__module__, recipe.__name__, choices))
+    return f"{recipe.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
 
 
 def target_has(feature: str) -> bool:
@@ -89,12 +105,16 @@ def _paths(name: str) -> Iterator[Path]:
         yield Path(user_cache_dir("fastscale", appauthor=False), f"{name}.kernel")
 
 
-def _compile(name: str, loop: Kernel, argument_types: tuple[Any, ...]) -> CompileResult:
+def _dispatcher(name: str, loop: Kernel, **options: bool) -> Any:
     # Symbols are named after the function, and all kernels of a process share one linker.
     loop.__qualname__ = name
     # No loop allocates, so none needs Numba's runtime and its atomic reference counts.
-    options = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-    dispatcher = CPUDispatcher(loop, targetoptions={"nopython": True, **options})
+    options |= {"nopython": True, "nogil": True, "_nrt": False, "no_cfunc_wrapper": True}
+    return CPUDispatcher(loop, targetoptions={"error_model": "numpy", **options})
+
+
+def _compile(name: str, loop: Kernel, argument_types: tuple[Any, ...]) -> CompileResult:
+    dispatcher = _dispatcher(name, loop)
     dispatcher.compile(argument_types)
     return dispatcher.overloads[argument_types]
 

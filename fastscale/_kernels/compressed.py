@@ -16,7 +16,7 @@ from fastscale._kernels.bridge import Array, Window, array_type, inline
 from fastscale._kernels.cache import Kernel, kernel
 from fastscale._kernels.elementwise import TABLE, Formula
 from fastscale._kernels.reduction import Reduction, State
-from fastscale._kernels.simd import INT64, Vec, where
+from fastscale._kernels.simd import FLOAT64, INT64, Vec, where
 
 
 @kernel
@@ -36,9 +36,8 @@ def compressed_elementwise(
         x, indices, out, table, lookup = arrays
         at = Window(j, count, lanes)
         features = indices.load(at=at, into=INT64) if indexed else segment
-        result, reported = formula.evaluate(
-            x.load(at=at, into=element), at, table, features, lookup
-        )
+        parameters = formula.read(table, features, element, lanes)
+        result, reported = formula.evaluate(x.load(at=at, into=element), at, parameters, lookup)
         out.store(at=at, value=result)
         return reported
 
@@ -74,13 +73,19 @@ def compressed_reduction(
         if indexed:
             feature = indices.item(j).to(INT64)
             extra = [weights.item(segment).splat(1)] if terms.weighted else []
-            terms.add_folded(totals, feature, terms.run(x.load(at=at), table, feature, *extra))
+            terms.add_folded(
+                totals,
+                feature,
+                terms.run(x.load(at=at), terms.read(table, feature, FLOAT64, 1), *extra),
+            )
             return state
         values = where(at.mask(), x.load(at=at), terms.padding)
         extra = (
             [weights.gather(positions=indices.load(at=at, into=INT64))] if terms.weighted else []
         )
-        return terms.combined(state, terms.run(values, table, segment, *extra))
+        return terms.combined(
+            state, terms.run(values, terms.read(table, segment, FLOAT64, lanes), *extra)
+        )
 
     def loop(x: Any, indices: Any, pointers: Any, totals: Any, table: Any, weights: Any) -> None:
         arrays = x, indices, totals, table, weights

@@ -10,14 +10,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numba.core import types
 
 from fastscale._kernels.bridge import Array, Window, array_type, inline
-from fastscale._kernels.cache import Kernel, kernel
+from fastscale._kernels.cache import Kernel, kernel, target_has
 from fastscale._kernels.simd import FLOAT32, FLOAT64, Vec
+
+Parameters: TypeAlias = tuple[Vec, ...]
 
 PREFETCH_BYTES = 4096
 TABLE = array_type(np.float64, 2)
@@ -30,6 +32,7 @@ class Operation:
     compute: Callable[..., Any]
     parameters: int = 0
     options: tuple[tuple[str, object], ...] = ()
+    #: Long chains of dependent instructions need several registers in flight.
     lanes: int = 8
     #: Whether float32 values may be worked on as they are, twice as many to a register.
     keeps_float32: bool = False
@@ -40,21 +43,24 @@ class Operation:
 
     def precision(self, *dtypes: np.dtype[Any]) -> tuple[Any, int]:
         """Return the type and number of the lanes to use on arrays of these dtypes."""
+        lanes = self.lanes if target_has("avx512f") else max(self.lanes // 2, 8)
         if self.keeps_float32 and all(dtype == np.float32 for dtype in dtypes):
-            return FLOAT32, 2 * self.lanes
-        return FLOAT64, self.lanes
+            return FLOAT32, 2 * lanes
+        return FLOAT64, lanes
 
-    def run(self, x: Vec, table: Array, features: Window | Vec, *extra: Any) -> Any:
-        """Compute on lanes whose features are consecutive, listed, or all the same."""
+    def read(self, table: Array, features: Window | Vec, element: Any, lanes: int) -> Parameters:
+        """Return the parameters of lanes whose features are consecutive, listed or all one."""
 
         def parameter(k: int) -> Vec:
             if isinstance(features, Window):
-                return table.load(k, at=features, into=x.element)
+                return table.load(k, at=features, into=element)
             if features.lanes:
-                return table.gather(k, positions=features).to(x.element)
-            return table.item(k, features).to(x.element).splat(x.lanes)
+                return table.gather(k, positions=features).to(element)
+            return table.item(k, features).to(element).splat(lanes)
 
-        parameters = map(parameter, range(self.parameters))
+        return tuple(map(parameter, range(self.parameters)))
+
+    def run(self, x: Vec, parameters: Parameters, *extra: Any) -> Any:
         return self.compute(x, *parameters, *extra, **dict(self.options))
 
 
@@ -75,10 +81,10 @@ class Formula(Operation):
         return array_type(np.float64, 1) if self.looks_up else types.none
 
     def evaluate(
-        self, x: Vec, at: Window, table: Array, features: Window | Vec, lookup: Array
+        self, x: Vec, at: Window, parameters: Parameters, lookup: Array
     ) -> tuple[Vec, Vec]:
         """Return the result, and whether any lane within the window is reported."""
-        result, reported = self.run(x, table, features, *[lookup] * self.looks_up)
+        result, reported = self.run(x, parameters, *[lookup] * self.looks_up)
         if reported is None:
             return result, at.start < at.start
         return result, (reported if at.count is None else reported & at.mask()).any()
@@ -92,14 +98,19 @@ def elementwise(
     formula = formula.into(target)
     element, lanes = formula.precision(source, target)
 
+    # A run's parameters are read before its loop, which lets LLVM hoist what depends on them.
+    of_run = inline(
+        lambda table, g: None if interleaved else formula.read(table, g, element, lanes)
+    )
+
     @inline
-    def step(arrays: tuple[Array, ...], g: Vec, r: Vec, j: Vec, count: Vec | None) -> Vec:
+    def step(arrays: tuple[Array, ...], shared: Any, g: Vec, r: Vec, j: Vec, count: Vec) -> Vec:
         x, out, table, lookup = arrays
         at = Window(j, count, lanes)
         x.prefetch(g, r, at=at, ahead=PREFETCH_BYTES)
-        features = at.moved(g * x.shape[2]) if interleaved else g
-        values = x.load(g, r, at=at, into=element)
-        result, reported = formula.evaluate(values, at, table, features, lookup)
+        if interleaved:
+            shared = formula.read(table, at.moved(g * x.shape[2]), element, lanes)
+        result, reported = formula.evaluate(x.load(g, r, at=at, into=element), at, shared, lookup)
         out.store(g, r, at=at, value=result)
         return reported
 
@@ -108,11 +119,12 @@ def elementwise(
         arrays, whole = (x, out, table, lookup), width - width % lanes
         reported = False
         for g in range(groups):
+            shared = of_run(table, g)
             for r in range(rows):
                 for j in range(0, whole, lanes):
-                    reported |= step(arrays, g, r, j, None)
+                    reported |= step(arrays, shared, g, r, j, None)
                 if whole < width:
-                    reported |= step(arrays, g, r, whole, width - whole)
+                    reported |= step(arrays, shared, g, r, whole, width - whole)
         return reported
 
     return loop, (array_type(source, 3), array_type(target, 3), TABLE, formula.lookup_type)

@@ -6,10 +6,19 @@ import functools
 
 import numpy as np
 
+from fastscale._kernels.chain import OnTotals, Steps
 from fastscale._kernels.elementwise import Formula
 from fastscale._kernels.reduction import Reduction
 from fastscale._kernels.simd import Vec, at_most, fma, is_infinite, where
-from fastscale._kernels.vecmath import exp, expm1, log, log_plus, rounding_error
+from fastscale._kernels.vecmath import (
+    exp,
+    expm1,
+    is_outside_log,
+    log,
+    log1p,
+    log_plus,
+    rounding_error,
+)
 
 
 def _expit(x: Vec) -> tuple[Vec, None]:
@@ -30,38 +39,72 @@ def _logit(p: Vec) -> tuple[Vec, None]:
 
 
 EXPIT = Formula(_expit, lanes=16, keeps_float32=True)
-LOGIT = Formula(_logit, keeps_float32=True)
+LOGIT = Formula(_logit, lanes=16, keeps_float32=True)
 
 
 def _exp_below(x: Vec, peak: Vec) -> Vec:
     """Return exp(x - peak), without magnifying the rounding of the difference."""
     difference = x - peak
-    lost = where(abs(difference) < 1000, rounding_error(x, -peak, difference), 0)
-    return exp(difference) * (lost + 1)
+    return exp(difference, rounding_error(x, -peak, difference))
+
+
+def _itself(x: Vec) -> tuple[Vec, ...]:
+    return (x,)
 
 
 def _exp_below_peak(x: Vec, peak: Vec) -> tuple[Vec, None]:
     return _exp_below(x, peak), None
 
 
+def _reciprocal(total: Vec) -> tuple[Vec, None]:
+    return 1 / total, None
+
+
+def _times(x: Vec, factor: Vec) -> tuple[Vec, None]:
+    return x * factor, None
+
+
+def _finite_or_zero(peak: Vec) -> tuple[Vec, None]:
+    return where(abs(peak) < np.inf, peak, 0), None
+
+
 def _peaks_and_rest(x: Vec, peak: Vec) -> tuple[Vec, ...]:
-    is_peak = x.equals(peak)
+    """Count the values that equal the peak apart, so that they do not swamp the others."""
+    is_peak = (x - peak).equals(0)
     return where(is_peak, x.like(1), 0), where(is_peak, 0, _exp_below(x, peak))
 
 
-def _share_of_total(x: Vec, peak: Vec, total: Vec) -> tuple[Vec, None]:
-    return _exp_below(x, peak) / total, None
+def _share(x: Vec, peak: Vec, peaks: Vec, rest: Vec) -> tuple[Vec, None]:
+    return _exp_below(x, peak) / (peaks + rest), None
 
 
-def _log_softmax(x: Vec, peak: Vec, log_total: Vec) -> tuple[Vec, None]:
+def _log_total(rest: Vec, peaks: Vec) -> tuple[Vec, None]:
+    return log1p(rest + (peaks - 1)), None
+
+
+def _log_share(x: Vec, peak: Vec, peaks: Vec, rest: Vec, log_total: Vec) -> tuple[Vec, None]:
     return (x - peak) - log_total, None
 
 
-EXP_BELOW_PEAK = Formula(_exp_below_peak, 1, keeps_float32=True)
-SHARE_OF_TOTAL = Formula(_share_of_total, 2)
-#: How many values equal the peak, and the sum of exp(x - peak) over the others.
-PEAKS_AND_REST = Reduction(_peaks_and_rest, 1, totals=(np.add, np.add), padding=-np.inf)
-LOG_SOFTMAX = Formula(_log_softmax, 2)
+_MAXIMUM = Reduction(_itself, totals=(np.fmax,), keeps_float32=True)
+_PEAKS_AND_REST = Reduction(_peaks_and_rest, 1, lanes=16, totals=(np.add, np.add), padding=-np.inf)
+
+SOFTMAX: Steps = (
+    _MAXIMUM,
+    Formula(_exp_below_peak, 1, lanes=16, keeps_float32=True),
+    Reduction(_itself, totals=(np.add,), padding=0.0),
+    OnTotals(Formula(_reciprocal)),
+    Formula(_times, 1, keeps_float32=True),
+)
+#: It takes each exponential twice, for a result too narrow to hold the terms of the sum.
+NARROW_SOFTMAX: Steps = _MAXIMUM, _PEAKS_AND_REST, Formula(_share, 3, lanes=16)
+LOG_SOFTMAX: Steps = (
+    _MAXIMUM,
+    OnTotals(Formula(_finite_or_zero)),
+    _PEAKS_AND_REST,
+    OnTotals(Formula(_log_total, 1)),
+    Formula(_log_share, 4),
+)
 
 
 def _log_scale(x: Vec, shift: Vec, log_max: Vec, largest: Vec, *, shifted: bool) -> tuple[Vec, Vec]:
@@ -71,7 +114,7 @@ def _log_scale(x: Vec, shift: Vec, log_max: Vec, largest: Vec, *, shifted: bool)
     else:
         total, logarithm = x, log(x)
     # The fit took log(max) with another routine, whose last bit may differ.
-    return where(x.equals(largest), 1, logarithm / log_max), (total <= 0) | is_infinite(x)
+    return where(x.equals(largest), 1, logarithm / log_max), is_outside_log(total)
 
 
 @functools.cache
@@ -86,4 +129,4 @@ def _unlog(z: Vec, shift: Vec, log_max: Vec, largest: Vec) -> tuple[Vec, Vec]:
     return where(z.equals(1), largest, restored), is_infinite(z)
 
 
-UNLOG = Formula(_unlog, 3)
+UNLOG = Formula(_unlog, 3, lanes=16)

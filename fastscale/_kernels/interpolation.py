@@ -78,7 +78,7 @@ def _from_probability(
 def _formula(steps: int, normal: bool, inverse: bool) -> Formula:
     options = ("steps", steps), ("normal", normal)
     compute = _from_probability if inverse else _to_probability
-    return Formula(compute, 3, options, lanes=16, looks_up=True)
+    return Formula(compute, 3, options, lanes=32, looks_up=True)
 
 
 def interpolation(knots: int, *, normal: bool, inverse: bool) -> Formula:

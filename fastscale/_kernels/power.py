@@ -15,8 +15,17 @@ import numpy as np
 
 from fastscale._kernels.elementwise import Formula
 from fastscale._kernels.reduction import Reduction
-from fastscale._kernels.simd import Vec, fma, is_infinite, is_number, where
-from fastscale._kernels.vecmath import exp, expm1, log1p, log_plus
+from fastscale._kernels.simd import Vec, fma, is_infinite, is_number, unless, where
+from fastscale._kernels.vecmath import (
+    exp,
+    expm1,
+    is_normal,
+    is_outside_log,
+    log1p,
+    log_plus,
+    moderate_expm1,
+    normal_log,
+)
 
 _NEGLIGIBLE = 1e-17
 
@@ -49,21 +58,31 @@ def _power(x: Vec, parameters: tuple[Vec, ...]) -> Vec:
     size = x if is_box_cox else abs(x)
     # Near the anchor, t comes from the difference, which keeps bunched values apart.
     relative = (size - side.anchor) * side.reciprocal_base
-    is_near, ratio = (relative > -0.5) & (relative < 1), relative + 1
-    t = log_plus(
-        where(is_near, ratio, x if is_box_cox else size + 1),
-        where(is_near, (relative - (ratio - 1)) * (2 - ratio), 0),
-    ) - where(is_near, 0, side.log_base)
-    # The result may be finite where exp(exponent) alone is not.
+    ratio = relative + 1
+    is_near = abs(relative) < 0.5
+    base = where(is_near, ratio, x if is_box_cox else size + 1)
+    correction = where(is_near, (relative - (ratio - 1)) * (2 - ratio), 0)
+    log_base = where(is_near, 0, side.log_base)
+
+    def anywhere() -> Vec:
+        t = log_plus(base, correction) - log_base
+        # The result may be finite where exp(exponent) alone is not.
+        exponent = side.rate * t
+        is_huge = exponent > 700
+        grown = expm1(where(is_huge, exponent - 64, exponent)) * side.reciprocal_rate
+        gain = where(is_huge, side.gain * math.exp(64), side.gain)
+        return fma(where(abs(exponent) > _NEGLIGIBLE, grown, t), gain, side.offset)
+
+    t = normal_log(base, correction) - log_base
     exponent = side.rate * t
-    is_huge = exponent > 700
-    grown = expm1(where(is_huge, exponent - 64, exponent)) * side.reciprocal_rate
-    gain = where(is_huge, side.gain * math.exp(64), side.gain)
-    return fma(where(abs(exponent) > _NEGLIGIBLE, grown, t), gain, side.offset)
+    grown = where(abs(exponent) > _NEGLIGIBLE, moderate_expm1(exponent) * side.reciprocal_rate, t)
+    return unless(
+        ~is_normal(base) | (abs(exponent) > 700), fma(grown, side.gain, side.offset), anywhere
+    )
 
 
 def _forward(x: Vec, *parameters: Vec) -> tuple[Vec, Vec]:
-    outside = is_infinite(x) | (x <= 0) if len(parameters) == _SIDE else is_infinite(x)
+    outside = is_outside_log(x) if len(parameters) == _SIDE else is_infinite(x)
     return _power(x, parameters), outside
 
 
@@ -97,16 +116,18 @@ def _moments(x: Vec, *rest: Vec) -> tuple[Vec, ...]:
 @functools.cache
 def forward(sides: int) -> Formula:
     """It reports infinities, and what is not positive for Box-Cox."""
-    return Formula(_forward, sides * _SIDE, lanes=16)
+    return Formula(_forward, sides * _SIDE, lanes=32)
 
 
 @functools.cache
 def inverse(sides: int) -> Formula:
     """Its first parameter is the image of 0. It reports what lies outside the image."""
-    return Formula(_inverse, 1 + sides * _SIDE)
+    return Formula(_inverse, 1 + sides * _SIDE, lanes=16)
 
 
 @functools.cache
 def transformed_moments(sides: int) -> Reduction:
     """Weighted sum and sum of squares of the transformed values; their largest magnitude."""
-    return Reduction(_moments, sides * _SIDE, totals=(np.add, np.add, np.fmax), weighted=True)
+    return Reduction(
+        _moments, sides * _SIDE, lanes=16, totals=(np.add, np.add, np.fmax), weighted=True
+    )

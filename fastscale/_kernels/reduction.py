@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numba
 import numpy as np
 from numba.core import types
 
@@ -39,10 +39,14 @@ class Reduction(Operation):
     #: What lanes past the end of a row hold: a value that changes no total.
     padding: float = np.nan
 
+    @property
+    def identities(self) -> tuple[float, ...]:
+        return tuple([_IDENTITY[ufunc] for ufunc in self.totals])
+
     def empty_totals(self, features: int) -> Any:
         """Return the totals of no values. They have room behind them for a whole vector."""
         totals = np.empty((len(self.totals), features + 2 * self.lanes))
-        totals[:] = _identities(self.totals)
+        totals.T[:] = self.identities
         return totals[:, :features]
 
     def merge(self, totals: Any, more: Any) -> None:
@@ -50,7 +54,7 @@ class Reduction(Operation):
             ufunc(total, addition, out=total)
 
     def start(self, model: Vec) -> State:
-        return tuple(model.like(_IDENTITY[ufunc]) for ufunc in self.totals)
+        return tuple(map(model.like, self.identities))
 
     def combined(self, state: State, more: State) -> State:
         return tuple(_COMBINE[f](a, b) for f, a, b in zip(self.totals, state, more, strict=True))
@@ -60,11 +64,6 @@ class Reduction(Operation):
         for k, (ufunc, lanes) in enumerate(zip(self.totals, state, strict=True)):
             folded = lanes.fold(_COMBINE[ufunc]).to(totals.element)
             totals.set_item(k, feature, value=_COMBINE[ufunc](totals.item(k, feature), folded))
-
-
-@functools.cache
-def _identities(totals: tuple[np.ufunc, ...]) -> Any:
-    return np.array([[_IDENTITY[ufunc]] for ufunc in totals])
 
 
 @kernel
@@ -89,7 +88,9 @@ def reduction(
         if terms.weighted:
             extra = [weights.item(g, r).splat(lanes) if interleaved else weights.load(g, r, at=at)]
         features = at.moved(g * x.shape[2]) if interleaved else g
-        return terms.combined(state, terms.run(values, table, features, *extra))
+        return terms.combined(
+            state, terms.run(values, terms.read(table, features, element, lanes), *extra)
+        )
 
     @inline
     def add_lanes(totals: Array, feature: Vec, state: State) -> None:
@@ -118,19 +119,28 @@ def reduction(
                         state = step(state, arrays, g, r, whole, width - whole)
                     add_lanes(totals, g * width + whole, state)
 
+    @numba.njit(inline="always")  # type: ignore[untyped-decorator]
+    def stretch(arrays: Any, g: int, r: int, left: int, right: int, tail: int) -> Any:
+        state = start(g)
+        for j in range(left, right, lanes):
+            state = step(state, arrays, g, r, j, None)
+        if tail:
+            state = step(state, arrays, g, r, right, tail)
+        return state
+
     def along_runs(x: Any, totals: Any, table: Any, weights: Any) -> None:
         groups, rows, width = x.shape
         arrays, whole = (x, table, weights), width - width % lanes
+        if rows == 1 and width <= _STRETCH * lanes:  # Short runs cannot afford the nest below.
+            for g in range(groups):
+                add_folded(totals, g, stretch(arrays, g, 0, 0, whole, width - whole))
+            return
         for g in range(groups):
             for r in range(rows):
                 for left in range(0, width, _STRETCH * lanes):
-                    right = left + _STRETCH * lanes
-                    state = start(g)
-                    for j in range(left, min(right, whole), lanes):
-                        state = step(state, arrays, g, r, j, None)
-                    if whole < width <= right:
-                        state = step(state, arrays, g, r, whole, width - whole)
-                    add_folded(totals, g, state)
+                    right = min(left + _STRETCH * lanes, width)
+                    even = min(right, whole)
+                    add_folded(totals, g, stretch(arrays, g, r, left, even, right - even))
 
     weights = array_type(np.float64, 3) if terms.weighted else types.none
     loop = down_columns if interleaved else along_runs

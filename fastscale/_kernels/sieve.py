@@ -8,9 +8,10 @@ import numpy as np
 from llvmlite import ir
 
 from fastscale._kernels.bridge import Array, Window, array_type, inline
-from fastscale._kernels.cache import Kernel, kernel, target_has
-from fastscale._kernels.simd import INT32, INT64, Vec, call, is_infinite, is_number, where
+from fastscale._kernels.cache import Kernel, kernel, subroutine, target_has
+from fastscale._kernels.simd import INT32, INT64, Vec, call, is_number, where
 from fastscale._kernels.simd import type_suffix as suffix
+from fastscale._kernels.transpose import transpose
 
 #: Bytes sifted through every window while they are in the first-level cache.
 CHUNK_BYTES = 16384
@@ -48,20 +49,21 @@ def _compress_by_table(x: Vec, keep: Vec) -> Vec:
 
 
 @kernel
-def sieve(dtype: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
+def sieve(dtype: np.dtype[Any], with_ties: bool) -> tuple[Kernel, tuple[Any, ...]]:
     """Build `loop(runs, edges, census, counts, filled, kept, scratch)`.
 
     For feature f and window w, with `low, high = edges[f, w]`:
 
     - `census[f]` gains the numbers of observed and of infinite values;
-    - `counts[f, w]` gains the numbers `< low`, `<= low` and `<= high`;
+    - `counts[f, w]` gains the numbers `< low`, `<= low` and `<= high`. Unless
+      `with_ties`, a value that equals an edge counts as lying outside it;
     - values strictly between the edges go to `kept[f, w]` in no order, while there is room,
       and `filled[f, w]` counts them all. Threads may share these two arrays.
     """
     is_wide = target_has("avx512f")
     lanes = (64 if is_wide else 32) // dtype.itemsize
     compress = _compress_in_register if is_wide else _compress_by_table
-    chunk, integer = CHUNK_BYTES // dtype.itemsize, ir.IntType(8 * dtype.itemsize)
+    chunk, stride = CHUNK_BYTES // dtype.itemsize, 8 * lanes
 
     def load(runs: Array, f: Vec, j: Vec, count: Vec | None) -> Vec:
         at = Window(j, count, lanes)
@@ -70,25 +72,47 @@ def sieve(dtype: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
         return x if count is None else where(at.mask(), x, np.nan)
 
     def tallied(tallies: tuple[Vec, ...], *conditions: Vec) -> tuple[Vec, ...]:
-        return tuple(where(c, t + 1, t) for t, c in zip(tallies, conditions, strict=True))
+        counted = (c.packed().to(INT64, signed=False).intrinsic("ctpop") for c in conditions)
+        return tuple(t + c for t, c in zip(tallies, counted, strict=True))
 
-    zeros = inline(lambda j: j.to(integer).splat(lanes).like(0))
-    total = inline(lambda tally: tally.fold(Vec.__add__).to(INT64))
     reserve = inline(lambda filled, f, w, count: filled.add_atomically(f, w, value=count))
+
+    def loaded(runs: Array, f: Vec, j: Vec, count: Vec | None) -> list[Vec]:
+        """Read a whole stride before any store, whose address a CPU may make loads wait for."""
+        if count is not None:
+            return [load(runs, f, j, count)]
+        return [load(runs, f, j + offset, None) for offset in range(0, stride, lanes)]
+
+    @inline
+    def is_finite(so_far: Vec, runs: Array, f: Vec, j: Vec, count: None) -> Vec:
+        first, *others = loaded(runs, f, j, count)
+        total = sum(others, first)  # If it overflows, the exact survey runs for nothing.
+        return so_far & ~(~is_number(total - total)).any()
 
     @inline
     def survey(tallies: tuple[Vec, ...], runs: Array, f: Vec, j: Vec, count: Vec) -> Any:
-        x = load(runs, f, j, count)
-        return tallied(tallies, is_number(x), is_infinite(x))
+        for x in loaded(runs, f, j, count):
+            tallies = tallied(tallies, is_number(x), is_number(x - x))
+        return tallies
 
     @inline
-    def sift(state: Any, arrays: tuple[Array, ...], f: Vec, edges: Any, j: Vec, count: Vec) -> Any:
-        (runs, scratch), (tallies, used) = arrays, state
-        x, (low, high) = load(runs, f, j, count), (edge.splat(lanes) for edge in edges)
-        inside = (x > low) & (x < high)
-        scratch.store(at=Window(used, None, lanes), value=compress(x, inside))
-        used += inside.packed().to(INT64, signed=False).intrinsic("ctpop")
-        return tallied(tallies, x < low, x <= low, x <= high), used
+    def sift(
+        tallies: Any, arrays: tuple[Array, ...], f: Vec, edges: Any, j: Vec, count: Vec
+    ) -> Any:
+        (runs, scratch), (low, high) = arrays, (edge.splat(lanes) for edge in edges)
+        for x in loaded(runs, f, j, count):
+            inside = (x > low) & (x < high)
+            scratch.store(at=Window(tallies[0], None, lanes), value=compress(x, inside))
+            if with_ties:
+                tallies = tallied(tallies, inside, x <= low, x.equals(low), x.equals(high))
+            else:
+                tallies = *tallied(tallies[:2], inside, x <= low), *tallies[2:]
+        return tallies
+
+    @inline
+    def prepare(filled: Array, kept: Array, f: Vec, w: Vec) -> None:
+        """Fetch the lines that a chunk's share will go to. The next `reserve` waits for them."""
+        kept.prefetch(f, w, at=Window(filled.item(f, w), None, chunk // 16), ahead=0)
 
     @inline
     def move(scratch: Array, j: Vec, count: Vec, kept: Array, f: Vec, w: Vec, to: Vec) -> None:
@@ -98,32 +122,74 @@ def sieve(dtype: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
     def loop(
         runs: Any, edges: Any, census: Any, counts: Any, filled: Any, kept: Any, scratch: Any
     ) -> None:
-        arrays, zero = (runs, scratch), zeros(0)
+        arrays, zero = (runs, scratch), np.int64(0)
         for f in range(len(runs)):
             for start in range(0, runs.shape[1], chunk):
                 stop = min(start + chunk, runs.shape[1])
-                whole = stop - (stop - start) % lanes
+                whole = stop - (stop - start) % stride
                 for w in range(edges.shape[1]):
-                    window = edges[f, w, 0], edges[f, w, 1]
-                    state = (zero, zero, zero), np.int64(0)
-                    for j in range(start, whole, lanes):
-                        state = sift(state, arrays, f, window, j, None)
-                    tallies, used = sift(state, arrays, f, window, whole, stop - whole)
-                    for k in range(3):
-                        counts[f, w, k] += total(tallies[k])
+                    window, tallies = (edges[f, w, 0], edges[f, w, 1]), (zero, zero, zero, zero)
+                    prepare(filled, kept, f, w)
+                    for j in range(start, whole, stride):
+                        tallies = sift(tallies, arrays, f, window, j, None)
+                    for j in range(whole, stop, lanes):
+                        tallies = sift(tallies, arrays, f, window, j, min(stop - j, lanes))
+                    used, to_low, at_low, at_high = tallies
+                    counts[f, w, 0] += to_low - at_low
+                    counts[f, w, 1] += to_low
+                    counts[f, w, 2] += to_low + used + at_high * (window[0] < window[1])
                     to = reserve(filled, f, w, used)
                     if to + used <= kept.shape[2]:
                         for j in range(0, used, lanes):
                             move(scratch, j, min(used - j, lanes), kept, f, w, to)
-                seen = zero, zero
-                for j in range(start, whole, lanes):
+                is_clean = True
+                for j in range(start, whole, stride):
+                    is_clean = is_finite(is_clean, runs, f, j, None)
+                seen = (whole - start, whole - start) if is_clean else (zero, zero)
+                for j in range(whole if is_clean else start, whole, stride):
                     seen = survey(seen, runs, f, j, None)
-                observed, infinite = survey(seen, runs, f, whole, stop - whole)
-                census[f, 0] += total(observed)
-                census[f, 1] += total(infinite)
+                for j in range(whole, stop, lanes):
+                    seen = survey(seen, runs, f, j, min(stop - j, lanes))
+                observed, finite = seen
+                census[f, 0] += observed
+                census[f, 1] += observed - finite
 
-    values, integers = (
-        [array_type(dtype, n) for n in range(4)],
-        [array_type(np.int64, n) for n in range(4)],
-    )
-    return loop, (values[2], values[3], integers[2], integers[3], integers[2], values[3], values[1])
+    return loop, (array_type(dtype, 2), *_shared_types(dtype))
+
+
+def _shared_types(dtype: np.dtype[Any]) -> tuple[Any, ...]:
+    shapes = (dtype, 3), (np.int64, 2), (np.int64, 3), (np.int64, 2), (dtype, 3), (dtype, 1)
+    return tuple(array_type(*shape) for shape in shapes)
+
+
+@kernel
+def sieve_columns(
+    source: np.dtype[Any], dtype: np.dtype[Any], with_ties: bool
+) -> tuple[Kernel, tuple[Any, ...]]:
+    """Build `loop(x, tile, edges, ...)`, which sieves a block of interleaved features.
+
+    It turns them into runs a tile at a time. `tile` is (1, features, values + SLACK).
+    """
+    turn, sift = subroutine(transpose, source, dtype), subroutine(sieve, dtype, with_ties)
+
+    def loop(
+        x: Any,
+        tile: Any,
+        edges: Any,
+        census: Any,
+        counts: Any,
+        filled: Any,
+        kept: Any,
+        scratch: Any,
+    ) -> None:
+        groups, rows, width = x.shape
+        across, down = tile.shape[1], tile.shape[2] - SLACK
+        for g in range(groups):
+            for r in range(0, rows, down):
+                for j in range(0, width, across):
+                    piece = x[g : g + 1, r : r + down, j : j + across]
+                    turn(piece, tile)
+                    runs, f = tile[0, : piece.shape[2], : piece.shape[1]], g * width + j
+                    sift(runs, edges[f:], census[f:], counts[f:], filled[f:], kept[f:], scratch)
+
+    return loop, (array_type(source, 3), array_type(dtype, 3), *_shared_types(dtype))

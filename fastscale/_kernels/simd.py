@@ -170,6 +170,13 @@ class Vec:
         """Return truth values as the bits of one integer."""
         return self.wrap(self.builder.bitcast(self.value, ir.IntType(self.lanes)))
 
+    def is_within(self, low: float, high: float) -> Vec:
+        """Tell, in two instructions, which lanes are in [low, high) for positive limits."""
+        start, stop = self.like(low).view(), self.like(high).view()
+        return self.wrap(
+            self.builder.icmp_unsigned("<", (self.view() - start).value, (stop - start).value)
+        )
+
     def any(self) -> Vec:
         return ~self.packed().equals(0)
 
@@ -203,6 +210,18 @@ def is_number(x: Vec) -> Vec:
 
 def is_infinite(x: Vec) -> Vec:
     return abs(x).equals(float("inf"))
+
+
+def unless(is_rare: Vec, usual: Vec, general: Callable[[], Vec]) -> Vec:
+    """Return `usual`, but `general()` in rare lanes. That runs only if there are any."""
+    builder = usual.builder
+    before = builder.block
+    with builder.if_then(is_rare.any().value, likely=False):
+        mended, after = where(is_rare, general(), usual), builder.block
+    result = builder.phi(usual.value.type)
+    result.add_incoming(usual.value, before)
+    result.add_incoming(mended.value, after)
+    return usual.wrap(result)
 
 
 def polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:

@@ -54,29 +54,3 @@ def _stored_weight(x: Vec, weight: Vec) -> tuple[Vec, ...]:
 
 #: The number of values that have a weight, and their total weight.
 STORED_WEIGHT = Reduction(_stored_weight, totals=(np.add, np.add), weighted=True)
-
-
-def _itself(x: Vec) -> tuple[Vec, ...]:
-    return (x,)
-
-
-MAXIMUM = Reduction(_itself, totals=(np.fmax,), keeps_float32=True)
-#: The sum, which is NaN if any value is.
-SUM = Reduction(_itself, totals=(np.add,), padding=0.0)
-
-
-def _norm(x: Vec, *factor: Vec, norm: str) -> tuple[Vec, ...]:
-    x = x * factor[0] if factor else x
-    if norm == "max":
-        return (where(is_number(x), abs(x), np.inf),)
-    return (x * x if norm == "l2" else abs(x),)
-
-
-@functools.cache
-def norm_total(norm: str, *, rescaled: bool) -> Reduction:
-    """The norm of x or `x * factor`, squared for l2. It is not finite if a value is not."""
-    totals = (np.fmax if norm == "max" else np.add,)
-    options = (("norm", norm),)
-    return Reduction(
-        _norm, int(rescaled), options, keeps_float32=norm == "max", totals=totals, padding=0.0
-    )

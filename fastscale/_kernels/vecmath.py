@@ -1,4 +1,4 @@
-"""Elementary functions on vectors of float32 or float64, without branches or tables.
+"""Elementary functions on vectors of float32 or float64, without tables.
 
 NumPy's functions stay scalar inside a Numba loop. These cover the whole domain, with
 subnormals, infinities and NaN. Errors are in units in the last place (ulp).
@@ -10,7 +10,7 @@ import math
 from typing import NamedTuple
 
 from fastscale._kernels import coefficients
-from fastscale._kernels.simd import Operand, Vec, at_least, at_most, fma, polynomial, where
+from fastscale._kernels.simd import Operand, Vec, at_least, at_most, fma, polynomial, unless, where
 
 
 class _Format(NamedTuple):
@@ -36,62 +36,94 @@ _FORMATS = {
 }  # fmt: skip
 
 
-def _reduce(x: Vec, lowest: float) -> tuple[Vec, Vec, Vec]:
-    """Return integer k, and exp(x) / 2**k - 1 as an exact head and a small tail."""
+def _reduce(x: Vec, correction: Vec | None = None) -> tuple[Vec, Vec, Vec]:
+    """Return k in the low bits of an integer, and exp(x) / 2**k - 1 as a head and a tail."""
     form = _FORMATS[x.bits]
-    x = at_most(at_least(x, lowest), form.exp_domain[1])
     # Adding this leaves the nearest integer in the low bits.
-    rounder = x.like(1.5 * 2**form.fraction_bits)
+    rounder = 1.5 * 2**form.fraction_bits
     rounded = fma(x, 1 / math.log(2), rounder)
     k = rounded - rounder
-    head, low = fma(k, -form.log_2[0], x), k * -form.log_2[1]
+    head = fma(k, -form.log_2[0], x)
+    low = k * -form.log_2[1] if correction is None else fma(k, -form.log_2[1], correction)
     r = head + low
-    return rounded.view() - rounder.view(), head, fma(r * r, polynomial(r, form.exp), low)
+    return rounded.view(), head, fma(r * r, polynomial(r, form.exp), low)
 
 
-def _power_of_two(biased: Vec) -> Vec:
-    return (biased << _FORMATS[biased.bits].fraction_bits).view()
+def _power_of_two(k: Vec) -> Vec:
+    form = _FORMATS[k.bits]
+    return ((k + form.bias) << form.fraction_bits).view()
 
 
-def exp(x: Vec) -> Vec:
-    """Worst error 1.1 ulp."""
+def exp(x: Vec, correction: Vec | None = None) -> Vec:
+    """Worst error 1.1 ulp. A correction below the last place of x is added to it."""
     form = _FORMATS[x.bits]
-    k, head, tail = _reduce(x, form.exp_domain[0])
-    # Two factors, because 2**k itself may be subnormal or infinite.
-    twice_biased = k + 2 * form.bias
-    half = twice_biased >> 1
-    return (head + tail + 1) * _power_of_two(half) * _power_of_two(twice_biased - half)
+
+    def anywhere() -> Vec:
+        # Two factors, because 2**k itself may be subnormal or infinite.
+        clipped = at_most(at_least(x, form.exp_domain[0]), form.exp_domain[1])
+        kept = None if correction is None else where(clipped.equals(x), correction, 0)
+        k, head, tail = _reduce(clipped, kept)
+        half = k >> 1
+        return (head + tail + 1) * _power_of_two(half) * _power_of_two(k - half)
+
+    k, head, tail = _reduce(x, correction)
+    scale = _power_of_two(k)
+    return unless(abs(x) > form.exp_domain[1] - 3, fma(head + tail, scale, scale), anywhere)
 
 
 def expm1(x: Vec) -> Vec:
     """Worst error 1.5 ulp."""
     form = _FORMATS[x.bits]
-    k, head, tail = _reduce(x, -form.fraction_bits)
-    half_scale = _power_of_two(k + (form.bias - 1))
+    k, head, tail = _reduce(at_most(at_least(x, -form.fraction_bits), form.exp_domain[1]))
+    half_scale = _power_of_two(k - 1)
     half = fma(half_scale, tail, fma(half_scale, head, half_scale - 0.5))
     return where(abs(x) < 2.0 ** -(form.fraction_bits + 2), x, half + half)
 
 
-def log_plus(x: Vec, correction: Operand | None = None) -> Vec:
-    """Return log(x) + correction, where the correction is below the last place of 1."""
+def moderate_expm1(x: Vec) -> Vec:
+    """`expm1` for x within 700 of 0, in float64."""
+    k, head, tail = _reduce(x)
+    scale = _power_of_two(k)
+    return fma(scale, tail, fma(scale, head, scale - 1))
+
+
+def normal_log(x: Vec, correction: Operand | None = None, excess: Operand = 0) -> Vec:
+    """`log_plus` of x / 2**excess, for an x that is positive, finite and not subnormal."""
     form = _FORMATS[x.bits]
-    is_subnormal = x < 2.0 ** (1 - form.bias)
-    bits = where(is_subnormal, x * 2.0**form.fraction_bits, x).view()
     # Split x into 2**k * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
     lowest = x.like(math.sqrt(0.5)).view()
-    bits += x.like(1).view() - lowest
+    bits = x.view() + (x.like(1).view() - lowest)
     f = ((bits & (2**form.fraction_bits - 1)) + lowest).view() - 1
     # The exponent becomes a float through its bits: AVX2 cannot convert 64-bit integers.
-    carrier = 2.0**form.fraction_bits
-    k = ((bits >> form.fraction_bits) | x.like(carrier).view()).view()
-    k -= where(is_subnormal, x.like(carrier + form.bias + form.fraction_bits), carrier + form.bias)
+    carrier = x.like(2.0**form.fraction_bits)
+    k = ((bits >> form.fraction_bits) | carrier.view()).view() - (carrier + form.bias + excess)
     # log(1 + f) = 2 atanh(s), and 2 s = f - s f.
     s = f / (f + 2)
     square = s * s
     low = k * form.log_2[1] if correction is None else fma(k, form.log_2[1], correction)
-    result = fma(k, form.log_2[0], f + fma(s, fma(square, polynomial(square, form.log), -f), low))
-    special = where(x.equals(0), -math.inf, where(x < 0, math.nan, x))
-    return where((x > 0) & (x < math.inf), result, special)
+    return fma(k, form.log_2[0], f + fma(s, fma(square, polynomial(square, form.log), -f), low))
+
+
+def is_normal(x: Vec) -> Vec:
+    return x.is_within(2.0 ** (1 - _FORMATS[x.bits].bias), math.inf)
+
+
+def is_outside_log(x: Vec) -> Vec:
+    """Tell where x is infinite or not positive."""
+    # Compared as floats, these become a long test of the class of x.
+    least = 2.0 ** (1 - _FORMATS[x.bits].bias - _FORMATS[x.bits].fraction_bits)
+    return ~x.is_within(least, math.inf) & x.equals(x)
+
+
+def log_plus(x: Vec, correction: Operand | None = None) -> Vec:
+    """Return log(x) + correction, where the correction is below the last place of 1."""
+
+    def of_subnormal_or_special() -> Vec:
+        bits = _FORMATS[x.bits].fraction_bits
+        special = where(x.equals(0), -math.inf, where(x < 0, math.nan, x))
+        return where((x > 0) & (x < 1), normal_log(x * 2.0**bits, correction, bits), special)
+
+    return unless(~is_normal(x), normal_log(x, correction), of_subnormal_or_special)
 
 
 def log(x: Vec) -> Vec:

@@ -1,4 +1,4 @@
-"""The two ways in which a one-shot call runs: fit then map, and feature by feature."""
+"""How a one-shot call runs: fit, then map, on the whole input or a few features at a time."""
 
 from __future__ import annotations
 
@@ -14,27 +14,27 @@ from fastscale._arrays.numbers import Array
 from fastscale._errors import check_flags
 from fastscale.maps.base import Map
 
-#: Values in a part that is finished while it is in the cache.
-_PART = 1 << 18
-_SHORT_COLUMN, _SHORT_RUN = 256, 1 << 14
+#: Values in an input that is worth dividing, and in a part that stays in the cache.
+_LEAST_PARTED, _LARGEST_PART = 1 << 19, 1 << 20
+_SHORT_COLUMN, _SHORT_RUN = 256, 1 << 10
 
 
-def parts_of(data: Resident) -> Sequence[Box]:
+def _parts_of(data: Resident) -> Sequence[Box]:
     """Return boxes of whole features if those are short, and otherwise none.
 
     Many short features have statistics nearly as large as the data. Working part by part keeps
     them small and in the cache, and spreads their arithmetic over the threads.
     """
-    if not isinstance(data, Dense) or data.size <= _PART:
+    if not isinstance(data, Dense) or data.size <= _LEAST_PARTED:
         return []
     if data.length > (_SHORT_COLUMN if data.layout.interleaved else _SHORT_RUN):
         return []
-    return data.feature_boxes(min(2 * _PART, data.length << 15, data.size // 4))
+    return data.feature_boxes(min(_LARGEST_PART, data.length << 15, data.size // 8))
 
 
-def in_parts(data: Resident, out: Any, work: Callable[[Any, Any], object]) -> None:
+def _in_parts(data: Resident, out: Any, work: Callable[[Any, Any], object]) -> None:
     """Call `work(data, out)` on each part, or on the whole."""
-    if boxes := parts_of(data):
+    if boxes := _parts_of(data):
         assert isinstance(data, Dense)
         try:
             data.each(lambda box: work(data.part(box), np.asarray(out)[box.where]), boxes)
@@ -64,7 +64,7 @@ def fit_and_map(
     result = data.output(out, dtype, copy=copy)
     # In place, the whole fit comes first: it is the check that nothing will be refused.
     if is_divisible and not data.is_overwritten_by(result):
-        in_parts(data, result, lambda part, into: rule(part)._run(part, into))
+        _in_parts(data, result, lambda part, into: rule(part)._run(part, into))
     else:
         rule(data)._run(data, result)
     return result

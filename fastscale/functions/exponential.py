@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from fastscale import fit
-from fastscale._arrays import Axis, Chunked, Dense, read_shaped
+from fastscale._arrays import Axis, Chunked, read_shaped
 from fastscale._arrays.frames import like_pandas
-from fastscale._arrays.numbers import FLOAT32, FLOAT64, Array
+from fastscale._arrays.numbers import FLOAT32, FLOAT64
 from fastscale._arrays.quick import apply_to_values, is_small_and_plain
 from fastscale._arrays.sparse import refuse_sparse
+from fastscale._arrays.steps import run_steps
 from fastscale._kernels import exponential
+from fastscale._kernels.chain import Steps
 from fastscale._kernels.elementwise import Formula
-from fastscale._kernels.linear import DIVIDE
-from fastscale._kernels.statistics import MAXIMUM, SUM
-from fastscale.functions._drivers import fit_and_map, in_parts
+from fastscale.functions._drivers import fit_and_map
 
 _NO_PARAMETERS = np.empty((0, 1))
 
@@ -92,7 +92,7 @@ def softmax(x: Any, axis: Axis = None, *, out: Any = None, dtype: Any = None) ->
     -------
     ndarray or lazy Dask collection
     """
-    return _over_slices(_softmax, softmax, x, axis, out, dtype)
+    return _over_slices(exponential.SOFTMAX, softmax, x, axis, out, dtype)
 
 
 def log_softmax(x: Any, axis: Axis = None, *, out: Any = None, dtype: Any = None) -> Any:
@@ -107,11 +107,11 @@ def log_softmax(x: Any, axis: Axis = None, *, out: Any = None, dtype: Any = None
     -------
     ndarray or lazy Dask collection
     """
-    return _over_slices(_log_softmax, log_softmax, x, axis, out, dtype)
+    return _over_slices(exponential.LOG_SOFTMAX, log_softmax, x, axis, out, dtype)
 
 
 def _over_slices(
-    work: Callable[[Dense, Array], None],
+    steps: Steps,
     function: Callable[..., Any],
     x: Any,
     axis: Axis,
@@ -126,28 +126,9 @@ def _over_slices(
         return data.map(functools.partial(function, axis=axis), out, dtype, axes=data.axis)
     result = data.output(out, dtype, copy=True)
     if result.size:
-        with np.errstate(all="ignore"):
-            in_parts(data, result, work)
+        is_narrow = steps is exponential.SOFTMAX and result.itemsize == 2
+        run_steps(data, exponential.NARROW_SOFTMAX if is_narrow else steps, result)
     return result if result.ndim or out is not None else result[()]
-
-
-def _softmax(data: Dense, out: Array) -> None:
-    peak = data.reduce(MAXIMUM)
-    if out.itemsize == 2:  # float16 would lose the small terms before they are summed.
-        total = data.reduce(exponential.PEAKS_AND_REST, peak).sum(axis=0)
-        total = np.where(np.isfinite(peak[0]), total, np.nan)
-        data.apply(exponential.SHARE_OF_TOTAL, np.array([peak[0], total]), out)
-        return
-    data.apply(exponential.EXP_BELOW_PEAK, peak, out)
-    terms = Dense(np.asarray(out), data.axis)
-    terms.apply(DIVIDE, terms.reduce(SUM), out)
-
-
-def _log_softmax(data: Dense, out: Array) -> None:
-    peak = data.reduce(MAXIMUM)
-    peak = np.where(np.isfinite(peak), peak, 0.0)
-    peaks, rest = data.reduce(exponential.PEAKS_AND_REST, peak)
-    data.apply(exponential.LOG_SOFTMAX, np.array([peak[0], np.log1p(rest + (peaks - 1))]), out)
 
 
 def log_scale(

@@ -7,19 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._arrays import Axis, Chunked, Resident, Sparse, read_shaped
+from fastscale._arrays import Axis, Chunked, Dense, Resident, Sparse, read_shaped
 from fastscale._arrays.numbers import Array
 from fastscale._arrays.sparse import in_format
+from fastscale._arrays.steps import run_in_passes, run_steps
 from fastscale._errors import ParameterError, check_choice, check_flags
-from fastscale._kernels.linear import DIVIDE, SCALE_TO_RANGE
-from fastscale._kernels.statistics import norm_total
-from fastscale.functions._drivers import in_parts
+from fastscale._kernels.linear import SCALE_TO_RANGE
+from fastscale._kernels.norms import norm_total, unit_norm
 from fastscale.maps.base import table_of
 from fastscale.summaries.moments import working_unit
 
 NORMS = "l1", "l2", "max"
-#: Totals between these have lost nothing to overflow or underflow, and have a reciprocal.
-_TINY, _HUGE = 1e-280, 1e280
 
 
 def normalize(
@@ -65,15 +63,20 @@ def normalize(
             "As in scikit-learn, return_norm of sparse data needs norm='max'."
         )
     result = data.output(out, dtype, copy=copy)
-    if data.is_overwritten_by(result):
-        in_parts(data, result, lambda part, _: refuse_nonfinite(part))
+    if in_place := data.is_overwritten_by(result):
+        refuse_nonfinite(data)
     if return_norm:
-        with np.errstate(over="ignore"):
-            norms = data.unflatten(_normalize(data, result, norm)).astype(result.dtype)
+        is_extreme, table = run_in_passes(data, unit_norm(norm), result)
+        norms = table[-1]
     else:
-        in_parts(data, result, functools.partial(_normalize, norm=norm))
+        is_extreme, norms = run_steps(data, unit_norm(norm), result), np.float64(1)
+    if is_extreme:
+        # In place, the sound samples have the norm 1 by now, and their true norms are kept.
+        again = _normalize_extremes(read_shaped(result, axis) if in_place else data, result, norm)
+        norms = norms * again if in_place else again
     result = in_format(result, "csc" if data.axis == (0,) else "csr")
-    return (result, norms) if return_norm else result
+    with np.errstate(over="ignore"):
+        return (result, norms.astype(result.dtype)) if return_norm else result
 
 
 def _total(data: Resident, norm: str, factor: Array | None = None) -> Array:
@@ -82,7 +85,14 @@ def _total(data: Resident, norm: str, factor: Array | None = None) -> Array:
     return reduce(norm_total(norm, rescaled=factor is not None), table)[0]  # type: ignore[no-any-return]
 
 
-def refuse_nonfinite(data: Resident) -> Array:
+def refuse_nonfinite(data: Resident) -> None:
+    # As one feature, the input is quicker to read. Only a refusal needs to know the sample.
+    whole = Dense(data.values, None) if isinstance(data, Dense) else data
+    if _total(whole, "max").max() == np.inf:
+        _peaks(data)
+
+
+def _peaks(data: Resident) -> Array:
     """Return each feature's largest magnitude, unless it holds NaN or infinity."""
     peak = np.maximum(_total(data, "max"), 0)
     if (is_bad := peak == np.inf).any():
@@ -93,19 +103,11 @@ def refuse_nonfinite(data: Resident) -> Array:
     return peak
 
 
-def _normalize(data: Resident, out: Any, norm: str) -> Array:
-    total, unit = _total(data, norm), None
-    if not (total.min() > _TINY and total.max() < _HUGE):
-        unit = working_unit(refuse_nonfinite(data))
-        if (unit == 1).all():
-            unit = None
-        else:
-            total = _total(data, norm, 1 / unit)
-        total = np.where(total > 0, total, 1.0)
-    norms = np.sqrt(total) if norm == "l2" else total
-    if unit is None:
-        data.apply(DIVIDE, norms[None], out)
-        return norms
+def _normalize_extremes(data: Any, out: Any, norm: str) -> Array:
+    """Normalise in a unit for each sample in which nothing overflows, and return the norms."""
+    unit = working_unit(_peaks(data))
+    total = _total(data, norm, 1 / unit)
+    norms = np.where(total > 0, np.sqrt(total) if norm == "l2" else total, 1.0)
     data.apply(SCALE_TO_RANGE, table_of(0 * norms, norms, 1 / unit, 0, 1, -1, 1), out)
     with np.errstate(over="ignore", under="ignore"):
-        return norms * unit  # type: ignore[no-any-return]
+        return data.unflatten(norms * unit)  # type: ignore[no-any-return]

@@ -75,7 +75,9 @@ class Levels:
             chosen = (rise == height) & (count > 0)
             start = scramble(seed, level, height) % 2**height
             kept = points[:, start : count[chosen].max() : 2**height]
-            self.blocks[level + height].append(np.where(chosen[:, None], kept, np.nan))
+            kept = kept.copy()
+            kept[~chosen] = np.nan
+            self.blocks[level + height].append(kept)
 
 
 def scramble(*numbers: int | bytes) -> int:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastscale._arrays import Axis, Dense, Resident
-from fastscale._arrays.layout import Box, boxes_of
+from fastscale._arrays.layout import Box
 from fastscale._arrays.numbers import Array
 from fastscale._arrays.sparse import refuse_sparse
 from fastscale._kernels.quadrature import BINS, condense
@@ -86,9 +86,8 @@ class PowerProfile(Summary):
                 pile[:] = [_pooled(pile)]
 
         # Long runs condense best, so boxes hold whole features wherever that keeps them small.
-        size = min(max(data.size // 16, 1 << 15), 1 << 20)
-        is_short = data.length <= size
-        data.each(work, boxes_of(data.layout, size, whole_features=is_short), collect)
+        is_short = data.length <= min(max(data.size // 8, 1 << 15), 1 << 18)
+        data.each(work, data.long_boxes(whole_features=is_short), collect, copies=True)
         count, low, high = extrema
         data.refuse_infinite((low == -np.inf) | (high == np.inf))
         pooled = {first: _pooled(pile) for first, pile in piles.items()}

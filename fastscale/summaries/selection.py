@@ -23,13 +23,15 @@ from fastscale.summaries.sketch import QuantileSketch
 from fastscale.summaries.sparse_order import sparse_order
 
 #: Features no longer than this are quicker to copy and sort, a few at a time.
-_SHORT = 1 << 14
+_SHORT = 12_000
+#: Below this length, the windows of all features together would be much of the input.
+_LONG = 200_000
 #: The half-width of a window, in standard errors of a sample's quantile.
-_MARGIN = 4.5
+_MARGIN = 4.0
 #: The shares of the input that one window, and that one pass, may keep.
 _WIDEST_WINDOW, _KEPT_SHARE = 1 / 8, 1 / 5
 #: Values that a pass may keep however small the input, and the most that Dask sends a worker.
-_KEPT_ANYWAY, _KEPT_BY_DASK = 1 << 19, 1 << 25
+_KEPT_ANYWAY, _KEPT_BY_DASK = 1 << 18, 1 << 25
 _DASK_RANK_ERROR = 0.002
 
 
@@ -42,7 +44,12 @@ def exact_quantiles(data: Resident | Chunked, q: Probabilities) -> Array:
     assert isinstance(data, Dense)
     if data.length <= _SHORT:
         return data.unflatten(_by_sorting(data, q))
+    if data.length < _LONG and data.n_features >= 128 and not data.is_part:
+        return _by_parts(data, q)
+    # This size balances the cost of sorting the sample with that of settling the windows.
     size = min(max(int(1.6 * data.length ** (2 / 3)), 2048), 1 << 20)
+    if data.values.dtype.itemsize == 1:  # Bytes tie so often that a small sample leaves little.
+        size = max(size // 4, 2048)
     covered = np.diff(_windows(q.values, _sampling_margin(q.values, size, _MARGIN))).sum()
     if covered > 0.5 and (data.n_features >= 16 or data.length <= _KEPT_ANYWAY):
         return data.unflatten(_by_sorting(data, q))
@@ -60,11 +67,25 @@ def _by_sorting(data: Dense, q: Probabilities) -> Array:
         infinite[box.features] = has_infinity(runs, count)
         quantiles[:, box.features] = q.quantiles(count, functools.partial(pick, runs))
 
-    data.each(
-        work, data.feature_boxes(min(max(data.size // 32, 1 << 15), max(1 << 18, 4 * data.length)))
-    )
+    size = min(max(data.size // 16, 1 << 15), max(1 << 18, 4 * data.length))
+    data.each(work, data.feature_boxes(size), copies=True)
     data.refuse_infinite(infinite)
     return quantiles
+
+
+def _by_parts(data: Dense, q: Probabilities) -> Array:
+    quantiles = np.empty((len(q.numerators), data.n_features))
+
+    def work(box: Box) -> None:
+        part = data.part(box)
+        quantiles[:, box.features] = part.flatten(exact_quantiles(part, q))
+
+    try:
+        data.each(work, data.feature_boxes(min(data.size // 16, 1 << 21)), copies=True)
+    except ValueError:
+        data.extrema()  # A part numbers its features from 0. The whole names the right one.
+        raise
+    return data.unflatten(quantiles)
 
 
 def _select(q: Probabilities, passes: Iterator[Sifted]) -> Array:
@@ -122,18 +143,21 @@ def _passes_from_sample(data: Dense, q: Probabilities, size: int) -> Iterator[Si
         _KEPT_SHARE * data.size * min(data.values.dtype.itemsize / sample.values.itemsize, 1),
         _KEPT_ANYWAY,
     )
+    # Counting the values at an edge is worth its cost only where many may be.
+    has_ties = bool((sample.values[:, size // 512 :] == sample.values[:, : -(size // 512)]).any())
     for errors in (_MARGIN * 4**attempt for attempt in itertools.count()):
         spans = _windows(q.values, _sampling_margin(q.values, size, errors))
+        with_ties = has_ties or errors > _MARGIN or len(spans) > 8
         # A feature with missing values has a smaller sample, and so wider windows.
         widening = _sampling_margin(0.5, np.maximum(count, 1), errors) - _sampling_margin(
             0.5, size, errors
         )
         edges = _edges(spans, widening, count, functools.partial(pick, sample.values))
-        most = sift(sample, edges, 0, keep_all=False).inside.max()
+        most = sift(sample, edges, 0, with_ties=with_ties, keep_all=False).inside.max()
         room = int((most + 5 * np.sqrt(most) + 10) * data.length / size)
-        together = max(int(budget // (room * data.n_features)), 1)
+        together = max(int((data.size if data.is_part else budget) // (room * data.n_features)), 1)
         for first in range(0, len(spans), together):
-            yield sift(data, edges[:, first : first + together], room)
+            yield sift(data, edges[:, first : first + together], room, with_ties=with_ties)
 
 
 def _of_chunks(data: Chunked, q: Probabilities) -> Array:

@@ -10,11 +10,13 @@ from fastscale import _threads
 from fastscale._arrays import Dense
 from fastscale._arrays.layout import Box
 from fastscale._arrays.numbers import Array, exact_float
-from fastscale._kernels.sieve import CHUNK_BYTES, SLACK, sieve
+from fastscale._kernels.sieve import CHUNK_BYTES, SLACK, sieve, sieve_columns
 from fastscale.summaries.ranks import pick
 
 #: Values that one thread sorts at a time.
 _SORT_TASK = 1 << 16
+#: Interleaved features are turned into runs in tiles that fit the second-level cache.
+_TILE_BYTES, _TILE_WIDTH = 1 << 19, 32
 
 
 class Sifted(NamedTuple):
@@ -47,15 +49,20 @@ class Sifted(NamedTuple):
         """Write to `found` the value of each rank, (..., features), that lies in a window."""
         kept = self.kept if self.kept.flags.writeable else self.kept.copy()
         rows, used = kept.reshape(self.inside.size, -1), self.inside.ravel()
+        # The first and last wanted place among the kept values of each feature and window.
+        places = ranks.reshape(-1, len(kept), 1) - self.counts[..., 1]
+        is_kept = (places >= 0) & (places < self.inside)
+        first = np.where(is_kept, places, kept.shape[2]).min(axis=0).ravel()
+        last = np.where(is_kept, places, -1).max(axis=0).ravel()
 
-        def sort(start: int) -> None:
-            for row, count in zip(
-                rows[start : start + step], used[start : start + step].tolist(), strict=True
+        def settle(own: slice) -> None:
+            for row, *counts in zip(
+                rows[own], *(a[own].tolist() for a in (used, first, last)), strict=True
             ):
-                row[:count].sort()
+                _settle(row, *counts)
 
         step = max(_SORT_TASK // max(rows.shape[1], 1), 1)
-        _threads.run(sort, range(0, len(rows), step))
+        _threads.run(settle, [slice(i, i + step) for i in range(0, len(rows), step)])
         for w in range(self.edges.shape[1]):
             (low, high), (below, to_low, to_high) = self.edges[:, w].T, self.counts[:, w].T
             place = ranks - to_low
@@ -66,10 +73,21 @@ class Sifted(NamedTuple):
             np.copyto(found, values, where=(ranks >= below) & (ranks < to_high))
 
 
-def sift(data: Dense, edges: Array, room: int, *, keep_all: bool = True) -> Sifted:
+def _settle(row: Array, used: int, first: int, last: int) -> None:
+    """Give the places from `first` to `last` the values that sorting the row would put there."""
+    if last > first + 1:
+        row[:used].sort()
+    elif last >= first:
+        row[:used].partition(first)
+        row[last] = row[last:used].min() if last > first else row[last]
+
+
+def sift(
+    data: Dense, edges: Array, room: int, *, with_ties: bool = True, keep_all: bool = True
+) -> Sifted:
     """Make one pass, and a second if more than `room` values fall inside some window."""
     dtype = exact_float(data.values.dtype)
-    edges, loop = edges.astype(dtype), sieve(dtype)
+    edges = edges.astype(dtype)
     features, windows, _ = edges.shape
     census, counts = np.zeros((features, 2), np.int64), np.zeros((features, windows, 3), np.int64)
     inside, kept = (
@@ -77,21 +95,31 @@ def sift(data: Dense, edges: Array, room: int, *, keep_all: bool = True) -> Sift
         np.empty((features, windows, room), dtype),
     )
 
+    interleaved = data.layout.interleaved
+    tile_values = min(_TILE_BYTES, data.size * data.values.dtype.itemsize // 32) // dtype.itemsize
+
     def work(box: Box) -> tuple[Array, Array]:
-        own = box.features
-        tallies = np.zeros_like(census[own]), np.zeros_like(counts[own])
+        own, (_, rows, width) = box.features, box.shape
+        tallies = np.zeros(census[own].shape, np.int64), np.zeros(counts[own].shape, np.int64)
         scratch = np.empty(CHUNK_BYTES // dtype.itemsize + SLACK, dtype)
-        loop(data.runs(box), edges[own], *tallies, inside[own], kept[own], scratch)
+        shared = edges[own], *tallies, inside[own], kept[own], scratch
+        if interleaved:
+            block, down = data.block(box), min(rows, max(tile_values // min(width, _TILE_WIDTH), 1))
+            tile = np.empty((1, min(width, _TILE_WIDTH), -(-down // 128) * 128 + SLACK), dtype)
+            sieve_columns(block.dtype, dtype, with_ties)(block, tile, *shared)
+        else:
+            sieve(dtype, with_ties)(data.runs(box), *shared)
         return tallies
 
     def collect(box: Box, tallies: Any) -> None:
         census[box.features] += tallies[0]
         counts[box.features] += tallies[1]
 
-    data.each(
-        work, data.boxes(copied=data.layout.interleaved or data.values.dtype != dtype), collect
+    boxes = data.boxes(
+        copied=not interleaved and data.values.dtype != dtype, widest=4 * _TILE_WIDTH
     )
+    data.each(work, boxes, collect)
     data.refuse_infinite(census[:, 1] > 0)
     if keep_all and inside.max() > room:
-        return sift(data, edges, int(inside.max()))
+        return sift(data, edges, int(inside.max()), with_ties=with_ties)
     return Sifted(edges, census[:, 0], counts, inside, kept)

@@ -120,5 +120,5 @@ def _sketch_pass(data: Dense, rank_error: float, seen: Array, count: Array) -> t
         if part.width > _IN_PASS * k:
             part.compact(total[box.features], k, scramble(seed, box.positions.stop, 1))
 
-    data.each(work, data.boxes(copied=stratum < 4), collect)
+    data.each(work, data.long_boxes(), collect, copies=stratum < 4)
     return extrema, at_rest(_joined(parts, data.n_features), total, rank_error, seed)

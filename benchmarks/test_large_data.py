@@ -1,0 +1,110 @@
+"""Batches, a long stream, and Dask."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import fastscale as fs
+from benchmarks.data import table
+from benchmarks.harness import OURS, at_most, error_of, faster, peer_module
+
+FITS = {"standard": {}, "minmax": {}, "robust": {"rank_error": 0.001}, "power": {}}
+
+STREAM = """
+import resource, sys, numpy as np, fastscale as fs
+batch = np.random.default_rng(0).normal(size=(65_536, 32))
+count = max(int(float(sys.argv[2]) / batch.nbytes), 1)
+fitted = getattr(fs.fit, sys.argv[1])(batch + i % 2 for i in range(count))
+if sys.platform == "linux":  # There, getrusage starts from the parent's peak.
+    peak = 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+else:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+print([peak, float(np.abs(fitted.center - count // 2 / count).max())])
+"""
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_batches(measure, share, name):
+    X, rule = table(int(2_000_000 * share), 32), getattr(fs.fit, name)
+    measure(
+        f"Large data: fit.{name} over batches of 65,536 rows",
+        OURS,
+        lambda: rule((X[i : i + 65_536] for i in range(0, len(X), 65_536)), **FITS[name]),
+        lambda fitted: error_of(fitted.transform(X[:99]), rule(X, **FITS[name]).transform(X[:99])),
+        0.01 if name == "robust" else 1e-7,
+        baselines={"the whole array": lambda: rule(X, **FITS[name])},
+        targets=[at_most(1.2, "the whole array")],
+    )
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no getrusage")
+@pytest.mark.parametrize("name", ["standard", "robust"])
+def test_memory_over_a_stream(benchmark, share, name):
+    def stream(nbytes):
+        command = [sys.executable, "-c", STREAM, name, str(nbytes)]
+        peak, error = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+        assert error < 0.03
+        return peak, error
+
+    stream(0)  # Compiling takes memory of its own.
+    short, _ = stream(4e9 * share)
+    peak, error = benchmark.pedantic(stream, (40e9 * share,))
+    benchmark.group = f"Large data: fit.{name} over a stream of {40 * share:g} GB"
+    if not benchmark.disabled:
+        benchmark.extra_info.update(
+            who=OURS,
+            error=error,
+            peak=peak,
+            seconds=benchmark.stats.stats.median,
+            sizes={"500 MB": 500e6, "the peak over a tenth": short},
+            targets=[at_most(1, "500 MB"), at_most(1.05, "the peak over a tenth")],
+        )
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    distributed = pytest.importorskip("distributed")
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
+    with distributed.LocalCluster(**options) as local, distributed.Client(local):
+        yield distributed
+
+
+@pytest.mark.parametrize("who", [OURS, "dask-ml"])
+@pytest.mark.parametrize(
+    ("name", "estimator"), [("scale", "StandardScaler"), ("robust_scale", "RobustScaler")]
+)
+def test_dask(measure, share, cluster, name, estimator, who):
+    import dask.array
+
+    rows = int(4_000_000 * share)
+    X = (
+        dask.array.random.default_rng(0)
+        .lognormal(size=(rows, 32), chunks=(rows // 16, 32))
+        .persist()
+    )
+    scale = (
+        getattr(fs, name) if who == OURS else getattr(peer_module(who), estimator)().fit_transform
+    )
+    expected = getattr(fs, name)(X[:, :1].compute())
+
+    def call():
+        result = scale(X).persist()
+        cluster.wait(result)
+        return result
+
+    measure(
+        f"Large data: {name} on Dask, {rows:,} x 32",
+        who,
+        call,
+        lambda result: error_of(result[:, :1].compute(), expected),
+        1e-9 if who == OURS else np.inf,  # dask-ml's quantiles have no bound on their error.
+        targets=[faster(3, "dask-ml")],
+    )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -45,7 +44,7 @@ class Record:
         return vars(self)[self._statistics[0]].shape  # type: ignore[no-any-return]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _field_names(type(self))}
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -63,8 +62,3 @@ class Record:
             and all(0 <= a < dimensions for a in self.axis)
             and (self.names is None or self.shape == (len(self.names),))
         )
-
-
-@functools.cache
-def _field_names(cls: type[Record]) -> tuple[str, ...]:
-    return tuple(field.name for field in dataclasses.fields(cls))

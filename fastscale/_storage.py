@@ -136,12 +136,13 @@ def _decode(document: Any) -> Record:
         raise ValueError(f"its kind is unknown: expected one of {', '.join(_KINDS)}.")
     kind = _KINDS[name]
     expected = {field.name for field in dataclasses.fields(kind)}
-    if odd := expected ^ set(fields if isinstance(fields, dict) else ()):
+    fields = fields if isinstance(fields, dict) else {}
+    if odd := expected ^ set(fields):
         raise ValueError(f"it is inconsistent: these fields are missing or unknown: {sorted(odd)}.")
-    values = {}
+    values: dict[str, Any] = {}
     for field, value in fields.items():
         try:
-            values[field] = _OPTIONS.get(field, _decode_array)(value)
+            values[field] = _OPTIONS[field](value) if field in _OPTIONS else _decode_array(value)
             _require(field in ("count", "levels", *_OPTIONS) or values[field].dtype.kind == "f")
         except (ValueError, TypeError, KeyError, OverflowError):
             raise ValueError(f"it is inconsistent: the field {field!r} is malformed.") from None

@@ -32,7 +32,11 @@ def _calls() -> dict[str, list[Callable[[Any], object]]]:
         "minmax": [both_ways(fs.fit.minmax), both_ways(fs.fit.minmax, feature_range=(-1, 1))],
         "maxabs": [both_ways(fs.fit.maxabs)],
         "mean_range": [both_ways(fs.fit.mean_range)],
-        "robust": [both_ways(fs.fit.robust), functools.partial(fs.fit.robust, rank_error=0.01)],
+        "robust": [
+            both_ways(fs.fit.robust),
+            lambda X: fs.fit.robust(X.round()),
+            functools.partial(fs.fit.robust, rank_error=0.01),
+        ],
         "winsor": [both_ways(fs.fit.winsor)],
         "log": [both_ways(fs.fit.log), both_ways(fs.fit.log, shift=1)],
         "power": [

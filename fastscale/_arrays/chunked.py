@@ -44,6 +44,14 @@ class Chunked(Shaped):
             dtype = frame_values(X._meta, "pandas").dtype
         self.dtype = result_dtype(dtype)
 
+    @property
+    def chunks(self) -> int:
+        """The number of chunks that each feature is spread over."""
+        X = self._X
+        return int(
+            math.prod(X.numblocks[a] for a in self.axis) if self._is_array else X.npartitions
+        )
+
     def _joined(self, axes: Sequence[int]) -> Any:
         """Return the collection with one chunk along each of some axes."""
         X = self._X
@@ -61,14 +69,16 @@ class Chunked(Shaped):
         return self._joined([a for a in range(len(self.shape)) if a not in self.axis])
 
     def summarize(self, measure: Measure[Merged], weights: Any = None) -> Merged:
-        X = self._with_all_features()
-        return self._tree(
-            measure, X, [None] * X.npartitions if weights is None else self._weights(X, weights)
-        )
+        return self._tree(measure, self._with_all_features(), weights)
 
-    def _tree(self, measure: Measure[Merged], X: Any, shares: list[Any]) -> Merged:
+    def _tree(self, measure: Measure[Merged], X: Any, weights: Any = None) -> Merged:
         dask = sys.modules["dask"]
-        pieces = X.to_delayed().ravel() if self._is_array else X.to_delayed()
+        if self._is_array:
+            pieces = X.to_delayed().ravel()
+        else:
+            X = X.optimize()  # This may join partitions, so it comes before they are counted.
+            pieces = X.to_delayed(optimize_graph=False)
+        shares = [None] * len(pieces) if weights is None else self._weights(X, weights)
         task = functools.partial(_measure_chunk, measure, self._read, self.axis)
         level = [dask.delayed(task)(*pair) for pair in zip(pieces, shares, strict=True)]
         while len(level) > 1:
@@ -119,8 +129,7 @@ class Chunked(Shaped):
 
     def summarize_whole_features(self, measure: Measure[Merged]) -> Merged:
         """Merge what `measure` makes of chunks that each have all the values of some features."""
-        X = self._joined(self.axis)
-        return self._tree(measure, X, [None] * X.npartitions)
+        return self._tree(measure, self._joined(self.axis))
 
 
 # Dask already runs a task on each core, so a task keeps to its own thread.

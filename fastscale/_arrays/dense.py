@@ -56,7 +56,12 @@ class Dense(Resident):
         return self.layout.unflatten(flat)  # type: ignore[no-any-return]
 
     def boxes(
-        self, *, copied: bool = False, whole_features: bool = False, widest: int = WIDEST
+        self,
+        *,
+        copied: bool = False,
+        whole_features: bool = False,
+        widest: int = WIDEST,
+        shares: int = 4,
     ) -> Sequence[Box]:
         """Cut the input. `copied` says that the caller will make a copy of each box."""
         if self.size <= _LEAST_COPY or self.is_part:
@@ -65,7 +70,7 @@ class Dense(Resident):
             share = self.size * self.values.dtype.itemsize // (8 * 96)
             size = min(max(share, _LEAST_COPY), _LARGEST_COPY)
         else:
-            size = min(max(self.size // 16, _LEAST_BOX), _LARGEST_BOX)
+            size = min(max(self.size // shares, _LEAST_BOX), _LARGEST_BOX)
             if isinstance(self.values, Columns):
                 size = min(size, self.length)
         return boxes_of(self.layout, size, whole_features=whole_features, widest=widest)
@@ -183,7 +188,7 @@ class Dense(Resident):
             lower, upper = np.fmin(*others), np.fmax(*others)
             guess = np.fmax(lower, np.fmin(upper, guess))
         is_finite = np.isfinite(guess)
-        return guess if is_finite.all() else np.where(is_finite, guess, 0.0)  # type: ignore[no-any-return]
+        return guess if is_finite.all() else np.where(is_finite, guess, 0.0)
 
     def reduce(
         self, terms: Reduction, table: Array | None = None, weights: Array | None = None
@@ -209,7 +214,7 @@ class Dense(Resident):
             along_first = weights.reshape(-1, *[1] * (len(self.shape) - first - 1))
             weights = np.broadcast_to(along_first, self.shape)
         if self.layout.interleaved:
-            return weights[box.where].transpose(self.layout.order).reshape(box.shape)
+            return np.reshape(weights[box.where].transpose(self.layout.order), box.shape)
         return self._as_block(weights[box.where], box)
 
     def apply(
@@ -242,7 +247,10 @@ class Dense(Resident):
         if self.size <= _LEAST_COPY or self.is_part:
             return bool(self.size) and work(self.layout.whole)
         reports: list[bool] = []
-        boxes = self.boxes(copied=not self._is_viewable(out), whole_features=whole_features)
+        # No sum spans two of these boxes, so their number may follow the threads.
+        shares = 4 * _threads.get_num_threads()
+        copied = not self._is_viewable(out)
+        boxes = self.boxes(copied=copied, whole_features=whole_features, shares=shares)
         self.each(work, boxes, lambda box, reported: reports.append(reported))
         return any(reports)
 

@@ -40,7 +40,7 @@ def allocate(shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType) -> 
     alignment = _HUGE_PAGE if nbytes >= 32 * _HUGE_PAGE else _CACHE_LINE
     memory = np.empty(nbytes + alignment, np.uint8)
     new_strides, step = [0] * len(shape), dtype.itemsize
-    for a in sorted(reversed(range(len(shape))), key=lambda a: abs(strides[a]) or math.inf):
+    for a in sorted(range(len(shape)), key=lambda a: (abs(strides[a]) or math.inf, -a)):
         new_strides[a], step = step, step * shape[a]
     return np.ndarray(shape, dtype, memory, -_address(memory) % alignment, new_strides)
 

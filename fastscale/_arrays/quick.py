@@ -9,7 +9,7 @@ import numpy as np
 from fastscale._arrays.numbers import FLOAT32, FLOAT64, Array
 from fastscale._kernels.elementwise import Formula, elementwise
 
-_SMALL = 1 << 12
+_SMALL, _FEW_ROWS = 1 << 16, 256
 
 
 def is_small_and_plain(X: Any) -> bool:
@@ -24,6 +24,8 @@ def is_small_and_plain(X: Any) -> bool:
 def apply_to_rows(X: Any, formula: Formula, table: Array, lookup: Array | None) -> Array | None:
     """Return the result for a few rows, or None if they need the long way."""
     if not (is_small_and_plain(X) and X.ndim == 2 == table.ndim and X.shape[1] == table.shape[1]):
+        return None
+    if len(X) > _FEW_ROWS:  # Many narrow rows are better folded.
         return None
     out = np.empty(X.shape, X.dtype)
     reported = elementwise(formula, True, X.dtype, X.dtype)(X[None], out[None], table, lookup)

@@ -69,7 +69,7 @@ class Sparse(Resident):
         self.dtype = FLOAT32 if matrix.dtype == FLOAT32 else FLOAT64
         self._values = np.ascontiguousarray(readable(matrix.data))
         self._indices = np.ascontiguousarray(matrix.indices)
-        self._pointers = matrix.indptr.astype(np.int64)
+        self._pointers: Array = matrix.indptr.astype(np.int64)
         #: Whether a value's index names its feature. Otherwise each segment is a feature.
         self._indexed = (matrix.format == "csr") == (self.axis == (0,))
 
@@ -116,7 +116,7 @@ class Sparse(Resident):
 
     def _stored_counts(self) -> Array:
         if not self._indexed:
-            return np.diff(self._pointers)
+            return self._pointers[1:] - self._pointers[:-1]
         counts = np.zeros(self.n_features, np.int64)
         count_stored(self._indices.dtype)(self._indices[: self._pointers[-1]], counts)
         return counts
@@ -140,9 +140,13 @@ class Sparse(Resident):
             loop(*matrix, own, table, None if weights is None else weights[piece])
             return own
 
+        def collect(piece: slice, own: Array | None) -> None:
+            if own is not None:
+                terms.merge(totals, own)
+
         pieces = self._pieces(max(_PIECE, 16 * self.n_features * self._indexed))
         with np.errstate(over="ignore", invalid="ignore"):
-            _threads.run(work, pieces, lambda _, own: own is None or terms.merge(totals, own))
+            _threads.run(work, pieces, collect)
         return totals
 
     def apply(

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numba
 import numpy as np
 from numba.core import types
+from numpy.typing import NDArray
 
 from fastscale._kernels.bridge import Array, Window, array_type, inline
 from fastscale._kernels.cache import Kernel, kernel
@@ -43,7 +44,7 @@ class Reduction(Operation):
     def identities(self) -> tuple[float, ...]:
         return tuple([_IDENTITY[ufunc] for ufunc in self.totals])
 
-    def empty_totals(self, features: int) -> Any:
+    def empty_totals(self, features: int) -> NDArray[np.float64]:
         """Return the totals of no values. They have room behind them for a whole vector."""
         totals = np.empty((len(self.totals), features + 2 * self.lanes))
         totals.T[:] = self.identities

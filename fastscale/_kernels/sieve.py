@@ -49,7 +49,9 @@ def _compress_by_table(x: Vec, keep: Vec) -> Vec:
 
 
 @kernel
-def sieve(dtype: np.dtype[Any], with_ties: bool) -> tuple[Kernel, tuple[Any, ...]]:
+def sieve(
+    dtype: np.dtype[Any], narrow: np.dtype[Any], with_ties: bool
+) -> tuple[Kernel, tuple[Any, ...]]:
     """Build `loop(runs, edges, census, counts, filled, kept, scratch)`.
 
     For feature f and window w, with `low, high = edges[f, w]`:
@@ -58,7 +60,8 @@ def sieve(dtype: np.dtype[Any], with_ties: bool) -> tuple[Kernel, tuple[Any, ...
     - `counts[f, w]` gains the numbers `< low`, `<= low` and `<= high`. Unless
       `with_ties`, a value that equals an edge counts as lying outside it;
     - values strictly between the edges go to `kept[f, w]` in no order, while there is room,
-      and `filled[f, w]` counts them all. Threads may share these two arrays.
+      and `filled[f, w]` counts them all. Threads may share these two arrays. `kept` has the
+      dtype `narrow`, which is the runs' own or an integer of one or two bytes.
     """
     is_wide = target_has("avx512f")
     lanes = (64 if is_wide else 32) // dtype.itemsize
@@ -117,6 +120,7 @@ def sieve(dtype: np.dtype[Any], with_ties: bool) -> tuple[Kernel, tuple[Any, ...
     @inline
     def move(scratch: Array, j: Vec, count: Vec, kept: Array, f: Vec, w: Vec, to: Vec) -> None:
         values = scratch.load(at=Window(j, None, lanes), into=scratch.element)
+        values = values if narrow == dtype else values.to(INT32)
         kept.store(f, w, at=Window(to + j, count, lanes), value=values)
 
     def loop(
@@ -154,23 +158,23 @@ def sieve(dtype: np.dtype[Any], with_ties: bool) -> tuple[Kernel, tuple[Any, ...
                 census[f, 0] += observed
                 census[f, 1] += observed - finite
 
-    return loop, (array_type(dtype, 2), *_shared_types(dtype))
+    return loop, (array_type(dtype, 2), *_shared_types(dtype, narrow))
 
 
-def _shared_types(dtype: np.dtype[Any]) -> tuple[Any, ...]:
-    shapes = (dtype, 3), (np.int64, 2), (np.int64, 3), (np.int64, 2), (dtype, 3), (dtype, 1)
+def _shared_types(dtype: np.dtype[Any], narrow: np.dtype[Any]) -> tuple[Any, ...]:
+    shapes = (dtype, 3), (np.int64, 2), (np.int64, 3), (np.int64, 2), (narrow, 3), (dtype, 1)
     return tuple(array_type(*shape) for shape in shapes)
 
 
 @kernel
 def sieve_columns(
-    source: np.dtype[Any], dtype: np.dtype[Any], with_ties: bool
+    source: np.dtype[Any], dtype: np.dtype[Any], narrow: np.dtype[Any], with_ties: bool
 ) -> tuple[Kernel, tuple[Any, ...]]:
     """Build `loop(x, tile, edges, ...)`, which sieves a block of interleaved features.
 
     It turns them into runs a tile at a time. `tile` is (1, features, values + SLACK).
     """
-    turn, sift = subroutine(transpose, source, dtype), subroutine(sieve, dtype, with_ties)
+    turn, sift = subroutine(transpose, source, dtype), subroutine(sieve, dtype, narrow, with_ties)
 
     def loop(
         x: Any,
@@ -192,4 +196,4 @@ def sieve_columns(
                     runs, f = tile[0, : piece.shape[2], : piece.shape[1]], g * width + j
                     sift(runs, edges[f:], census[f:], counts[f:], filled[f:], kept[f:], scratch)
 
-    return loop, (array_type(source, 3), array_type(dtype, 3), *_shared_types(dtype))
+    return loop, (array_type(source, 3), array_type(dtype, 3), *_shared_types(dtype, narrow))

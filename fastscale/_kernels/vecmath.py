@@ -1,7 +1,8 @@
 """Elementary functions on vectors of float32 or float64, without tables.
 
 NumPy's functions stay scalar inside a Numba loop. These cover the whole domain, with
-subnormals, infinities and NaN. Errors are in units in the last place (ulp).
+subnormals, infinities and NaN. Errors are in units in the last place (ulp), with or without
+fused multiply-add: the worst found, and a margin of 0.1.
 """
 
 from __future__ import annotations
@@ -72,7 +73,7 @@ def exp(x: Vec, correction: Vec | None = None) -> Vec:
 
 
 def expm1(x: Vec) -> Vec:
-    """Worst error 1.5 ulp."""
+    """Worst error 1.7 ulp."""
     form = _FORMATS[x.bits]
     k, head, tail = _reduce(at_most(at_least(x, -form.fraction_bits), form.exp_domain[1]))
     half_scale = _power_of_two(k - 1)
@@ -127,12 +128,12 @@ def log_plus(x: Vec, correction: Operand | None = None) -> Vec:
 
 
 def log(x: Vec) -> Vec:
-    """Worst error 1.3 ulp."""
+    """Worst error 1.1 ulp."""
     return log_plus(x)
 
 
 def log1p(x: Vec) -> Vec:
-    """Worst error 1.4 ulp."""
+    """Worst error 1.1 ulp."""
     total = x + 1
     rounded_away = x - (total - 1)
     return where(x.equals(0), x, log_plus(total, rounded_away / total))
@@ -145,13 +146,13 @@ def rounding_error(a: Vec, b: Vec, total: Vec) -> Vec:
 
 
 def normal_quantile(p: Vec) -> Vec:
-    """For float64 p from 1e-7 to 1 - 1e-7. Worst relative error 2e-15."""
+    """For float64 p from 1e-7 to 1 - 1e-7. Worst relative error 5e-15."""
     root = (4 - log(4 * p * (1 - p))).intrinsic("sqrt")
     return fma(p, 2, -1) * polynomial((root - 3.25) * 0.8, coefficients.NORMAL_QUANTILE)
 
 
 def normal_probability(z: Vec) -> Vec:
-    """For float64 z within 5.4 of 0, which is where it is clipped. Worst relative error 4e-15."""
+    """For float64 z within 5.4 of 0, which is where it is clipped. Worst relative error 1e-14."""
     a = at_most(abs(z), 5.4)
     tail = exp(a * a * -0.5) * polynomial(16 / (a + 4) - 3, coefficients.NORMAL_TAIL)
     return where(z > 0, 1 - tail, tail)

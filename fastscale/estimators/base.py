@@ -86,6 +86,9 @@ class MapEstimator(Shell):
     _summarising: ClassVar[tuple[str, ...]] = ()
     _sparse_format: ClassVar[str | None] = None
 
+    _map: Map
+    _summary: Any
+
     def _learn(self, data: Resident | Chunked, before: Any, **options: Any) -> Learned:
         """Fit, going on from the summary `before` if there is one, and change nothing."""
         raise NotImplementedError
@@ -158,7 +161,7 @@ class MapEstimator(Shell):
         """Return a copy of an attribute as a float for each feature."""
         value = getattr(self, name) if default is None else getattr(self, name, None)
         given = [getattr(self, n, None) for n in self._defining if n.endswith("_")]
-        features = getattr(self, "n_features_in_", None) or max(map(np.size, given))
+        features = getattr(self, "n_features_in_", None) or max(np.asarray(v).size for v in given)
         return np.full(features, as_floats(default if value is None else value, name))
 
     def transform(self, X: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from fastscale.summaries.extrema import Extrema
 
 
 class _ExtremaEstimator(Resumable, MapEstimator):
-    _summarising: Any = "data_min_", "data_max_"
+    _summarising: ClassVar[tuple[str, ...]] = "data_min_", "data_max_"
 
     def _learn(self, data: Resident | Chunked, before: Any, **options: Any) -> Learned:
         self._check_input(data, inverse=False)

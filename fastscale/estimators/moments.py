@@ -59,7 +59,7 @@ class _MomentsEstimator(*[CallbackSupportMixin] if _HAS_CALLBACKS else [], MapEs
 
     def _fit_weighted(self, X: Any, y: Any, weights: Any, *, resume: bool) -> Self:
         if not _HAS_CALLBACKS:
-            return self._fit(X, resume=resume, weights=weights)  # type: ignore[no-any-return]
+            return self._fit(X, resume=resume, weights=weights)
 
         def fit_with_callbacks(estimator: Any) -> None:
             context = estimator._init_callback_context()

@@ -70,7 +70,7 @@ def power_map(profile: PowerProfile, method: str, standardize: bool, dtype: DTyp
     mean = np.where(likelihood.is_constant, 0.0, mean)
     std = np.where(likelihood.is_constant, 1 / base, std)
     flat = {"lambdas": lambdas, "anchor": likelihood.anchor, "mean": mean, "std": std}
-    fields = {name: values.reshape(profile.shape) for name, values in flat.items()}
+    fields: dict[str, Any] = {name: values.reshape(profile.shape) for name, values in flat.items()}
     return PowerMap(method=method, **fields, **place(profile))
 
 
@@ -95,8 +95,9 @@ def limit_lambda(lambdas: Array, extrema: Summary, method: str, dtype: DType) ->
         overflows = lambdas * t > exponent
         if overflows.any():
             warn(
-                f"The optimal lambda is {lambdas[overflows][0]} for {name_feature(overflows, extrema.names)}, "
-                f"but the returned lambda is the constrained optimum, which does not overflow in {dtype}."
+                f"The optimal lambda is {lambdas[overflows][0]} for "
+                f"{name_feature(overflows, extrema.names)}, but the returned lambda is the "
+                f"constrained optimum, which does not overflow in {dtype}."
             )
         return np.where(overflows, exponent / t, lambdas)
     reach = np.logaddexp(0, np.log(20) + np.log(np.maximum(-low, high)))

@@ -78,7 +78,8 @@ def quantile(
     samples = int(source.count.max()) if isinstance(source, QuantileSketch) else source.length
     if n_quantiles > samples:
         warn(
-            f"n_quantiles ({n_quantiles}) exceeds the {samples} samples: n_quantiles is set to n_samples."
+            f"n_quantiles ({n_quantiles}) is greater than the number of samples ({samples}), "
+            "so n_quantiles is set to n_samples."
         )
     if ignore_implicit_zeros and not isinstance(source, Sparse):
         warn("'ignore_implicit_zeros' takes effect only with sparse matrix input.")

@@ -17,7 +17,7 @@ def is_zero(spread: Any, magnitude: Any) -> Array:
 
 
 @np.errstate(all="ignore")
-def divisor(spread: Array, unit: Any, magnitude: Array) -> dict[str, Array]:
+def divisor(spread: Array, unit: Any, magnitude: Array) -> dict[str, Any]:
     """Return a linear map's fields for the scale `spread * unit`, or for 1 where that is zero."""
     is_constant = is_zero(spread, magnitude / unit)
     if np.any(unit != 1):
@@ -28,9 +28,9 @@ def divisor(spread: Array, unit: Any, magnitude: Array) -> dict[str, Array]:
 
 
 @np.errstate(over="ignore")
-def range_divisor(low: Array, high: Array, factor: float = 1.0) -> dict[str, Array]:
+def range_divisor(low: Array, high: Array, factor: float = 1.0) -> dict[str, Any]:
     """Return the same for the scale `(high - low) * factor`, or `factor` for a zero range."""
-    spread, unit = high - low, np.float64(1)
+    spread, unit = high - low, np.array(1.0)
     if (overflows := spread * factor == np.inf).any():
         unit = np.where(overflows, 2.0**64, 1.0)
         spread = high / unit - low / unit

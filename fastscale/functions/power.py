@@ -196,7 +196,8 @@ def yeojohnson(
 
 
 def _complete_profile(data: Resident | Chunked, requirement: str) -> PowerProfile:
-    return data.summarize(functools.partial(_measure_complete, requirement))
+    profile: PowerProfile = data.summarize(functools.partial(_measure_complete, requirement))
+    return profile
 
 
 def _measure_complete(
@@ -235,7 +236,8 @@ def _interval(likelihood: Likelihood, lambdas: Array, alpha: float) -> list[Arra
         def excess(distance: Array) -> Array:
             return likelihood.cost(lambdas + sign * np.maximum(distance, 0)) - level
 
-        return lambdas + sign * rising_root(excess, step, step, np.zeros(len(step), bool))
+        distance = rising_root(excess, step, step, np.zeros(len(step), bool))
+        return np.asarray(lambdas + sign * distance)
 
     return [end(-1), end(1)]
 

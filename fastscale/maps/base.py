@@ -13,6 +13,7 @@ from fastscale._arrays import Chunked, Resident, Shaped, Sparse, read_shaped
 from fastscale._arrays.frames import check_names, like_frame
 from fastscale._arrays.numbers import Array
 from fastscale._arrays.quick import apply_to_rows
+from fastscale._arrays.sparse import refuse_sparse
 from fastscale._errors import check_flags
 from fastscale._kernels.elementwise import Formula
 from fastscale._records import Record
@@ -120,7 +121,7 @@ class Map(Record, ABC):
     def _run(self, data: Resident, out: Any, *, inverse: bool = False) -> bool:
         """Write the results, and return whether the formula reported any value."""
         if isinstance(data, Sparse):
-            self._check_sparse()
+            self._check_sparse(data)
         formula, table, lookup = self._inverse if inverse else self._forward
         return data.apply(formula, data.flatten(table), out, lookup)
 
@@ -131,10 +132,8 @@ class Map(Record, ABC):
     def _warn_of_results(self, data: Resident, out: Any) -> None:
         """Explain reported values that `_check_values` lets pass."""
 
-    def _check_sparse(self) -> None:
-        raise TypeError(
-            f"Sparse data was passed, but dense data is required: this {type(self).__name__} moves zeros."
-        )
+    def _check_sparse(self, data: Sparse) -> None:
+        refuse_sparse(data, f"this {type(self).__name__} would fill it")
 
     @functools.cached_property
     def _forward(self) -> Program:

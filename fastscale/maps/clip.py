@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastscale._arrays import Sparse
 from fastscale._arrays.numbers import Array
 from fastscale._kernels.linear import CLIP
 from fastscale._records import public
@@ -34,9 +35,9 @@ class ClipMap(Map):
             return Program(CLIP, table_of(np.full(self.shape, -np.inf), np.inf))
         return Program(CLIP, table_of(self.lower, self.upper))
 
-    def _check_sparse(self) -> None:
+    def _check_sparse(self, data: Sparse) -> None:
         if np.any((self.lower > 0) | (self.upper < 0)):
-            super()._check_sparse()
+            super()._check_sparse(data)
 
     def _is_consistent(self) -> bool:
         return super()._is_consistent() and not np.any(self.lower > self.upper)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastscale._arrays import Sparse
 from fastscale._arrays.numbers import Array
 from fastscale._kernels import linear
 from fastscale._records import public
@@ -65,7 +66,7 @@ class LinearMap(Map):
         table = table_of(center / unit, spread, 1 / unit, *self.feature_range, *limits)
         return Program(linear.SCALE_TO_RANGE, table)
 
-    def _check_sparse(self) -> None:
+    def _check_sparse(self, data: Sparse) -> None:
         if self.feature_range[0] or np.any(np.abs(self.center) > 0):
             raise ValueError(
                 "Cannot center sparse matrices, as that would fill them. Fit without centring."

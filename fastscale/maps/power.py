@@ -129,9 +129,7 @@ class PowerMap(Map):
         feature = name_feature(is_missing, data.names).replace(
             "feature", "column", data.axis == (0,)
         )
-        warn(
-            f"Some values in {feature} lie outside the power transform's image: their inverse is NaN."
-        )
+        warn(f"Some values in {feature} lie outside the map's image: their inverse is NaN.")
 
     def _is_consistent(self) -> bool:
         return (

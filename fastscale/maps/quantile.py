@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from fastscale._arrays import Sparse
 from fastscale._arrays.numbers import Array
 from fastscale._kernels.interpolation import interpolation
 from fastscale._records import public
@@ -62,7 +64,7 @@ class QuantileMap(Map):
         knots = np.ascontiguousarray(self.quantiles.reshape(count, -1).T)
         # The lookup array: the count, the references, each feature's quantiles, its tied heights.
         own = (1 + count + count * np.arange(len(knots))).reshape(self.shape)
-        parts = [[count], self.references, knots.ravel()]
+        parts: list[Any] = [[count], self.references, knots.ravel()]
         if inverse:
             table = table_of(np.ones(self.shape), own, own)
         else:
@@ -71,8 +73,8 @@ class QuantileMap(Map):
         formula = interpolation(count, normal=self.output_distribution == "normal", inverse=inverse)
         return Program(formula, table, np.concatenate(parts, dtype=np.float64))
 
-    def _check_sparse(self) -> None:
-        pass
+    def _check_sparse(self, data: Sparse) -> None:
+        """Only the stored values are mapped, as in scikit-learn."""
 
     def _is_consistent(self) -> bool:
         return (

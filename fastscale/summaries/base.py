@@ -28,7 +28,8 @@ class Summary(Record, ABC):
         cls, X: Any, axis: Axis, weights: Any = None, *, progress: bool = False, **options: Any
     ) -> Self:
         measure = functools.partial(cls._extend, **options)
-        return read(X, axis, progress=progress).summarize(measure, weights)
+        summary: Self = read(X, axis, progress=progress).summarize(measure, weights)
+        return summary
 
     @classmethod
     def _extend(cls, data: Resident, weights: Any, before: Self | None, **options: Any) -> Self:
@@ -66,7 +67,7 @@ class Summary(Record, ABC):
         if type(other) is not type(self):
             raise TypeError(f"Cannot merge {type(self).__name__} with {type(other).__name__}.")
         self._check_features(other.shape, other.names)
-        common = {
+        common: dict[str, Any] = {
             "axis": self.axis,
             "names": self.names or other.names,
             "count": self.count + other.count,

@@ -85,12 +85,13 @@ class Moments(Summary):
     def var(self, ddof: float = 0) -> Array:
         """Return the variance, with divisor ``count - ddof``; NaN where that is not positive."""
         with np.errstate(over="ignore", under="ignore"):
-            return self._variance_in_units(ddof) * self.unit * self.unit
+            variance: Array = self._variance_in_units(ddof) * self.unit * self.unit
+        return variance
 
     def std(self, ddof: float = 0) -> Array:
         """Return the standard deviation, which is finite even where the variance is not."""
         with np.errstate(over="ignore", under="ignore"):
-            return np.sqrt(self._variance_in_units(ddof)) * self.unit  # type: ignore[no-any-return]
+            return np.sqrt(self._variance_in_units(ddof)) * self.unit
 
     def _variance_in_units(self, ddof: float) -> Array:
         if check_number("ddof", ddof) == 0:

@@ -65,7 +65,7 @@ def pick(rows: Array, positions: Array) -> Array:
 
 
 def has_infinity(ordered: Array, count: Array) -> Array:
-    return np.isinf(ordered[:, 0]) | np.isinf(pick(ordered, count - 1))  # type: ignore[no-any-return]
+    return np.isinf(ordered[:, 0]) | np.isinf(pick(ordered, count - 1))
 
 
 def stacked(parts: dict[int, Array], features: int, fill: float) -> Array:

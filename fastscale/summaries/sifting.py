@@ -9,7 +9,7 @@ import numpy as np
 from fastscale import _threads
 from fastscale._arrays import Dense
 from fastscale._arrays.layout import Box
-from fastscale._arrays.numbers import Array, exact_float
+from fastscale._arrays.numbers import Array, DType, exact_float
 from fastscale._kernels.sieve import CHUNK_BYTES, SLACK, sieve, sieve_columns
 from fastscale.summaries.ranks import pick
 
@@ -73,6 +73,13 @@ class Sifted(NamedTuple):
             np.copyto(found, values, where=(ranks >= below) & (ranks < to_high))
 
 
+def kept_dtype(data: Dense) -> DType:
+    """Return the dtype of kept values. Small integers stay small."""
+    dtype: DType = data.values.dtype
+    is_small = dtype.kind in "iu" and dtype.itemsize <= 2 and not np.ma.isMaskedArray(data.values)
+    return np.dtype(dtype.type) if is_small else exact_float(dtype)
+
+
 def _settle(row: Array, used: int, first: int, last: int) -> None:
     """Give the places from `first` to `last` the values that sorting the row would put there."""
     if last > first + 1:
@@ -87,16 +94,16 @@ def sift(
 ) -> Sifted:
     """Make one pass, and a second if more than `room` values fall inside some window."""
     dtype = exact_float(data.values.dtype)
-    edges = edges.astype(dtype)
+    edges, narrow = edges.astype(dtype), kept_dtype(data)
     features, windows, _ = edges.shape
     census, counts = np.zeros((features, 2), np.int64), np.zeros((features, windows, 3), np.int64)
     inside, kept = (
         np.zeros((features, windows), np.int64),
-        np.empty((features, windows, room), dtype),
+        np.empty((features, windows, room), narrow),
     )
 
     interleaved = data.layout.interleaved
-    tile_values = min(_TILE_BYTES, data.size * data.values.dtype.itemsize // 32) // dtype.itemsize
+    tile_values = min(_TILE_BYTES, data.size * data.values.dtype.itemsize // 128) // dtype.itemsize
 
     def work(box: Box) -> tuple[Array, Array]:
         own, (_, rows, width) = box.features, box.shape
@@ -106,9 +113,9 @@ def sift(
         if interleaved:
             block, down = data.block(box), min(rows, max(tile_values // min(width, _TILE_WIDTH), 1))
             tile = np.empty((1, min(width, _TILE_WIDTH), -(-down // 128) * 128 + SLACK), dtype)
-            sieve_columns(block.dtype, dtype, with_ties)(block, tile, *shared)
+            sieve_columns(block.dtype, dtype, narrow, with_ties)(block, tile, *shared)
         else:
-            sieve(dtype, with_ties)(data.runs(box), *shared)
+            sieve(dtype, narrow, with_ties)(data.runs(box), *shared)
         return tallies
 
     def collect(box: Box, tallies: Any) -> None:

@@ -132,7 +132,7 @@ class QuantileSketch(Summary):
     @classmethod
     def _extend(cls, data: Resident, weights: Any, before: Self | None, **options: Any) -> Self:
         """Sketch one more piece. The more came before it, the fewer of its values are needed."""
-        rank_error, seen = options["rank_error"], np.zeros(data.n_features)
+        rank_error, seen = options["rank_error"], np.full(data.n_features, options.get("seen", 0.0))
         if before is not None:
             before._check_features(data.feature_shape, data.names)
             seen = data.flatten(before.count[None])[0].astype(np.float64)

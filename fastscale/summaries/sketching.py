@@ -16,7 +16,7 @@ from fastscale.summaries.ranks import stacked
 from fastscale.summaries.sparse_order import sparse_order
 
 #: Points a feature may hold before it is thinned, and while a pass is under way, over k.
-_AT_REST, _IN_PASS = 4, 16
+_AT_REST, _IN_PASS = 4, 32
 #: The sampler may add this many times (rank_error * count)**2 / 4 to the error's variance.
 _SAMPLER_SHARE = 0.1
 #: The share of each feature that a pass presumes observed. If it is less, the pass is redone.

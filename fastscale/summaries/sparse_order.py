@@ -14,7 +14,7 @@ from fastscale._arrays.numbers import Array, readable
 def sparse_order(data: Sparse) -> tuple[Array, Callable[[Array], Array]]:
     """Return each feature's count, and a function from ranks, (..., features), to values."""
     matrix = data.by_feature()
-    pointers = matrix.indptr.astype(np.int64)
+    pointers: Array = matrix.indptr.astype(np.int64)
     values = np.append(readable(matrix.data[: pointers[-1]]), 0)
     for start, stop in itertools.pairwise(pointers.tolist()):
         values[start:stop].sort()
@@ -30,6 +30,6 @@ def sparse_order(data: Sparse) -> tuple[Array, Callable[[Array], Array]]:
         # The zeros that are left out belong right after the negative values.
         is_zero = (ranks >= negative) & (ranks < negative + zeros)
         position = pointers[:-1] + np.where(ranks < negative, ranks, ranks - zeros)
-        return values[np.where(is_zero, -1, position)]  # type: ignore[no-any-return]
+        return values[np.where(is_zero, -1, position)]
 
     return stored - count_where(np.isnan(values)) + zeros, at_ranks

@@ -1,0 +1,54 @@
+"""The names that `__init__.py` loads lazily, for type checkers and editors."""
+
+from fastscale import fit as fit
+from fastscale._storage import load as load
+from fastscale._storage import save as save
+from fastscale._threads import get_num_threads as get_num_threads
+from fastscale._threads import set_num_threads as set_num_threads
+from fastscale._warmup import warmup as warmup
+from fastscale.estimators.conversion import from_sklearn as from_sklearn
+from fastscale.estimators.extrema import LogScaler as LogScaler
+from fastscale.estimators.extrema import MaxAbsScaler as MaxAbsScaler
+from fastscale.estimators.extrema import MinMaxScaler as MinMaxScaler
+from fastscale.estimators.moments import MeanNormalizer as MeanNormalizer
+from fastscale.estimators.moments import StandardScaler as StandardScaler
+from fastscale.estimators.patching import patch_sklearn as patch_sklearn
+from fastscale.estimators.patching import unpatch_sklearn as unpatch_sklearn
+from fastscale.estimators.power import PowerTransformer as PowerTransformer
+from fastscale.estimators.quantiles import QuantileTransformer as QuantileTransformer
+from fastscale.estimators.quantiles import RobustScaler as RobustScaler
+from fastscale.estimators.quantiles import Winsorizer as Winsorizer
+from fastscale.estimators.samples import Normalizer as Normalizer
+from fastscale.estimators.samples import QuantileNormalizer as QuantileNormalizer
+from fastscale.functions.exponential import expit as expit
+from fastscale.functions.exponential import log_scale as log_scale
+from fastscale.functions.exponential import log_softmax as log_softmax
+from fastscale.functions.exponential import logit as logit
+from fastscale.functions.exponential import sigmoid as sigmoid
+from fastscale.functions.exponential import softmax as softmax
+from fastscale.functions.linear import maxabs_scale as maxabs_scale
+from fastscale.functions.linear import mean_normalize as mean_normalize
+from fastscale.functions.linear import minmax_scale as minmax_scale
+from fastscale.functions.linear import robust_scale as robust_scale
+from fastscale.functions.linear import scale as scale
+from fastscale.functions.norms import normalize as normalize
+from fastscale.functions.power import boxcox as boxcox
+from fastscale.functions.power import inv_boxcox as inv_boxcox
+from fastscale.functions.power import power_transform as power_transform
+from fastscale.functions.power import yeojohnson as yeojohnson
+from fastscale.functions.quantile_norm import quantile_normalize as quantile_normalize
+from fastscale.functions.quantiles import nanquantile as nanquantile
+from fastscale.functions.quantiles import quantile_transform as quantile_transform
+from fastscale.functions.quantiles import winsorize as winsorize
+from fastscale.functions.zscore import zscore as zscore
+from fastscale.maps.clip import ClipMap as ClipMap
+from fastscale.maps.linear import LinearMap as LinearMap
+from fastscale.maps.log import LogMap as LogMap
+from fastscale.maps.power import PowerMap as PowerMap
+from fastscale.maps.quantile import QuantileMap as QuantileMap
+from fastscale.summaries.extrema import Extrema as Extrema
+from fastscale.summaries.moments import Moments as Moments
+from fastscale.summaries.profile import PowerProfile as PowerProfile
+from fastscale.summaries.sketch import QuantileSketch as QuantileSketch
+
+__version__: str

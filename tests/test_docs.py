@@ -1,0 +1,101 @@
+"""The docs' samples and scripts run, and say what the code does."""
+
+import ast
+import doctest
+import inspect
+import re
+import runpy
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import fastscale as fs
+from tests.support import ROOT, run_python
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PUBLIC = [name for name in dir(fs) if name not in ("__version__", "fit")]
+
+
+def samples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if samples(page)], ids=lambda page: page.name
+)
+def test_samples_run(page, tmp_path):
+    run_python("\n".join(samples(page)), tmp_path, PYTHONPATH=ROOT)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_package_docstring():
+    assert doctest.testmod(fs, verbose=False).failed == 0
+
+
+def test_reference_is_current_and_complete(capsys):
+    runpy.run_path(str(ROOT / "docs/scripts/reference.py"), run_name="__main__")
+    page = (ROOT / "docs/reference.md").read_text("utf-8")
+    assert capsys.readouterr().out == page
+    assert [name for name in PUBLIC if f"### {name}\n" not in page] == ["sigmoid"]
+
+
+def test_docstrings_name_every_parameter():
+    functions = [getattr(fs, name) for name in PUBLIC] + [
+        getattr(fs.fit, n) for n in fs.fit.__all__
+    ]
+    for function in functions:
+        if inspect.isfunction(function) or hasattr(function, "fit"):
+            assert set(inspect.signature(function).parameters) <= set(
+                re.findall(r"\w+", function.__doc__)
+            )
+
+
+def test_type_checkers_see_every_public_name():
+    stub = ast.parse((ROOT / "fastscale/__init__.pyi").read_text())
+    imported = {
+        alias.asname
+        for node in stub.body
+        if isinstance(node, ast.ImportFrom)
+        for alias in node.names
+    }
+    assert imported == {"fit", *PUBLIC}
+
+
+def test_real_data_example(capsys):
+    runpy.run_path(str(ROOT / "docs/examples/real_data.py"), run_name="__main__")
+    output = capsys.readouterr().out
+    assert "336,776 rows, 14 columns, 44,083 missing" in output
+    assert output.count("results agree") == 5
+
+
+def test_plot_of_the_scalers(tmp_path):
+    runpy.run_path(str(ROOT / "docs/scripts/plot_scalers.py"))["main"](tmp_path / "plot.png")
+    assert (tmp_path / "plot.png").stat().st_size > 10_000
+
+
+def test_scaling_keeps_correlation():
+    y = [3, 4, 5, 5, 2, 4, 7, 8, 11, 8, 12, 11, 13, 13, 16, 17, 18, 17, 19, 21]
+    columns = [[value] for value in range(1, 21)], [[value] for value in y]
+    for scale in np.asarray, fs.MinMaxScaler().fit_transform, fs.StandardScaler().fit_transform:
+        assert_allclose(
+            np.corrcoef(*(scale(c).ravel() for c in columns))[0, 1], 0.96905087449382, rtol=1e-14
+        )
+
+
+def test_why_scale_example():
+    example = runpy.run_path(str(ROOT / "docs/examples/why_scale.py"))
+    scaled = example["SCALED"]
+    expected = [(0.82, 5, "distance", 0.78), (0.838, 14, "uniform", 0.79)]
+    expected += [(0.901, 12, "distance", 0.87), (0.901, 11, "distance", 0.87)]
+    for Z, row in zip(scaled.values(), expected, strict=True):
+        score, k, weights, held_out = example["neighbours"](Z)
+        assert (round(score, 3), k, weights, round(held_out, 2)) == row
+    for name, distance in ("none", 339.5673718130174), ("z-score", 2.682737129405875):
+        assert_allclose(np.linalg.norm(scaled[name][0] - scaled[name][1]), distance, rtol=1e-14)
+        assert round(example["tree"](scaled[name]), 2) == 0.93

@@ -1,0 +1,137 @@
+"""Saved files and pickles: what comes back, what is refused, and what old releases wrote."""
+
+import json
+import os
+import pickle
+import pickletools
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import fastscale as fs
+from tests.fixtures.make import FRAME, SUMMARIES, answer
+from tests.support import ESTIMATORS
+
+FIXTURES = Path(__file__).parent / "fixtures"
+MAKERS = {name: getattr(fs, name).of for name in SUMMARIES}
+MAKERS |= {name: getattr(fs.fit, name) for name in fs.fit.__all__}
+pytestmark = pytest.mark.filterwarnings("ignore:n_quantiles")
+
+
+def bits(record):
+    return {
+        name: (value.dtype, value.shape, value.tobytes())
+        if isinstance(value, np.ndarray)
+        else value
+        for name, value in record.__getstate__().items()
+    }
+
+
+@pytest.mark.parametrize("name", MAKERS)
+@pytest.mark.parametrize("kind", ["frame", "long", "images", "scalar"])
+def test_round_trip_is_bit_for_bit(rng, tmp_path, name, kind):
+    X, axis = {
+        "frame": (FRAME.assign(nothing=np.nan, constant=2.0, huge=FRAME["a"] * 1e300), 0),
+        "long": (rng.uniform(2, 9, (50_000, 1)).astype("f4"), 0),
+        "images": (np.asfortranarray(rng.uniform(2, 9, (4, 3, 2, 5))), (0, 2)),
+        "scalar": (FRAME, None),
+    }[kind]
+    record, path = MAKERS[name](X, axis=axis), tmp_path / "saved.json"
+    fs.save(record, path)
+    json.loads(path.read_text(), parse_constant=pytest.fail)
+    assert bits(fs.load(str(path))) == bits(pickle.loads(pickle.dumps(record))) == bits(record)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_that_an_editor_has_rewritten(tmp_path, encoding):
+    record = fs.fit.minmax(pd.DataFrame({'a "名"\n': [-0.0, 2], 7: [1, 5]}), clip=True)
+    fs.save(record, path := tmp_path / "saved.json")
+    text = json.dumps(json.loads(path.read_text()), indent="\t", ensure_ascii=False, sort_keys=True)
+    path.write_bytes(text.replace(".0", "").replace("\n", "\r\n").encode(encoding))
+    assert bits(fs.load(path)) == bits(record)
+
+
+DAMAGE = {
+    "truncated": lambda text: text[:-20],
+    "not valid JSON": lambda text: "",
+    "not a fastscale file": lambda text: "[1, 2]",
+    "version 2 is newer": lambda text: text.replace('"version": 1', '"version": 2'),
+    "kind is unknown": lambda text: text.replace("LinearMap", "os.system"),
+    "missing or unknown": lambda text: text.replace('"center"', '"centre"'),
+    "'center' is malformed": lambda text: text.replace(
+        '"shape": [3]', '"shape": [1000000000000]', 1
+    ),
+    "do not form a LinearMap": lambda text: text.replace('"shape": [3]', '"shape": [3, 1]', 1),
+    "repeats a key": lambda text: text.replace('"clip": null', '"clip": null, "clip": [0, 1]'),
+    "nested too deeply": lambda text: "[" * 1_000_000,
+}
+
+
+@pytest.mark.parametrize("cause", DAMAGE)
+def test_a_damaged_file_is_refused_by_cause(tmp_path, cause):
+    fs.save(fs.fit.standard(FRAME), path := tmp_path / "saved.json")
+    path.write_text(DAMAGE[cause](path.read_text()))
+    with pytest.raises(ValueError, match=cause):
+        fs.load(path)
+
+
+@pytest.mark.parametrize("name", MAKERS)
+def test_any_field_of_the_wrong_form_is_refused(tmp_path, name):
+    fs.save(MAKERS[name](FRAME), path := tmp_path / "saved.json")
+    document = json.loads(path.read_text())
+    wrong = [True, [[0]], {}, {"dtype": "object", "shape": [3], "values": [1, 2, 3]}]
+    wrong += [{"dtype": "float64", "shape": [2], "values": [1, 2]}]
+    wrong += [{"dtype": "float64", "shape": [3], "values": [1, "2", None]}]
+    for field in document["fields"]:
+        for value in wrong:
+            path.write_text(json.dumps(document | {"fields": document["fields"] | {field: value}}))
+            with pytest.raises(ValueError, match="inconsistent"):
+                fs.load(path)
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    with (tmp_path / "huge.json").open("wb") as file:
+        file.truncate((256 << 20) + 1)
+    with pytest.raises(ValueError, match="256 MiB"):
+        fs.load(tmp_path / "huge.json")
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    fs.save(old := fs.fit.standard(FRAME), path := tmp_path / "saved.json")
+    with pytest.raises(TypeError, match="map or a summary"):
+        fs.save(fs.StandardScaler(), path)
+
+    def disk_full(descriptor):
+        raise OSError("No space left")
+
+    monkeypatch.setattr(os, "fsync", disk_full)
+    with pytest.raises(OSError, match="No space"):
+        fs.save(fs.fit.minmax(FRAME), path)
+    assert bits(fs.load(path)) == bits(old)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("name", [*ESTIMATORS, *MAKERS])
+def test_a_pickle_names_only_public_paths(name):
+    stored = MAKERS[name](FRAME) if name in MAKERS else getattr(fs, name)().fit(FRAME)
+    stored.transform(FRAME) if hasattr(stored, "transform") else stored.merge(stored)
+    operations = pickletools.genops(pickle.dumps(stored, protocol=3))
+    modules = {argument.split()[0] for code, argument, _ in operations if code.name == "GLOBAL"}
+    assert {module for module in modules if not module.startswith("numpy")} == {"fastscale"}
+
+
+STORED = sorted(path for path in FIXTURES.glob("format-*/*") if path.suffix != ".txt")
+
+
+@pytest.mark.parametrize("path", STORED, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_what_a_release_stored_still_opens(path):
+    stored = fs.load(path) if path.suffix == ".json" else pickle.loads(path.read_bytes())
+    expected = json.loads((path.parent / "answers.txt").read_text())[path.stem]
+    assert_allclose(answer(stored), expected, rtol=1e-7, atol=1e-9)
+
+
+def test_every_kind_has_a_fixture():
+    assert {*ESTIMATORS, *MAKERS} <= {path.stem for path in STORED}

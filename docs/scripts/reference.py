@@ -1,0 +1,69 @@
+"""Print docs/reference.md from the docstrings."""
+
+import inspect
+import re
+
+import fastscale as fs
+
+SECTIONS = {
+    "Linear scalers": "scale zscore minmax_scale maxabs_scale mean_normalize robust_scale normalize",
+    "Quantiles": "nanquantile winsorize quantile_transform quantile_normalize",
+    "Logs and powers": "log_scale power_transform boxcox inv_boxcox yeojohnson",
+    "Sigmoid and softmax": "expit logit softmax log_softmax",
+    "Fitting": " ".join(f"fit.{name}" for name in fs.fit.__all__),
+    "Maps": "LinearMap LinearMap.transform LinearMap.inverse_transform ClipMap LogMap PowerMap QuantileMap",
+    "Summaries": "Moments Moments.of Moments.merge Moments.var Moments.std Extrema Extrema.of "
+    "QuantileSketch QuantileSketch.of QuantileSketch.quantile PowerProfile PowerProfile.of",
+    "Estimators": "StandardScaler StandardScaler.to_map StandardScaler.to_sklearn MinMaxScaler "
+    "MaxAbsScaler MeanNormalizer RobustScaler Winsorizer LogScaler PowerTransformer "
+    "QuantileTransformer QuantileNormalizer Normalizer from_sklearn patch_sklearn unpatch_sklearn",
+    "Files, threads and compiling": "save load set_num_threads get_num_threads warmup",
+}
+INTRODUCTION = """# Reference
+
+Every name is an attribute of `fastscale`; `sigmoid` is another name for `expit`. *Data* is an
+array-like, a sparse matrix, a frame, a Dask collection or an iterator of batches. All maps have
+`transform` and `inverse_transform`, all summaries `merge`, and all estimators `to_map` and
+`to_sklearn`. Maps and summaries also show `axis`, `names` and `shape`, and come from fits, not
+from their constructors. [The contract](contract.md) holds for all of them.
+
+`python docs/scripts/reference.py > docs/reference.md` writes this page from the docstrings."""
+
+
+def signature(member):
+    if inspect.isclass(member) and not hasattr(member, "fit"):
+        return ""
+    parameters = [p for p in inspect.signature(member).parameters.values() if p.name != "self"]
+    return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
+
+
+def markdown(docstring):
+    summary, *sections = re.split(r"\n\n(\w+)\n-+\n", docstring.replace("``", "`"))
+    parts = [summary]
+    for title, body in zip(sections[::2], sections[1::2], strict=True):
+        entries = []
+        for entry in re.split(r"\n(?=\S)", body):
+            head, _, text = entry.partition("\n")
+            name, _, kind = head.partition(" : ")
+            lead = f"`{name}`" if kind or title in ("Parameters", "Attributes") else name
+            entries.append(
+                f"- {lead}{f' ({kind})' * bool(kind)}{': ' * bool(text)}{' '.join(text.split())}"
+            )
+        parts += [f"{title}:", "\n".join(entries)]
+    return "\n\n".join(parts)
+
+
+def main():
+    print(INTRODUCTION)
+    for title, names in SECTIONS.items():
+        print(f"\n## {title}")
+        for name in names.split():
+            member = fs
+            for part in name.split("."):
+                member = getattr(member, part)
+            call = f"`{name}{signature(member)}`\n\n" if signature(member) else ""
+            print(f"\n### {name}\n\n{call}{markdown(inspect.getdoc(member))}")
+
+
+if __name__ == "__main__":
+    main()

@@ -32,7 +32,8 @@ def client():
 
 @pytest.fixture
 def on_cluster(client):
-    with dask.config.set(scheduler=client):
+    # A restarted worker inherits the configuration, so that must not hold the client itself.
+    with dask.config.set(scheduler="distributed"), client.as_current():
         yield client
 
 
@@ -151,5 +152,6 @@ def test_a_worker_dies_in_the_middle_of_a_fit(on_cluster, rng, tmp_path):
     lazy = da.from_array(X, (10_000, 3))
     survived = fs.fit.standard(lazy.map_blocks(fatal_once, meta=X[:0]))
     assert marker.exists()
+    on_cluster.wait_for_workers(2, timeout=60)  # A cluster cannot close during a restart.
     assert_array_equal(survived.scale, fs.fit.standard(lazy).scale)
     assert_allclose(survived.scale, X.std(axis=0), rtol=1e-13)

@@ -73,12 +73,8 @@ class Chunked(Shaped):
 
     def _tree(self, measure: Measure[Merged], X: Any, weights: Any = None) -> Merged:
         dask = sys.modules["dask"]
-        if self._is_array:
-            pieces = X.to_delayed().ravel()
-        else:
-            X = X.optimize()  # This may join partitions, so it comes before they are counted.
-            pieces = X.to_delayed(optimize_graph=False)
-        shares = [None] * len(pieces) if weights is None else self._weights(X, weights)
+        pieces = X.to_delayed().ravel() if self._is_array else X.to_delayed()
+        shares = [None] * len(pieces) if weights is None else self._weights(X, pieces, weights)
         task = functools.partial(_measure_chunk, measure, self._read, self.axis)
         level = [dask.delayed(task)(*pair) for pair in zip(pieces, shares, strict=True)]
         while len(level) > 1:
@@ -89,26 +85,30 @@ class Chunked(Shaped):
             raise ValueError("The input is empty: it has 0 sample(s).")
         return summary
 
-    def _weights(self, X: Any, weights: Any) -> list[Any]:
-        """Return the weights of each chunk, in the order of `to_delayed`."""
+    def _weights(self, X: Any, pieces: Any, weights: Any) -> list[Any]:
+        """Return the weights of each piece."""
         import dask.array
 
         if not self._is_array:
-            X = X.to_dask_array(lengths=True)
-        elif math.isnan(X.size):
-            X = X.copy().compute_chunk_sizes()
-        if hasattr(weights, "to_dask_array"):
-            weights = weights.to_dask_array(lengths=True)
+            chunks: Any = (_lengths(pieces),)
+        else:
+            chunks = (X.copy().compute_chunk_sizes() if math.isnan(X.size) else X).chunks
+        if is_chunked(weights) and not hasattr(weights, "chunks"):
+            parts = weights.to_delayed()
+            sized = zip(map(dask.delayed(series_values), parts), _lengths(parts), strict=True)
+            dtype = series_values(weights._meta).dtype
+            weights = dask.array.concatenate(
+                [dask.array.from_delayed(p, (n,), dtype) for p, n in sized]
+            )
         weights, first = dask.array.asarray(weights), self.axis[0]
         if math.isnan(weights.size):
             weights = weights.copy().compute_chunk_sizes()
-        if weights.shape not in ((), (X.shape[first],)):
+        if weights.shape not in ((), (samples := sum(chunks[first]),)):
             raise ValueError(
-                f"sample_weight has shape {weights.shape}, but there are {X.shape[first]} samples."
+                f"sample_weight has shape {weights.shape}, but there are {samples} samples."
             )
-        weights = dask.array.broadcast_to(weights, (X.shape[first],))
-        shares = weights.rechunk((X.chunks[first],)).to_delayed()
-        return [shares[index[first]] for index in np.ndindex(*X.numblocks)]
+        shares = dask.array.broadcast_to(weights, (samples,)).rechunk((chunks[first],)).to_delayed()
+        return [shares[index[first]] for index in np.ndindex(*map(len, chunks))]
 
     def check_output(self, out: Any, dtype: Any) -> DType:
         if out is not None:
@@ -130,6 +130,11 @@ class Chunked(Shaped):
     def summarize_whole_features(self, measure: Measure[Merged]) -> Merged:
         """Merge what `measure` makes of chunks that each have all the values of some features."""
         return self._tree(measure, self._joined(self.axis))
+
+
+def _lengths(partitions: list[Any]) -> tuple[int, ...]:
+    dask = sys.modules["dask"]
+    return tuple(dask.compute(*map(dask.delayed(len), partitions)))
 
 
 # Dask already runs a task on each core, so a task keeps to its own thread.

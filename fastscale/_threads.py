@@ -111,14 +111,19 @@ class _Job(Generic[Item, Result]):
             for lock in busy[: _pool.grow(helpers)]:
                 _pool.tasks.put((contextvars.copy_context(), self._drain, lock))
             self._drain()
-        finally:
-            # Also after Ctrl-C: nothing may write to the caller's arrays once it is back.
-            self._steps = None
-            for lock in busy:
-                with lock:
-                    pass
+            self._stop(busy)
+        except BaseException:
+            # Ctrl-C, even during the wait: nothing may write to arrays that the caller has back.
+            self._stop(busy)
+            raise
         if self._errors:
             raise self._errors[min(self._errors)]
+
+    def _stop(self, busy: list[threading.Lock]) -> None:
+        self._steps = None
+        for lock in busy:
+            with lock:
+                pass
 
     def _drain(self) -> None:
         while (steps := self._steps) and not self._errors:

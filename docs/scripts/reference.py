@@ -6,12 +6,14 @@ import re
 import fastscale as fs
 
 SECTIONS = {
-    "Linear scalers": "scale zscore minmax_scale maxabs_scale mean_normalize robust_scale normalize",
+    "Linear scalers": "scale zscore minmax_scale maxabs_scale mean_normalize robust_scale "
+    "normalize",
     "Quantiles": "nanquantile winsorize quantile_transform quantile_normalize",
     "Logs and powers": "log_scale power_transform boxcox inv_boxcox yeojohnson",
     "Sigmoid and softmax": "expit logit softmax log_softmax",
     "Fitting": " ".join(f"fit.{name}" for name in fs.fit.__all__),
-    "Maps": "LinearMap LinearMap.transform LinearMap.inverse_transform ClipMap LogMap PowerMap QuantileMap",
+    "Maps": "LinearMap LinearMap.transform LinearMap.inverse_transform ClipMap LogMap "
+    "PowerMap QuantileMap",
     "Summaries": "Moments Moments.of Moments.merge Moments.var Moments.std Extrema Extrema.of "
     "QuantileSketch QuantileSketch.of QuantileSketch.quantile PowerProfile PowerProfile.of",
     "Estimators": "StandardScaler StandardScaler.to_map StandardScaler.to_sklearn MinMaxScaler "

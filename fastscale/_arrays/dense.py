@@ -75,11 +75,11 @@ class Dense(Resident):
                 size = min(size, self.length)
         return boxes_of(self.layout, size, whole_features=whole_features, widest=widest)
 
-    def long_boxes(self, *, whole_features: bool = False) -> Sequence[Box]:
+    def long_boxes(self) -> Sequence[Box]:
         """Cut the input for a pass that sorts copies of the boxes, and gains by long runs."""
         size = self.size * min(self.values.dtype.itemsize, 4) // 64
-        size = min(max(size, 2 * _LEAST_COPY), _LARGEST_BOX)
-        return boxes_of(self.layout, size, whole_features=whole_features, widest=32)
+        size = min(max(size, min(self.size // 4, _LARGEST_BOX // 2), _LEAST_COPY), _LARGEST_BOX)
+        return boxes_of(self.layout, size, widest=32)
 
     def feature_boxes(self, size: int) -> Sequence[Box]:
         """Cut the input between features only."""

@@ -1,8 +1,9 @@
-"""The loop that condenses sorted values into a few weighted points.
+"""The loop that condenses values into a few weighted points.
 
 Values are binned by the leading bits of their float64 form, which makes bins of about equal
-width in log |x|. Each bin becomes the two points of its Gauss quadrature rule: they have the
-bin's count and first three power sums, and so its sum of any smooth function.
+width in log |x| without taking a log. Only occupied bins exist, in a hash table. Each becomes
+the two points of its Gauss quadrature rule: they have the bin's count and first three power
+sums, and so its sum of any smooth function.
 """
 
 from __future__ import annotations
@@ -12,70 +13,78 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._kernels.bridge import array_type, inline
+from fastscale._kernels.bridge import Array, Window, array_type, inline
 from fastscale._kernels.cache import Kernel, kernel
-from fastscale._kernels.simd import BIT, FLOAT64, Vec
+from fastscale._kernels.simd import FLOAT64, Vec
 
-#: Occupied bins to stay within. Counting only those leaves far outliers harmless.
-BINS = 768
-#: Bits that a bin may ignore: eight bins to a doubling, within which x is linear in its bits.
-_COARSEST = 49
+#: The most bits that a bin may ignore. Within such a bin, x is linear in its bits.
+COARSEST = 49
+_EMPTY = -1  # The bits of a NaN, which is never binned.
+_GOLDEN = 0x61C8864680B583EB  # Spreads consecutive keys evenly (Fibonacci hashing).
 
 
 @kernel
 def condense(source: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
-    """Build `loop(x, weights, counts, points, masses, changes)`.
+    """Build `loop(x, weights, shifts, points, masses, used, keys, sums)`.
 
-    It condenses the first `counts[f]` values of each row, and returns the number of points
-    that the longest row needs. If `points` has fewer, call it again. `changes` is room for
-    65 integers.
+    Row f of x, with any strides, is binned without its lowest `shifts[f]` bits. `used[f]`
+    becomes its number of points, or -1 if those that fit stand for only some of the row.
+    `keys` and `sums` are room for the table: 2**k integers, and four floats for each.
     """
     bits_of = inline(lambda x: (x.to(FLOAT64) + 0.0).view())
     from_bits = inline(Vec.view)
-    bit_length = inline(lambda n: 64 - n.intrinsic("ctlz", n.wrap(BIT(0))))
+    slot_of = inline(lambda key, slots: (key * _GOLDEN >> 32) * slots >> 32)
 
-    def loop(x: Any, weights: Any, counts: Any, points: Any, masses: Any, changes: Any) -> int:
-        needed = 0
+    @inline
+    def add_powers(sums: Array, slot: Vec, weight: Vec, offset: Vec) -> None:
+        at, d = Window(slot.like(0), None, 4), offset.to(FLOAT64).splat(4)
+        odd, high = d.like(1).shuffle([0, 4, 0, 4], d), d.like(1).shuffle([0, 0, 4, 4], d * d)
+        sums.store(slot, at=at, value=sums.load(slot, at=at) + odd * high * weight.splat(4))
+
+    def loop(
+        x: Any, weights: Any, shifts: Any, points: Any, masses: Any, used: Any, keys: Any, sums: Any
+    ) -> None:
+        slots = len(keys)
         for f in range(len(x)):
-            count = counts[f]
-            for shift in range(65):
-                changes[shift] = 0
-            for j in range(1, count):
-                changes[bit_length(bits_of(x[f, j - 1]) ^ bits_of(x[f, j]))] += 1
-            shift, bins = 64, 1
-            while shift > _COARSEST or (shift > 0 and bins + changes[shift] <= BINS):
-                bins += changes[shift]
-                shift -= 1
-            needed = max(needed, 2 * bins)
-            if needed > points.shape[1]:
-                continue
-            j = slot = 0
-            while j < count:
-                first = bits_of(x[f, j])
-                mass = sum1 = sum2 = sum3 = last = 0.0
-                while j < count and (bits_of(x[f, j]) ^ first) >> shift == 0:
-                    last = np.float64(bits_of(x[f, j]) - first)
-                    term = weights[f, j] * last
-                    mass += weights[f, j]
-                    sum1 += term
-                    sum2 += term * last
-                    sum3 += term * last * last
-                    j += 1
-                mean = sum1 / mass
-                variance = sum2 / mass - mean * mean
+            shift, room = shifts[f], points.shape[1] // 2
+            for slot in range(slots):
+                keys[slot] = _EMPTY
+            for j in range(x.shape[1]):
+                if x[f, j] != x[f, j]:
+                    continue
+                bits = bits_of(x[f, j])
+                left = bits >> shift << shift
+                slot = slot_of(bits >> shift, slots)
+                if keys[slot] != left:
+                    while keys[slot] != left and keys[slot] != _EMPTY:
+                        slot = (slot + 1) & (slots - 1)
+                    if keys[slot] == _EMPTY:
+                        room -= 1
+                        if room < 0:
+                            break
+                        keys[slot] = left
+                        sums[slot, 0] = sums[slot, 1] = sums[slot, 2] = sums[slot, 3] = 0.0
+                add_powers(sums, slot, weights[f, j], bits - left)
+            count, last = 0, float((1 << shift) - 1)
+            for slot in range(slots):
+                if keys[slot] == _EMPTY:
+                    continue
+                mass = sums[slot, 0]
+                mean = sums[slot, 1] / mass
+                variance = sums[slot, 2] / mass - mean * mean
                 below = above = share = 0.0
-                if variance > 1e-14 * mean * mean:
-                    lean = (sum3 / mass - mean * (3 * variance + mean * mean)) / (2 * variance)
+                if variance > 1e-10 * mean * mean:  # Less is the rounding of tied values.
+                    third = sums[slot, 3] / mass - mean * (3 * variance + mean * mean)
+                    lean = third / (2 * variance)
                     reach = math.sqrt(lean * lean + variance)
-                    below, above = lean - reach, lean + reach
-                    share = -below / (2 * reach)
+                    below, above, share = lean - reach, lean + reach, (reach - lean) / (2 * reach)
                 for offset, weight in ((below, 1 - share), (above, share)):
                     if weight > 0:
-                        inside = min(max(mean + offset, min(last, 0.0)), max(last, 0.0))
-                        points[f, slot] = from_bits(first + np.int64(np.rint(inside)))
-                        masses[f, slot] = mass * weight
-                        slot += 1
-        return needed
+                        inside = np.int64(np.rint(min(max(mean + offset, 0.0), last)))
+                        points[f, count] = from_bits(keys[slot] + inside)
+                        masses[f, count] = mass * weight
+                        count += 1
+            used[f] = count if room >= 0 else -1
 
     table, integers = array_type(np.float64, 2), array_type(np.int64, 1)
-    return loop, (array_type(source, 2), table, integers, table, table, integers)
+    return loop, (array_type(source, 2), table, integers, table, table, integers, integers, table)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import hashlib
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,11 @@ from fastscale.summaries.ranks import observed
 def resolution(rank_error: float) -> float:
     """Return k."""
     return 10 / rank_error
+
+
+def largest_step(mass: Any, total: Any, k: float) -> Any:
+    """Return the rule's t."""
+    return np.cbrt(np.square(mass, dtype=np.float64) * total) / k
 
 
 class Levels:
@@ -61,15 +67,20 @@ class Levels:
         """Thin every level as far as the rule allows, from the lowest up."""
         level = 0
         while level <= max(self.blocks, default=-1):
-            if blocks := self.blocks.pop(level, None):
-                self.add_thinned(np.concatenate(blocks, axis=1), level, total, k, seed)
+            blocks = self.blocks.get(level, [])
+            mass = sum(block.shape[1] for block in blocks) * 2.0**level
+            may_rise = largest_step(mass, total.max(), k) >= 2 ** (level + 1)
+            # Sorting also sheds padding. A level that gains in neither way is left alone.
+            if may_rise or any(np.isnan(block).any() for block in blocks):
+                points = np.concatenate(self.blocks.pop(level), axis=1)
+                self.add_thinned(points, level, total, k, seed)
             level += 1
 
     def add_thinned(self, points: Array, level: int, total: Array, k: float, seed: int) -> None:
         """Sort points in place, and keep every t-th of each feature from a random start."""
         points.sort()
         count = observed(points)
-        step = np.cbrt(np.square(count * 2.0**level) * total) / k
+        step = largest_step(count * 2.0**level, total, k)
         rise = np.maximum(np.frexp(step)[1] - 1 - level, 0)
         for height in set(rise[count > 0].tolist()):
             chosen = (rise == height) & (count > 0)

@@ -7,17 +7,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastscale._arrays import Axis, Dense, Resident
-from fastscale._arrays.layout import Box
+from fastscale._arrays import Axis, Dense, Resident, blocks
+from fastscale._arrays.layout import WIDEST, Box
 from fastscale._arrays.numbers import Array
 from fastscale._arrays.sparse import refuse_sparse
-from fastscale._kernels.quadrature import BINS, condense
+from fastscale._kernels.quadrature import COARSEST, condense
 from fastscale._kernels.statistics import EXTREMA
 from fastscale._records import public
 from fastscale.summaries.base import Summary
-from fastscale.summaries.ranks import observed, pick, stacked
+from fastscale.summaries.ranks import stacked
 
-_POINTS = 2 * BINS
+#: Occupied bins to stay within. Counting only those leaves far outliers harmless.
+_BINS = 768
+_POINTS = 2 * _BINS
+#: Values that choose the width of a piece's bins.
+_SAMPLE = 4096
 #: Pieces that pile up during a pass before they are condensed together.
 _PILE = 16
 
@@ -71,12 +75,13 @@ class PowerProfile(Summary):
         extrema = EXTREMA.empty_totals(data.n_features)
         piles: dict[int, list[tuple[Array, Array]]] = {}
 
+        interleaved = data.layout.interleaved
+
         def work(box: Box) -> tuple[Array, tuple[Array, Array]]:
-            runs = data.runs(box, copy=True)
-            runs.sort()
-            count = observed(runs)
-            ends = np.array([count, runs[:, 0], pick(runs, count - 1)])
-            return ends, _condensed(runs, np.broadcast_to(1.0, runs.shape), count)
+            block, no_table = data.block(box), np.empty((0, box.features.stop - box.features.start))
+            ends = blocks.reduce_block(EXTREMA, block, no_table, None, interleaved=interleaved)
+            rows = (block.transpose(0, 2, 1) if interleaved else block).reshape(ends.shape[1], -1)
+            return ends, _condensed(rows, np.broadcast_to(1.0, rows.shape), _SAMPLE)
 
         def collect(box: Box, result: tuple[Array, tuple[Array, Array]]) -> None:
             EXTREMA.merge(extrema[:, box.features], result[0])
@@ -85,9 +90,11 @@ class PowerProfile(Summary):
             if len(pile) > _PILE:
                 pile[:] = [_pooled(pile)]
 
-        # Long runs condense best, so boxes hold whole features wherever that keeps them small.
-        is_short = data.length <= min(max(data.size // 8, 1 << 15), 1 << 18)
-        data.each(work, data.long_boxes(whole_features=is_short), collect, copies=True)
+        # Features are binned one at a time, so a box is no wider than a cache line.
+        is_short = data.length <= _POINTS
+        data.each(
+            work, data.boxes(widest=WIDEST if is_short else 8, whole_features=is_short), collect
+        )
         count, low, high = extrema
         data.refuse_infinite((low == -np.inf) | (high == np.inf))
         pooled = {first: _pooled(pile) for first, pile in piles.items()}
@@ -121,26 +128,35 @@ class PowerProfile(Summary):
         )
 
 
-def _condensed(ordered: Array, weights: Array, count: Array) -> tuple[Array, Array]:
-    """Return points and weights for sorted rows, which have `count` values and then NaN."""
-    if (longest := max(count.max(), 1)) <= _POINTS:
-        points = ordered[:, :longest].astype(np.float64)
-        return points, np.where(np.isnan(points), 0.0, weights[:, :longest])
-    room, needed = 0, _POINTS
-    while needed > room:
-        room = needed
-        points, masses = np.full((len(count), room), np.nan), np.zeros((len(count), room))
-        needed = condense(ordered.dtype)(
-            ordered, weights, count, points, masses, np.empty(65, np.int64)
-        )
-    return points[:, :needed], masses[:, :needed]
+def _shifts(values: Array, bins: int) -> Array:
+    """Return the fewest bits to ignore that leave each row in at most so many bins."""
+    bits = np.sort(np.add(values, 0.0, dtype=np.float64, order="C")).view(np.uint64)
+    # Neighbours part company unless the highest bit in which they differ is ignored.
+    differences = bits[:, 1:] ^ bits[:, :-1]
+    largest_ignored = np.partition(differences, -bins)[:, -bins]
+    return np.minimum(np.frexp(largest_ignored.astype(np.float64))[1], COARSEST).astype(np.int64)
+
+
+def _condensed(rows: Array, weights: Array, sample: int) -> tuple[Array, Array]:
+    """Return points and weights, in bins whose width about `sample` values have chosen."""
+    features, length = rows.shape
+    if length <= _POINTS:
+        points = rows.astype(np.float64, order="C")
+        return points, np.where(np.isnan(points), 0.0, weights)
+    shifts, room = _shifts(rows[:, :: max(length // sample, 1)], _BINS), 4 * _BINS
+    while True:
+        points, masses = np.full((features, room), np.nan), np.zeros((features, room))
+        used, slots = np.empty(features, np.int64), 2 << (room - 1).bit_length()
+        table = np.empty(slots, np.int64), np.empty((slots, 4))
+        condense(rows.dtype)(rows, weights, shifts, points, masses, used, *table)
+        if (used >= 0).all():
+            return points[:, : max(used.max(), 1)], masses[:, : max(used.max(), 1)]
+        # The sample missed many bins. Those that filled the table are a better one.
+        room *= 4 if (shifts[used < 0] == COARSEST).any() else 1
+        coarser = np.maximum(_shifts(points, _BINS), shifts + 1).clip(max=COARSEST)
+        shifts = np.where(used < 0, coarser, shifts)
 
 
 def _pooled(pile: list[tuple[Array, Array]]) -> tuple[Array, Array]:
-    if len(pile) == 1:
-        return pile[0]
     points, weights = (np.concatenate(tables, axis=1) for tables in zip(*pile, strict=True))
-    # A stable sort finds the sorted runs, and merges them.
-    order = np.argsort(points, kind="stable")
-    points, weights = (np.take_along_axis(table, order, axis=1) for table in (points, weights))
-    return _condensed(points, weights, observed(points))
+    return _condensed(points, weights, points.shape[1])

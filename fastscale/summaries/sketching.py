@@ -11,7 +11,7 @@ from fastscale._arrays import Dense, Resident, Sparse, blocks
 from fastscale._arrays.layout import Box
 from fastscale._arrays.numbers import Array, exact_float
 from fastscale._kernels.statistics import EXTREMA
-from fastscale.summaries.levels import Levels, resolution, scramble
+from fastscale.summaries.levels import Levels, largest_step, resolution, scramble
 from fastscale.summaries.ranks import stacked
 from fastscale.summaries.sparse_order import sparse_order
 
@@ -40,7 +40,7 @@ def sketch_piece(data: Resident, rank_error: float, seen: Array) -> tuple[Array,
 def _sparse_levels(data: Sparse, rank_error: float, seen: Array) -> Levels:
     """Read off the values that thinning the whole sorted features would keep."""
     count, at_ranks = sparse_order(data)
-    steps = np.cbrt(np.square(count, dtype=np.float64) * (seen + count)) / resolution(rank_error)
+    steps = largest_step(count, seen + count, resolution(rank_error))
     level = max(int(steps[count > 0].min(initial=data.length)).bit_length() - 1, 0)
     ranks = np.arange(scramble(seen.tobytes(), count.tobytes()) % 2**level, count.max(), 2**level)
     ranks = ranks[:, None]
@@ -121,4 +121,6 @@ def _sketch_pass(data: Dense, rank_error: float, seen: Array, count: Array) -> t
             part.compact(total[box.features], k, scramble(seed, box.positions.stop, 1))
 
     data.each(work, data.long_boxes(), collect, copies=stratum < 4)
-    return extrema, at_rest(_joined(parts, data.n_features), total, rank_error, seed)
+    levels = _joined(parts, data.n_features)
+    # After other pieces, the merge with them does the thinning.
+    return extrema, levels if seen.any() else at_rest(levels, total, rank_error, seed)

@@ -75,7 +75,11 @@ def to_uniform(X):
 
 
 def one_distribution(X):
-    return np.sort(X, axis=0).mean(axis=1)[X.argsort(axis=0).argsort(axis=0)]
+    target, result = np.sort(X, axis=0).mean(axis=1), np.empty(X.shape)
+    for x, into in zip(X.T, result.T, strict=True):
+        _, tie, counts = np.unique(x, return_inverse=True, return_counts=True)
+        into[:] = (np.add.reduceat(target, counts.cumsum() - counts) / counts)[tie]
+    return result
 
 
 def over(name, axis, part):
@@ -193,6 +197,5 @@ METHODS = {
         one_distribution,
         {"qnorm": lambda module, X: module.quantile_normalize(X)},
         np.s_[:],
-        1e-3,
     ),
 }

@@ -168,10 +168,11 @@ def chart(results, path):
                 va="center",
                 transform=axes.get_yaxis_transform(),
             )
-    axes.text(1.01, 1.005, "gain on the\nfastest peer", transform=axes.transAxes, fontsize=8)
+    axes.set_title("on the right: the gain on the fastest peer", loc="right", fontsize=9)
     axes.set(xscale="log", xlabel="milliseconds (less is better)", ylim=(len(groups) - 0.5, -0.5))
+    axes.xaxis.set_major_formatter("{x:,g}")
     axes.set_yticks(range(len(groups)), groups)
-    axes.set_title(f"float64, C order. {machine(results)}", fontsize=10)
+    figure.suptitle(f"float64, C order. {machine(results)}", fontsize=10)
     axes.grid(alpha=0.25)
     figure.legend(loc="outside lower center", ncols=5, frameon=False)
     figure.savefig(path, dpi=100)

@@ -1,8 +1,10 @@
 """Batches, a long stream, and Dask."""
 
 import json
+import os
 import subprocess
 import sys
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -51,8 +53,8 @@ def test_memory_over_a_stream(benchmark, share, name):
 
     stream(0)  # Compiling takes memory of its own.
     short, _ = stream(4e9 * share)
-    peak, error = benchmark.pedantic(stream, (40e9 * share,))
     benchmark.group = f"Large data: fit.{name} over a stream of {40 * share:g} GB"
+    peak, error = benchmark.pedantic(stream, (40e9 * share,))
     if not benchmark.disabled:
         benchmark.extra_info.update(
             who=OURS,
@@ -73,7 +75,8 @@ def cluster():
         "host": "127.0.0.1",
         "dashboard_address": None,
     }
-    with distributed.LocalCluster(**options) as local, distributed.Client(local):
+    # A local cluster sets OMP_NUM_THREADS=1 in this process too, and leaves it so.
+    with patch.dict(os.environ), distributed.LocalCluster(**options) as c, distributed.Client(c):
         yield distributed
 
 

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from unittest.mock import patch
 
 import dask
 import dask.array as da
@@ -26,7 +27,11 @@ def client():
         "host": "127.0.0.1",
         "dashboard_address": None,
     }
-    with LocalCluster(**options) as cluster, Client(cluster, set_as_default=False) as client:
+    with (
+        patch.dict(os.environ),  # A local cluster sets OMP_NUM_THREADS=1 in this process too.
+        LocalCluster(**options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
         yield client
 
 

@@ -256,3 +256,14 @@ def test_fits_need_little_memory(rng, holder):
     assert extra_memory(lambda: fs.fit.standard(X)) <= 0.1 * X.nbytes
     assert extra_memory(lambda: fs.fit.minmax(X)) <= 0.1 * X.nbytes
     assert extra_memory(lambda: fs.fit.robust(X)) <= 0.25 * X.nbytes
+
+
+@pytest.mark.parametrize("where", [np.s_[:], np.s_[::-1], np.s_[3:, ::2]])
+def test_every_float16_is_read_and_rounded_as_numpy_does(where):
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(-1, 4)
+    X = np.where(np.isinf(halves), np.nan, halves)[where]
+    identity = fs.fit.minmax([0.0, 1.0], axis=None)
+    assert_array_equal(identity.transform(X, dtype=np.float32), X.astype(np.float32))
+    with np.errstate(over="ignore", invalid="ignore"):
+        between = X.astype(np.float32) * np.float32(1 + 2**-11)
+        assert_array_equal(identity.transform(between, dtype=np.float16), between.astype("f2"))

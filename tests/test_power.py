@@ -192,3 +192,21 @@ def test_power_transform_matches_sklearn(rng, order, shape):
     narrow = X.astype("f4")
     fitted = fs.fit.power(narrow)
     assert ulps(fitted.transform(narrow), fitted.transform(narrow.astype(float))) <= 4
+
+
+@pytest.mark.parametrize("kind", ["wide", "hidden", "sorted", "missing"])
+def test_a_profile_keeps_sums_where_its_sample_misleads(rng, kind):
+    x = rng.lognormal(size=409_600)
+    if kind == "wide":
+        x = 10 ** rng.uniform(-300, 300, len(x))
+    elif kind == "sorted":
+        x.sort()
+    else:
+        x[::25] = 1.0 if kind == "hidden" else np.nan  # All that the sample sees.
+    profile = fs.PowerProfile.of(x)
+    assert profile.weights.sum() == pytest.approx(profile.count)
+    for power in 1, 2, 3:
+        expected = np.nansum((np.log(x) + 1000) ** power)
+        assert np.nansum(profile.weights * (np.log(profile.points) + 1000) ** power) == (
+            pytest.approx(expected, rel=1e-8)
+        )

@@ -167,3 +167,12 @@ def test_quantile_normalize(rng, shape, order):
         expected = (sums[last] - sums[first - 1]) / (last - first + 1)
         assert_allclose(fs.quantile_normalize(X, target=target), expected, atol=1e-10)
         assert_allclose(fs.quantile_normalize(X.T, target=target, axis=1), expected.T, atol=1e-10)
+
+
+@pytest.mark.parametrize("spread", [1, 1e-6, 1e-9, 1e-13])
+@pytest.mark.parametrize("center", [1, -1, 0])
+def test_quantile_normalize_ranks_values_that_differ_in_their_last_bits(rng, spread, center):
+    X = center + spread * rng.normal(size=(5000, 12))
+    X[:40] = rng.choice([0.0, -0.0, 5e-324, -5e-324, 1.7976931348623157e308], (40, 12))
+    ranks = fs.quantile_normalize(X, target=np.arange(1, 5001))
+    assert_allclose(ranks, stats.rankdata(X, axis=0), rtol=1e-13)

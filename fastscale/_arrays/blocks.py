@@ -66,7 +66,8 @@ class _Fold(NamedTuple):
 def reduce_block(
     terms: Reduction, block: Array, table: Array, weights: Array | None, *, interleaved: bool
 ) -> Array:
-    fold = _Fold.of((block,), interleaved=interleaved) if weights is None else None
+    is_full = interleaved and block.shape[2] % (2 * _VECTOR) == 0
+    fold = None if is_full or weights is not None else _Fold.of((block,), interleaved=interleaved)
     loop = reduction(terms, interleaved or fold is not None, block.dtype)
     table = fold.widened(table) if fold else table
     totals: Array = terms.empty_totals(table.shape[1])
@@ -98,15 +99,16 @@ def apply_block(
     return any(reports)
 
 
-def transposed(block: Array, dtype: DType) -> Array:
-    """Return a copy with rows and width swapped."""
+def transposed(block: Array, dtype: DType, out: Array | None = None) -> Array:
+    """Return a copy with rows and width swapped. It may, or may not, be put in `out`."""
     groups, rows, width = block.shape
     if block.size < _WORTH_FOLDING or width < 4:
         return block.transpose(0, 2, 1).astype(dtype, order="C")
-    # Rows a power of two apart would compete for the same cache sets.
-    pitch = rows if rows < 512 else (-(-rows // _VECTOR) | 1) * _VECTOR
-    out = np.empty((groups, width, pitch), dtype)[:, :, :rows]
-    transpose(block.dtype, dtype)(block, out)
+    if out is None:
+        # Rows a power of two apart would compete for the same cache sets.
+        pitch = rows if rows < 512 else (-(-rows // _VECTOR) | 1) * _VECTOR
+        out = np.empty((groups, width, pitch), dtype)[:, :, :rows]
+    transpose(block.dtype, out.dtype)(block, out)
     return out
 
 

@@ -13,10 +13,12 @@ from fastscale._arrays.base import Axis, Names, Resident
 from fastscale._arrays.frames import Columns
 from fastscale._arrays.layout import WIDEST, Box, boxes_of, layout_of
 from fastscale._arrays.numbers import (
+    FLOAT16,
     FLOAT32,
     FLOAT64,
     READABLE,
     Array,
+    converted,
     exact_float,
     readable,
     result_dtype,
@@ -141,12 +143,17 @@ class Dense(Resident):
     def store(self, box: Box, block: Array, out: Array) -> None:
         target = out[box.where].transpose(self.layout.order)
         with np.errstate(over="ignore"):
+            block = converted(block, FLOAT16) if out.itemsize == 2 else block
             target[...] = block.reshape(target.shape)
 
     def store_runs(self, box: Box, runs: Array, out: Array) -> None:
         groups, rows, width = box.shape
         if self.layout.interleaved:
-            runs = blocks.transposed(runs.reshape(groups, width, rows), runs.dtype)
+            runs = runs.reshape(groups, width, rows)
+            view = self._view(out[box.where], box) if out.dtype in READABLE else None
+            runs = blocks.transposed(runs, runs.dtype, view)
+            if runs is view:
+                return
         self.store(box, runs, out)
 
     def each(

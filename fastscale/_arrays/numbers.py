@@ -8,12 +8,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from fastscale._kernels.halves import convert_halves, has_half_instructions
+
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
-FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, (np.float16, np.float32, np.float64))
 #: What kernels read as it lies in memory.
 READABLE = frozenset(map(np.dtype, "bBhHiIlLqQfd"))
+_WORTH_A_KERNEL = 1 << 12
 
 
 def check_numeric(dtype: DType, subject: str = "The input") -> None:
@@ -52,7 +55,19 @@ def readable(piece: Any) -> Array:
     if plain.dtype.kind == "b":
         return plain.astype(np.uint8)
     native = plain.dtype.newbyteorder("=")
-    return plain.astype(native if native in READABLE else exact_float(native), copy=False)
+    return converted(plain, native if native in READABLE else exact_float(native))
+
+
+def converted(values: Array, dtype: DType) -> Array:
+    """Return `values.astype(dtype, copy=False)`, sooner."""
+    is_half_and_single = {values.dtype, dtype} == {FLOAT16, FLOAT32}
+    if not (is_half_and_single and values.size >= _WORTH_A_KERNEL and has_half_instructions()):
+        return values.astype(dtype, copy=False)
+    values = values if values.flags.forc else values.copy("K")
+    result = np.empty_like(values, dtype)
+    flat = (a.ravel("K").view("u2" if a.itemsize == 2 else "f4") for a in (values, result))
+    convert_halves(dtype == FLOAT32)(*flat)
+    return result
 
 
 def _from_objects(objects: Array) -> Array:

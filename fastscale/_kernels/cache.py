@@ -84,6 +84,7 @@ def _name(recipe: Recipe, choices: tuple[object, ...]) -> str:
     return f"{recipe.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
 
 
+@functools.cache
 def target_has(feature: str) -> bool:
     """Tell whether kernels are compiled for a CPU with a feature, as LLVM names it."""
     return f"+{feature}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")

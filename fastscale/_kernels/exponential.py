@@ -71,7 +71,9 @@ def _finite_or_zero(peak: Vec) -> tuple[Vec, None]:
 def _peaks_and_rest(x: Vec, peak: Vec) -> tuple[Vec, ...]:
     """Count the values that equal the peak apart, so that they do not swamp the others."""
     is_peak = (x - peak).equals(0)
-    return where(is_peak, x.like(1), 0), where(is_peak, 0, _exp_below(x, peak))
+    is_nil = is_peak | x.equals(-np.inf)  # Padding and masks stay off exp's slow path.
+    rest = where(is_nil, 0, _exp_below(where(is_nil, peak, x), peak))
+    return where(is_peak, x.like(1), 0), rest
 
 
 def _share(x: Vec, peak: Vec, peaks: Vec, rest: Vec) -> tuple[Vec, None]:
@@ -107,20 +109,22 @@ LOG_SOFTMAX: Steps = (
 )
 
 
-def _log_scale(x: Vec, shift: Vec, log_max: Vec, largest: Vec, *, shifted: bool) -> tuple[Vec, Vec]:
+def _log_scale(
+    x: Vec, shift: Vec, log_max: Vec, largest: Vec, reciprocal: Vec, *, shifted: bool
+) -> tuple[Vec, Vec]:
     if shifted:
         total = x + shift
-        logarithm = log_plus(total, rounding_error(x, shift, total) / total)
-    else:
-        total, logarithm = x, log(x)
+        ratio = log_plus(total, rounding_error(x, shift, total) / total) / log_max
+    else:  # Here log(max) cannot be so small that its reciprocal overflows.
+        total, ratio = x, log(x) * reciprocal
     # The fit took log(max) with another routine, whose last bit may differ.
-    return where(x.equals(largest), 1, logarithm / log_max), is_outside_log(total)
+    return where(x.equals(largest), 1, ratio), is_outside_log(total)
 
 
 @functools.cache
 def log_scale(*, shifted: bool) -> Formula:
     """log(x + shift) / log(max + shift). It reports values outside its domain."""
-    return Formula(_log_scale, 3, (("shifted", shifted),), lanes=16, keeps_float32=not shifted)
+    return Formula(_log_scale, 4, (("shifted", shifted),), lanes=16, keeps_float32=not shifted)
 
 
 def _unlog(z: Vec, shift: Vec, log_max: Vec, largest: Vec) -> tuple[Vec, Vec]:

@@ -1,14 +1,12 @@
-"""Piecewise linear maps through each feature's knots, and the ranks of quantile normalisation."""
+"""Piecewise linear maps through each feature's knots."""
 
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import numpy as np
 
-from fastscale._kernels.bridge import Array, array_type
-from fastscale._kernels.cache import Kernel, kernel
+from fastscale._kernels.bridge import Array
 from fastscale._kernels.elementwise import Formula
 from fastscale._kernels.simd import (
     INT64,
@@ -84,43 +82,3 @@ def _formula(steps: int, normal: bool, inverse: bool) -> Formula:
 def interpolation(knots: int, *, normal: bool, inverse: bool) -> Formula:
     # Rounding the depth of the search up keeps the number of compiled kernels small.
     return _formula(-(-max(knots - 1, 1).bit_length() // 5) * 5, normal, inverse)
-
-
-@kernel
-def assign_by_rank(dtype: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
-    """Build `loop(x, order, counts, target, out)`, which gives each value its rank's target.
-
-    `order` sorts each row of x, and lists its `counts` observed values first.
-    """
-
-    def loop(x: Any, order: Any, counts: Any, target: Any, out: Any) -> None:
-        last = len(target) - 1
-        for f in range(len(x)):
-            count, start = counts[f], 0
-            while start < count:
-                value, stop = x[f, order[f, start]], start + 1
-                while stop < count and x[f, order[f, stop]] == value:
-                    stop += 1
-                mean = 0.0
-                for rank in range(start, stop):
-                    if count == len(target):
-                        height = target[rank]
-                    else:
-                        position = rank * last / (count - 1) if count > 1 else last / 2
-                        below = int(position)
-                        part = position - below
-                        height = target[below] * (1 - part) + target[min(below + 1, last)] * part
-                    mean += height if stop - start == 1 else height / (stop - start)
-                for rank in range(start, stop):
-                    out[f, order[f, rank]] = mean
-                start = stop
-            for rank in range(count, x.shape[1]):
-                out[f, order[f, rank]] = np.nan
-
-    integers = array_type(np.int64, 2), array_type(np.int64, 1)
-    return loop, (
-        array_type(dtype, 2),
-        *integers,
-        array_type(np.float64, 1),
-        array_type(np.float64, 2),
-    )

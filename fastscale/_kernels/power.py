@@ -52,7 +52,7 @@ def _side(is_negative: Vec, parameters: tuple[Vec, ...]) -> Side:
     return Side(*(where(is_negative, *pair) for pair in pairs))
 
 
-def _power(x: Vec, parameters: tuple[Vec, ...]) -> Vec:
+def _power(x: Vec, parameters: tuple[Vec, ...], is_plain: bool = False) -> Vec:
     side = _side(x < 0, parameters)
     is_box_cox = len(parameters) == _SIDE
     size = x if is_box_cox else abs(x)
@@ -61,8 +61,10 @@ def _power(x: Vec, parameters: tuple[Vec, ...]) -> Vec:
     ratio = relative + 1
     is_near = abs(relative) < 0.5
     base = where(is_near, ratio, x if is_box_cox else size + 1)
-    correction = where(is_near, (relative - (ratio - 1)) * (2 - ratio), 0)
+    correction: Vec | None = where(is_near, (relative - (ratio - 1)) * (2 - ratio), 0)
     log_base = where(is_near, 0, side.log_base)
+    if is_plain:
+        base, correction, log_base = x, None, x.like(0)
 
     def anywhere() -> Vec:
         t = log_plus(base, correction) - log_base
@@ -81,9 +83,9 @@ def _power(x: Vec, parameters: tuple[Vec, ...]) -> Vec:
     )
 
 
-def _forward(x: Vec, *parameters: Vec) -> tuple[Vec, Vec]:
+def _forward(x: Vec, *parameters: Vec, is_plain: bool) -> tuple[Vec, Vec]:
     outside = is_outside_log(x) if len(parameters) == _SIDE else is_infinite(x)
-    return _power(x, parameters), outside
+    return _power(x, parameters, is_plain), outside
 
 
 def _inverse(y: Vec, *parameters: Vec) -> tuple[Vec, Vec]:
@@ -114,9 +116,9 @@ def _moments(x: Vec, *rest: Vec) -> tuple[Vec, ...]:
 
 
 @functools.cache
-def forward(sides: int) -> Formula:
-    """It reports infinities, and what is not positive for Box-Cox."""
-    return Formula(_forward, sides * _SIDE, lanes=32)
+def forward(sides: int, is_plain: bool) -> Formula:
+    """It reports infinities, and what is not positive for Box-Cox. That is plain at anchor 1."""
+    return Formula(_forward, sides * _SIDE, (("is_plain", is_plain),), lanes=32)
 
 
 @functools.cache

@@ -47,7 +47,7 @@ class Reduction(Operation):
     def empty_totals(self, features: int) -> NDArray[np.float64]:
         """Return the totals of no values. They have room behind them for a whole vector."""
         totals = np.empty((len(self.totals), features + 2 * self.lanes))
-        totals.T[:] = self.identities
+        totals[:] = np.array(self.identities)[:, None]
         return totals[:, :features]
 
     def merge(self, totals: Any, more: Any) -> None:

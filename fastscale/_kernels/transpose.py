@@ -46,6 +46,8 @@ def transpose(source: np.dtype[Any], target: np.dtype[Any]) -> tuple[Kernel, tup
             x.prefetch(g, r + (_BAND + k), at=across, ahead=0)
         for k, column in reversed(list(enumerate(_turned(rows)))):
             out.store(g, j + offset(k, width), at=down, value=column)
+        for k in range(_TILE):
+            out.prefetch(g, j + (2 * _TILE + k), at=down, ahead=0)
 
     def loop(x: Any, out: Any) -> None:
         groups, rows, width = x.shape

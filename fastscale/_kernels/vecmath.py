@@ -60,12 +60,14 @@ def exp(x: Vec, correction: Vec | None = None) -> Vec:
     form = _FORMATS[x.bits]
 
     def anywhere() -> Vec:
-        # Two factors, because 2**k itself may be subnormal or infinite.
-        clipped = at_most(at_least(x, form.exp_domain[0]), form.exp_domain[1])
+        # A product that underflows takes Intel CPUs a hundred cycles, so zero is not computed.
+        is_zero = x < form.exp_domain[0]
+        clipped = at_most(where(is_zero, 0, x), form.exp_domain[1])
         kept = None if correction is None else where(clipped.equals(x), correction, 0)
         k, head, tail = _reduce(clipped, kept)
+        # Two factors, because 2**k itself may be subnormal or infinite.
         half = k >> 1
-        return (head + tail + 1) * _power_of_two(half) * _power_of_two(k - half)
+        return where(is_zero, 0, (head + tail + 1) * _power_of_two(half) * _power_of_two(k - half))
 
     k, head, tail = _reduce(x, correction)
     scale = _power_of_two(k)

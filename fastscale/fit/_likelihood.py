@@ -49,11 +49,15 @@ class Likelihood:
     def _moments(
         self, anchor: Array, rates: tuple[Array, ...], unit: Array | float
     ) -> tuple[Array, ...]:
-        """Return the mean, deviation and largest magnitude of z, summed in some unit."""
-        table, _ = power_table(anchor, rates, std=unit)
-        first, second, peak = self._points.reduce(
-            transformed_moments(len(rates)), table, self._weights
-        )
+        """Return the mean, deviation and largest magnitude of z, summed in some unit.
+
+        Rates may have a row for each of several trials, which share the cost of the table.
+        """
+        table, _ = power_table(np.broadcast_to(anchor, rates[0].shape), rates, std=unit)
+        trials = table.reshape(len(table), -1, len(anchor)).swapaxes(0, 1)
+        terms = transformed_moments(len(rates))
+        totals = np.stack([self._points.reduce(terms, own, self._weights) for own in trials], 1)
+        first, second, peak = totals.reshape(3, *rates[0].shape)
         mean = first / self.count
         return mean * unit, np.sqrt(second / self.count - mean * mean) * unit, peak * unit
 
@@ -85,7 +89,8 @@ class Likelihood:
         def slope(lambdas: Array) -> Array:
             # A derivative finds the flat maximum to twice as many digits as values would.
             step = 1e-4 * np.maximum(1 / self._reach, np.abs(lambdas - self._start) / 30)
-            change = (self.cost(lambdas + step) - self.cost(lambdas - step)) / (2 * step)
+            after, before = self.cost(np.array([lambdas + step, lambdas - step]))
+            change = (after - before) / (2 * step)
             return np.where(np.isfinite(change), change, np.copysign(np.inf, lambdas - self._start))
 
         is_settled = self.is_constant | (self.count == 0)

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastscale._arrays import Axis, Chunked, Dense, Resident, read_shaped
+from fastscale._arrays import Axis, Chunked, Dense, Resident, blocks, read_shaped
 from fastscale._arrays.frames import like_frame
 from fastscale._arrays.layout import Box
-from fastscale._arrays.numbers import Array, as_floats
+from fastscale._arrays.numbers import FLOAT64, Array, as_floats
 from fastscale._arrays.sparse import refuse_sparse
 from fastscale._errors import ParameterError, check_flags
-from fastscale._kernels.interpolation import assign_by_rank
+from fastscale._kernels.ranking import assign_by_rank, settle
 from fastscale.summaries.ranks import Probabilities, has_infinity, observed, pick
 
 _FILLS = "tied zeros would get a target that is not zero"
@@ -155,12 +155,19 @@ def _measure(data: Resident, weights: None, before: Distribution | None) -> Dist
 
 
 def _assign(data: Dense, target: Array, out: Array) -> None:
+    mask, positions = (1 << data.length.bit_length()) - 1, np.arange(data.length)
+
     def work(box: Box) -> None:
-        # NumPy's vectorised argsort gives up on NaN, and the input has no infinity.
-        runs = np.fmin(data.runs(box), np.inf)
-        count = data.length - np.count_nonzero(runs == np.inf, axis=1)
-        ranked = np.empty(runs.shape)
-        assign_by_rank(runs.dtype)(runs, runs.argsort(), count, target, ranked)
-        data.store_runs(box, ranked, np.asarray(out))
+        block = data.block(box)
+        runs = blocks.as_runs(block, FLOAT64, interleaved=data.layout.interleaved, copy=True)
+        keys = runs.view(np.int64) & ~mask
+        keys |= positions
+        keys.view(FLOAT64).sort()
+        count = observed(keys.view(FLOAT64))
+        if not settle()(runs, keys, mask, count):
+            # NumPy's vectorised argsort gives up on NaN, and the input has no infinity.
+            keys = np.fmin(runs, np.inf).argsort()
+        assign_by_rank()(runs, keys, mask, count, target)
+        data.store_runs(box, runs, np.asarray(out))
 
     data.each(work, _boxes(data))

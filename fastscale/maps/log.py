@@ -54,9 +54,11 @@ class LogMap(Map):
 
     _statistics = "max", "shift"
 
+    @np.errstate(over="ignore")
     def _program(self, *, inverse: bool) -> Program:
         formula = UNLOG if inverse else log_scale(shifted=bool(self.shift.any()))
-        return Program(formula, table_of(self.shift, log_of_sum(self.max, self.shift), self.max))
+        log_max = log_of_sum(self.max, self.shift)
+        return Program(formula, table_of(self.shift, log_max, self.max, 1 / log_max))
 
     def _check_values(self, data: Resident, *, inverse: bool) -> None:
         _, low, _ = data.unflatten(data.extrema())

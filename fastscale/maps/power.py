@@ -115,7 +115,8 @@ class PowerMap(Map):
         if inverse:
             first = np.broadcast_to(image_of_zero, self.shape)
             return Program(power.inverse(len(rates)), table_of(first, *table))
-        return Program(power.forward(len(rates)), table)
+        is_plain = self.method == "box-cox" and bool(np.all(self.anchor == 1))
+        return Program(power.forward(len(rates), is_plain), table)
 
     def _check_values(self, data: Resident, *, inverse: bool) -> None:
         _, low, _ = data.unflatten(data.extrema())

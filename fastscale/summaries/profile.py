@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from fastscale._arrays import Axis, Dense, Resident, blocks
-from fastscale._arrays.layout import WIDEST, Box
+from fastscale._arrays.layout import Box
 from fastscale._arrays.numbers import Array
 from fastscale._arrays.sparse import refuse_sparse
-from fastscale._kernels.quadrature import COARSEST, condense
+from fastscale._kernels.quadrature import COARSEST, TOGETHER, condense
 from fastscale._kernels.statistics import EXTREMA
 from fastscale._records import public
 from fastscale.summaries.base import Summary
@@ -74,7 +74,6 @@ class PowerProfile(Summary):
         assert isinstance(data, Dense)
         extrema = EXTREMA.empty_totals(data.n_features)
         piles: dict[int, list[tuple[Array, Array]]] = {}
-
         interleaved = data.layout.interleaved
 
         def work(box: Box) -> tuple[Array, tuple[Array, Array]]:
@@ -90,11 +89,9 @@ class PowerProfile(Summary):
             if len(pile) > _PILE:
                 pile[:] = [_pooled(pile)]
 
-        # Features are binned one at a time, so a box is no wider than a cache line.
-        is_short = data.length <= _POINTS
-        data.each(
-            work, data.boxes(widest=WIDEST if is_short else 8, whole_features=is_short), collect
-        )
+        # A feature that is all in one box needs its bins chosen once, and no pooling.
+        is_whole = data.length <= min(max(data.size // 4, _POINTS), 1 << 18)
+        data.each(work, data.boxes(widest=4 * TOGETHER, whole_features=is_whole), collect)
         count, low, high = extrema
         data.refuse_infinite((low == -np.inf) | (high == np.inf))
         pooled = {first: _pooled(pile) for first, pile in piles.items()}
@@ -146,9 +143,10 @@ def _condensed(rows: Array, weights: Array, sample: int) -> tuple[Array, Array]:
     shifts, room = _shifts(rows[:, :: max(length // sample, 1)], _BINS), 4 * _BINS
     while True:
         points, masses = np.full((features, room), np.nan), np.zeros((features, room))
-        used, slots = np.empty(features, np.int64), 2 << (room - 1).bit_length()
-        table = np.empty(slots, np.int64), np.empty((slots, 4))
-        condense(rows.dtype)(rows, weights, shifts, points, masses, used, *table)
+        used, slots = np.empty(features, np.int64), 1 << (room // 2).bit_length()
+        count = min(features, TOGETHER)
+        tables = np.empty((count, slots), np.int64), np.empty((count, 4 * slots))
+        condense(rows.dtype)(rows, weights, shifts, points, masses, used, *tables)
         if (used >= 0).all():
             return points[:, : max(used.max(), 1)], masses[:, : max(used.max(), 1)]
         # The sample missed many bins. Those that filled the table are a better one.

@@ -61,7 +61,11 @@ def _by_sorting(data: Dense, q: Probabilities) -> Array:
         runs.sort()
         count = observed(runs)
         infinite[box.features] = has_infinity(runs, count)
-        quantiles[:, box.features] = q.quantiles(count, functools.partial(pick, runs))
+        if count.min() == count.max():  # One set of ranks serves all features.
+            found = q.quantiles(count[:1], lambda ranks: runs.T[ranks[..., 0]])
+        else:
+            found = q.quantiles(count, functools.partial(pick, runs))
+        quantiles[:, box.features] = found
 
     size = min(max(data.size // 16, 1 << 15), max(1 << 18, 4 * data.length))
     data.each(work, data.feature_boxes(size), copies=True)

@@ -76,7 +76,9 @@ def cluster():
         "dashboard_address": None,
     }
     # A local cluster sets OMP_NUM_THREADS=1 in this process too, and leaves it so.
-    with patch.dict(os.environ), distributed.LocalCluster(**options) as c, distributed.Client(c):
+    with patch.dict(os.environ):
+        local = distributed.LocalCluster(**options)
+    with local, distributed.Client(local):
         yield distributed
 
 

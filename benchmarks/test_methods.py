@@ -52,7 +52,8 @@ def entries():
         )
         for who in OURS, *METHODS[name].peers:
             label = f"{name}-{shape[0]}x{shape[1]}-{layout}-{who}"
-            marks = [pytest.mark.quick] * is_quick
+            # numbagg compiles for longer than the quick run can spare.
+            marks = [pytest.mark.quick] * (is_quick and who != "numbagg")
             yield pytest.param(name, shape, layout, targets, who, id=label, marks=marks)
 
 

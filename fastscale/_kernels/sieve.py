@@ -26,7 +26,7 @@ def _compress_in_register(x: Vec, keep: Vec) -> Vec:
 
 
 def _compress_by_table(x: Vec, keep: Vec) -> Vec:
-    """Look up the permutation of eight 32-bit words. LLVM makes it one AVX2 instruction."""
+    """Look up the permutation of eight 32-bit words that brings the kept lanes to the front."""
     builder, words = x.builder, ir.VectorType(INT32, 8)
     name = f"compressions_of_{x.lanes}"
     table = builder.module.globals.get(name)
@@ -42,9 +42,12 @@ def _compress_by_table(x: Vec, keep: Vec) -> Vec:
         builder.gep(table, [INT64(0), keep.packed().to(INT64, signed=False).value])
     )
     source, result = builder.bitcast(x.value, words), words(None)
-    for word in map(INT32, range(8)):
-        picked = builder.extract_element(source, builder.extract_element(order, word))
-        result = builder.insert_element(result, picked, word)
+    if target_has("avx2"):  # LLVM does not find this instruction in the loop below.
+        result = call(builder, "llvm.x86.avx2.permd", words, source, order)
+    else:
+        for word in map(INT32, range(8)):
+            picked = builder.extract_element(source, builder.extract_element(order, word))
+            result = builder.insert_element(result, picked, word)
     return x.wrap(builder.bitcast(result, x.value.type))
 
 

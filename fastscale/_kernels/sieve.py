@@ -51,6 +51,13 @@ def _compress_by_table(x: Vec, keep: Vec) -> Vec:
     return x.wrap(builder.bitcast(result, x.value.type))
 
 
+def _tally(count: Vec, condition: Vec) -> Vec:
+    """Add the true lanes to one count, or to a count for each lane."""
+    if count.lanes:
+        return count - condition.to(count.element)
+    return count + condition.packed().to(INT64, signed=False).intrinsic("ctpop")
+
+
 @kernel
 def sieve(
     dtype: np.dtype[Any], narrow: np.dtype[Any], with_ties: bool
@@ -78,8 +85,17 @@ def sieve(
         return x if count is None else where(at.mask(), x, np.nan)
 
     def tallied(tallies: tuple[Vec, ...], *conditions: Vec) -> tuple[Vec, ...]:
-        counted = (c.packed().to(INT64, signed=False).intrinsic("ctpop") for c in conditions)
-        return tuple(t + c for t, c in zip(tallies, counted, strict=True))
+        return tuple(_tally(*pair) for pair in zip(tallies, conditions, strict=True))
+
+    @inline
+    def no_tallies(zero: Vec) -> tuple[Vec, ...]:
+        """Without mask registers, a count that is not needed at once is cheaper lane by lane."""
+        counter = zero if is_wide else zero.to(ir.IntType(8 * dtype.itemsize)).splat(lanes)
+        return zero, counter, counter, counter
+
+    totals = inline(
+        lambda tallies: tuple(t.fold(Vec.__add__).to(INT64) if t.lanes else t for t in tallies)
+    )
 
     reserve = inline(lambda filled, f, w, count: filled.add_atomically(f, w, value=count))
 
@@ -107,12 +123,13 @@ def sieve(
     ) -> Any:
         (runs, scratch), (low, high) = arrays, (edge.splat(lanes) for edge in edges)
         for x in loaded(runs, f, j, count):
-            inside = (x > low) & (x < high)
+            is_low = x <= low
+            inside = ~is_low & (x < high)
             scratch.store(at=Window(tallies[0], None, lanes), value=compress(x, inside))
             if with_ties:
-                tallies = tallied(tallies, inside, x <= low, x.equals(low), x.equals(high))
+                tallies = tallied(tallies, inside, is_low, x.equals(low), x.equals(high))
             else:
-                tallies = *tallied(tallies[:2], inside, x <= low), *tallies[2:]
+                tallies = *tallied(tallies[:2], inside, is_low), *tallies[2:]
         return tallies
 
     @inline
@@ -135,20 +152,22 @@ def sieve(
                 stop = min(start + chunk, runs.shape[1])
                 whole = stop - (stop - start) % stride
                 for w in range(edges.shape[1]):
-                    window, tallies = (edges[f, w, 0], edges[f, w, 1]), (zero, zero, zero, zero)
+                    window, tallies = (edges[f, w, 0], edges[f, w, 1]), no_tallies(zero)
                     prepare(filled, kept, f, w)
                     for j in range(start, whole, stride):
                         tallies = sift(tallies, arrays, f, window, j, None)
                     for j in range(whole, stop, lanes):
                         tallies = sift(tallies, arrays, f, window, j, min(stop - j, lanes))
-                    used, to_low, at_low, at_high = tallies
+                    used, to_low, at_low, at_high = totals(tallies)
                     counts[f, w, 0] += to_low - at_low
                     counts[f, w, 1] += to_low
                     counts[f, w, 2] += to_low + used + at_high * (window[0] < window[1])
                     to = reserve(filled, f, w, used)
                     if to + used <= kept.shape[2]:
-                        for j in range(0, used, lanes):
-                            move(scratch, j, min(used - j, lanes), kept, f, w, to)
+                        even = used - used % lanes  # AMD's masked stores are slow.
+                        for j in range(0, even, lanes):
+                            move(scratch, j, None, kept, f, w, to)
+                        move(scratch, even, used - even, kept, f, w, to)
                 is_clean = True
                 for j in range(start, whole, stride):
                     is_clean = is_finite(is_clean, runs, f, j, None)

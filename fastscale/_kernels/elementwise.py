@@ -34,6 +34,8 @@ class Operation:
     options: tuple[tuple[str, object], ...] = ()
     #: Long chains of dependent instructions need several registers in flight.
     lanes: int = 8
+    #: Fewer, if that many would spill out of the registers of a CPU without AVX-512.
+    narrow_lanes: int | None = None
     #: Whether float32 values may be worked on as they are, twice as many to a register.
     keeps_float32: bool = False
 
@@ -43,7 +45,7 @@ class Operation:
 
     def precision(self, *dtypes: np.dtype[Any]) -> tuple[Any, int]:
         """Return the type and number of the lanes to use on arrays of these dtypes."""
-        lanes = self.lanes if target_has("avx512f") else max(self.lanes // 2, 8)
+        lanes = self.lanes if target_has("avx512f") else self.narrow_lanes or self.lanes
         if self.keeps_float32 and all(dtype == np.float32 for dtype in dtypes):
             return FLOAT32, 2 * lanes
         return FLOAT64, lanes

@@ -124,7 +124,8 @@ def _log_scale(
 @functools.cache
 def log_scale(*, shifted: bool) -> Formula:
     """log(x + shift) / log(max + shift). It reports values outside its domain."""
-    return Formula(_log_scale, 4, (("shifted", shifted),), lanes=16, keeps_float32=not shifted)
+    options = (("shifted", shifted),)
+    return Formula(_log_scale, 4, options, lanes=16, narrow_lanes=8, keeps_float32=not shifted)
 
 
 def _unlog(z: Vec, shift: Vec, log_max: Vec, largest: Vec) -> tuple[Vec, Vec]:

@@ -42,6 +42,7 @@ def moments(*, rescaled: bool, weighted: bool) -> Reduction:
         _moments,
         parameters=1 + rescaled,
         options=(("rescaled", rescaled), ("weighted", weighted)),
+        narrow_lanes=4,
         totals=(np.add, np.add, np.add, np.fmin, np.fmax),
         weighted=weighted,
     )

@@ -57,6 +57,8 @@ def transpose(source: np.dtype[Any], target: np.dtype[Any]) -> tuple[Kernel, tup
                     for r in range(top, min(top + _BAND, rows), _TILE):
                         if r + _TILE <= rows and j + _TILE <= width:
                             tile(x, out, g, r, j, None, None)
+                        elif r + _TILE <= rows:
+                            tile(x, out, g, r, j, None, width - j)
                         else:
                             tile(x, out, g, r, j, min(rows - r, _TILE), min(width - j, _TILE))
 

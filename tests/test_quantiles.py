@@ -51,6 +51,13 @@ def test_many_quantiles_of_one_long_feature_need_no_copy(rng):
     assert extra_memory(lambda: fs.nanquantile(x, q)) < 0.25 * x.nbytes
 
 
+@pytest.mark.parametrize("shape", [(60_000, 3, 5, 5), (250, 3, 80, 80)])
+def test_quantiles_of_image_channels_need_no_copy(rng, shape):
+    images, q, axis = rng.normal(size=shape), [0.25, 0.5, 0.75], (0, 2, 3)
+    assert_array_equal(fs.nanquantile(images, q, axis), np.quantile(images, q, axis))
+    assert extra_memory(lambda: fs.nanquantile(images, q, axis)) < 0.25 * images.nbytes
+
+
 @pytest.mark.parametrize(
     "lie", [lambda s: s + 1, np.zeros_like, lambda s: s * 50, lambda s: s * np.nan]
 )

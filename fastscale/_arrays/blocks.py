@@ -117,8 +117,10 @@ def take(block: Array, positions: Array, dtype: DType, *, interleaved: bool) -> 
     if interleaved:
         picked = block.take(positions, axis=1) if block.flags.c_contiguous else block[:, positions]
         return as_runs(np.ascontiguousarray(picked), dtype, interleaved=True)
-    runs = block.reshape(len(block), -1)
-    picked = runs.take(positions, axis=1) if runs.flags.c_contiguous else runs[:, positions]
+    if block.flags.c_contiguous:
+        picked = block.reshape(len(block), -1).take(positions, axis=1)
+    else:
+        picked = block[:, *np.divmod(positions, block.shape[2])]
     return np.ascontiguousarray(picked, dtype)
 
 

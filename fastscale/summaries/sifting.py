@@ -122,9 +122,8 @@ def sift(
         census[box.features] += tallies[0]
         counts[box.features] += tallies[1]
 
-    boxes = data.boxes(
-        copied=not interleaved and data.values.dtype != dtype, widest=4 * _TILE_WIDTH
-    )
+    runs_are_copies = data.values.dtype != dtype or data.layout.shape[1] > 1
+    boxes = data.boxes(copied=runs_are_copies and not interleaved, widest=4 * _TILE_WIDTH)
     data.each(work, boxes, collect)
     data.refuse_infinite(census[:, 1] > 0)
     if keep_all and inside.max() > room:

@@ -63,16 +63,21 @@ class Dense(Resident):
         copied: bool = False,
         whole_features: bool = False,
         widest: int = WIDEST,
-        shares: int = 4,
+        threads: int | None = None,
     ) -> Sequence[Box]:
-        """Cut the input. `copied` says that the caller will make a copy of each box."""
+        """Cut the input. `copied` says that the caller will make a copy of each box.
+
+        Only a pass in which no sum spans two boxes may have them cut to suit its `threads`.
+        """
         if self.size <= _LEAST_COPY or self.is_part:
             return [self.layout.whole] if self.size else []
         if copied or not self._is_viewable(self.values):
             share = self.size * self.values.dtype.itemsize // (8 * 96)
+            if threads:  # Small boxes leave the threads waiting for the interpreter's lock.
+                share = max(share, self.size // (32 * threads))
             size = min(max(share, _LEAST_COPY), _LARGEST_COPY)
         else:
-            size = min(max(self.size // shares, _LEAST_BOX), _LARGEST_BOX)
+            size = min(max(self.size // (4 * (threads or 1)), _LEAST_BOX), _LARGEST_BOX)
             if isinstance(self.values, Columns):
                 size = min(size, self.length)
         return boxes_of(self.layout, size, whole_features=whole_features, widest=widest)
@@ -254,10 +259,8 @@ class Dense(Resident):
         if self.size <= _LEAST_COPY or self.is_part:
             return bool(self.size) and work(self.layout.whole)
         reports: list[bool] = []
-        # No sum spans two of these boxes, so their number may follow the threads.
-        shares = 4 * _threads.get_num_threads()
-        copied = not self._is_viewable(out)
-        boxes = self.boxes(copied=copied, whole_features=whole_features, shares=shares)
+        copied, threads = not self._is_viewable(out), _threads.get_num_threads()
+        boxes = self.boxes(copied=copied, whole_features=whole_features, threads=threads)
         self.each(work, boxes, lambda box, reported: reports.append(reported))
         return any(reports)
 

@@ -1,6 +1,7 @@
 """Threads, forks, signals, imports and the compile cache, each in a process of its own."""
 
 import os
+import platform
 import shutil
 import sys
 
@@ -24,6 +25,20 @@ compiled, compile = [], cache._compile
 cache._compile = lambda *recipe: compiled.append(recipe) or compile(*recipe)
 """
 SMALL_JOB = COUNT_COMPILES + "assert fs.scale([1.0, 3]).tolist() == [-1, 1]\nprint(len(compiled))"
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="concerns glibc's allocator")
+def test_a_new_process_reuses_the_memory_of_temporaries():
+    source = """
+import resource, numpy as np, fastscale as fs
+fs.set_num_threads(1)
+X = np.random.default_rng(0).normal(size=(10, 600_000))
+out = fs.scale(X)
+before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+fs.scale(X, out=out)
+print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+"""
+    assert int(run_python(source)) < 4000
 
 
 def test_many_callers_at_once():

@@ -35,6 +35,10 @@ _LEAST_BOX, _LARGEST_BOX = 1 << 17, 1 << 20
 #: Values in a box that has to be copied: it stays in the cache, and is little of the input.
 _LEAST_COPY, _LARGEST_COPY = 1 << 14, 1 << 18
 
+# glibc gives free memory back to the system beyond twice the largest block it has seen freed.
+# Until it sees one as large as a box's temporaries, each box faults in its pages anew.
+np.empty(2 * _LARGEST_BOX)
+
 
 class Dense(Resident):
     """An array, masked or not, or the columns of a frame."""

@@ -59,7 +59,13 @@ def checked():
 
 @pytest.mark.parametrize("estimator", list(checked()), ids=repr)
 def test_check_estimator(estimator):
-    assert any(check["status"] == "passed" for check in check_estimator(estimator, on_skip=None))
+    excused = {}
+    if sklearn.__version__.startswith("1.6.") and getattr(estimator, "with_mean", False):
+        excused["check_sample_weight_equivalence_on_sparse_data"] = (
+            "1.6 ignores the sparse tag, and turns centring off for its own class alone."
+        )
+    checks = check_estimator(estimator, expected_failed_checks=excused, on_skip=None)
+    assert any(check["status"] == "passed" for check in checks)
 
 
 @pytest.mark.parametrize("name", CLASSES + FUNCTIONS)

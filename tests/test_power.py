@@ -147,7 +147,10 @@ def test_lambda_is_limited_as_scipy_limits_it(dtype, sign):
     with pytest.warns(UserWarning, match="optimal lambda"):
         assert_allclose(fs.boxcox(x)[1], expected, rtol=1e-6)
     assert np.isfinite(result).all()
-    assert_allclose(fs.yeojohnson(sign * years)[1], stats.yeojohnson(sign * years)[1], rtol=1e-5)
+    # SciPy 1.14 stops short of its limit in float32, so the float64 one is rescaled.
+    own, double = (np.log(float(f.max) * float(f.eps)) for f in map(np.finfo, (dtype, float)))
+    limit = stats.yeojohnson(years.astype(float))[1] * own / double
+    assert_allclose(fs.yeojohnson(sign * years)[1], 1 + sign * (limit - 1), rtol=1e-5)
 
 
 @pytest.mark.parametrize(

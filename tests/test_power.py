@@ -213,3 +213,21 @@ def test_a_profile_keeps_sums_where_its_sample_misleads(rng, kind):
         assert np.nansum(profile.weights * (np.log(profile.points) + 1000) ** power) == (
             pytest.approx(expected, rel=1e-8)
         )
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", ">f8"])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("rows", [1536, 1537, 50_001])
+def test_a_profile_leaves_out_missing_values(rng, rows, order, dtype):
+    X = rng.lognormal(size=(rows, 11)) * rng.choice([1, -1, np.nan, -np.nan], (rows, 11))
+    X[:, 0], X[:-1, 1], X[-1, 1], X[::2, 2] = np.nan, np.nan, 7, -0.0
+    X = X.astype(dtype, order)
+    profile, wide = fs.PowerProfile.of(X), X.astype(float)
+    assert_array_equal(profile.count, np.isfinite(X).sum(axis=0))
+    assert_array_equal([profile.min, profile.max], [np.fmin.reduce(X), np.fmax.reduce(X)])
+    for power in 0, 1, 2, 3:
+        sums = np.nansum(profile.weights * np.abs(profile.points) ** power, axis=1)
+        assert_allclose(sums, np.nansum(np.isfinite(X) * np.abs(wide) ** power, axis=0), 1e-10)
+    X[-1, 9] = -np.inf
+    with pytest.raises(ValueError, match="infinity in feature 9"):
+        fs.PowerProfile.of(X)

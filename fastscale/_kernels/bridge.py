@@ -64,6 +64,8 @@ class Array:
         model = default_manager[numba_type]
         self._data = builder.bitcast(model.get(builder, value, "data"), _BYTE.as_pointer())
         self._strides = cgutils.unpack_tuple(builder, model.get(builder, value, "strides"))
+        if numba_type.layout == "C":
+            self._strides[-1] = INT64(self._itemsize)
         shape = cgutils.unpack_tuple(builder, model.get(builder, value, "shape"))
         self.shape = tuple(Vec(builder, length) for length in shape)
 

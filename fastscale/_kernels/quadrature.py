@@ -15,86 +15,93 @@ import numba
 import numpy as np
 
 from fastscale._kernels.bridge import Array, Window, array_type, inline
-from fastscale._kernels.cache import Kernel, kernel
+from fastscale._kernels.cache import Kernel, kernel, subroutine
+from fastscale._kernels.elementwise import TABLE
+from fastscale._kernels.reduction import reduction
 from fastscale._kernels.simd import FLOAT64, Vec, fma, is_number, where
+from fastscale._kernels.statistics import EXTREMA
 
 #: The most bits that a bin may ignore. Within such a bin, x is linear in its bits.
 COARSEST = 49
 #: Features that are binned together, a tile at a time, since they may share cache lines.
 TOGETHER = 8
-_TILE, _FEW, _AHEAD = 2048, 4, 32
-_EMPTY = -1  # The bits of a NaN, which is never binned.
+_TILE, _LANES, _AHEAD = 256, 8, 32
+#: Both are the bits of a NaN. Missing values share a bin, which spares the loop a branch.
+_EMPTY, _MISSING = -1, -2
 _GOLDEN = 0x61C8864680B583EB  # Spreads consecutive keys evenly (Fibonacci hashing).
 
 
-def _locate(x: Array, keys: Array, f: Vec, j: Vec, shift: Vec) -> tuple[Vec, ...]:
-    """Return whether a value is observed, its bin's edge, its offset from that, and a slot."""
-    value = x.item(f, j).to(FLOAT64) + 0.0  # This turns -0.0 into 0.0.
-    bits = value.view()
-    key = bits >> shift
-    slot = (key * _GOLDEN >> 32) * keys.shape[1] >> 32
-    return is_number(value), key << shift, bits - (key << shift), slot
+def workspace(features: int, points: int) -> tuple[Any, ...]:
+    """Return hash tables, with four sums a slot; and a tile, with an edge and a slot a value."""
+    tables, slots = min(features, TOGETHER), 1 << (points // 2).bit_length()
+    keys, sums = np.empty((tables, slots), np.int64), np.empty((tables, 4 * slots))
+    return keys, sums, np.zeros(_TILE), np.empty((2, _TILE), np.int64)
+
+
+def _copy(x: Array, f: Vec, j: Vec, tile: Array, i: Vec) -> None:
+    x.prefetch(f, j + _AHEAD, at=Window(j.like(0), None, 1), ahead=0)
+    tile.set_item(i, value=x.item(f, j))
+
+
+def _locate(tile: Array, places: Array, i: Vec, shift: Vec, slots: Vec) -> None:
+    """Replace values by their offsets from their bins' edges. Note each edge, and a slot."""
+    at, ignored = Window(i, None, _LANES), shift.splat(_LANES)
+    value = tile.load(at=at) + 0.0  # This turns -0.0 into 0.0.
+    edge = where(is_number(value), value.view() >> ignored << ignored, _MISSING)
+    tile.store(at=at, value=(value.view() - edge).to(FLOAT64))
+    places.store(0, at=at, value=edge)
+    places.store(1, at=at, value=((edge >> ignored) * _GOLDEN >> 32) * slots.splat(_LANES) >> 32)
 
 
 def _add_powers(sums: Array, t: Vec, slot: Vec, weight: Vec, offset: Vec) -> None:
-    at, d = Window(slot * 4, None, 4), offset.to(FLOAT64).splat(4)
+    at, d = Window(slot * 4, None, 4), offset.splat(4)
     odd, high = d.like(1).shuffle([0, 5, 2, 7], d), d.like(1).shuffle([0, 1, 6, 7], d * d)
     sums.store(t, at=at, value=fma(odd * high, weight.splat(4), sums.load(t, at=at)))
 
 
 @kernel
 def condense(source: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
-    """Build `loop(x, weights, shifts, points, masses, used, keys, sums)`.
+    """Build `loop(x, weights, shifts, ends, points, masses, used, workspace)`.
 
-    Row f of x, with any strides, is binned without its lowest `shifts[f]` bits. `used[f]`
-    becomes its number of points, or -1 if those that fit stand for only some of the row.
-    `keys` and `sums` are room for `TOGETHER` tables: 2**k integers, and four floats for each.
+    Row f of x, with any strides, is binned without its lowest `shifts[f]` bits, and added to
+    `ends`, the totals of `EXTREMA`. `used[f]` becomes its number of points, or -1 if those that
+    fit stand for only some of the row.
     """
-    from_bits, locate, add_powers = inline(Vec.view), inline(_locate), inline(_add_powers)
-
-    @inline
-    def add_if_known(arrays: tuple[Array, ...], f: Vec, t: Vec, start: Vec, shift: Vec) -> Vec:
-        """Add a few values without a branch, if each has its bin in the first slot tried."""
-        x, weights, keys, sums = arrays
-        are_known, terms = start.equals(start), []
-        # All loads come before any store, whose address a CPU may make them wait for.
-        for j in (start + k for k in range(_FEW)):
-            x.prefetch(f, j + _AHEAD, at=Window(j.like(0), None, 1), ahead=0)
-            is_observed, left, offset, slot = _locate(x, keys, f, j, shift)
-            are_known &= keys.item(t, slot).equals(left) | ~is_observed
-            terms.append((slot, where(is_observed, weights.item(f, j), 0), offset))
-        for slot, weight, offset in terms:
-            _add_powers(sums, t, slot, weight * where(are_known, weight.like(1), 0), offset)
-        return are_known
+    from_bits, item = inline(Vec.view), inline(Array.item)
+    copy, locate, add_powers = inline(_copy), inline(_locate), inline(_add_powers)
+    add_ends = subroutine(reduction, EXTREMA, False, np.dtype(np.float64))
 
     @numba.njit(inline="always")  # type: ignore[untyped-decorator]
-    def add_tile(arrays: Any, f: int, t: int, first: int, shift: int, room: int) -> int:
-        x, weights, keys, sums = arrays
-        stop = min(first + _TILE, x.shape[1])
-        for start in range(first, stop, _FEW):
-            if start + _FEW <= stop and add_if_known(arrays, f, t, start, shift):
+    def add_tile(space: Any, t: int, weights: Any, shift: int, room: int) -> int:
+        """Add the tile to table t, and return how many more bins there is room for."""
+        (keys, sums, tile, places), count = space, len(weights)
+        for i in range(0, count, _LANES):
+            locate(tile, places, i, shift, keys.shape[1])
+        i = 0
+        while True:
+            # A loop of its own keeps the usual case in registers.
+            while i < count and item(keys, t, item(places, 1, i)) == item(places, 0, i):
+                add_powers(sums, t, item(places, 1, i), item(weights, i), item(tile, i))
+                i += 1
+            if i == count:
+                break
+            slot = places[1, i]
+            if keys[t, slot] != _EMPTY:
+                places[1, i] = (slot + 1) & (keys.shape[1] - 1)
                 continue
-            for j in range(start, min(start + _FEW, stop)):
-                is_observed, left, offset, slot = locate(x, keys, f, j, shift)
-                if not is_observed:
-                    continue
-                while keys[t, slot] != left and keys[t, slot] != _EMPTY:
-                    slot = (slot + 1) & (keys.shape[1] - 1)
-                if keys[t, slot] == _EMPTY:
-                    room -= 1
-                    if room < 0:
-                        return room
-                    keys[t, slot] = left
-                    for power in range(4):
-                        sums[t, 4 * slot + power] = 0.0
-                add_powers(sums, t, slot, weights[f, j], offset)
+            room -= 1
+            if room < 0:
+                break
+            keys[t, slot] = places[0, i]
+            for power in range(4):
+                sums[t, 4 * slot + power] = 0.0
         return room
 
     @numba.njit(inline="always")  # type: ignore[untyped-decorator]
     def gauss_points(keys: Any, sums: Any, shift: int, points: Any, masses: Any) -> int:
         count, last = 0, float((1 << shift) - 1)
         for slot in range(len(keys)):
-            if keys[slot] == _EMPTY:
+            if keys[slot] == _EMPTY or keys[slot] == _MISSING:
                 continue
             mass = sums[4 * slot]
             mean = sums[4 * slot + 1] / mass
@@ -113,8 +120,16 @@ def condense(source: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
         return count
 
     def loop(
-        x: Any, weights: Any, shifts: Any, points: Any, masses: Any, used: Any, keys: Any, sums: Any
+        x: Any,
+        weights: Any,
+        shifts: Any,
+        ends: Any,
+        points: Any,
+        masses: Any,
+        used: Any,
+        space: Any,
     ) -> None:
+        keys, sums, tile, _ = space
         for first in range(0, len(x), TOGETHER):
             stop = min(first + TOGETHER, len(x))
             for f in range(first, stop):
@@ -122,15 +137,19 @@ def condense(source: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
                 for slot in range(keys.shape[1]):
                     keys[f - first, slot] = _EMPTY
             for start in range(0, x.shape[1], _TILE):
+                count = min(_TILE, x.shape[1] - start)
                 for f in range(first, stop):
-                    if used[f] >= 0:
-                        arrays = x, weights, keys, sums
-                        used[f] = add_tile(arrays, f, f - first, start, shifts[f], used[f])
+                    if used[f] < 0:
+                        continue
+                    for i in range(count):
+                        copy(x, f, start + i, tile, i)
+                    add_ends(tile[None, None, :count], ends[:, f:], ends[:0], None)
+                    own = weights[f, start : start + count]
+                    used[f] = add_tile(space, f - first, own, shifts[f], used[f])
             for f in range(first, stop):
                 t = f - first
                 count = gauss_points(keys[t], sums[t], shifts[f], points[f], masses[f])
                 used[f] = count if used[f] >= 0 else -1
 
-    table, integers = array_type(np.float64, 2), array_type(np.int64, 1)
-    keys = array_type(np.int64, 2)
-    return loop, (array_type(source, 2), table, integers, table, table, integers, keys, table)
+    integers, space = array_type(np.int64, 1), numba.typeof(workspace(1, 1))
+    return loop, (array_type(source, 2), TABLE, integers, TABLE, TABLE, TABLE, integers, space)

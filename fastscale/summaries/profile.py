@@ -11,7 +11,7 @@ from fastscale._arrays import Axis, Dense, Resident, blocks
 from fastscale._arrays.layout import Box
 from fastscale._arrays.numbers import Array
 from fastscale._arrays.sparse import refuse_sparse
-from fastscale._kernels.quadrature import COARSEST, TOGETHER, condense
+from fastscale._kernels.quadrature import COARSEST, TOGETHER, condense, workspace
 from fastscale._kernels.statistics import EXTREMA
 from fastscale._records import public
 from fastscale.summaries.base import Summary
@@ -77,10 +77,9 @@ class PowerProfile(Summary):
         interleaved = data.layout.interleaved
 
         def work(box: Box) -> tuple[Array, tuple[Array, Array]]:
-            block, no_table = data.block(box), np.empty((0, box.features.stop - box.features.start))
-            ends = blocks.reduce_block(EXTREMA, block, no_table, None, interleaved=interleaved)
-            rows = (block.transpose(0, 2, 1) if interleaved else block).reshape(ends.shape[1], -1)
-            return ends, _condensed(rows, np.broadcast_to(1.0, rows.shape), _SAMPLE)
+            block = data.block(box).transpose(0, 2, 1) if interleaved else data.block(box)
+            rows = block.reshape(box.features.stop - box.features.start, -1)
+            return _condensed(rows, np.broadcast_to(1.0, rows.shape), _SAMPLE)
 
         def collect(box: Box, result: tuple[Array, tuple[Array, Array]]) -> None:
             EXTREMA.merge(extrema[:, box.features], result[0])
@@ -134,21 +133,21 @@ def _shifts(values: Array, bins: int) -> Array:
     return np.minimum(np.frexp(largest_ignored.astype(np.float64))[1], COARSEST).astype(np.int64)
 
 
-def _condensed(rows: Array, weights: Array, sample: int) -> tuple[Array, Array]:
-    """Return points and weights, in bins whose width about `sample` values have chosen."""
+def _condensed(rows: Array, weights: Array, sample: int) -> tuple[Array, tuple[Array, Array]]:
+    """Return the extrema, and points and weights in bins that about `sample` values choose."""
     features, length = rows.shape
     if length <= _POINTS:
-        points = rows.astype(np.float64, order="C")
-        return points, np.where(np.isnan(points), 0.0, weights)
+        points, no_table = rows.astype(np.float64, order="C"), np.empty((0, features))
+        ends = blocks.reduce_block(EXTREMA, points[:, None], no_table, None, interleaved=False)
+        return ends, (points, np.where(np.isnan(points), 0.0, weights))
     shifts, room = _shifts(rows[:, :: max(length // sample, 1)], _BINS), 4 * _BINS
     while True:
         points, masses = np.full((features, room), np.nan), np.zeros((features, room))
-        used, slots = np.empty(features, np.int64), 1 << (room // 2).bit_length()
-        count = min(features, TOGETHER)
-        tables = np.empty((count, slots), np.int64), np.empty((count, 4 * slots))
-        condense(rows.dtype)(rows, weights, shifts, points, masses, used, *tables)
+        ends, used = EXTREMA.empty_totals(features), np.empty(features, np.int64)
+        space = workspace(features, room)
+        condense(rows.dtype)(rows, weights, shifts, ends, points, masses, used, space)
         if (used >= 0).all():
-            return points[:, : max(used.max(), 1)], masses[:, : max(used.max(), 1)]
+            return ends, (points[:, : max(used.max(), 1)], masses[:, : max(used.max(), 1)])
         # The sample missed many bins. Those that filled the table are a better one.
         room *= 4 if (shifts[used < 0] == COARSEST).any() else 1
         coarser = np.maximum(_shifts(points, _BINS), shifts + 1).clip(max=COARSEST)
@@ -157,4 +156,4 @@ def _condensed(rows: Array, weights: Array, sample: int) -> tuple[Array, Array]:
 
 def _pooled(pile: list[tuple[Array, Array]]) -> tuple[Array, Array]:
     points, weights = (np.concatenate(tables, axis=1) for tables in zip(*pile, strict=True))
-    return _condensed(points, weights, points.shape[1])
+    return _condensed(points, weights, points.shape[1])[1]

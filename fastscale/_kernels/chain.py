@@ -11,6 +11,7 @@ Each takes the last rows before it as parameters. The loops are the ordinary one
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple, TypeAlias
 
 import numba
@@ -34,11 +35,15 @@ _inlined = numba.njit(inline="always")
 _MOST, _ACROSS = 256, 64
 
 
-def scratch_table(steps: Steps) -> Any:
-    rows = sum(
+@functools.cache
+def _table_rows(steps: Steps) -> int:
+    return sum(
         len(s.totals) if isinstance(s, Reduction) else isinstance(s, OnTotals) for s in steps
     )
-    return np.empty((1, rows, _MOST + _ACROSS))
+
+
+def scratch_table(steps: Steps) -> Any:
+    return np.empty((1, _table_rows(steps), _MOST + _ACROSS))
 
 
 def _link(

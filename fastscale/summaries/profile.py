@@ -140,7 +140,8 @@ def _condensed(rows: Array, weights: Array, sample: int) -> tuple[Array, tuple[A
         points, no_table = rows.astype(np.float64, order="C"), np.empty((0, features))
         ends = blocks.reduce_block(EXTREMA, points[:, None], no_table, None, interleaved=False)
         return ends, (points, np.where(np.isnan(points), 0.0, weights))
-    shifts, room = _shifts(rows[:, :: max(length // sample, 1)], _BINS), 4 * _BINS
+    # An odd step keeps the sampled rows out of each other's cache sets.
+    shifts, room = _shifts(rows[:, :: length // sample | 1], _BINS), 4 * _BINS
     while True:
         points, masses = np.full((features, room), np.nan), np.zeros((features, room))
         ends, used = EXTREMA.empty_totals(features), np.empty(features, np.int64)

@@ -12,8 +12,9 @@ import numpy as np
 import fastscale as fs
 from fastscale._errors import check_choice
 
-#: Enough rows for exact quantiles to sieve, and for a power profile to condense.
-_ROWS = 20_000
+#: Enough rows for exact quantiles to sieve, for a power profile to condense, and for rows as
+#: features to be divided into parts.
+_ROWS = 40_000
 
 
 def _calls() -> dict[str, list[Callable[[Any], object]]]:
@@ -24,14 +25,22 @@ def _calls() -> dict[str, list[Callable[[Any], object]]]:
 
         return call
 
+    def on_short_features(function: Callable[..., Any], **options: Any) -> Callable[[Any], object]:
+        return lambda X: function(X, axis=1, **options)
+
     return {
         "standard": [
             both_ways(fs.fit.standard),
             functools.partial(fs.fit.standard, sample_weight=np.ones(_ROWS)),
+            *(on_short_features(f, ddof=ddof) for f in (fs.scale, fs.zscore) for ddof in (0, 1)),
         ],
-        "minmax": [both_ways(fs.fit.minmax), both_ways(fs.fit.minmax, feature_range=(-1, 1))],
-        "maxabs": [both_ways(fs.fit.maxabs)],
-        "mean_range": [both_ways(fs.fit.mean_range)],
+        "minmax": [
+            both_ways(fs.fit.minmax),
+            both_ways(fs.fit.minmax, feature_range=(-1, 1)),
+            on_short_features(fs.minmax_scale),
+        ],
+        "maxabs": [both_ways(fs.fit.maxabs), on_short_features(fs.maxabs_scale)],
+        "mean_range": [both_ways(fs.fit.mean_range), on_short_features(fs.mean_normalize)],
         "robust": [
             both_ways(fs.fit.robust),
             lambda X: fs.fit.robust(X.round()),

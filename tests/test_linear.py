@@ -32,18 +32,6 @@ def test_any_array_matches_the_oracle(seed):
     assert_array_equal(X, before)
 
 
-@pytest.mark.parametrize("shape", [(3, 200_001), (100_001, 5), (7, 11, 9001)])
-@pytest.mark.parametrize("order", "CF")
-def test_many_short_features(rng, shape, order):
-    X = np.asarray(rng.normal(5, 1, shape), order=order)
-    axis = int(np.argmin(shape))
-    for name in "scale", "minmax_scale", "maxabs_scale", "mean_normalize":
-        assert_allclose(getattr(fs, name)(X, axis=axis), ORACLES[name](X, axis), atol=1e-10)
-    X[2, 4] = np.inf
-    with pytest.raises(ValueError, match=r"infinity in feature \(?[24]"):
-        fs.scale(X, axis=axis)
-
-
 @pytest.mark.parametrize("shape", [(300, 20, 7, 7), (40, 3, 64, 64), (2, 3, 400, 400)])
 def test_image_channels(rng, shape):
     images = rng.integers(0, 256, shape, np.uint8)

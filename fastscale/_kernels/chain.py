@@ -1,4 +1,4 @@
-"""Several passes over short features, made while each tile is in the first-level cache.
+"""Several passes over short features, made while each tile is in the cache.
 
 A chain is a sequence of steps that share a table with a column for each feature:
 
@@ -31,8 +31,8 @@ Steps: TypeAlias = tuple[Reduction | OnTotals | Formula, ...]
 
 _FLOAT64 = np.dtype(np.float64)
 _inlined = numba.njit(inline="always")
-#: The most features in a tile, and the interleaved features in one.
-_MOST, _ACROSS = 256, 64
+#: The most features in a tile, and the room that a table keeps behind them for a whole vector.
+_MOST, _ROOM = 256, 64
 
 
 @functools.cache
@@ -43,7 +43,7 @@ def _table_rows(steps: Steps) -> int:
 
 
 def scratch_table(steps: Steps) -> Any:
-    return np.empty((1, _table_rows(steps), _MOST + _ACROSS))
+    return np.empty((1, _table_rows(steps), _MOST + _ROOM))
 
 
 def _link(
@@ -106,8 +106,8 @@ def chain(
     def across_columns(x: Any, out: Any, table: Any) -> bool:
         reported = False
         for g in range(len(x)):
-            for j in range(0, x.shape[2], _ACROSS):
-                piece, into = x[g : g + 1, :, j : j + _ACROSS], out[g : g + 1, :, j : j + _ACROSS]
+            for j in range(0, x.shape[2], _MOST):
+                piece, into = x[g : g + 1, :, j : j + _MOST], out[g : g + 1, :, j : j + _MOST]
                 reported |= run(piece, into, table[:, :, : piece.shape[2]])
         return reported
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastscale._kernels.chain import OnTotals, Steps
 from fastscale._kernels.elementwise import Formula
+from fastscale._kernels.linear import RECIPROCAL
 from fastscale._kernels.reduction import Reduction
 from fastscale._kernels.simd import Vec, at_most, fma, is_infinite, where
 from fastscale._kernels.vecmath import (
@@ -56,10 +57,6 @@ def _exp_below_peak(x: Vec, peak: Vec) -> tuple[Vec, None]:
     return _exp_below(x, peak), None
 
 
-def _reciprocal(total: Vec) -> tuple[Vec, None]:
-    return 1 / total, None
-
-
 def _times(x: Vec, factor: Vec) -> tuple[Vec, None]:
     return x * factor, None
 
@@ -95,7 +92,7 @@ SOFTMAX: Steps = (
     _MAXIMUM,
     Formula(_exp_below_peak, 1, lanes=16, keeps_float32=True),
     Reduction(_itself, totals=(np.add,), padding=0.0),
-    OnTotals(Formula(_reciprocal)),
+    OnTotals(RECIPROCAL),
     Formula(_times, 1, keeps_float32=True),
 )
 #: It takes each exponential twice, for a result too narrow to hold the terms of the sum.

@@ -60,3 +60,10 @@ def _multiply_by_share(x: Vec, total: Vec) -> tuple[Vec, None]:
 
 #: For a divisor that was computed from these very values, which need no check.
 DIVIDE = Formula(_divide_by_total, 1, for_float32=Formula(_multiply_by_share, 1))
+
+
+def _reciprocal(total: Vec) -> tuple[Vec, None]:
+    return 1 / total, None
+
+
+RECIPROCAL = Formula(_reciprocal)

@@ -9,6 +9,11 @@ import numpy as np
 from fastscale._kernels.reduction import Reduction
 from fastscale._kernels.simd import Vec, fma, is_infinite, is_number, where
 
+#: Between these magnitudes, squares and their sums neither overflow nor lose digits.
+TINY, HUGE = 1e-100, 1e100
+#: A spread of at most this share of the values is rounding, and their feature is constant.
+ROUNDINGS = 4 * float(np.finfo(np.float64).eps)
+
 
 def _counted(condition: Vec, model: Vec) -> Vec:
     return where(condition, model.like(1), 0)

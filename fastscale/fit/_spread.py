@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from fastscale._arrays.numbers import Array
-
-_ROUNDINGS = 4 * np.finfo(np.float64).eps
+from fastscale._kernels.statistics import ROUNDINGS
 
 
 def is_zero(spread: Any, magnitude: Any) -> Array:
     """Tell where a deviation or a range is a few roundings of the values that it came from."""
-    return np.asarray(spread <= _ROUNDINGS * np.abs(magnitude))
+    return np.asarray(spread <= ROUNDINGS * np.abs(magnitude))
 
 
 @np.errstate(all="ignore")

@@ -11,7 +11,9 @@ import numpy as np
 from fastscale._arrays import Axis, Chunked, Dense, Resident, read_resident, read_shaped
 from fastscale._arrays.layout import Box
 from fastscale._arrays.numbers import Array
+from fastscale._arrays.steps import run_steps
 from fastscale._errors import check_flags
+from fastscale._kernels.chain import Steps
 from fastscale.maps.base import Map
 
 #: Values in an input that is worth dividing, and in a part that stays in the cache.
@@ -32,17 +34,22 @@ def _parts_of(data: Resident) -> Sequence[Box]:
     return data.feature_boxes(min(_LARGEST_PART, data.length << 15, data.size // 8))
 
 
-def _in_parts(data: Resident, out: Any, work: Callable[[Any, Any], object]) -> None:
-    """Call `work(data, out)` on each part, or on the whole."""
-    if boxes := _parts_of(data):
-        assert isinstance(data, Dense)
-        try:
-            data.each(lambda box: work(data.part(box), np.asarray(out)[box.where]), boxes)
-        except ValueError:
-            pass  # A part numbers its features from 0. The whole names the right one.
-        else:
-            return
-    work(data, out)
+def _in_parts(rule: Callable[[Any], Map], steps: Steps | None, data: Resident, out: Any) -> bool:
+    """Fit and map part by part, and return whether that was done."""
+    if not (boxes := _parts_of(data)):
+        return False
+    assert isinstance(data, Dense)
+
+    def work(box: Box) -> None:
+        part, into = data.part(box), np.asarray(out)[box.where]
+        if steps is None or run_steps(part, steps, into):
+            rule(part)._run(part, into)
+
+    try:
+        data.each(work, boxes)
+    except ValueError:
+        return False  # A part numbers its features from 0. The whole names the right one.
+    return True
 
 
 def fit_and_map(
@@ -54,8 +61,12 @@ def fit_and_map(
     copy: bool,
     *,
     is_divisible: bool = True,
+    steps: Steps | None = None,
 ) -> Any:
-    """Fit `rule` to X, and map X. A divisible rule may be fitted to a few features at a time."""
+    """Fit `rule` to X, and map X. A divisible rule may be fitted to a few features at a time.
+
+    On those few, `steps` do the same in one kernel. The rule takes over where they report.
+    """
     check_flags(copy=copy)
     data = read_shaped(X, axis)
     if isinstance(data, Chunked):
@@ -63,9 +74,8 @@ def fit_and_map(
         return data.map(functools.partial(_map_fitted_chunk, rule(data), data.axis), out, dtype)
     result = data.output(out, dtype, copy=copy)
     # In place, the whole fit comes first: it is the check that nothing will be refused.
-    if is_divisible and not data.is_overwritten_by(result):
-        _in_parts(data, result, lambda part, into: rule(part)._run(part, into))
-    else:
+    may_divide = is_divisible and not data.is_overwritten_by(result)
+    if not (may_divide and _in_parts(rule, steps, data, result)):
         rule(data)._run(data, result)
     return result
 

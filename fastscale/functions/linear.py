@@ -8,7 +8,9 @@ from typing import Any
 from fastscale import fit
 from fastscale._arrays import Axis
 from fastscale._arrays.sparse import in_format, is_sparse
-from fastscale._errors import ParameterError
+from fastscale._errors import ParameterError, check_number
+from fastscale._kernels import short
+from fastscale.fit._linear import check_feature_range
 from fastscale.functions._drivers import fit_and_map
 
 
@@ -49,7 +51,9 @@ def scale(
     if is_sparse(X) and axis != 0:
         raise ParameterError(f"A sparse matrix can only be standardised on axis=0, not {axis}.")
     rule = functools.partial(fit.standard, with_mean=with_mean, with_std=with_std, ddof=ddof)
-    return in_format(fit_and_map(rule, X, axis, out, dtype, copy), "csc")
+    is_usual = with_mean is with_std is True and check_number("ddof", ddof, minimum=0) in (0, 1)
+    steps = short.standard(int(ddof)) if is_usual else None
+    return in_format(fit_and_map(rule, X, axis, out, dtype, copy, steps=steps), "csc")
 
 
 def minmax_scale(
@@ -76,7 +80,8 @@ def minmax_scale(
     ndarray or lazy Dask collection
     """
     rule = functools.partial(fit.minmax, feature_range=feature_range)
-    return fit_and_map(rule, X, axis, out, dtype, copy)
+    steps = short.MINMAX if check_feature_range(feature_range) == (0, 1) else None
+    return fit_and_map(rule, X, axis, out, dtype, copy, steps=steps)
 
 
 def maxabs_scale(
@@ -94,7 +99,7 @@ def maxabs_scale(
     -------
     ndarray, sparse matrix or lazy Dask collection
     """
-    return fit_and_map(fit.maxabs, X, axis, out, dtype, copy)
+    return fit_and_map(fit.maxabs, X, axis, out, dtype, copy, steps=short.MAXABS)
 
 
 def mean_normalize(
@@ -112,7 +117,7 @@ def mean_normalize(
     -------
     ndarray or lazy Dask collection
     """
-    return fit_and_map(fit.mean_range, X, axis, out, dtype, copy)
+    return fit_and_map(fit.mean_range, X, axis, out, dtype, copy, steps=short.MEAN_RANGE)
 
 
 def robust_scale(

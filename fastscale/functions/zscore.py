@@ -11,6 +11,7 @@ import numpy as np
 from fastscale._arrays import Axis, Dense, Resident, Shaped, read_shaped
 from fastscale._arrays.sparse import refuse_sparse
 from fastscale._errors import check_choice, check_number, warn
+from fastscale._kernels import short
 from fastscale.fit._inputs import place
 from fastscale.fit._spread import divisor, is_zero
 from fastscale.functions._drivers import fit_and_map
@@ -66,7 +67,8 @@ def zscore(
             center=center, **divisor(deviation, moments.unit, center), **place(moments)
         )
 
-    result = fit_and_map(rule, data, axis, out, dtype, True)
+    steps = short.scores(int(ddof)) if ddof in (0, 1) else None
+    result = fit_and_map(rule, data, axis, out, dtype, True, steps=steps)
     if any(constants):
         warn(
             "Precision loss occurred: a feature is constant, or nearly, and its scores are NaN.",

@@ -10,19 +10,17 @@ import numpy as np
 from fastscale._arrays import Axis, Resident
 from fastscale._arrays.numbers import Array
 from fastscale._errors import check_number
-from fastscale._kernels.statistics import moments
+from fastscale._kernels.statistics import HUGE, TINY, moments
 from fastscale._records import public
 from fastscale.summaries.base import Summary
 
-#: Between these magnitudes, squares and their sums neither overflow nor lose digits.
-_TINY, _HUGE = 1e-100, 1e100
 #: A shift further than this many deviations from the mean would cost two digits of variance.
 _FAR = 12.0
 
 
 def working_unit(magnitude: Array) -> Array:
     """Return 1, or a power of two near a magnitude that is too extreme to square."""
-    extreme = (magnitude > _HUGE) | ((magnitude < _TINY) & (magnitude > 0))
+    extreme = (magnitude > HUGE) | ((magnitude < TINY) & (magnitude > 0))
     if not extreme.any():
         return np.ones(np.shape(magnitude))
     return np.where(extreme, np.ldexp(1.0, np.frexp(magnitude)[1].clip(-1000, 1000)), 1.0)
@@ -117,7 +115,7 @@ class Moments(Summary):
             data.refuse_infinite(magnitude == np.inf)
         unit = working_unit(magnitude)
         # A guess outside the data was a value without weight, or none at all.
-        is_useless = (unit != 1) | (np.abs(shift) > _HUGE)
+        is_useless = (unit != 1) | (np.abs(shift) > HUGE)
         for attempt in range(3):
             offset = totals[1] / count
             square = offset * offset

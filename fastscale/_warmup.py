@@ -44,6 +44,7 @@ def _calls() -> dict[str, list[Callable[[Any], object]]]:
         "robust": [
             both_ways(fs.fit.robust),
             lambda X: fs.fit.robust(X.round()),
+            on_short_features(fs.robust_scale),
             functools.partial(fs.fit.robust, rank_error=0.01),
         ],
         "winsor": [both_ways(fs.fit.winsor)],

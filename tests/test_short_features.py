@@ -114,3 +114,36 @@ def test_same_bits_with_any_number_of_threads(rng, order):
         results.append(fs.scale(X))
     assert_array_equal(results[0], results[1])
     assert_array_equal(results[0], results[2])
+
+
+@pytest.mark.parametrize("rows", [*range(1, 19), 31, 32, 33, 40, 41, 127, 129, 200, 201])
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+@either_order
+def test_every_order_statistic(rng, rows, dtype, order):
+    X = np.asarray(rng.normal(size=(rows, 5003)).round(1), dtype, order)
+    q = np.linspace(0, 1, 2 * rows + 1)
+    assert_array_equal(fs.nanquantile(X, q, axis=0), np.quantile(X.astype("f8"), q, axis=0))
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2, (0, 2), (1, 2)])
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i2"])
+def test_quantiles_with_gaps_along_any_axis(rng, axis, dtype):
+    shape = np.array([70, 70, 70])
+    shape[np.atleast_1d(axis)] = 6 if np.isscalar(axis) else 4
+    shape[np.argmax(shape)] = 70 if np.isscalar(axis) else 4900
+    X = rng.normal(0, 50, shape).astype(dtype)
+    if dtype != "i2":
+        X[rng.random(shape) < 0.15] = np.nan
+    assert_allclose(
+        fs.robust_scale(X, axis=axis, dtype="f8"), ORACLES["robust_scale"](X, axis), atol=1e-9
+    )
+
+
+@pytest.mark.parametrize("infinity", [np.inf, -np.inf])
+@pytest.mark.parametrize("neighbour", [1.0, np.nan])
+@either_order
+def test_sorting_finds_infinity(rng, infinity, neighbour, order):
+    X = short(rng, 7, order)
+    X[2:4, 12_345] = infinity, neighbour
+    with pytest.raises(ValueError, match="infinity in feature 12345"):
+        fs.robust_scale(X)

@@ -9,12 +9,16 @@ import numpy as np
 
 from fastscale._arrays.layout import SHORT_RUN
 from fastscale._arrays.numbers import Array, DType
+from fastscale._arrays.output import allocate
 from fastscale._kernels.elementwise import Formula, elementwise
+from fastscale._kernels.network import TILE_BYTES, comparators, sort_columns
 from fastscale._kernels.reduction import Reduction, reduction
 from fastscale._kernels.transpose import transpose
 
 _VECTOR = 16
 _WORTH_FOLDING = 1 << 13
+#: The longest columns and runs, and the fewest features, that are quicker to sort side by side.
+_NETWORK_COLUMN, _NETWORK_RUN, _NETWORK_FEATURES = 200, 40, 256
 
 
 def has_contiguous_width(block: Array) -> bool:
@@ -131,3 +135,25 @@ def as_runs(block: Array, dtype: DType, *, interleaved: bool, copy: bool = False
     if copy or block.dtype != dtype:
         block = block.astype(dtype, order="C")
     return block.reshape(len(block), -1)
+
+
+def sorted_features(block: Array, dtype: DType, *, interleaved: bool) -> Array:
+    """Return (features, values), each feature in order with its NaNs last."""
+    _, rows, width = block.shape
+    length = rows if interleaved else rows * width
+    features, longest = block.size // length, _NETWORK_COLUMN if interleaved else _NETWORK_RUN
+    if length > longest or features < _NETWORK_FEATURES:
+        runs = as_runs(block, dtype, interleaved=interleaved, copy=True)
+        runs.sort()
+        return runs
+    if interleaved:
+        columns = block.transpose(1, 0, 2).reshape(length, features)
+    else:
+        columns = transposed(block.reshape(1, features, length), dtype)[0]
+    if columns.strides[1] != columns.itemsize:
+        columns = np.ascontiguousarray(columns)
+    lanes = TILE_BYTES // dtype.itemsize
+    # An odd pitch keeps the rows out of each other's cache sets.
+    ordered = allocate((length, (-(-features // lanes) | 1) * lanes), (2, 1), dtype)
+    sort_columns(columns.dtype, dtype)(columns, ordered, comparators(length))
+    return ordered[:, :features].T

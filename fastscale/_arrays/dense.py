@@ -128,6 +128,11 @@ class Dense(Resident):
             self.block(box), dtype, interleaved=self.layout.interleaved, copy=copy
         )
 
+    def sorted(self, box: Box) -> Array:
+        """Return a box as floats shaped (features, values), each feature in order."""
+        dtype = exact_float(self.values.dtype)
+        return blocks.sorted_features(self.block(box), dtype, interleaved=self.layout.interleaved)
+
     def take(self, positions: Array) -> Array:
         """Return some sorted positions of each feature, as floats shaped (features, values)."""
         taken = np.empty((self.n_features, len(positions)), exact_float(self.values.dtype))

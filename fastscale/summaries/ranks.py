@@ -44,8 +44,8 @@ class Probabilities(NamedTuple):
         ranks, fraction = self.locate(count)
         low, high = at_ranks(ranks).astype(np.float64, copy=False)
         with np.errstate(over="ignore", invalid="ignore"):
-            gap = high - low
-            result = np.where(fraction < 0.5, low + gap * fraction, high - gap * (1 - fraction))
+            gap, is_nearer_high = high - low, fraction >= 0.5
+            result = np.where(is_nearer_high, high, low) + gap * (fraction - is_nearer_high)
             if (overflowed := np.isinf(gap)).any():
                 result = np.where(overflowed, low * (1 - fraction) + high * fraction, result)
         return result if count.all() else np.where(count > 0, result, np.nan)
@@ -65,7 +65,10 @@ def pick(rows: Array, positions: Array) -> Array:
 
 
 def has_infinity(ordered: Array, count: Array) -> Array:
-    return np.isinf(ordered[:, 0]) | np.isinf(pick(ordered, count - 1))
+    is_full = count.min(initial=ordered.shape[1]) == ordered.shape[1]
+    return np.isinf(ordered[:, 0]) | np.isinf(
+        ordered[:, -1] if is_full else pick(ordered, count - 1)
+    )
 
 
 def stacked(parts: dict[int, Array], features: int, fill: float) -> Array:

@@ -57,8 +57,7 @@ def _by_sorting(data: Dense, q: Probabilities) -> Array:
     infinite = np.empty(data.n_features, bool)
 
     def work(box: Box) -> None:
-        runs = data.runs(box, copy=True)
-        runs.sort()
+        runs = data.sorted(box)
         count = observed(runs)
         infinite[box.features] = has_infinity(runs, count)
         if count.min() == count.max():  # One set of ranks serves all features.

@@ -45,6 +45,8 @@ SHAPES = {
     "10,000 columns, F": (lambda v: v.reshape(10_000, -1).T, 0),
     "100 rows": (lambda v: v.reshape(100, -1), 0),
     "10 rows": (lambda v: v.reshape(10, -1), 0),
+    "3 rows": (lambda v: v.reshape(3, -1), 0),
+    "10 columns, axis=1": (lambda v: v.reshape(-1, 10), 1),
     "5% NaN": (_with_nan, 0),
     "heavy ties": (lambda v: np.round(2 * v).reshape(-1, 32), 0),
     "sorted": (lambda v: np.sort(v.reshape(-1, 32), axis=0), 0),

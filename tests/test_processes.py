@@ -216,6 +216,8 @@ def test_warmup_leaves_nothing_to_compile(tmp_path):
     source = """
 for A in X, np.asfortranarray(X), X[:9], X.round():
     fs.scale(A), fs.robust_scale(A)
+for A in np.ones((9, 70_000)), np.ones((9, 70_000), order="F"):
+    fs.scale(A), fs.robust_scale(A)
 print(len(compiled))
 """
     assert run_python(COUNT_COMPILES + PRELUDE + source, NUMBA_CACHE_DIR=tmp_path) == "0"

@@ -32,7 +32,7 @@ def _calls() -> dict[str, list[Callable[[Any], object]]]:
         "standard": [
             both_ways(fs.fit.standard),
             functools.partial(fs.fit.standard, sample_weight=np.ones(_ROWS)),
-            *(on_short_features(f, ddof=ddof) for f in (fs.scale, fs.zscore) for ddof in (0, 1)),
+            on_short_features(fs.scale),
         ],
         "minmax": [
             both_ways(fs.fit.minmax),
@@ -71,8 +71,9 @@ def warmup(
 ) -> None:
     """Compile the dense kernels now, and keep them in the cache on disk.
 
-    Call it in a container build, or before a server takes requests. Kernels for sparse input
-    and for extreme magnitudes still compile on first use, in a fraction of a second each.
+    Call it in a container build, or before a server takes requests. Kernels for sparse input,
+    for extreme magnitudes, and for `zscore` or `ddof` on very many short features still compile
+    on first use.
 
     Parameters
     ----------

@@ -96,12 +96,15 @@ def test_zscore_keeps_scipy_rules(rng, order):
     X = short(rng, 6, order)
     X[2, 10], X[3, 50_000] = np.nan, np.inf
     assert list(np.flatnonzero(np.isnan(fs.zscore(X)).all(axis=0))) == [10, 50_000]
-    assert np.isnan(fs.zscore(X, nan_policy="omit")).sum() == 1 + 6
+    omitted = fs.zscore(X, nan_policy="omit")
+    assert np.isnan(omitted).sum() == 1 + 6
+    assert_allclose(omitted[:, :99], ORACLES["scale"](X[:, :99]), atol=1e-12)
     with pytest.raises(ValueError, match="nan values in feature 10"):
         fs.zscore(X, nan_policy="raise")
     X[:, -1] = 0.1
-    with pytest.warns(RuntimeWarning, match="Precision loss"):
-        assert np.isnan(fs.zscore(X)[:, -1]).all()
+    for policy in "propagate", "omit":
+        with pytest.warns(RuntimeWarning, match="Precision loss"):
+            assert np.isnan(fs.zscore(X, nan_policy=policy)[:, -1]).all()
 
 
 @either_order

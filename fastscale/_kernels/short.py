@@ -56,6 +56,7 @@ def _range_divisor(low: Vec, high: Vec) -> tuple[Vec, Vec]:
 
 
 def _range_divisor_after_mean(mean: Vec, high: Vec, low: Vec, *sums: Vec) -> tuple[Vec, Vec]:
+    """A step gets the table's last row first, and the rows before that in order."""
     return _range_divisor(low, high)
 
 
@@ -66,9 +67,9 @@ def _deviation_divisor(mean: Vec, *earlier: Vec, ddof: int, constant: float) -> 
     return where(is_constant, constant, spread), _is_extreme(at_least(-low, high))
 
 
-def _score(x: Vec, mean: Vec, deviation: Vec) -> tuple[Vec, Vec]:
+def _score(x: Vec, mean: Vec, deviation: Vec, *, omits_nan: bool) -> tuple[Vec, Vec]:
     z = (x - mean) / deviation
-    return z, ~is_number(z)
+    return z, ~is_number(z) & is_number(x) if omits_nan else ~is_number(z)
 
 
 #: The corrected two-pass algorithm of Chan, Golub and LeVeque (1983).
@@ -104,6 +105,6 @@ def standard(ddof: int) -> Steps:
 
 
 @functools.cache
-def scores(ddof: int) -> Steps:
-    """These also report NaN and constant features, for which SciPy has rules of its own."""
-    return *_moments(ddof, np.nan), Formula(_score, 2)
+def scores(ddof: int, *, omits_nan: bool) -> Steps:
+    """These also report constant features, and NaN unless it is omitted, for SciPy's rules."""
+    return *_moments(ddof, np.nan), Formula(_score, 2, (("omits_nan", omits_nan),))

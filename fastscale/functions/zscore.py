@@ -67,7 +67,8 @@ def zscore(
             center=center, **divisor(deviation, moments.unit, center), **place(moments)
         )
 
-    steps = short.scores(int(ddof)) if ddof in (0, 1) else None
+    is_usual = ddof in (0, 1) and not isinstance(a, np.ma.MaskedArray)
+    steps = short.scores(int(ddof), omits_nan=nan_policy == "omit") if is_usual else None
     result = fit_and_map(rule, data, axis, out, dtype, True, steps=steps)
     if any(constants):
         warn(

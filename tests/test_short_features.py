@@ -20,14 +20,26 @@ def short(rng, rows, order, dtype="f8"):
     return np.asarray(rng.normal(5, 1, (rows, 600_000 // rows + 1)), dtype, order)
 
 
-@pytest.mark.parametrize("shape", [(1, 600_001), (3, 200_001), (1001, 601), (7, 11, 9001)])
+@pytest.mark.parametrize("shape", [(3, 200_001), (100_001, 5), (7, 11, 9001)])
 @either_order
 def test_many_short_features(rng, shape, order):
+    X = np.asarray(rng.normal(5, 1, shape), order=order)
+    axis = int(np.argmin(shape))
+    for name in "scale", "minmax_scale", "maxabs_scale", "mean_normalize":
+        assert_allclose(getattr(fs, name)(X, axis=axis), ORACLES[name](X, axis), atol=1e-10)
+    X[2, 4] = np.inf
+    with pytest.raises(ValueError, match=r"infinity in feature \(?[24]"):
+        fs.scale(X, axis=axis)
+
+
+@pytest.mark.parametrize("shape", [(1, 600_001), (3, 200_001), (1001, 601), (7, 11, 9001)])
+@either_order
+def test_short_features_with_gaps(rng, shape, order):
     X = np.asarray(rng.normal(5, 1, shape), order=order)
     X[rng.random(shape) < 0.2] = np.nan
     axis = int(np.argmin(shape))
     for name in RULES:
-        assert_allclose(getattr(fs, name)(X, axis=axis), ORACLES[name](X, axis), atol=1e-9)
+        assert_allclose(getattr(fs, name)(X, axis=axis), ORACLES[name](X, axis), atol=1e-10)
     X[0, 4] = np.inf
     for name in RULES:
         with pytest.raises(ValueError, match=r"infinity in feature \(?[04]"):
@@ -138,7 +150,7 @@ def test_quantiles_with_gaps_along_any_axis(rng, axis, dtype):
     if dtype != "i2":
         X[rng.random(shape) < 0.15] = np.nan
     assert_allclose(
-        fs.robust_scale(X, axis=axis, dtype="f8"), ORACLES["robust_scale"](X, axis), atol=1e-9
+        fs.robust_scale(X, axis=axis, dtype="f8"), ORACLES["robust_scale"](X, axis), atol=1e-10
     )
 
 

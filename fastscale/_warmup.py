@@ -25,26 +25,23 @@ def _calls() -> dict[str, list[Callable[[Any], object]]]:
 
         return call
 
-    def on_short_features(function: Callable[..., Any], **options: Any) -> Callable[[Any], object]:
-        return lambda X: function(X, axis=1, **options)
-
     return {
         "standard": [
             both_ways(fs.fit.standard),
             functools.partial(fs.fit.standard, sample_weight=np.ones(_ROWS)),
-            on_short_features(fs.scale),
+            functools.partial(fs.scale, axis=1),
         ],
         "minmax": [
             both_ways(fs.fit.minmax),
             both_ways(fs.fit.minmax, feature_range=(-1, 1)),
-            on_short_features(fs.minmax_scale),
+            functools.partial(fs.minmax_scale, axis=1),
         ],
-        "maxabs": [both_ways(fs.fit.maxabs), on_short_features(fs.maxabs_scale)],
-        "mean_range": [both_ways(fs.fit.mean_range), on_short_features(fs.mean_normalize)],
+        "maxabs": [both_ways(fs.fit.maxabs), functools.partial(fs.maxabs_scale, axis=1)],
+        "mean_range": [both_ways(fs.fit.mean_range), functools.partial(fs.mean_normalize, axis=1)],
         "robust": [
             both_ways(fs.fit.robust),
             lambda X: fs.fit.robust(X.round()),
-            on_short_features(fs.robust_scale),
+            functools.partial(fs.robust_scale, axis=1),
             functools.partial(fs.fit.robust, rank_error=0.01),
         ],
         "winsor": [both_ways(fs.fit.winsor)],

@@ -82,12 +82,15 @@ def test_one_row(measure, name):
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_against_the_function(measure, share, name):
     X, (ours, _) = table(int(500_000 * share), 32), pair(name)
+    from fastscale.estimators.versions import STEPWISE_QUANTILES
+
     measure(
         f"Estimators: {name}, large array",
         OURS,
         lambda: ours.fit_transform(X),
         lambda result: error_of(result, FUNCTIONS[name](X)),
-        0,
+        # From scikit-learn 1.10, the class draws another sample than the function.
+        0.05 if name == "QuantileTransformer" and STEPWISE_QUANTILES else 0,
         baselines={"the function": lambda: FUNCTIONS[name](X)},
         targets=[at_most(1.1, "the function")],
     )
@@ -107,3 +110,21 @@ def test_frame(measure, share, name, library):
         baselines={"the array": lambda: ours.fit_transform(X)},
         targets=[at_most(1.3, "the array")],
     )
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_patch_that_keeps_types(measure, share, name):
+    X, (ours, theirs) = table(int(500_000 * share), 32), pair(name)
+    fs.patch_sklearn(keep_types=True)
+    try:
+        measure(
+            f"Estimators: scikit-learn's {name} under keep_types",
+            OURS,
+            lambda: theirs.fit_transform(X),
+            lambda result: error_of(result, ours.fit_transform(X)),
+            1e-9,
+            baselines={"our class": lambda: ours.fit_transform(X)},
+            targets=[at_most(1.1, "our class")],
+        )
+    finally:
+        fs.unpatch_sklearn()

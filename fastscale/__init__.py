@@ -10,8 +10,9 @@ Names load on first use, so that importing the package imports neither Numba nor
 
 from __future__ import annotations
 
-import importlib
 from typing import Any
+
+from fastscale import _host
 
 __version__ = "0.1.0"
 
@@ -50,13 +51,15 @@ _HOMES = {name: home for home, names in (_NAMES | _NEEDING_SKLEARN).items() for 
 # `import *` has to work without the extras, so it leaves the estimators out.
 __all__ = ["fit", *(name for names in _NAMES.values() for name in names)]
 
+_host.register_with_threadpoolctl(__version__)
+
 
 def __getattr__(name: str) -> Any:
     if name == "fit":
-        return importlib.import_module("fastscale.fit")
+        return _host.import_lazily("fastscale.fit")
     if name not in _HOMES:
         raise AttributeError(f"module 'fastscale' has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(f"fastscale.{_HOMES[name]}"), name)
+    globals()[name] = getattr(_host.import_lazily(f"fastscale.{_HOMES[name]}"), name)
     return globals()[name]
 
 

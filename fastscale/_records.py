@@ -31,6 +31,8 @@ class Record:
     _statistics: ClassVar[tuple[str, ...]]
     #: The other fields that are arrays.
     _tables: ClassVar[tuple[str, ...]] = ()
+    #: The arrays that may hold infinity.
+    _unbounded: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
         state = vars(self)
@@ -56,8 +58,10 @@ class Record:
     def _is_consistent(self) -> bool:
         """Tell whether fields that came from a file agree with each other."""
         dimensions = len(self.shape) + len(self.axis)
+        bounded = set(self._statistics + self._tables) - set(self._unbounded)
         return (
             all(getattr(self, name).shape == self.shape for name in self._statistics)
+            and not any(np.isinf(getattr(self, name)).any() for name in bounded)
             and list(self.axis) == sorted(set(self.axis))
             and all(0 <= a < dimensions for a in self.axis)
             and (self.names is None or self.shape == (len(self.names),))

@@ -28,6 +28,10 @@ from fastscale.summaries.sketch import QuantileSketch
 
 FORMAT, VERSION = "fastscale", 1
 LARGEST_FILE = 256 << 20
+#: The most levels of nesting; the most brackets and keys; and the digits of the largest float.
+_DEEPEST, _MOST_MARKS, _MOST_DIGITS = 4, 10_000, 310
+#: Skips values, and strings whatever they hold, up to the next bracket or colon.
+_NEXT_MARK = re.compile(r'(?:[^"\[\]{}:]++|"(?:[^"\\]++|\\.)*+")*+([\[\]{}:])')
 
 _MAPS = ClipMap, LinearMap, LogMap, PowerMap, QuantileMap
 _SUMMARIES = Extrema, Moments, PowerProfile, QuantileSketch
@@ -79,13 +83,15 @@ def load(path: str | os.PathLike[str]) -> Any:
     ------
     ValueError
         If the file is truncated, foreign, inconsistent, of a newer version, larger than
-        256 MiB, or nested deeper than the format's four levels.
+        256 MiB, nested deeper than the format's four levels, or has over 10,000 brackets and keys.
     """
     try:
         _check_size(Path(path).stat().st_size)
         with open(path, "rb") as file:
-            content = file.read(LARGEST_FILE + 1)  # A pipe has no size until it is read.
-        _check_size(len(content))
+            content = bytearray()
+            while block := file.read(1 << 20):  # A pipe has no size until it is read.
+                content += block
+                _check_size(len(content))
         return _decode(_parse(content))
     except ValueError as error:
         raise ValueError(f"Cannot load {os.fspath(path)!r}: {error}") from None
@@ -105,19 +111,33 @@ def _encode_array(array: Array) -> dict[str, Any]:
     return {"dtype": array.dtype.name, "shape": array.shape, "values": values}
 
 
-def _parse(content: bytes) -> Any:
+def _check_structure(text: str) -> None:
+    """Refuse, before the parser builds them, more containers than any valid file has."""
+    position = depth = 0
+    for _ in range(_MOST_MARKS):
+        if not (found := _NEXT_MARK.match(text, position)):
+            return
+        position, depth = found.end(), depth + (found[1] in "[{") - (found[1] in "]}")
+        if depth > _DEEPEST:
+            raise ValueError("it is nested too deeply: the nesting limit is four levels.")
+    raise ValueError(f"it has too many parts: the limit is {_MOST_MARKS:,} brackets and keys.")
+
+
+def _parse(content: bytearray) -> Any:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(members := dict(pairs)) < len(pairs):
             raise ValueError("it is inconsistent: an object repeats a key.")
         return members
 
     def integer(text: str) -> float:
+        if len(text) > _MOST_DIGITS:
+            raise ValueError("it is inconsistent: an integer is larger than any float.")
         return -0.0 if text == "-0" else int(text)  # Some formatters write -0.0 so.
 
     try:
-        return json.loads(content, object_pairs_hook=without_repeats, parse_int=integer)
-    except RecursionError:
-        raise ValueError("it is nested too deeply: the nesting limit is four levels.") from None
+        text = content.decode(json.detect_encoding(content), "surrogatepass")
+        _check_structure(text)
+        return json.loads(text, object_pairs_hook=without_repeats, parse_int=integer)
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         raise ValueError(f"it is truncated, or is not valid JSON ({error}).") from None
 
@@ -166,7 +186,7 @@ def _items(value: Any, *kinds: type) -> tuple[Any, ...]:
 def _decode_array(value: Any) -> Array:
     shape, dtype = _items(value["shape"], int), value["dtype"]
     values = _items(value["values"], *{"int64": (int,), "float64": (int, float, str)}[dtype])
-    _require(min(shape, default=0) >= 0 and math.prod(shape) == len(values))
+    _require(len(shape) <= 64 and min(shape, default=0) >= 0 and math.prod(shape) == len(values))
     array = np.array([0 if type(number) is str else number for number in values], dtype)
     _require(bool(np.isfinite(array).all()))
     for i, text in enumerate(values):

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
+import math
 import os
 import queue
 import sys
@@ -16,12 +18,15 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Generic, TypeVar
 
 from fastscale._errors import check_count
+from fastscale._host import cpu_quota
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _VARIABLES = "FASTSCALE_NUM_THREADS", "OMP_NUM_THREADS", "NUMBA_NUM_THREADS"
 _chosen: int | None = None
+_limit = sys.maxsize
+_quota = functools.cache(cpu_quota)
 _alone = contextvars.ContextVar("fastscale_alone", default=False)
 
 
@@ -33,8 +38,14 @@ def set_num_threads(n: int | None) -> None:
     n : int or None
         The number of threads, the caller's included. None restores the default.
     """
-    global _chosen
-    _chosen = None if n is None else check_count("n", n)
+    global _chosen, _limit
+    _chosen, _limit = None if n is None else check_count("n", n), sys.maxsize
+
+
+def limit_threads(n: int) -> None:
+    """Use at most n threads. threadpoolctl lifts a limit by passing the number from before it."""
+    global _limit
+    _limit = n if 0 < n < _wanted_threads() else sys.maxsize
 
 
 def get_num_threads() -> int:
@@ -45,17 +56,20 @@ def get_num_threads() -> int:
     int
         The value given to `set_num_threads`; else the first positive one of
         FASTSCALE_NUM_THREADS, OMP_NUM_THREADS and NUMBA_NUM_THREADS; else the number of
-        CPUs that the process may use.
+        CPUs that the process may use, within a container's quota. `threadpoolctl` can lower it.
     """
+    return min(_wanted_threads(), _limit)
+
+
+def _wanted_threads() -> int:
     if _chosen:
         return _chosen
     for variable in _VARIABLES:
         outermost = os.environ.get(variable, "").partition(",")[0].strip()
         if outermost.isdecimal() and int(outermost):
             return int(outermost)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return math.ceil(min(cpus or 1, _quota()))
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).parent.parent
 ESTIMATORS = [
@@ -107,6 +108,19 @@ def extra_memory(call):
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def through_onnx(estimator, X):
+    from fastscale.estimators.versions import VERSION
+
+    if VERSION >= (1, 10):
+        pytest.skip("skl2onnx does not import under scikit-learn 1.10.")
+    import onnxruntime
+    import skl2onnx
+
+    model = skl2onnx.to_onnx(estimator, X[:1]).SerializeToString()
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    return session.run(None, {"X": X})[0]
 
 
 def start_python(source, cwd=ROOT, **variables):

@@ -7,7 +7,8 @@ from numpy.testing import assert_array_equal
 import fastscale as fs
 from tests.support import ORACLES
 
-ONE_SHOTS = [*ORACLES, "log_scale", "power_transform", "quantile_transform", "quantile_normalize"]
+ONE_SHOTS = [name for name in ORACLES if name != "winsorize"]
+ONE_SHOTS += ["log_scale", "power_transform", "quantile_transform", "quantile_normalize"]
 
 
 @pytest.mark.parametrize("name", ONE_SHOTS)
@@ -33,6 +34,8 @@ def test_maps_check_their_input(rng, name, direction):
     with pytest.raises(ValueError, match="2 dimensions"):
         apply(X[0])
     assert apply(X[:0]).shape == (0, 4)
+    if name == "winsor":  # It clips infinity.
+        return
     X[-1, 2] = np.inf
     before = X.copy()
     for copy in True, False:

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 import fastscale as fs
 from fastscale.summaries import chunked_selection
@@ -160,3 +161,41 @@ def test_a_worker_dies_in_the_middle_of_a_fit(on_cluster, rng, tmp_path):
     on_cluster.wait_for_workers(2, timeout=60)  # A cluster cannot close during a restart.
     assert_array_equal(survived.scale, fs.fit.standard(lazy).scale)
     assert_allclose(survived.scale, X.std(axis=0), rtol=1e-13)
+
+
+@pytest.mark.parametrize("ignore", [False, True])
+@pytest.mark.parametrize("container", [sparse.csr_matrix, sparse.csc_array])
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_sparse_chunks_are_one_sparse_matrix(rng, ignore, container):
+    X = rng.lognormal(size=(900, 4)) * (rng.random((900, 4)) < [0.1, 0.3, 0.9, 0])
+    matrix, lazy = container(X), da.from_array(X, chunks=(200, 4)).map_blocks(container)
+    options = {"n_quantiles": 850, "ignore_implicit_zeros": ignore}
+    expected = fs.fit.quantile(matrix, **options)
+    for pieces in lazy, (container(X[i : i + 200]) for i in range(0, 900, 200)):
+        assert_array_equal(fs.fit.quantile(pieces, **options).quantiles, expected.quantiles)
+    result = fs.quantile_transform(lazy, **options)
+    assert type(result._meta) is type(result.blocks[0].compute()) is container
+    assert_array_equal(result.compute().toarray(), expected.transform(matrix).toarray())
+    with pytest.raises(ValueError, match="Cannot center"):
+        fs.scale(lazy)
+    with pytest.raises(ValueError, match="non-negative"):
+        fs.fit.quantile(-lazy)
+
+
+@pytest.mark.parametrize("name", ["chunks", "numblocks", "read_next_batch", "dtype", "shape"])
+@pytest.mark.parametrize("holder", [pd.DataFrame, lambda frame: dd.from_pandas(frame, 3)])
+def test_a_column_may_have_any_name(rng, name, holder):
+    frame = pd.DataFrame({name: rng.random(50), "b": rng.random(50)})
+    fitted = fs.fit.standard(holder(frame), sample_weight=holder(frame)[name])
+    assert_allclose(fitted.center, np.average(frame, 0, frame[name]))
+    assert_allclose(np.asarray(fs.robust_scale(holder(frame))), fs.robust_scale(frame))
+
+
+@pytest.mark.parametrize("name", ["StandardScaler", "RobustScaler", "Normalizer"])
+def test_estimators_learn_the_names_of_a_dask_frame(rng, name):
+    frame = pd.DataFrame({"a": rng.random(50), "b": 9 * rng.random(50)})
+    estimator = getattr(fs, name)().fit(dd.from_pandas(frame, 3))
+    assert list(estimator.feature_names_in_) == ["a", "b"]
+    for swapped in frame[["b", "a"]], dd.from_pandas(frame[["b", "a"]], 2):
+        with pytest.raises(ValueError, match="same order"):
+            estimator.transform(swapped)

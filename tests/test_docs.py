@@ -35,7 +35,8 @@ def test_links_lead_somewhere(page):
 
 
 def test_package_docstring():
-    assert doctest.testmod(fs, verbose=False).failed == 0
+    failed, attempted = doctest.testmod(fs, verbose=False)
+    assert attempted > failed == 0
 
 
 def test_reference_is_current_and_complete(capsys):
@@ -82,10 +83,10 @@ def test_plot_of_the_scalers(tmp_path):
 def test_scaling_keeps_correlation():
     y = [3, 4, 5, 5, 2, 4, 7, 8, 11, 8, 12, 11, 13, 13, 16, 17, 18, 17, 19, 21]
     columns = [[value] for value in range(1, 21)], [[value] for value in y]
-    for scale in np.asarray, fs.MinMaxScaler().fit_transform, fs.StandardScaler().fit_transform:
-        assert_allclose(
-            np.corrcoef(*(scale(c).ravel() for c in columns))[0, 1], 0.96905087449382, rtol=1e-14
-        )
+    for scaler, property_of in (fs.MinMaxScaler(), np.ptp), (fs.StandardScaler(), np.std):
+        scaled = [scaler.fit_transform(column).ravel() for column in columns]
+        assert_allclose(property_of(scaled, axis=1), 1)
+        assert_allclose(np.corrcoef(*scaled)[0, 1], 0.96905087449382, rtol=1e-14)
 
 
 def test_why_scale_example():

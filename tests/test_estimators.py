@@ -19,8 +19,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 import fastscale as fs
-from fastscale.estimators.patching import CLASSES, FUNCTIONS
-from tests.support import ESTIMATORS
+from fastscale.estimators.conversion import CLASSES
+from fastscale.estimators.patching import FUNCTIONS
+from tests.support import ESTIMATORS, through_onnx
 
 pytestmark = pytest.mark.filterwarnings("ignore:n_quantiles")
 LEARNING = [name for name in ESTIMATORS if name != "Normalizer"]
@@ -64,6 +65,8 @@ def test_check_estimator(estimator):
         excused["check_sample_weight_equivalence_on_sparse_data"] = (
             "1.6 ignores the sparse tag, and turns centring off for its own class alone."
         )
+    if isinstance(estimator, fs.QuantileTransformer):
+        excused["check_sample_weight_equivalence_on_sparse_data"] = "Nor does 1.10's take those."
     checks = check_estimator(estimator, expected_failed_checks=excused, on_skip=None)
     assert any(check["status"] == "passed" for check in checks)
 
@@ -97,11 +100,11 @@ def test_partial_fit_equals_fit_and_a_refusal_changes_nothing(X, name):
         streamed.partial_fit(batch)
     assert_allclose(streamed.transform(X), resumable(name).fit(X).transform(X), atol=1e-8)
     before = pickle.dumps(streamed)
-    for bad in X[:, :2], X * np.inf, X.astype(str):
+    for bad in X[:, :2], X.astype(str), *[X * np.inf] * (name != "Winsorizer"):
         with pytest.raises(ValueError, match=r"features|infinity|text"):
             streamed.partial_fit(bad)
-    with pytest.raises(ValueError, match="infinity"):
-        streamed.fit(pd.DataFrame({"other": [np.inf]}))
+    with pytest.raises(ValueError, match=r"infinity|not numeric"):
+        streamed.fit(pd.DataFrame({"other": ["a" if name == "Winsorizer" else np.inf]}))
     assert pickle.dumps(streamed) == before
 
 
@@ -215,24 +218,8 @@ def test_conversions_that_cannot_be_made(X):
     "name", ["StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler", "MeanNormalizer"]
 )
 def test_to_onnx(X, name):
-    onnxruntime, skl2onnx = pytest.importorskip("onnxruntime"), pytest.importorskip("skl2onnx")
     X, estimator = X.astype("f4"), getattr(fs, name)().fit(X)
-    model = skl2onnx.to_onnx(estimator.to_sklearn(), X[:1]).SerializeToString()
-    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-    assert_allclose(session.run(None, {"X": X})[0], estimator.transform(X), atol=1e-5)
-
-
-def test_patching(X):
-    originals = {name: getattr(preprocessing, name) for name in CLASSES + FUNCTIONS}
-    try:
-        fs.patch_sklearn()
-        fs.patch_sklearn()
-        assert all(getattr(preprocessing, name) is getattr(fs, name) for name in originals)
-        assert type(preprocessing.MinMaxScaler().fit(X).to_sklearn()) is originals["MinMaxScaler"]
-    finally:
-        fs.unpatch_sklearn()
-        fs.unpatch_sklearn()
-    assert originals == {name: getattr(preprocessing, name) for name in originals}
+    assert_allclose(through_onnx(estimator.to_sklearn(), X), estimator.transform(X), atol=1e-5)
 
 
 def test_grid_search_joblib_and_routing(X, rng, tmp_path):

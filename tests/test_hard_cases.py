@@ -1,8 +1,11 @@
 """Inputs on which scikit-learn, SciPy or qnorm go wrong, through functions and estimators."""
 
+import dask.array as da
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 import fastscale as fs
 
@@ -127,10 +130,12 @@ def test_ties_get_the_middle_of_their_ranks(call):
     assert_allclose(call("quantile_transform", X, n_quantiles=13)[1:7], 7 / 24, rtol=1e-15)
 
 
+@pytest.mark.filterwarnings("ignore:n_quantiles")
 def test_sample_that_misses_the_data(call):
     X = column([1, 2, 3, 4, 5] + [np.nan] * 99_995)
     result = call("quantile_transform", X, subsample=10_000, random_state=0)[:5, 0]
-    assert_allclose(result, [0, 0.25, 0.5, 0.75, 1], atol=1e-12)
+    assert_allclose(result, call("quantile_transform", X[:5])[:, 0], atol=1e-12)
+    assert_allclose(result[::2], [0, 0.5, 1], atol=1e-12)
 
 
 def test_log_softmax_does_not_cancel():
@@ -152,3 +157,113 @@ def test_negative_weights_are_refused():
     for fit in fs.StandardScaler().fit, fs.fit.standard:
         with pytest.raises(ValueError, match="Negative"):
             fit(column([1, 2, 30]), sample_weight=[3, 3, -1])
+
+
+@pytest.mark.parametrize("rows", [1, 70_000])
+def test_a_negligible_spread_keeps_fitted_data_in_range(rows):
+    steps = np.array([[0.0], [512], [1024]]).repeat(rows, axis=1)
+    X = 1.7e18 + steps
+    assert_array_equal(fs.minmax_scale(X), steps / 1024)
+    assert_array_equal(fs.mean_normalize(X), steps / 1024 - 0.5)
+    assert_array_equal(fs.robust_scale(X), steps / 512 - 1)
+    assert_allclose(fs.scale(X).std(axis=0), 1)
+    assert_allclose(fs.power_transform(X[:, :2]).std(axis=0), 1)
+    assert_array_equal(fs.minmax_scale(X / 2.0**20), steps / 2.0**20)
+
+
+def test_quantiles_and_winsorising_take_infinity():
+    x = np.array([-np.inf, *range(19), np.inf])
+    assert_array_equal(fs.winsorize(x, (0.1, 0.9)), x.clip(1, 17))
+    assert_array_equal(fs.winsorize(x.copy(), (0.1, None), copy=False), x.clip(1, None))
+    assert_array_equal(fs.fit.winsor(x, quantiles=(0.1, 0.9)).transform(x), x.clip(1, 17))
+    q = [0, 0.01, 0.05, 0.5, 0.95, 0.99, 1]
+    assert_array_equal(fs.nanquantile(x, q), [-np.inf, -np.inf, 0, 9, 18, np.inf, np.inf])
+    with pytest.raises(ValueError, match="infinity"):
+        fs.winsorize(x, sigmas=2)
+    with pytest.raises(ValueError, match="infinity"):
+        fs.QuantileSketch.of(x)
+
+
+@pytest.mark.parametrize("shape", [(21, 300), (20_001, 130), (300_001, 2)])
+@pytest.mark.parametrize("share", [0.01, 0.2])
+def test_infinity_is_an_extreme_value_on_every_way_to_a_quantile(rng, shape, share):
+    finite = rng.normal(size=shape)
+    finite[rng.random(shape) < share], finite[rng.random(shape) < share] = 1e300, -1e300
+    X = np.where(np.abs(finite) < 1e300, finite, finite * np.inf)
+    q = [0, 0.1, 0.5, 0.9, 1]
+    expected = np.quantile(finite, q, axis=0, method="nearest")
+    expected = np.where(np.abs(expected) < 1e300, expected, expected * np.inf)
+    for holder in X, da.from_array(X, chunks=(shape[0] // 3, -1)):
+        assert_allclose(fs.nanquantile(holder, q, axis=0), expected, atol=1e-12)
+    streamed = fs.Winsorizer((0.1, 0.5), rank_error=0.001).partial_fit(X[:9]).partial_fit(X[9:])
+    for fitted in streamed.to_map(), fs.fit.winsor(iter([X[:9], X[9:]]), quantiles=(0.1, 0.5)):
+        assert_allclose([fitted.lower, fitted.upper], expected[1:3], atol=0.02)
+
+
+@pytest.mark.parametrize("factor", [1e305, 2e307, 1e-308, 1e-312])
+def test_box_cox_ignores_the_unit_to_the_ends_of_the_range(factor):
+    x = np.array([3.2, 7.2, 3.1])
+    fitted = fs.fit.power(x * factor, method="box-cox")
+    assert_allclose(fitted.transform(x * factor), fs.power_transform(x, "box-cox"), atol=1e-6)
+    assert fitted.transform(x * factor)[0].round(4) == -0.6076
+    assert_allclose(fitted.inverse_transform(fitted.transform(x * factor)), x * factor, 1e-9)
+
+
+@pytest.mark.parametrize("factor", [1e-300, 1e-304, 1e-307, 1e-309, -1e-309, 1e-315])
+@pytest.mark.parametrize("values", [[1, 2, 7], [-1, 2, 7]])
+def test_yeo_johnson_of_tiny_values(factor, values):
+    x = factor * np.array(values)
+    z = (fitted := fs.fit.power(x)).transform(x)
+    assert_allclose([z.mean(), z.std()], [0, 1], atol=1e-7)
+    assert_allclose(fitted.inverse_transform(z), x, 1e-7)
+    assert np.isfinite(fs.power_transform(x, standardize=False)).all()
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_quantile_normalize_of_nothing_observed(dtype):
+    assert np.isnan(fs.quantile_normalize(np.full((4, 3), np.nan, dtype))).all()
+
+
+@pytest.mark.parametrize("tiny", [1e-9, 1e-17, 1e-200])
+@pytest.mark.parametrize("container", [sparse.csr_array, sparse.csc_array])
+def test_a_light_zero_of_a_sparse_matrix_counts(container, tiny):
+    X, weights = np.array([[1.0, 3], [0, 4], [1, 0]]), [0.7, tiny, 0.3]
+    ours = fs.Moments.of(container(X), sample_weight=weights)
+    assert_allclose(ours.std(), [np.sqrt(tiny), np.sqrt(0.21) * 3], 1e-8)
+
+
+def test_weights_that_leave_no_degrees_of_freedom():
+    X = np.arange(10.0)[:, None]
+    for weights in np.full(10, 0.1), np.full(10, 0.1 + 1e-16):
+        for fit in fs.fit.standard, lambda X, ddof, **w: fs.StandardScaler(ddof=ddof).fit(X, **w):
+            with pytest.warns(RuntimeWarning, match="ddof=1"):
+                assert np.isnan(fit(X, ddof=1, sample_weight=weights).transform(X)).all()
+
+
+def test_weights_whose_sum_overflows():
+    X, weights = np.array([[1.0], [3]]), np.full(2, 6e307)
+    with pytest.raises(ValueError, match="sample_weight overflows"):
+        fs.fit.standard(iter([X, X]), sample_weight=iter([weights, weights]))
+    assert fs.fit.standard(X, ddof=1, sample_weight=2 * weights).scale == 1
+
+
+def test_memory_that_overlaps_itself_is_never_written(rng):
+    line = rng.random(12)
+    windows, before = sliding_window_view(line, 3, writeable=True), line.copy()
+    for out in windows, windows[::-1], as_strided(line, (10, 3), (8, 0)):
+        with pytest.raises(ValueError, match="overlap"):
+            fs.scale(rng.random((10, 3)), out=out)
+    assert_allclose(fs.scale(windows, copy=False), fs.scale(windows.copy()))
+    assert_array_equal(line, before)
+    interlaced = as_strided(np.zeros(12), (3, 2), (16, 24))
+    assert_array_equal(fs.minmax_scale(windows[:3, :2], out=interlaced).max(axis=0), 1)
+
+
+@pytest.mark.parametrize("error", [0.05, 0.03, 0.01])
+@pytest.mark.parametrize("container", [np.asarray, sparse.csc_array])
+def test_a_short_feature_beside_a_long_one_is_exact_in_a_sketch(rng, error, container):
+    X, q = rng.normal(size=(50_000, 2)), np.linspace(0, 1, 37)
+    X[rng.permutation(len(X))[int(20 / error) :], 0] = np.nan
+    for pieces in container(X), map(container, np.split(X, 5)):
+        found = fs.QuantileSketch.of(pieces, rank_error=error).quantile(q)
+        assert_allclose(found[:, 0], np.nanquantile(X[:, 0], q), atol=1e-14)

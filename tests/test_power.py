@@ -2,6 +2,7 @@
 
 import functools
 
+import dask.array as da
 import mpmath
 import numpy as np
 import pytest
@@ -231,3 +232,31 @@ def test_a_profile_leaves_out_missing_values(rng, rows, order, dtype):
     X[-1, 9] = -np.inf
     with pytest.raises(ValueError, match="infinity in feature 9"):
         fs.PowerProfile.of(X)
+
+
+@pytest.mark.parametrize("name", ["boxcox", "yeojohnson"])
+@pytest.mark.parametrize("holder", [np.asarray, lambda X: da.from_array(X, chunks=(7, 2))])
+def test_nan_policy(rng, name, holder):
+    X, ours, theirs = rng.lognormal(size=(40, 2)), getattr(fs, name), getattr(stats, name)
+    X[3, 0] = np.nan
+    (first, its_lambda), (second, other_lambda) = theirs(np.delete(X[:, 0], 3)), theirs(X[:, 1])
+    y, lambdas = ours(holder(X), nan_policy="omit")
+    assert_allclose(lambdas, [its_lambda, other_lambda], atol=1e-5)
+    assert_allclose(y, np.transpose([np.insert(first, 3, np.nan), second]), atol=1e-4)
+    y, lambdas = ours(holder(X), nan_policy="propagate")
+    assert_allclose(lambdas, [np.nan, other_lambda], atol=1e-5)
+    assert_allclose(y, np.transpose([np.full(40, np.nan), second]), atol=1e-4)
+    for policy in None, "omit", "propagate":
+        assert np.isnan(np.asarray(ours(holder(X), 0.5, nan_policy=policy))).sum() == 1
+    for options in {}, {"nan_policy": "raise"}, {"lmbda": 0.5, "nan_policy": "raise"}:
+        with pytest.raises(ValueError, match="nan values"):
+            np.asarray(ours(holder(X), **options))
+    with pytest.raises(ValueError, match="nan_policy"):
+        ours(X, nan_policy="skip")
+
+
+def test_nan_policy_reaches_the_interval():
+    x = [1, 2, np.nan, 7, 3]
+    assert np.isnan(fs.boxcox(x, alpha=0.1, nan_policy="propagate")[2]).all()
+    expected = stats.boxcox([1, 2, 7, 3], alpha=0.1)[2]
+    assert_allclose(fs.boxcox(x, alpha=0.1, nan_policy="omit")[2], expected, atol=1e-5)

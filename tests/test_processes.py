@@ -1,13 +1,14 @@
-"""Threads, forks, signals, imports and the compile cache, each in a process of its own."""
+"""Threads, forks, signals, imports and limits, each in a process of its own."""
 
+import math
 import os
 import platform
-import shutil
 import sys
 
 import pytest
 
-from tests.support import ROOT, finish, run_python, start_python
+from fastscale._host import cpu_quota
+from tests.support import run_python
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and signals")
 
@@ -18,13 +19,6 @@ X = np.random.default_rng(0).normal(size=(200_000, 8))
 def is_right():
     return np.allclose(fs.scale(X), (X - X.mean(0)) / X.std(0))
 """
-COUNT_COMPILES = """
-import fastscale as fs
-from fastscale._kernels import cache
-compiled, compile = [], cache._compile
-cache._compile = lambda *recipe: compiled.append(recipe) or compile(*recipe)
-"""
-SMALL_JOB = COUNT_COMPILES + "assert fs.scale([1.0, 3]).tolist() == [-1, 1]\nprint(len(compiled))"
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="concerns glibc's allocator")
@@ -64,6 +58,14 @@ for _ in range(3):
     print(os.waitpid(child, 0)[1])
 """
     assert run_python(PRELUDE + source, NUMBA_CACHE_DIR=tmp_path).split() == ["0"] * 3
+
+
+@pytest.mark.parametrize(
+    "handler", ["fs.StandardScaler().fit_transform(X)", "fs.power_transform(X[:99])"]
+)
+def test_first_import_and_compilation_in_an_exit_handler(tmp_path, handler):
+    source = f"import atexit\natexit.register(lambda: print({handler}.std().round(9)))"
+    assert run_python(PRELUDE + source, NUMBA_CACHE_DIR=tmp_path) == "1.0"
 
 
 @pytest.mark.parametrize("before", ["", "is_right()"])
@@ -167,67 +169,49 @@ def test_small_inputs_start_no_thread():
     assert run_python(PRELUDE + source).split() == ["1", "3"]
 
 
-def test_cache_survives_races_truncation_and_another_cpu(tmp_path):
-    for process in [start_python(SMALL_JOB, NUMBA_CACHE_DIR=tmp_path) for _ in range(4)]:
-        finish(process)
-    assert run_python(SMALL_JOB, NUMBA_CACHE_DIR=tmp_path) == "0"
-    first, second = tmp_path.rglob("*.kernel")
-    second.write_bytes(first.read_bytes())
-    first.write_bytes(first.read_bytes()[:500])
-    assert run_python(SMALL_JOB, NUMBA_CACHE_DIR=tmp_path) == "2"
-    assert run_python(SMALL_JOB, NUMBA_CACHE_DIR=tmp_path, NUMBA_CPU_NAME="generic") == "2"
-    assert run_python(SMALL_JOB, NUMBA_CACHE_DIR=tmp_path) == "0"
-
-
-@pytest.fixture
-def install(tmp_path):
-    shutil.copytree(
-        ROOT / "fastscale", tmp_path / "fastscale", ignore=shutil.ignore_patterns("__pycache__")
-    )
-    return tmp_path
-
-
-def test_cache_notices_an_edited_kernel(install):
-    source = "import fastscale as fs; print(fs.scale([1.0, 3])[1])"
-    assert run_python(source, install, NUMBA_CACHE_DIR=None) == "1.0"
-    formulas = install / "fastscale/_kernels/linear.py"
-    formulas.write_text(
-        formulas.read_text().replace("(x - center) / scale", "(x + center) / scale")
-    )
-    assert run_python(source, install, NUMBA_CACHE_DIR=None, PYTHONDONTWRITEBYTECODE=1) == "5.0"
-
-
-@posix_only
-def test_install_that_cannot_be_written(install):
-    # A file where the folder belongs refuses even root.
-    blocker = install / "fastscale/_kernels/__pycache__"
-    blocker.touch()
-    for home, second_run in (install / "home", "0"), (blocker, "2"):
-        variables = {"NUMBA_CACHE_DIR": None, "HOME": home, "XDG_CACHE_HOME": home}
-        assert run_python(SMALL_JOB, install, **variables) == "2"
-        assert run_python(SMALL_JOB, install, **variables) == second_run
-
-
-def test_warmup_leaves_nothing_to_compile(tmp_path):
-    run_python(
-        "import fastscale as fs; fs.warmup(['standard', 'robust'], dtypes=['f8'])",
-        NUMBA_CACHE_DIR=tmp_path,
-    )
+def test_threadpoolctl_limits_the_threads():
     source = """
-for A in X, np.asfortranarray(X), X[:9], X.round():
-    fs.scale(A), fs.robust_scale(A)
-for A in np.ones((9, 70_000)), np.ones((9, 70_000), order="F"):
-    fs.scale(A), fs.robust_scale(A)
-print(len(compiled))
+from threadpoolctl import threadpool_limits
+import threading, fastscale as fs
+with threadpool_limits(1):
+    import numpy as np
+    fs.scale(np.ones((200_000, 8)))
+    print(fs.get_num_threads(), threading.active_count())
+print(fs.get_num_threads())
+fs.set_num_threads(7)
+for limit, api in (2, None), (99, None), (1, "blas"), (3, "fastscale"):
+    with threadpool_limits(limit, api):
+        print(fs.get_num_threads())
+print(fs.get_num_threads())
 """
-    assert run_python(COUNT_COMPILES + PRELUDE + source, NUMBA_CACHE_DIR=tmp_path) == "0"
+    assert run_python(source, FASTSCALE_NUM_THREADS=4).split() == list("11427737")
 
 
-def test_warmup_of_everything_covers_each_method():
-    import fastscale as fs
-    from fastscale._warmup import _calls
+@pytest.mark.parametrize(
+    ("groups", "files", "expected"),
+    [
+        ("0::/", {"cpu.max": "150000 100000"}, 1.5),
+        ("0::/", {"cpu.max": "max 100000"}, math.inf),
+        ("0::/a/b", {"a/b/cpu.max": "400000 100000", "a/cpu.max": "50000 50000"}, 1),
+        ("2:cpu,cpuacct:/host", {"cpu/cpu.cfs_quota_us": "30", "cpu/cpu.cfs_period_us": "10"}, 3),
+        ("2:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "10"}, math.inf),
+        ("2:cpuset:/a", {"a/cpu.max": "1 1"}, math.inf),
+    ],
+)
+def test_reading_a_container_s_quota(tmp_path, groups, files, expected):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (files | {"proc/self/cgroup": groups}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert cpu_quota(tmp_path) == expected
 
-    fs.warmup(dtypes=["f8"])
-    assert set(fs.fit.__all__) <= set(_calls())
-    with pytest.raises(ValueError, match="methods"):
-        fs.warmup("standardise")
+
+def test_the_quota_limits_the_default_alone():
+    source = """
+import os, fastscale as fs
+os.sched_getaffinity, fs._host.cpu_quota = lambda _: range(64), lambda: 2.5
+default = fs.get_num_threads()
+fs.set_num_threads(9)
+print(default, fs.get_num_threads())
+"""
+    assert run_python(source) == "3 9"

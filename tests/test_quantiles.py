@@ -126,7 +126,7 @@ def test_quantile_map_matches_sklearn(rng, distribution, n_quantiles, order):
     options = {"n_quantiles": n_quantiles, "output_distribution": distribution}
     options |= {"subsample": 5000, "random_state": 7}
     ours, theirs = (
-        fs.fit.quantile(X, **options),
+        fs.QuantileTransformer(**options).fit(X).to_map(),
         preprocessing.QuantileTransformer(**options).fit(X),
     )
     assert_allclose(ours.quantiles, theirs.quantiles_, rtol=1e-12)
@@ -141,7 +141,23 @@ def test_quantile_map_matches_sklearn(rng, distribution, n_quantiles, order):
 def test_quantile_transform_of_flights_matches_sklearn(flights):
     # Rounding moves scikit-learn's quantiles in and out of a tie, by one step of 1 / 999.
     expected = preprocessing.quantile_transform(flights, random_state=0)
-    assert_allclose(fs.quantile_transform(flights, random_state=0), expected, atol=1 / 999)
+    ours = fs.QuantileTransformer(subsample=100_000, random_state=0).fit_transform(flights)
+    assert_allclose(ours, expected, atol=1 / 999)
+
+
+def test_the_fit_and_the_function_do_not_follow_the_installed_sklearn(rng):
+    with pytest.warns(UserWarning, match="n_quantiles"):
+        assert_allclose(fs.fit.quantile([0, 1, 10]).transform([0.5, 5]), [0.25, 13 / 18])
+    X, p = rng.lognormal(size=(3000, 2)), np.linspace(0, 1, 50)
+    knots = np.quantile(X[np.random.RandomState(4).permutation(3000)[:500]], p, axis=0)
+    result = fs.quantile_transform(X, n_quantiles=50, subsample=500, random_state=4)
+    assert_allclose(result[:, 1], np.interp(X[:, 1], knots[:, 1], p), atol=1e-12)
+
+
+def test_an_unseeded_sample_is_drawn_directly_and_evenly():
+    X = np.repeat(np.arange(200, dtype="u1"), 100_000)
+    assert extra_memory(lambda: fs.fit.quantile(X)) < X.nbytes / 2
+    assert_allclose(fs.fit.quantile(X).quantiles, np.linspace(0, 199, 1000), atol=3)
 
 
 @pytest.mark.parametrize("exponent", [-900, -40, 1023])

@@ -1,10 +1,10 @@
-"""The installed scikit-learn's own scaler tests, with our names swapped in."""
+"""The installed scikit-learn's own scaler tests, under each kind of patch."""
 
 from xml.etree import ElementTree
 
 import pytest
-import sklearn
 
+from fastscale.estimators.versions import VERSION
 from tests.support import run_python
 
 #: The first pins a threshold that grows with the number of rows; the second is not for NumPy.
@@ -12,21 +12,21 @@ LEFT_ASIDE = "not test_standard_scaler_near_constant_features and not array_api"
 EXPECTED_FAILURES = {
     # It wants the warning that scikit-learn gives when its own mean has come out wrong.
     "test_standard_scaler_numerical_stability",
-    # It wants sparse quantiles to vary with the sample drawn. Ours are exact.
-    "test_quantile_transform_subsampling",
     # It pins the last digits of SciPy's search for lambda, which stops short of the maximum.
     "test_power_transformer_2d",
 }
 
+#: From 1.10 it wants the function to equal the class. Ours gives one answer whatever is installed.
+FUNCTION_AND_CLASS = "test_missing_value_handling[est6-quantile_transform"
 
-@pytest.mark.skipif(
-    tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 9),
-    reason="Earlier tests import from a private module.",
-)
-def test_sklearn_s_own_tests_pass(tmp_path):
+
+@pytest.mark.skipif(VERSION < (1, 9), reason="Earlier tests import from a private module.")
+@pytest.mark.parametrize("keep_types", [False, True])
+def test_sklearn_s_own_tests_pass(tmp_path, keep_types):
     modules = [f"sklearn.preprocessing.tests.{name}" for name in ("test_data", "test_common")]
     arguments = ["-q", "-p", "tests.swap_names", "-p", "no:cacheprovider", "--pyargs", *modules]
     arguments += ["-k", LEFT_ASIDE, f"--junitxml={tmp_path / 'results.xml'}"]
+    arguments += ["--keep-types"] * keep_types
     run_python(f"import pytest; pytest.main({arguments!r})")
     cases = [
         case
@@ -39,6 +39,9 @@ def test_sklearn_s_own_tests_pass(tmp_path):
         if case.find("failure") is not None or case.find("error") is not None
     ]
     assert len(cases) > 300
-    assert {name.partition("[")[0] for name in failed} <= EXPECTED_FAILURES
-    assert len(failed) <= 0.03 * len(cases)
+    is_excused = VERSION >= (1, 10) and not keep_types
+    assert {
+        name for name in failed if not (is_excused and name.startswith(FUNCTION_AND_CLASS))
+    } <= EXPECTED_FAILURES
+    assert len(failed) <= 0.01 * len(cases)
     print(f"{len(cases) - len(failed)} of {len(cases)} pass")

@@ -55,7 +55,12 @@ def test_quantile_transform(rng, ignore, container):
     matrix = container(np.abs(mostly_zeros(rng, (500, 6))[:, [0, 2, 3, 4]]))
     options = {"n_quantiles": 20, "ignore_implicit_zeros": ignore}
     expected = preprocessing.quantile_transform(matrix, **options).toarray()
-    assert_allclose(fs.quantile_transform(matrix, **options).toarray(), expected, atol=1e-12)
+    result = fs.QuantileTransformer(**options).fit_transform(matrix)
+    assert_allclose(result.toarray(), expected, atol=1e-12)
+    dense = matrix.toarray()
+    dense = fs.quantile_transform(np.where(dense, dense, np.nan if ignore else 0), n_quantiles=20)
+    result = fs.quantile_transform(matrix, **options)
+    assert_allclose(result.toarray(), np.nan_to_num(dense), atol=1e-12)
     streamed = fs.QuantileTransformer(rank_error=0.01, **options)
     streamed.partial_fit(matrix.tocsr()[:200]).partial_fit(matrix.tocsr()[200:])
     assert_allclose(streamed.transform(matrix).toarray(), expected, atol=1e-12)

@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import pickletools
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.testing import assert_allclose
 
 import fastscale as fs
 from tests.fixtures.make import FRAME, SUMMARIES, answer
-from tests.support import ESTIMATORS
+from tests.support import ESTIMATORS, run_python
 
 FIXTURES = Path(__file__).parent / "fixtures"
 MAKERS = {name: getattr(fs, name).of for name in SUMMARIES}
@@ -135,3 +136,64 @@ def test_what_a_release_stored_still_opens(path):
 
 def test_every_kind_has_a_fixture():
     assert {*ESTIMATORS, *MAKERS} <= {path.stem for path in STORED}
+
+
+@pytest.mark.parametrize(
+    ("name", "field", "value"),
+    [
+        ("log", "max", 1),
+        ("log", "max", -5),
+        ("log", "max", "Infinity"),
+        ("power", "anchor", "Infinity"),
+        ("power", "mean", "-Infinity"),
+        ("power", "std", "Infinity"),
+        ("standard", "unit", "Infinity"),
+        ("Moments", "mean", "Infinity"),
+        ("Moments", "mean", "NaN"),
+        ("Moments", "mean_residual", "Infinity"),
+        ("Moments", "mean_square", "Infinity"),
+        ("Extrema", "max", "Infinity"),
+    ],
+)
+def test_a_value_that_no_fit_gives_is_refused(tmp_path, name, field, value):
+    fs.save(MAKERS[name](FRAME), path := tmp_path / "saved.json")
+    document = json.loads(path.read_text())
+    document["fields"][field]["values"][1] = value
+    path.write_text(json.dumps(document))
+    with pytest.raises(ValueError, match="inconsistent"):
+        fs.load(path)
+
+
+HOSTILE = {
+    "larger than any float": lambda text: text.replace("[3]", f"[{','.join(['9' * 4000] * 250)}]"),
+    "malformed": lambda text: text.replace("[3]", f"[{','.join(['9' * 300] * 3000)}]", 1),
+    "too many parts": lambda text: "[" + "[]," * 10_000_000 + "[]]",
+    "brackets and keys": lambda text: "{" + '"a":0,' * 5_000_000 + text[1:],
+    "nested too deeply": lambda text: '{"note": ' + "[" * 50 + "]" * 50 + "," + text[1:],
+}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="caps memory by what /proc tells")
+@pytest.mark.parametrize("cause", HOSTILE)
+def test_a_hostile_file_is_refused_under_caps_on_memory_and_time(tmp_path, cause):
+    fs.save(fs.fit.standard(FRAME), path := tmp_path / "saved.json")
+    path.write_text(HOSTILE[cause](path.read_text()))
+    source = f"""
+import resource, time
+from fastscale import load
+pages = int(open("/proc/self/statm").read().split()[0])
+resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + (100 << 20), -1))
+resource.setrlimit(resource.RLIMIT_CPU, (int(time.process_time()) + 2, -1))
+try:
+    load({str(path)!r})
+except ValueError as error:
+    print(error)
+"""
+    assert cause in run_python(source)
+
+
+def test_brackets_in_names_and_a_plain_extra_key_are_no_nesting(tmp_path):
+    record = fs.fit.minmax(pd.DataFrame({'[[[[[{\\"': [1, 2], ":" * 20_000: [1, 5]}))
+    fs.save(record, path := tmp_path / "saved.json")
+    path.write_text('{"note": ["mine"], ' + path.read_text()[1:])
+    assert bits(fs.load(path)) == bits(record)

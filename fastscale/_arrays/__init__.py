@@ -23,7 +23,7 @@ def read(X: Any, axis: Axis, *, progress: bool = False) -> Data:
     check_flags(progress=progress)
     if isinstance(X, Data):
         return X
-    if hasattr(X, "read_next_batch"):  # An Arrow reader is iterable, but no iterator.
+    if hasattr(type(X), "read_next_batch"):  # An Arrow reader is iterable, but no iterator.
         X = iter(X)
     if isinstance(X, Iterator):
         return Batches(X, functools.partial(_read_batch, axis=axis), progress=progress)

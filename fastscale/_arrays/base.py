@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import operator
 from abc import ABC, abstractmethod
@@ -58,8 +59,19 @@ def name_feature(flags: Array, names: Names | None) -> str:
 class Data(ABC):
     """An input, and the axes along which it is summarised."""
 
-    #: Whether it can be read only once.
-    is_stream = False
+    is_sparse = False
+    #: Whether infinity is an ordinary value, and whether a sparse matrix's unstored zeros count.
+    admits_infinity, counts_zeros = False, True
+
+    def reading(self, **options: bool) -> Self:
+        """Return the same input, with `admits_infinity` or `counts_zeros` set for every piece."""
+        result = copy.copy(self)
+        vars(result).update(options)
+        return result
+
+    @property
+    def options(self) -> dict[str, bool]:
+        return {"admits_infinity": self.admits_infinity, "counts_zeros": self.counts_zeros}
 
     @abstractmethod
     def summarize(self, measure: Measure[Merged], weights: Any = None) -> Merged:
@@ -126,7 +138,7 @@ class Resident(Shaped):
         return name_feature(self.unflatten(flags), self.names)
 
     def refuse_infinite(self, infinite: Array) -> None:
-        if infinite.any():
+        if not self.admits_infinity and infinite.any():
             raise ValueError(f"Input X contains infinity in {self.name(infinite)}.")
 
     def extrema(self) -> Array:

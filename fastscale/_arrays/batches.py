@@ -16,7 +16,8 @@ from fastscale._arrays.progress import progress_bar
 class Batches(Data):
     """An iterator of arrays, frames or sparse matrices that share their features."""
 
-    is_stream = True
+    #: The samples read so far.
+    length = 0
 
     def __init__(
         self, batches: Iterator[Any], read: Callable[[Any], Resident], *, progress: bool
@@ -31,7 +32,7 @@ class Batches(Data):
         with bar if bar is not None else contextlib.nullcontext():
             for position, batch in enumerate(self._batches):
                 try:
-                    data = self._read(batch)
+                    data = self._read(batch).reading(**self.options)
                     rows = data.shape[data.axis[0]] if data.axis else 1
                     own = _next_weights(weights, samples, rows)
                     if 0 in data.shape and not data.length:
@@ -47,6 +48,7 @@ class Batches(Data):
                 except ValueError as error:
                     raise ValueError(f"Batch {position} (counting from 0): {error}") from error
                 features, names, samples = data.feature_shape, names or data.names, samples + rows
+                self.length, self.is_sparse = self.length + data.length, data.is_sparse
                 if bar is not None:
                     bar.update(rows)
         if summary is None:

@@ -15,6 +15,7 @@ from fastscale._arrays.base import Axis, Measure, Merged, Resident, Shaped
 from fastscale._arrays.frames import column_names, frame_values, like_pandas, series_values
 from fastscale._arrays.numbers import DType, check_numeric, result_dtype
 from fastscale._arrays.output import chosen_dtype
+from fastscale._arrays.sparse import is_sparse
 from fastscale._errors import ParameterError
 
 #: Summaries merged by one task.
@@ -26,12 +27,17 @@ def is_chunked(X: Any) -> bool:
     return dask is not None and bool(dask.is_dask_collection(X))
 
 
+def _is_array(collection: Any) -> bool:
+    # A frame answers to the names of its columns, and its class does not.
+    return hasattr(type(collection), "numblocks")
+
+
 class Chunked(Shaped):
     """A Dask collection. Lengths that Dask does not know are NaN in its shape."""
 
     def __init__(self, X: Any, axis: Axis, read: Callable[..., Resident]) -> None:
         self._X, self._read = X, read
-        self._is_array = hasattr(X, "chunks")
+        self._is_array, self.is_sparse = _is_array(X), is_sparse(X._meta)
         if self._is_array:
             check_numeric(X.dtype)
             super().__init__(X.shape, axis)
@@ -43,6 +49,11 @@ class Chunked(Shaped):
             super().__init__((math.nan, len(X.columns)), axis, column_names(X._meta))  # type: ignore[arg-type]
             dtype = frame_values(X._meta, "pandas").dtype
         self.dtype = result_dtype(dtype)
+
+    @property
+    def prototype(self) -> Any:
+        """An empty object of the chunks' kind, with their columns."""
+        return self._X._meta
 
     @property
     def chunks(self) -> int:
@@ -75,7 +86,7 @@ class Chunked(Shaped):
         dask = sys.modules["dask"]
         pieces = X.to_delayed().ravel() if self._is_array else X.to_delayed()
         shares = [None] * len(pieces) if weights is None else self._weights(X, pieces, weights)
-        task = functools.partial(_measure_chunk, measure, self._read, self.axis)
+        task = functools.partial(_measure_chunk, measure, self._read, self.axis, self.options)
         level = [dask.delayed(task)(*pair) for pair in zip(pieces, shares, strict=True)]
         while len(level) > 1:
             groups = [level[i : i + _FAN_IN] for i in range(0, len(level), _FAN_IN)]
@@ -93,7 +104,7 @@ class Chunked(Shaped):
             chunks: Any = (_lengths(pieces),)
         else:
             chunks = (X.copy().compute_chunk_sizes() if math.isnan(X.size) else X).chunks
-        if is_chunked(weights) and not hasattr(weights, "chunks"):
+        if is_chunked(weights) and not _is_array(weights):
             parts = weights.to_delayed()
             sized = zip(map(dask.delayed(series_values), parts), _lengths(parts), strict=True)
             dtype = series_values(weights._meta).dtype
@@ -124,7 +135,9 @@ class Chunked(Shaped):
         X = self._with_all_features() if axes is None else self._joined(axes)
         if not self._is_array:
             return X.map_partitions(task, meta=task(X._meta))
-        result = X.map_blocks(task, meta=np.empty((0,) * X.ndim, dtype))
+        result = X.map_blocks(
+            task, meta=X._meta.astype(dtype) if self.is_sparse else np.empty((0,) * X.ndim, dtype)
+        )
         return result if math.isnan(self._X.size) else result.rechunk(self._X.chunks)
 
     def summarize_whole_features(self, measure: Measure[Merged]) -> Merged:
@@ -139,9 +152,14 @@ def _lengths(partitions: list[Any]) -> tuple[int, ...]:
 
 # Dask already runs a task on each core, so a task keeps to its own thread.
 def _measure_chunk(
-    measure: Measure[Merged], read: Callable[..., Resident], axis: Axis, chunk: Any, weights: Any
+    measure: Measure[Merged],
+    read: Callable[..., Resident],
+    axis: Axis,
+    options: dict[str, bool],
+    chunk: Any,
+    weights: Any,
 ) -> Merged | None:
-    data = read(chunk, axis)
+    data = read(chunk, axis).reading(**options)
     with _threads.single_threaded():
         return None if 0 in data.shape else measure(data, weights, None)
 
@@ -154,5 +172,8 @@ def _merge(*summaries: Merged | None) -> Merged | None:
 
 def _map_chunk(function: Callable[..., Any], dtype: Any, chunk: Any) -> Any:
     with _threads.single_threaded():
+        if is_sparse(chunk):
+            result = chunk.astype(dtype) if 0 in chunk.shape else function(chunk, dtype=dtype)
+            return result.asformat(chunk.format)
         result = np.empty(chunk.shape, dtype) if 0 in chunk.shape else function(chunk, dtype=dtype)
     return like_pandas(result, chunk) if isinstance(result, np.ndarray) else result

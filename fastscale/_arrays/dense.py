@@ -23,7 +23,13 @@ from fastscale._arrays.numbers import (
     readable,
     result_dtype,
 )
-from fastscale._arrays.output import allocate, check_out, chosen_dtype, is_same_view
+from fastscale._arrays.output import (
+    allocate,
+    check_out,
+    chosen_dtype,
+    is_same_view,
+    overlaps_itself,
+)
 from fastscale._arrays.progress import progress_bar
 from fastscale._kernels.elementwise import Formula
 from fastscale._kernels.reduction import Reduction
@@ -151,7 +157,7 @@ class Dense(Resident):
     def part(self, box: Box) -> Dense:
         """Return a box as an input of its own, for one thread to finish."""
         part = Dense(self.values[box.where], self.axis)
-        part.is_part = True
+        part.is_part, part.admits_infinity = True, self.admits_infinity
         return part
 
     def store(self, box: Box, block: Array, out: Array) -> None:
@@ -287,7 +293,8 @@ class Dense(Resident):
             return out
         dtype = chosen_dtype(dtype, self.dtype)
         if type(values) is np.ndarray:
-            if not copy and values.flags.writeable and values.dtype.type is dtype.type:
+            may_write = not copy and values.flags.writeable and not overlaps_itself(values)
+            if may_write and values.dtype.type is dtype.type:
                 return values
             if self.size < _LEAST_BOX:
                 return np.empty_like(values, dtype)

@@ -69,15 +69,19 @@ def check_out(out: Any, shape: tuple[int, ...], dtype: Any, inputs: list[Array])
         raise ParameterError(f"out has dtype {out.dtype}, but dtype={np.dtype(dtype)} was given.")
     if not out.flags.writeable:
         raise ParameterError("out is read-only.")
-    if out.size and any(
-        stride == 0 and n > 1 for stride, n in zip(out.strides, shape, strict=True)
-    ):
-        raise ParameterError("out is a broadcast array, whose cells overlap.")
+    if overlaps_itself(out):
+        raise ParameterError("The cells of out overlap, as those of a broadcast or window view do.")
     for array in inputs:
         if _overlaps(array, out) and not (array.shape == shape and is_same_view(array, out)):
             raise ParameterError(
                 "out partly overlaps the input. Pass the input itself, or none of it."
             )
+
+
+def overlaps_itself(array: Array) -> bool:
+    if array.flags.forc:
+        return False
+    return _overlaps(array[:1], array[1:]) or (array.ndim > 1 and overlaps_itself(array[0]))
 
 
 def _overlaps(a: Array, b: Array) -> bool:

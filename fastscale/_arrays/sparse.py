@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 import sys
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastscale import _threads
-from fastscale._arrays.base import Axis, Resident
+from fastscale._arrays.base import Axis, Data, Resident
 from fastscale._arrays.dense import Dense
 from fastscale._arrays.numbers import FLOAT32, FLOAT64, Array, check_numeric, readable
 from fastscale._arrays.output import chosen_dtype
@@ -34,12 +33,12 @@ def is_sparse(X: Any) -> bool:
 
 
 def refuse_sparse(X: Any, reason: str) -> None:
-    if isinstance(X, Sparse) or is_sparse(X):
+    if X.is_sparse if isinstance(X, Data) else is_sparse(X):
         raise TypeError(f"Sparse data was passed, but dense data is required: {reason}.")
 
 
 def refuse_centering(X: Any, option: str) -> None:
-    if isinstance(X, Sparse) or is_sparse(X):
+    if X.is_sparse if isinstance(X, Data) else is_sparse(X):
         raise ValueError(
             f"Cannot center sparse matrices, as that would fill them. Pass {option}=False."
         )
@@ -53,7 +52,7 @@ def in_format(result: Any, layout: str) -> Any:
 class Sparse(Resident):
     """A CSR or CSC matrix. Other formats become CSR."""
 
-    counts_zeros = True
+    is_sparse = True
 
     def __init__(self, matrix: Any, axis: Axis) -> None:
         super().__init__(matrix.shape, axis)
@@ -72,12 +71,6 @@ class Sparse(Resident):
         self._pointers: Array = matrix.indptr.astype(np.int64)
         #: Whether a value's index names its feature. Otherwise each segment is a feature.
         self._indexed = (matrix.format == "csr") == (self.axis == (0,))
-
-    def without_zeros(self) -> Sparse:
-        """Return the same matrix, with the zeros that it leaves out counted as missing."""
-        result = copy.copy(self)
-        result.counts_zeros = False
-        return result
 
     def by_feature(self) -> Any:
         """Return the matrix in the format that keeps each feature's values together."""
@@ -101,11 +94,7 @@ class Sparse(Resident):
         totals = self.reduce_stored(terms, parameters, weights)
         if not self.counts_zeros:
             return totals
-        zeros = self.length - self._stored_counts()
-        if weights is not None:
-            stored = self.reduce_stored(STORED_WEIGHT, parameters, weights, of_ones=True)
-            unstored = np.maximum(weights.sum() - stored[1], 0)
-            zeros = np.where(stored[0] < np.count_nonzero(weights), unstored, 0)
+        zeros = self.length - self._stored_counts() if weights is None else self._unstored(weights)
         # The terms of one zero, counted as often as each feature leaves one out.
         row = Dense(np.zeros((1, self.n_features)), 0)
         of_zero = row.reduce(terms, parameters, None if weights is None else np.ones(1))
@@ -113,6 +102,22 @@ class Sparse(Resident):
             for ufunc, total, term in zip(terms.totals, totals, of_zero, strict=True):
                 ufunc(total, term * zeros if ufunc is np.add else term, out=total, where=zeros > 0)
         return totals
+
+    def _unstored(self, weights: Array) -> Array:
+        """Return the weight of the zeros that each feature leaves out.
+
+        That is a difference of sums, which would cancel. So the weights are summed in slices of
+        their bits, each narrow enough for its sums to be exact.
+        """
+        no_table, total, rest = np.empty((0, self.n_features)), np.zeros(self.n_features), weights
+        while True:
+            unit = np.ldexp(1.0, np.frexp(rest.max())[1] + len(rest).bit_length() - 53)
+            lower = np.fmod(rest, max(unit, 5e-324))
+            head = rest - lower
+            total += head.sum() - self.reduce_stored(STORED_WEIGHT, no_table, head, of_ones=True)[0]
+            rest = lower
+            if np.all(rest.sum() <= total * 2.0**-53):
+                return total
 
     def _stored_counts(self) -> Array:
         if not self._indexed:

@@ -11,6 +11,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import importlib.resources
 import inspect
 import os
 import pickle
@@ -21,7 +22,6 @@ from typing import Any, TypeAlias
 
 import llvmlite
 import numba
-from numba.core import serialize
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher, cpu_target
@@ -33,6 +33,8 @@ Kernel: TypeAlias = Callable[..., Any]
 Recipe: TypeAlias = Callable[..., tuple[Kernel, tuple[Any, ...]]]
 
 _SOURCES = Path(__file__).parent
+#: Numba's options that change the machine code, besides the CPU's name and features.
+_CODE_OPTIONS = "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "BOUNDSCHECK", "DEBUGINFO_DEFAULT"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 if hasattr(os, "register_at_fork"):
@@ -56,7 +58,8 @@ def kernel(recipe: Recipe) -> Callable[..., Kernel]:
         name = _name(recipe, choices)
         compiled = _load(name)
         if compiled is None:
-            compiled = _compile(name, *recipe(*choices))
+            with _jit_enabled():
+                compiled = _compile(name, *recipe(*choices))
             _store(name, compiled)
         return compiled
 
@@ -67,6 +70,16 @@ def kernel(recipe: Recipe) -> Callable[..., Kernel]:
             return load_or_compile(*choices).entry_point
 
     return entry_point
+
+
+@contextlib.contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """NUMBA_DISABLE_JIT is for debugging one's own code. Our loops have no Python form."""
+    was_disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, 0
+    try:
+        yield
+    finally:
+        numba.config.DISABLE_JIT = was_disabled
 
 
 def subroutine(source: Callable[..., Kernel], *choices: object) -> Any:
@@ -92,9 +105,14 @@ def target_has(feature: str) -> bool:
 
 @functools.cache
 def _environment() -> tuple[object, ...]:
-    sources = hashlib.sha256(b"".join(p.read_bytes() for p in sorted(_SOURCES.glob("*.py"))))
+    sources = hashlib.sha256()
+    # Unlike a path, this also lists a package that is imported from a zip file.
+    for file in sorted(importlib.resources.files(__package__).iterdir(), key=lambda f: f.name):
+        if file.name.endswith((".py", ".pyc")):
+            sources.update(file.read_bytes())
     cpu = cpu_target.target_context.codegen().magic_tuple()
-    return sources.hexdigest(), cpu, numba.__version__, llvmlite.__version__, sys.version
+    options = [getattr(numba.config, name, None) for name in _CODE_OPTIONS]
+    return sources.hexdigest(), cpu, options, numba.__version__, llvmlite.__version__, sys.version
 
 
 def _paths(name: str) -> Iterator[Path]:
@@ -120,9 +138,10 @@ def _compile(name: str, loop: Kernel, argument_types: tuple[Any, ...]) -> Compil
     return dispatcher.overloads[argument_types]
 
 
+# These two use Numba's private methods. Whatever goes wrong there costs only a compilation.
 def _load(name: str) -> CompileResult | None:
     for path in _paths(name):
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(Exception):
             content = path.read_bytes()
             checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
             if checksum == _checksum(name, payload):
@@ -131,9 +150,9 @@ def _load(name: str) -> CompileResult | None:
 
 
 def _store(name: str, compiled: CompileResult) -> None:
-    payload = serialize.dumps(compiled._reduce())
     for path in _paths(name):
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(Exception):
+            payload = numba.core.serialize.dumps(compiled._reduce())
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, _checksum(name, payload) + payload)
             return

@@ -30,7 +30,6 @@ class OnTotals(NamedTuple):
 Steps: TypeAlias = tuple[Reduction | OnTotals | Formula, ...]
 
 _FLOAT64 = np.dtype(np.float64)
-_inlined = numba.njit(inline="always")
 #: The most features in a tile, and the room that a table keeps behind them for a whole vector.
 _MOST, _ROOM = 256, 64
 
@@ -51,7 +50,7 @@ def _link(
 ) -> Any:
     """Return `run(x, out, table)` for the remaining steps, given how many rows are filled."""
     if not steps:
-        return _inlined(lambda x, out, table: False)
+        return numba.njit(inline="always")(lambda x, out, table: False)
     step, later = steps[0], steps[1:]
 
     if isinstance(step, Reduction):
@@ -91,7 +90,7 @@ def _link(
         def run(x: Any, out: Any, table: Any) -> Any:
             return loop(x, out, table[0, first:], None) | rest(out, out, table)
 
-    return _inlined(run)
+    return numba.njit(inline="always")(run)
 
 
 @kernel

@@ -39,6 +39,11 @@ class Operation:
     #: Whether float32 values may be worked on as they are, twice as many to a register.
     keeps_float32: bool = False
 
+    def __post_init__(self) -> None:
+        # Kernels are cached under the function's name, which has to say all that it computes.
+        if not getattr(self.compute, "__qualname__", "").isidentifier():
+            raise TypeError("An operation needs a module-level function. Pass values as options.")
+
     def __repr__(self) -> str:
         fields = {**vars(self), "compute": f"{self.compute.__module__}.{self.compute.__name__}"}
         return repr(fields)

@@ -1,4 +1,4 @@
-"""The formulas of linear maps and of clipping. Those of maps report infinite input."""
+"""The formulas of linear maps and of clipping. Those of linear maps report infinite input."""
 
 from __future__ import annotations
 
@@ -43,8 +43,8 @@ SCALE_TO_RANGE = Formula(_scale_to_range, 7)
 UNSCALE_FROM_RANGE = Formula(_unscale_from_range, 5)
 
 
-def _clip(x: Vec, lower: Vec, upper: Vec) -> tuple[Vec, Vec]:
-    return at_most(at_least(x, lower), upper), is_infinite(x)
+def _clip(x: Vec, lower: Vec, upper: Vec) -> tuple[Vec, None]:
+    return at_most(at_least(x, lower), upper), None
 
 
 CLIP = Formula(_clip, 2, keeps_float32=True)

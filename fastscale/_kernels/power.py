@@ -2,7 +2,8 @@
 
 Both are `offset + gain * expm1(rate * t) / rate`, where t is the log of a value's *base* over
 the anchor's. The base is x for Box-Cox. For Yeo-Johnson it is 1 + |x|, and the negative side
-has parameters of its own.
+has parameters of its own. The first parameter is a power of two that a gain too large for a float
+leaves over.
 """
 
 from __future__ import annotations
@@ -53,8 +54,8 @@ def _side(is_negative: Vec, parameters: tuple[Vec, ...]) -> Side:
 
 
 def _power(x: Vec, parameters: tuple[Vec, ...], is_plain: bool = False) -> Vec:
-    side = _side(x < 0, parameters)
-    is_box_cox = len(parameters) == _SIDE
+    surplus, side = parameters[0], _side(x < 0, parameters[1:])
+    is_box_cox = len(parameters) == 1 + _SIDE
     size = x if is_box_cox else abs(x)
     # Near the anchor, t comes from the difference, which keeps bunched values apart.
     relative = (size - side.anchor) * side.reciprocal_base
@@ -73,27 +74,26 @@ def _power(x: Vec, parameters: tuple[Vec, ...], is_plain: bool = False) -> Vec:
         is_huge = exponent > 700
         grown = expm1(where(is_huge, exponent - 64, exponent)) * side.reciprocal_rate
         gain = where(is_huge, side.gain * math.exp(64), side.gain)
-        return fma(where(abs(exponent) > _NEGLIGIBLE, grown, t), gain, side.offset)
+        return fma(where(abs(exponent) > _NEGLIGIBLE, grown, t) * surplus, gain, side.offset)
 
     t = normal_log(base, correction) - log_base
     exponent = side.rate * t
     grown = where(abs(exponent) > _NEGLIGIBLE, moderate_expm1(exponent) * side.reciprocal_rate, t)
-    return unless(
-        ~is_normal(base) | (abs(exponent) > 700), fma(grown, side.gain, side.offset), anywhere
-    )
+    usual = fma(grown * surplus, side.gain, side.offset)
+    return unless(~is_normal(base) | (abs(exponent) > 700), usual, anywhere)
 
 
 def _forward(x: Vec, *parameters: Vec, is_plain: bool) -> tuple[Vec, Vec]:
-    outside = is_outside_log(x) if len(parameters) == _SIDE else is_infinite(x)
+    outside = is_outside_log(x) if len(parameters) == 1 + _SIDE else is_infinite(x)
     return _power(x, parameters, is_plain), outside
 
 
 def _inverse(y: Vec, *parameters: Vec) -> tuple[Vec, Vec]:
-    is_box_cox = len(parameters) == _SIDE + 1
-    image_of_zero, *sides = parameters
+    is_box_cox = len(parameters) == 2 + _SIDE
+    image_of_zero, surplus, *sides = parameters
     is_negative = y < image_of_zero
     side = _side(is_negative, tuple(sides))
-    z = (y - side.offset) / side.gain
+    z = (y - side.offset) / side.gain / surplus
     grown = side.rate * z
     is_huge = grown > 1e300
     log_grown = log1p(where(is_huge, side.rate * 2.0**-512 * z, grown))
@@ -118,18 +118,18 @@ def _moments(x: Vec, *rest: Vec) -> tuple[Vec, ...]:
 @functools.cache
 def forward(sides: int, is_plain: bool) -> Formula:
     """It reports infinities, and what is not positive for Box-Cox. That is plain at anchor 1."""
-    return Formula(_forward, sides * _SIDE, (("is_plain", is_plain),), lanes=32)
+    return Formula(_forward, 1 + sides * _SIDE, (("is_plain", is_plain),), lanes=32)
 
 
 @functools.cache
 def inverse(sides: int) -> Formula:
     """Its first parameter is the image of 0. It reports what lies outside the image."""
-    return Formula(_inverse, 1 + sides * _SIDE, lanes=16)
+    return Formula(_inverse, 2 + sides * _SIDE, lanes=16)
 
 
 @functools.cache
 def transformed_moments(sides: int) -> Reduction:
     """Weighted sum and sum of squares of the transformed values; their largest magnitude."""
     return Reduction(
-        _moments, sides * _SIDE, lanes=16, totals=(np.add, np.add, np.fmax), weighted=True
+        _moments, 1 + sides * _SIDE, lanes=16, totals=(np.add, np.add, np.fmax), weighted=True
     )

@@ -52,7 +52,9 @@ def _peak_divisor(peak: Vec) -> tuple[Vec, Vec]:
 
 def _range_divisor(low: Vec, high: Vec) -> tuple[Vec, Vec]:
     spread, magnitude = high - low, at_least(-low, high)
-    return where(spread <= magnitude * ROUNDINGS, 1, spread), _is_extreme(magnitude)
+    return where(spread <= magnitude * ROUNDINGS, at_least(spread, 1), spread), _is_extreme(
+        magnitude
+    )
 
 
 def _range_divisor_after_mean(mean: Vec, high: Vec, low: Vec, *sums: Vec) -> tuple[Vec, Vec]:
@@ -64,7 +66,8 @@ def _deviation_divisor(mean: Vec, *earlier: Vec, ddof: int, constant: float) -> 
     high, low, count, _, _, squares, excess = earlier
     spread = ((squares - excess * excess / count) / (count - ddof)).intrinsic("sqrt")
     is_constant = spread <= abs(mean) * ROUNDINGS
-    return where(is_constant, constant, spread), _is_extreme(at_least(-low, high))
+    spread = where(is_constant, at_least(spread.like(constant), spread), spread)
+    return spread, _is_extreme(at_least(-low, high)) | ((count > 0) & (count <= ddof))
 
 
 def _score(x: Vec, mean: Vec, deviation: Vec, *, omits_nan: bool) -> tuple[Vec, Vec]:

@@ -54,9 +54,7 @@ def moments(*, rescaled: bool, weighted: bool) -> Reduction:
 
 
 def _stored_weight(x: Vec, weight: Vec) -> tuple[Vec, ...]:
-    counts = is_number(x) & (weight > 0)
-    return _counted(counts, x), where(counts, weight, 0)
+    return (where(is_number(x), weight, 0),)
 
 
-#: The number of values that have a weight, and their total weight.
-STORED_WEIGHT = Reduction(_stored_weight, totals=(np.add, np.add), weighted=True)
+STORED_WEIGHT = Reduction(_stored_weight, totals=(np.add,), weighted=True)

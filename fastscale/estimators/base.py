@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import re
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastscale._arrays import Chunked, Resident, read_shaped
@@ -14,6 +17,29 @@ from fastscale._arrays.numbers import Array, as_floats
 from fastscale._arrays.sparse import in_format
 from fastscale._errors import ConversionError, check_flags
 from fastscale.maps.base import Map
+from fastscale.maps.linear import LinearMap
+
+
+def overridden(estimator: Any, base: type) -> set[str]:
+    """Return the names of `base` that a subclass, a mixin or the estimator itself has replaced."""
+    own = (n for n, value in vars(estimator).items() if callable(value) and hasattr(base, n))
+    return {*own, *_overridden_by(estimator.__class__, base)}
+
+
+@functools.lru_cache(maxsize=256)
+def _overridden_by(cls: type, base: type) -> list[str]:
+    owners = {name: parent for parent in reversed(cls.__mro__) for name in vars(parent)}
+    return [name for name in dir(base) if owners[name] not in base.__mro__]
+
+
+def refuse_own_transform(estimator: Any, base: type) -> None:
+    # Besides these, scikit-learn has private helpers such as `_transform_col`.
+    own = sorted(n for n in overridden(estimator, base) if re.match("(inverse_|_.*)?transform", n))
+    if own:
+        raise ConversionError(
+            f"Cannot convert this {type(estimator).__name__}: it overrides {own[0]}, which the "
+            "result would lose."
+        )
 
 
 class Shell(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -33,6 +59,8 @@ class Shell(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ign
 
     def _check_features(self, X: Any, data: Resident | Chunked, *, reset: bool) -> None:
         """Record the number and names of the features, or compare them with the record."""
+        if isinstance(data, Chunked) and hasattr(X, "columns"):
+            X = data.prototype
         if not hasattr(X, "columns") and not hasattr(self, "feature_names_in_"):
             if reset:
                 self.n_features_in_ = data.shape[1]
@@ -61,7 +89,12 @@ class Shell(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ign
         """
         from fastscale.estimators.conversion import to_sklearn
 
+        refuse_own_transform(self, self._public_class())
         return to_sklearn(self)
+
+    @classmethod
+    def _public_class(cls) -> type:
+        return next(parent for parent in cls.__mro__ if parent.__module__ == "fastscale")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -86,8 +119,13 @@ class MapEstimator(Shell):
     _summarising: ClassVar[tuple[str, ...]] = ()
     _sparse_format: ClassVar[str | None] = None
 
+    #: Whether scikit-learn's `fit` is a reset and a call of `partial_fit`.
+    _fit_calls_partial_fit: ClassVar[bool] = False
+
     _map: Map
-    _summary: Any
+    _summary: Any = None
+    _map_key: list[Any] | None = None
+    _summary_key: list[Any] | None = None
 
     def _learn(self, data: Resident | Chunked, before: Any, **options: Any) -> Learned:
         """Fit, going on from the summary `before` if there is one, and change nothing."""
@@ -112,14 +150,32 @@ class MapEstimator(Shell):
         -------
         self
         """
+        if self._fit_calls_partial_fit:
+            return self._fit_afresh(X, y)
         return self._fit(X, resume=False)
+
+    def _fit_afresh(self, *arguments: Any) -> Self:
+        before = vars(self).copy()
+        try:
+            self._reset()
+            return self.partial_fit(*arguments)  # type: ignore[no-any-return]
+        except BaseException:
+            self.__dict__.clear()
+            self.__dict__.update(before)
+            raise
+
+    def _reset(self) -> None:
+        """Forget the fit. Subclasses of scikit-learn's scalers, such as dask-ml's, call this."""
+        for name in (*self._defining, *self._summarising, "n_samples_seen_"):
+            if name.endswith("_"):
+                self.__dict__.pop(name, None)
 
     def _fit(self, X: Any, *, resume: bool, **options: Any) -> Self:
         check_flags(copy=self.copy)
         data, before = self._read(X), None
         if resume := resume and self.__sklearn_is_fitted__():
             self._check_features(X, data, reset=False)
-            is_unedited = vars(self).get("_summary_key") == self._key(self._summarising)
+            is_unedited = self._summary_key == self._key(self._summarising)
             before = (
                 self._summary
                 if is_unedited and self._summary is not None
@@ -128,13 +184,19 @@ class MapEstimator(Shell):
         learned = self._learn(data, before, **options)
         if not resume:
             self._check_features(X, data, reset=True)
+        self._commit(learned)
+        return self
+
+    def _commit(self, learned: Learned) -> None:
         for name, value in learned.attributes.items():
             setattr(self, name, value.copy() if isinstance(value, np.ndarray) else value)
+        self._keep(learned)
+
+    def _keep(self, learned: Learned) -> None:
         # The record of feature names is scikit-learn's, with its own messages and warnings.
         self._map = _without_names(learned.fitted)
         self._summary = _without_names(learned.summary)
         self._map_key, self._summary_key = self._key(self._defining), self._key(self._summarising)
-        return self
 
     def __sklearn_is_fitted__(self) -> bool:
         return any(name in vars(self) for name in self._defining if name.endswith("_"))
@@ -151,18 +213,22 @@ class MapEstimator(Shell):
         ]
 
     def _current_map(self) -> Map:
-        if (key := self._key(self._defining)) != vars(self).get("_map_key"):
+        if (key := self._key(self._defining)) != self._map_key:
             check_is_fitted(self)
             with np.errstate(all="ignore"):
                 self._map, self._map_key = self._map_from_attributes(), key
         return self._map
 
     def _attribute(self, name: str, default: float | None = None) -> Array:
-        """Return a copy of an attribute as a float for each feature."""
-        value = getattr(self, name) if default is None else getattr(self, name, None)
-        given = [getattr(self, n, None) for n in self._defining if n.endswith("_")]
-        features = getattr(self, "n_features_in_", None) or max(np.asarray(v).size for v in given)
-        return np.full(features, as_floats(default if value is None else value, name))
+        """Return a copy of an attribute as a float for each feature. `default` replaces None."""
+        if not hasattr(self, name) or (getattr(self, name) is None and default is None):
+            raise NotFittedError(f"This {type(self).__name__} needs {name}, and has none. Fit it.")
+        value = getattr(self, name)
+        return self._filled(as_floats(default if value is None else value, name))
+
+    def _filled(self, value: Any) -> Array:
+        given = (getattr(self, name, None) for name in self._defining if name.endswith("_"))
+        return np.full(getattr(self, "n_features_in_", None) or max(map(np.size, given)), value)  # type: ignore[arg-type]
 
     def transform(self, X: Any) -> Any:
         """Scale X.
@@ -196,10 +262,12 @@ class MapEstimator(Shell):
         if copy and is_nameless and (result := fitted._map_quickly(X, inverse=inverse)) is not None:
             return result
         data = self._read(X)
-        if inverse:
-            self._check_feature_count(data)
-        else:
+        if not inverse:
             self._check_features(X, data, reset=False)
+        if isinstance(fitted, LinearMap) and fitted.shape == (1,):
+            fitted = fitted._repeated(data.shape[1])  # scikit-learn's arithmetic broadcasts.
+        else:
+            self._check_feature_count(data)
         self._check_input(data, inverse=inverse)
         result = fitted._map(data, inverse=inverse, copy=bool(copy))
         return in_format(result, self._sparse_format) if self._sparse_format else result
@@ -209,6 +277,7 @@ class MapEstimator(Shell):
 
     def to_map(self) -> Map:
         """Return the fitted transform as an immutable map, which needs no scikit-learn."""
+        refuse_own_transform(self, self._public_class())
         names = tuple(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
         return dataclasses.replace(self._current_map(), names=names)
 

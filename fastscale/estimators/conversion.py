@@ -1,7 +1,4 @@
-"""Converting fitted estimators from and to scikit-learn's.
-
-This is the one module that touches a private detail: `PowerTransformer._scaler`.
-"""
+"""Converting fitted estimators from and to scikit-learn's."""
 
 from __future__ import annotations
 
@@ -10,22 +7,36 @@ import inspect
 from typing import Any
 
 import numpy as np
+from sklearn.preprocessing import _data
 from sklearn.utils.validation import check_is_fitted
 
 import fastscale
 from fastscale._errors import ConversionError
-from fastscale.estimators.patching import CLASSES, original
+from fastscale.estimators.base import refuse_own_transform
+
+CLASSES = (
+    "MaxAbsScaler",
+    "MinMaxScaler",
+    "Normalizer",
+    "PowerTransformer",
+    "QuantileTransformer",
+    "RobustScaler",
+    "StandardScaler",
+)
 
 #: The error, in standard deviations, beyond which scikit-learn's formula is not ours.
 _TOLERANCE = 1e-6
 
 
+def original(name: str) -> Any:
+    """Return scikit-learn's own class or function, patched or not."""
+    return getattr(_data, name)
+
+
 def _rebuilt(source: Any, cls: type) -> Any:
     """Return a `cls` with the parameters that it shares with `source`, and its attributes."""
-    accepted = inspect.signature(cls).parameters
-    estimator = cls(
-        **{k: copy.deepcopy(v) for k, v in source.get_params().items() if k in accepted}
-    )
+    shared = [name for name in inspect.signature(cls).parameters if hasattr(source, name)]
+    estimator = cls(**{name: copy.deepcopy(getattr(source, name)) for name in shared})
     for name, value in vars(source).items():
         is_fitted = name.endswith("_") and not name.startswith("_")
         if is_fitted or name in ("_sklearn_output_config", "_metadata_request"):
@@ -39,7 +50,8 @@ def from_sklearn(fitted: Any) -> Any:
     Parameters
     ----------
     fitted : estimator
-        One of the seven classes that `patch_sklearn` swaps.
+        One of the seven classes that `patch_sklearn` covers. A subclass that transforms in its
+        own way raises ValueError.
 
     Returns
     -------
@@ -52,11 +64,12 @@ def from_sklearn(fitted: Any) -> Any:
         raise ConversionError(
             f"Cannot convert {kind}: expected scikit-learn's {', '.join(CLASSES)}."
         )
+    refuse_own_transform(fitted, original(name))
     check_is_fitted(fitted)
     estimator = _rebuilt(fitted, getattr(fastscale, name))
     if name == "PowerTransformer" and fitted.standardize:
-        estimator._power_mean = fitted._scaler.mean_.copy()
-        estimator._power_scale = fitted._scaler.scale_.copy()
+        inner = fitted._scaler
+        estimator._set_standardising(inner.mean_.copy(), inner.scale_.copy(), None)
     return estimator
 
 
@@ -64,7 +77,10 @@ def to_sklearn(estimator: Any) -> Any:
     check_is_fitted(estimator)
     own = type(estimator).__name__
     if isinstance(estimator, fastscale.MeanNormalizer):
-        return _standard_scaler(estimator.mean_, estimator.scale_, estimator)
+        _check_finite(estimator.scale_, own)
+        return _with_moments(
+            _rebuilt(estimator, original("StandardScaler")), estimator.mean_, estimator.scale_
+        )
     name = next((name for name in CLASSES if isinstance(estimator, getattr(fastscale, name))), None)
     if name is None:
         raise ConversionError(f"scikit-learn has no class that can represent a {own}.")
@@ -74,19 +90,14 @@ def to_sklearn(estimator: Any) -> Any:
     for attribute in "scale_", "min_":
         _check_finite(getattr(estimator, attribute, None), own)
     if name == "PowerTransformer" and estimator.standardize:
-        mean, scale = (
-            estimator._attribute("_power_mean", 0),
-            estimator._attribute("_power_scale", 1),
-        )
+        mean, scale = estimator._attribute("_power_mean"), estimator._attribute("_power_scale")
         is_lost = ~(np.abs(mean) * np.finfo(np.float64).eps < _TOLERANCE * scale) | np.isinf(scale)
         if (is_lost & ~np.isnan(estimator.lambdas_)).any():
             raise ConversionError(
                 "scikit-learn's PowerTransformer cannot represent this map: at the lambda of "
                 f"feature {np.argmax(is_lost)}, its formula overflows or collapses to a constant."
             )
-        result._scaler = (
-            _standard_scaler(mean, scale).set_params(copy=False).set_output(transform="default")
-        )
+        result._scaler = standard_scaler(mean, scale, None)
     return result
 
 
@@ -95,10 +106,15 @@ def _check_finite(values: Any, own: str) -> None:
         raise ConversionError(f"scikit-learn cannot represent this {own}: its attributes overflow.")
 
 
-def _standard_scaler(mean: Any, scale: Any, source: Any = None) -> Any:
-    _check_finite(scale, "scale")
-    cls = original("StandardScaler")
-    scaler = cls() if source is None else _rebuilt(source, cls)
+def standard_scaler(mean: Any, scale: Any, count: Any) -> Any:
+    """Return what scikit-learn's `PowerTransformer` keeps in its private `_scaler`."""
+    scaler = original("StandardScaler")(copy=False).set_output(transform="default")
+    if count is not None:
+        scaler.n_samples_seen_ = count
+    return _with_moments(scaler, mean, scale)
+
+
+def _with_moments(scaler: Any, mean: Any, scale: Any) -> Any:
     with np.errstate(over="ignore"):
         scaler.mean_, scaler.scale_, scaler.var_ = np.array(mean), np.array(scale), np.square(scale)
     scaler.n_features_in_ = len(mean)

@@ -64,6 +64,7 @@ class MinMaxScaler(_ExtremaEstimator):
     """
 
     _defining = "clip", "feature_range", "scale_", "min_"
+    _fit_calls_partial_fit = True
 
     def __init__(
         self, feature_range: tuple[float, float] = (0, 1), *, copy: bool = True, clip: bool = False
@@ -116,6 +117,8 @@ class MaxAbsScaler(_ExtremaEstimator):
 
     _defining = "clip", "scale_"
     _summarising = ("max_abs_",)
+    _fit_calls_partial_fit = True
+    clip = False  # scikit-learn has it from 1.8.
 
     def __init__(self, *, copy: bool = True, clip: bool = False) -> None:
         self.copy = copy

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 from typing import Any, Self
 
 import numpy as np
@@ -11,22 +10,20 @@ from fastscale import fit
 from fastscale._arrays import Chunked, Resident
 from fastscale._arrays.sparse import refuse_centering, refuse_sparse
 from fastscale._records import public
+from fastscale.estimators import versions
 from fastscale.estimators.base import Learned, MapEstimator
 from fastscale.fit._inputs import refuse_zero_weights
 from fastscale.maps.linear import LinearMap
 from fastscale.summaries.moments import Moments, working_unit
-
-_HAS_CALLBACKS = importlib.util.find_spec("sklearn.callback") is not None
-if _HAS_CALLBACKS:
-    from sklearn.callback import CallbackSupportMixin, with_callbacks
 
 
 def linear_map(center: Any, scale: Any, **options: Any) -> LinearMap:
     return LinearMap(axis=(0,), center=center, spread=scale, unit=np.ones(len(scale)), **options)
 
 
-class _MomentsEstimator(*[CallbackSupportMixin] if _HAS_CALLBACKS else [], MapEstimator):  # type: ignore[misc]
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+class _MomentsEstimator(*versions.CALLBACK_MIXINS, MapEstimator):  # type: ignore[misc]
+    @versions.last_parameter_is_new
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> Self:
         """Learn the transform. A refused fit leaves the estimator as it was.
 
         Parameters
@@ -36,40 +33,37 @@ class _MomentsEstimator(*[CallbackSupportMixin] if _HAS_CALLBACKS else [], MapEs
             Ignored.
         sample_weight : array-like of shape (n_samples,), optional
             How often each sample counts.
+        **params
+            Metadata for callbacks, from scikit-learn 1.10.
 
         Returns
         -------
         self
         """
-        return self._fit_weighted(X, y, sample_weight, resume=False)
+        if self._fit_calls_partial_fit and not params:
+            return self._fit_afresh(X, y, sample_weight)
+        return self._fit_weighted("fit", X, y, sample_weight, params)
 
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    @versions.last_parameter_is_new
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> Self:
         """Learn from one more batch. A refused batch leaves the estimator as it was.
 
         Parameters
         ----------
-        X, y, sample_weight
+        X, y, sample_weight, **params
             As for `fit`.
 
         Returns
         -------
         self
         """
-        return self._fit_weighted(X, y, sample_weight, resume=True)
+        return self._fit_weighted("partial_fit", X, y, sample_weight, params)
 
-    def _fit_weighted(self, X: Any, y: Any, weights: Any, *, resume: bool) -> Self:
-        if not _HAS_CALLBACKS:
-            return self._fit(X, resume=resume, weights=weights)
-
-        def fit_with_callbacks(estimator: Any) -> None:
-            context = estimator._init_callback_context()
-            task = {"estimator": estimator, "X": X, "y": y, "metadata": {"sample_weight": weights}}
-            context.call_on_fit_task_begin(**task)
-            estimator._fit(X, resume=resume, weights=weights)
-            context.call_on_fit_task_end(**task, reconstruction_attributes={})
-
-        with_callbacks(fit_with_callbacks)(self)
-        return self
+    def _fit_weighted(self, method: str, X: Any, y: Any, weights: Any, params: Any) -> Self:
+        if not (params or versions.has_callbacks(self)):
+            return self._fit(X, resume=method != "fit", weights=weights)
+        with versions.callbacks(self, method, X, y, weights, params):
+            return self._fit(X, resume=method != "fit", weights=weights)
 
     def _moments(self, data: Resident | Chunked, before: Moments | None, weights: Any) -> Moments:
         moments = Moments._of(data, 0, weights)
@@ -119,6 +113,9 @@ class StandardScaler(_MomentsEstimator):
     _defining = "with_mean", "with_std", "mean_", "scale_"
     _summarising = "n_samples_seen_", "mean_", "var_"
     _sparse_format = "csr"
+    _fit_calls_partial_fit = versions.FIT_CALLS_PARTIAL_FIT
+    # What we add to scikit-learn's parameters has a default here, for subclasses that omit it.
+    ddof: float = 0
 
     def __init__(
         self, *, copy: bool = True, with_mean: bool = True, with_std: bool = True, ddof: float = 0
@@ -143,10 +140,9 @@ class StandardScaler(_MomentsEstimator):
         return Learned(fitted, attributes, moments)
 
     def _map_from_attributes(self) -> LinearMap:
-        center, scale = self._attribute("mean_", 0), self._attribute("scale_", 1)
         return linear_map(
-            center if self.with_mean else np.zeros_like(center),
-            scale if self.with_std else np.ones_like(scale),
+            self._attribute("mean_") if self.with_mean else self._filled(0.0),
+            self._attribute("scale_") if self.with_std else self._filled(1.0),
         )
 
     def _summary_from_attributes(self) -> Moments:

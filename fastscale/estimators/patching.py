@@ -1,22 +1,17 @@
-"""Swapping our names into `sklearn.preprocessing`, and back."""
+"""Changing `sklearn.preprocessing`, and changing it back."""
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import sklearn.preprocessing
 
 import fastscale
+from fastscale._errors import check_flags
+from fastscale.estimators.conversion import CLASSES, original
+from fastscale.estimators.in_place import METHODS, fast_function, fast_method
 
-CLASSES = (
-    "MaxAbsScaler",
-    "MinMaxScaler",
-    "Normalizer",
-    "PowerTransformer",
-    "QuantileTransformer",
-    "RobustScaler",
-    "StandardScaler",
-)
 FUNCTIONS = (
     "maxabs_scale",
     "minmax_scale",
@@ -26,28 +21,53 @@ FUNCTIONS = (
     "robust_scale",
     "scale",
 )
+#: These do no more than call their class, which follows the installed version.
+_THROUGH_THEIR_CLASS = "power_transform", "quantile_transform"
 
-_originals: dict[str, Any] = {}
+#: What was changed, and its value before, or None where that was inherited.
+_changes: list[tuple[Any, str, Any]] = []
 
 
-def patch_sklearn() -> None:
-    """Put fastscale's seven classes and seven functions into `sklearn.preprocessing`.
+def patch_sklearn(*, keep_types: bool = False) -> None:
+    """Speed up the seven scalers of `sklearn.preprocessing`, and their seven functions.
 
-    It is safe to call twice. A name that was bound before, by ``from sklearn.preprocessing
-    import StandardScaler``, stays scikit-learn's. A lookup through the module, as in
-    ``preprocessing.StandardScaler``, sees the patch whenever the module was imported.
+    A later call replaces an earlier one.
+
+    Parameters
+    ----------
+    keep_types : bool, default=False
+        True leaves scikit-learn's classes and functions in place, and speeds up their insides.
+        Names imported earlier gain too, and fitted estimators hold nothing of fastscale's.
+        False puts fastscale's own names into the module. Then a name that was bound before, by
+        ``from sklearn.preprocessing import StandardScaler``, stays scikit-learn's.
     """
-    for name in CLASSES + FUNCTIONS:
-        _originals.setdefault(name, getattr(sklearn.preprocessing, name))
-        setattr(sklearn.preprocessing, name, getattr(fastscale, name))
+    check_flags(keep_types=keep_types)
+    unpatch_sklearn()
+    if not keep_types:
+        for name in CLASSES + FUNCTIONS:
+            module = sklearn.preprocessing
+            _change(module, name, getattr(module, name), getattr(fastscale, name))
+        return
+    for cls in map(original, CLASSES):
+        for name in filter(functools.partial(hasattr, cls), METHODS):
+            _change(cls, name, vars(cls).get(name), fast_method(cls, name))
+    for function in (original(name) for name in FUNCTIONS if name not in _THROUGH_THEIR_CLASS):
+        # Each is a wrapper that checks parameters. It stays, and calls another function.
+        for cell in function.__closure__ or ():
+            if (inner := cell.cell_contents) is function.__wrapped__:
+                _change(cell, "cell_contents", inner, fast_function(inner))
+
+
+def _change(holder: Any, name: str, before: Any, after: Any) -> None:
+    _changes.append((holder, name, before))
+    setattr(holder, name, after)
 
 
 def unpatch_sklearn() -> None:
-    """Undo `patch_sklearn`. Without a patch, it does nothing."""
-    while _originals:
-        setattr(sklearn.preprocessing, *_originals.popitem())
-
-
-def original(name: str) -> Any:
-    """Return scikit-learn's own object, patched or not."""
-    return _originals.get(name) or getattr(sklearn.preprocessing, name)
+    """Undo `patch_sklearn`, in either mode. Without a patch, it does nothing."""
+    while _changes:
+        holder, name, before = _changes.pop()
+        if before is None:
+            delattr(holder, name)
+        else:
+            setattr(holder, name, before)

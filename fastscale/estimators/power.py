@@ -33,6 +33,8 @@ class PowerTransformer(Resumable, MapEstimator):
     """
 
     _defining = "method", "standardize", "lambdas_"
+    #: Whether to fit within what scikit-learn's own formula can compute.
+    _is_portable = False
 
     def __init__(
         self, method: str = "yeo-johnson", *, standardize: bool = True, copy: bool = True
@@ -50,20 +52,29 @@ class PowerTransformer(Resumable, MapEstimator):
         check_flags(standardize=self.standardize)
         profile = PowerProfile._of(data, 0)
         profile = profile if before is None else before.merge(profile)
-        fitted = power_map(profile, self.method, self.standardize, data.dtype)
+        fitted = power_map(
+            profile, self.method, self.standardize, data.dtype, is_portable=self._is_portable
+        )
         if options.get("is_final"):
             refuse_unobserved(fitted)
+        return Learned(fitted, {"lambdas_": fitted.lambdas}, profile)
+
+    def _commit(self, learned: Learned) -> None:
         # An edited lambda keeps the standardising that was fitted, as in scikit-learn.
-        mean, scale = fitted._unanchored()
-        attributes = {"lambdas_": fitted.lambdas, "_power_mean": mean, "_power_scale": scale}
-        return Learned(fitted, attributes, profile)
+        if self.standardize:
+            assert isinstance(learned.fitted, PowerMap)
+            self._set_standardising(*learned.fitted._unanchored(), learned.summary.count.max())
+        super()._commit(learned)
+
+    def _set_standardising(self, mean: Any, scale: Any, count: Any) -> None:
+        self._power_mean, self._power_scale = mean, scale
 
     def _map_from_attributes(self) -> PowerMap:
         check_choice("method", self.method, METHODS)
         plain = PowerMap._plain(self.method, self._attribute("lambdas_"), axis=(0,))
         if not self.standardize:
             return plain
-        mean, scale = self._attribute("_power_mean", 0), self._attribute("_power_scale", 1)
+        mean, scale = self._attribute("_power_mean"), self._attribute("_power_scale")
         return dataclasses.replace(plain, mean=mean, std=scale)
 
     def _summary_from_attributes(self) -> PowerProfile:

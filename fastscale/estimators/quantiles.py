@@ -8,26 +8,29 @@ import numpy as np
 from sklearn.utils.metaestimators import available_if
 
 from fastscale import fit
-from fastscale._arrays import Chunked, Resident, Sparse
+from fastscale._arrays import Chunked, Dense, Resident, Sparse
 from fastscale._arrays.numbers import as_floats
 from fastscale._arrays.sparse import refuse_centering, refuse_sparse
 from fastscale._errors import check_choice
 from fastscale._records import public
+from fastscale.estimators import versions
 from fastscale.estimators.base import Learned, MapEstimator
 from fastscale.estimators.moments import linear_map
-from fastscale.fit._quantile import refuse_negative_sparse
+from fastscale.fit._inputs import ZERO_WEIGHTS
+from fastscale.fit._quantile import quantile_map, refuse_negative_sparse
 from fastscale.fit._winsor import Sides
 from fastscale.maps.clip import ClipMap
 from fastscale.maps.linear import LinearMap
 from fastscale.maps.quantile import DISTRIBUTIONS, QuantileMap
-from fastscale.summaries.moments import Moments
+from fastscale.summaries.base import Summary
+from fastscale.summaries.moments import Moments, working_unit
 from fastscale.summaries.sketch import QuantileSketch, check_rank_error
 
 _NO_PARTIAL_FIT = "An exact quantile fit leaves nothing to merge: set rank_error for partial_fit."
 
 
 class _QuantileEstimator(MapEstimator):
-    rank_error: float | None
+    rank_error: float | None = None
 
     def _has_summary(self) -> bool:
         return self.rank_error is not None
@@ -43,7 +46,7 @@ class _QuantileEstimator(MapEstimator):
         return sketch if before is None else before.merge(sketch)
 
     def _learned(self, fitted: Any, source: Any, **attributes: Any) -> Learned:
-        return Learned(fitted, attributes, source if self._has_summary() else None)
+        return Learned(fitted, attributes, source if isinstance(source, Summary) else None)
 
     def _summary_from_attributes(self) -> Any:
         raise ValueError(f"{_NO_PARTIAL_FIT} This estimator was fitted without one.")
@@ -134,10 +137,9 @@ class RobustScaler(_QuantileEstimator):
             refuse_centering(data, "with_centering")
 
     def _map_from_attributes(self) -> LinearMap:
-        center, scale = self._attribute("center_", 0), self._attribute("scale_", 1)
         return linear_map(
-            center if self.with_centering else np.zeros_like(center),
-            scale if self.with_scaling else np.ones_like(scale),
+            self._attribute("center_") if self.with_centering else self._filled(0.0),
+            self._attribute("scale_") if self.with_scaling else self._filled(1.0),
         )
 
     def __sklearn_tags__(self) -> Any:
@@ -187,7 +189,7 @@ class Winsorizer(_QuantileEstimator):
     def _learn(self, data: Resident | Chunked, before: Any, **options: Any) -> Learned:
         self._check_input(data, inverse=False)
         if self.sigmas is None:
-            source = self._source(data, before)
+            source = self._source(data.reading(admits_infinity=True), before)
         else:
             source = Moments._of(data, 0)
             source = source if before is None else before.merge(source)
@@ -211,6 +213,8 @@ class Winsorizer(_QuantileEstimator):
 class QuantileTransformer(_QuantileEstimator):
     """Give each feature a uniform or normal distribution: ``interp(x, quantiles_, references_)``.
 
+    Its quantiles and its sample are those of the installed scikit-learn, which changed in 1.10.
+
     Parameters
     ----------
     n_quantiles : int, default=1000
@@ -218,7 +222,7 @@ class QuantileTransformer(_QuantileEstimator):
     ignore_implicit_zeros : bool, default=False
         Whether to fit a sparse matrix on its stored values alone.
     subsample : int or None, default=10_000
-        The most samples of a dense array to use. They are those that scikit-learn would draw.
+        The most samples to use. They are those that scikit-learn would draw.
     random_state : int or RandomState, optional
     copy : bool, default=True
         False scales a writable float array in place.
@@ -228,7 +232,7 @@ class QuantileTransformer(_QuantileEstimator):
     Attributes
     ----------
     n_quantiles_ : int
-        `n_quantiles`, or the number of samples if that is less.
+        `n_quantiles`, or before scikit-learn 1.10 the number of samples if that is less.
     quantiles_ : ndarray of shape (n_quantiles_, n_features)
     references_ : ndarray of shape (n_quantiles_,)
     """
@@ -255,26 +259,61 @@ class QuantileTransformer(_QuantileEstimator):
         self.copy = copy
         self.rank_error = rank_error
 
+    @versions.last_parameter_is_new
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn the quantiles. A refused fit leaves the estimator as it was.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or frame of shape (n_samples, n_features)
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), optional
+            From scikit-learn 1.10, for dense data in memory. A weighted fit keeps no sketch.
+
+        Returns
+        -------
+        self
+        """
+        if sample_weight is not None:
+            versions.refuse_new_arguments({"sample_weight": sample_weight})
+        return self._fit(X, resume=False, weights=sample_weight)
+
+    def _weights(self, data: Resident | Chunked, weights: Any) -> Any:
+        if weights is None:
+            return None
+        if not isinstance(data, Dense):
+            raise NotImplementedError("sample_weight is not supported for sparse input or Dask.")
+        if not (checked := data.check_weights(weights)).any():
+            raise ValueError(ZERO_WEIGHTS)
+        return checked / working_unit(checked.max())
+
     def _learn(self, data: Resident | Chunked, before: Any, **options: Any) -> Learned:
-        ignores_zeros = self.ignore_implicit_zeros
-        if isinstance(data, Sparse) and self.rank_error is not None:
+        weights, ignores_zeros = (
+            self._weights(data, options.get("weights")),
+            self.ignore_implicit_zeros,
+        )
+        if data.is_sparse and self.rank_error is not None:
             self._check_input(data, inverse=False)
-            data, ignores_zeros = data.without_zeros() if ignores_zeros else data, False
-        source = self._source(data, before)
-        fitted = fit.quantile(
+            data, ignores_zeros = data.reading(counts_zeros=not ignores_zeros), False
+        source = self._source(data, before) if weights is None else data
+        fitted = quantile_map(
             source,
             n_quantiles=self.n_quantiles,
             output_distribution=self.output_distribution,
             ignore_implicit_zeros=ignores_zeros,
-            subsample=self.subsample,
+            subsample=self.subsample if self.rank_error is None or weights is None else None,
             random_state=self.random_state,
+            is_stepwise=versions.STEPWISE_QUANTILES,
+            samples_sparse=True,
+            weights=weights,
         )
         tables = {"quantiles_": fitted.quantiles, "references_": fitted.references}
         return self._learned(fitted, source, n_quantiles_=len(fitted.references), **tables)
 
     def _check_input(self, data: Resident | Chunked, *, inverse: bool) -> None:
         if isinstance(data, Sparse) and not (inverse or self.ignore_implicit_zeros):
-            refuse_negative_sparse(data.matrix)
+            refuse_negative_sparse(data.matrix.data)
 
     def _map_from_attributes(self) -> QuantileMap:
         check_choice("output_distribution", self.output_distribution, DISTRIBUTIONS)

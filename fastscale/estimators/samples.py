@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastscale._arrays import Resident
 from fastscale._errors import check_choice, check_flags
 from fastscale._records import public
-from fastscale.estimators.base import Shell
+from fastscale.estimators.base import Shell, overridden
 from fastscale.functions.norms import NORMS, normalize, refuse_nonfinite
 from fastscale.functions.quantile_norm import (
     Distribution,
@@ -53,6 +53,8 @@ class Normalizer(Shell):
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Normalise each row of X, and record the features. X is read once."""
+        if overridden(self, Normalizer) & {"fit", "transform"}:
+            return self.fit(X, y).transform(X)
         data = self._read(X, axis=1)
         result = normalize(data, self.norm, copy=self.copy)
         self._check_features(X, data, reset=True)

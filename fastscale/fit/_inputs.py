@@ -19,6 +19,7 @@ Kind = TypeVar("Kind", bound=Summary)
 
 #: The rank error of a stream's quantiles, unless another is asked for.
 STREAM_RANK_ERROR = 0.001
+ZERO_WEIGHTS = "sample_weight is all zero: at least one weight must be positive."
 
 
 def summary_of(kind: type[Kind], X: Any, axis: Axis, progress: bool, weights: Any = None) -> Kind:
@@ -35,7 +36,7 @@ def summary_of(kind: type[Kind], X: Any, axis: Axis, progress: bool, weights: An
 
 def refuse_zero_weights(summary: Summary, weights: Any) -> None:
     if weights is not None and not summary.count.any() and not np.any(weights):
-        raise ValueError("sample_weight is all zero: at least one weight must be positive.")
+        raise ValueError(ZERO_WEIGHTS)
 
 
 def extrema_of(X: Any, axis: Axis, progress: bool) -> Summary:
@@ -49,7 +50,7 @@ def place(source: Any) -> dict[str, Any]:
 
 
 def quantile_source(
-    X: Any, axis: Axis, rank_error: float | None, progress: bool
+    X: Any, axis: Axis, rank_error: float | None, progress: bool, **options: bool
 ) -> QuantileSketch | Resident | Chunked:
     """Return a sketch, or the data itself where its quantiles are to be exact."""
     if rank_error is not None:
@@ -57,6 +58,7 @@ def quantile_source(
     if isinstance(X, Summary):
         return summary_of(QuantileSketch, X, axis, progress)
     data = read(X, axis, progress=progress)
+    data = data.reading(**options) if options else data
     if isinstance(data, Sparse) or (rank_error is None and isinstance(data, Dense | Chunked)):
         return data
     return QuantileSketch._of(data, axis, rank_error=float(rank_error or STREAM_RANK_ERROR))

@@ -31,13 +31,13 @@ class Likelihood:
             points, self._weights = points.repeat(2, axis=1), self._weights.repeat(2, axis=1) / 2
         self._points, self._method = Dense(points, 1), method
         self.count, low, high = profile.count.ravel(), profile.min.ravel(), profile.max.ravel()
-        self.is_constant = is_zero(high / 2 - low / 2, np.maximum(-low, high) / 2)
+        self.is_constant = is_zero(high - low, np.maximum(-low, high))
 
         neutral = np.full(len(low), float(method == "box-cox"))
         zero_rates = (0 * neutral,) * len(rates_of(method, neutral))
         mean_log = self._moments(neutral, zero_rates, 1.0)[0]
         if method == "box-cox":
-            self.anchor = np.exp(mean_log).clip(low, high).clip(1e-300, 1e300)
+            self.anchor = np.exp(mean_log).clip(low, high)
             self._start = np.zeros(len(low))
         else:
             self.anchor = np.copysign(np.expm1(np.abs(mean_log)), mean_log).clip(low, high)
@@ -93,9 +93,10 @@ class Likelihood:
             change = (after - before) / (2 * step)
             return np.where(np.isfinite(change), change, np.copysign(np.inf, lambdas - self._start))
 
-        is_settled = self.is_constant | (self.count == 0)
-        lambdas = rising_root(slope, self._start, 1 / self._std_log, is_settled)
-        return np.where(self.is_constant, 1.0, np.where(self.count > 0, lambdas, np.nan))
+        # Across so short a reach, every lambda that a float can hold gives a straight line.
+        is_straight = self.is_constant | (self._reach < 1e-303)
+        lambdas = rising_root(slope, self._start, self.scale, is_straight | (self.count == 0))
+        return np.where(self.count > 0, np.where(is_straight, 1.0, lambdas), np.nan)
 
     @property
     def scale(self) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -54,24 +55,38 @@ def power(
     return power_map(summary_of(PowerProfile, data, axis, progress), method, standardize, dtype)
 
 
-def power_map(profile: PowerProfile, method: str, standardize: bool, dtype: DType) -> PowerMap:
+def power_map(
+    profile: PowerProfile,
+    method: str,
+    standardize: bool,
+    dtype: DType,
+    *,
+    is_portable: bool = False,
+) -> PowerMap:
+    """A portable map has no anchor, so it keeps to the lambdas and scales that `dtype` resolves."""
     if method == "box-cox":
         check_positive(profile.min, profile.names)
     likelihood = Likelihood(profile, method)
     lambdas = likelihood.maximum()
+    if is_portable or not standardize:
+        limited = limit_lambda(lambdas.reshape(profile.shape), profile, method, dtype)
+        lambdas = np.where(likelihood.is_constant, lambdas, limited.ravel())
     if not standardize:
-        shaped = lambdas.reshape(profile.shape)
-        is_constant = likelihood.is_constant.reshape(profile.shape)
-        limited = np.where(is_constant, shaped, limit_lambda(shaped, profile, method, dtype))
-        return PowerMap._plain(method, limited, **place(profile))
+        return PowerMap._plain(method, lambdas.reshape(profile.shape), **place(profile))
     mean, std = likelihood.moments(lambdas)
-    # At lambda 1, z is (x - anchor) / base. A constant feature is only centred.
-    base = np.abs(likelihood.anchor) + (method != "box-cox")
-    mean = np.where(likelihood.is_constant, 0.0, mean)
-    std = np.where(likelihood.is_constant, 1 / base, std)
+    # At lambda 1, z is (x - anchor) / base. A constant feature's scale is at least 1.
+    base = np.maximum(np.abs(likelihood.anchor) + (method != "box-cox"), 1e-308)
+    mean = np.where(likelihood.is_constant & ~(std * base >= 1), 0.0, mean)
+    std = np.where(likelihood.is_constant, np.fmax(std, 1 / base), std)
     flat = {"lambdas": lambdas, "anchor": likelihood.anchor, "mean": mean, "std": std}
     fields: dict[str, Any] = {name: values.reshape(profile.shape) for name, values in flat.items()}
-    return PowerMap(method=method, **fields, **place(profile))
+    fitted = PowerMap(method=method, **fields, **place(profile))
+    if not is_portable:
+        return fitted
+    mean, std = fitted._unanchored()
+    std = np.where(std <= 4 * np.finfo(dtype).eps * np.abs(mean), np.maximum(std, 1), std)
+    plain = PowerMap._plain(method, fitted.lambdas, **place(profile))
+    return dataclasses.replace(plain, mean=mean, std=std)
 
 
 def refuse_unobserved(fitted: PowerMap) -> PowerMap:

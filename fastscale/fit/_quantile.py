@@ -6,23 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._arrays import Axis, Chunked, Dense, Sparse
-from fastscale._arrays.chunked import is_chunked
+from fastscale._arrays import Axis, Chunked, Data, Dense, Sparse, read
 from fastscale._arrays.numbers import Array
-from fastscale._errors import (
-    ParameterError,
-    bad_parameter,
-    check_choice,
-    check_count,
-    check_flags,
-    warn,
-)
+from fastscale._errors import ParameterError, check_choice, check_count, check_flags, warn
 from fastscale.fit._inputs import STREAM_RANK_ERROR, place, quantile_source, quantiles_of
+from fastscale.fit._subsample import check_random_state, sampled_quantiles, sampled_sparse_quantiles
 from fastscale.maps.quantile import DISTRIBUTIONS, QuantileMap
+from fastscale.summaries.base import Summary
 from fastscale.summaries.ranks import Probabilities
-from fastscale.summaries.selection import exact_quantiles
-from fastscale.summaries.sketch import QuantileSketch
-from fastscale.summaries.sparse_order import sparse_order
 
 
 def quantile(
@@ -50,8 +41,8 @@ def quantile(
     ignore_implicit_zeros : bool, default=False
         Whether to fit a sparse matrix on its stored values alone.
     subsample : int or None, default=100_000
-        The most samples of a dense array to use. They are those that scikit-learn would draw.
-        A feature with no more observed values than this uses them all.
+        The most samples of a dense array to use. With a `random_state`, they are those that
+        scikit-learn 1.9 draws. A feature with no more observed values than this uses them all.
     random_state : int or RandomState, optional
         For drawing the samples.
     rank_error : float, optional
@@ -63,76 +54,90 @@ def quantile(
     -------
     QuantileMap
     """
+    return quantile_map(
+        X if isinstance(X, Summary) else read(X, axis, progress=progress),
+        n_quantiles=n_quantiles,
+        output_distribution=output_distribution,
+        ignore_implicit_zeros=ignore_implicit_zeros,
+        subsample=subsample,
+        random_state=random_state,
+        rank_error=rank_error,
+    )
+
+
+def quantile_map(
+    data: Data | Summary,
+    *,
+    n_quantiles: int,
+    output_distribution: str,
+    ignore_implicit_zeros: bool,
+    subsample: int | None,
+    random_state: Any,
+    rank_error: float | None = None,
+    is_stepwise: bool = False,
+    samples_sparse: bool = False,
+    weights: Any = None,
+) -> QuantileMap:
+    """A stepwise fit inverts the empirical distribution, and samples with replacement."""
     check_count("n_quantiles", n_quantiles)
     check_choice("output_distribution", output_distribution, DISTRIBUTIONS)
     check_flags(ignore_implicit_zeros=ignore_implicit_zeros)
-    _check_random_state(random_state)
+    check_random_state(random_state)
     if subsample is not None and n_quantiles > check_count("subsample", subsample):
         raise ParameterError(
             "The number of quantiles cannot be greater than the number of samples used: "
             f"n_quantiles={n_quantiles} and subsample={subsample}."
         )
-    if rank_error is None and (isinstance(X, Chunked) or is_chunked(X)):
+    if rank_error is None and isinstance(data, Chunked):
         rank_error = STREAM_RANK_ERROR
-    source = quantile_source(X, axis, rank_error, progress)
-    samples = int(source.count.max()) if isinstance(source, QuantileSketch) else source.length
-    if n_quantiles > samples:
-        warn(
-            f"n_quantiles ({n_quantiles}) is greater than the number of samples ({samples}), "
-            "so n_quantiles is set to n_samples."
-        )
-    if ignore_implicit_zeros and not isinstance(source, Sparse):
+    if ignore_implicit_zeros and isinstance(data, Data):
+        data = data.reading(counts_zeros=False)
+    source = quantile_source(data, None, rank_error, False)
+    is_sparse = isinstance(data, Data) and data.is_sparse
+    if ignore_implicit_zeros and not is_sparse:
         warn("'ignore_implicit_zeros' takes effect only with sparse matrix input.")
-    q = Probabilities.evenly(max(min(n_quantiles, samples), 1))
-    if isinstance(source, Sparse):
-        quantiles = _of_sparse(source, q, with_zeros=not ignore_implicit_zeros)
-    elif isinstance(source, Dense) and subsample is not None and subsample < samples:
-        quantiles = _of_subsample(source, q, subsample, random_state)
+    if is_sparse and not ignore_implicit_zeros:
+        refuse_negative_sparse(source.min if isinstance(source, Summary) else source.extrema()[1])  # type: ignore[union-attr]
+
+    if is_stepwise:
+        references = np.linspace(0, 1, n_quantiles)
+        # Whether one falls on a step depends on its last bit, which percentiles round.
+        q = Probabilities(references * 100 / 100, is_stepwise=True)
+    else:
+        samples = getattr(data, "length", np.nan)
+        if isinstance(source, Summary) and not (is_sparse and samples > 0):
+            samples = int(source.count.max())
+        q = _at_most(n_quantiles, int(samples))
+        references = q.values
+    if isinstance(source, Dense):
+        quantiles = sampled_quantiles(source, q, subsample, random_state, weights)
+    elif isinstance(source, Sparse) and samples_sparse and subsample is not None:
+        quantiles = sampled_sparse_quantiles(source, q, subsample, random_state)
     else:
         quantiles = quantiles_of(source, q)
+    if is_sparse and ignore_implicit_zeros:
+        quantiles = np.nan_to_num(quantiles)  # A feature that stores nothing is all zeros.
     return QuantileMap(
         # Rounding must not let a quantile fall below the one before it.
         quantiles=np.maximum.accumulate(quantiles),
-        references=q.values,
+        references=references,
         output_distribution=output_distribution,
         **place(source),
     )
 
 
-def _check_random_state(seed: Any) -> None:
-    is_integer = isinstance(seed, int | np.integer) and 0 <= seed < 2**32
-    if not (seed is None or is_integer or isinstance(seed, np.random.RandomState)):
-        raise bad_parameter(
-            "random_state", "None, a RandomState or an integer from 0 to 2**32 - 1", seed
+def _at_most(n_quantiles: int, samples: int) -> Probabilities:
+    if n_quantiles > samples:
+        warn(
+            f"n_quantiles ({n_quantiles}) is greater than the number of samples ({samples}), "
+            "so n_quantiles is set to n_samples."
         )
+    return Probabilities.evenly(max(min(n_quantiles, samples), 1))
 
 
-def refuse_negative_sparse(matrix: Any) -> None:
-    if np.any(matrix.data < 0):
+def refuse_negative_sparse(values: Array) -> None:
+    if np.any(values < 0):
         raise ValueError(
             "A quantile transform only accepts non-negative sparse matrices, since their zeros "
             "stay 0. Pass ignore_implicit_zeros=True to rank the stored values alone."
         )
-
-
-def _of_sparse(data: Sparse, q: Probabilities, *, with_zeros: bool) -> Array:
-    if with_zeros:
-        refuse_negative_sparse(data.matrix)
-    count, at_ranks = sparse_order(data if with_zeros else data.without_zeros())
-    quantiles = q.quantiles(count, at_ranks)
-    return quantiles if with_zeros else np.where(count > 0, quantiles, 0.0)
-
-
-def _of_subsample(data: Dense, q: Probabilities, subsample: int, seed: Any) -> Array:
-    count = data.extrema()[0]
-    generator = np.random.RandomState(seed) if isinstance(seed, int | np.integer) else seed
-    is_drawn = np.zeros(data.length, bool)
-    is_drawn[(generator or np.random).permutation(data.length)[:subsample]] = True
-    # The draw numbers the samples in C order, and `take` in the order of memory.
-    order = np.argsort(np.argsort([a for a in data.layout.order if a in data.axis]))
-    is_drawn = is_drawn.reshape([data.shape[a] for a in data.axis]).transpose(order)
-    quantiles = exact_quantiles(Dense(data.take(np.flatnonzero(is_drawn)), 1), q)
-    needs_all = (count > 0) & ((count <= subsample) | np.isnan(quantiles[0]))
-    if needs_all.any():
-        quantiles = np.where(needs_all, data.flatten(exact_quantiles(data, q)), quantiles)
-    return data.unflatten(quantiles)

@@ -17,13 +17,14 @@ def is_zero(spread: Any, magnitude: Any) -> Array:
 
 @np.errstate(all="ignore")
 def divisor(spread: Array, unit: Any, magnitude: Array) -> dict[str, Any]:
-    """Return a linear map's fields for the scale `spread * unit`, or for 1 where that is zero."""
+    """Return a linear map's fields for the scale `spread * unit`: at least 1, if negligible."""
     is_constant = is_zero(spread, magnitude / unit)
     if np.any(unit != 1):
         scale = spread * unit
         fits = is_constant | ((scale > 1e-290) & (scale < np.inf))
         spread, unit = np.where(fits, scale, spread), np.where(fits, 1.0, unit)
-    return {"spread": np.where(is_constant, 1.0, spread), "unit": unit * np.ones(np.shape(spread))}
+    spread = np.where(is_constant, np.maximum(spread, 1.0), spread)
+    return {"spread": spread, "unit": unit * np.ones(np.shape(spread))}
 
 
 @np.errstate(over="ignore")

@@ -32,6 +32,7 @@ def winsor(
     Parameters
     ----------
     X : data, QuantileSketch, or Moments for `sigmas`
+        Infinity is an ordinary extreme value, except with `sigmas`.
     quantiles : tuple, optional
         The probabilities of the limits, (0.05, 0.95) by default. None leaves a side open.
     sigmas : float or tuple, optional
@@ -56,7 +57,7 @@ def winsor(
         ends = [low or 0.0, 1.0 if high is None else high]
         if not 0 <= ends[0] <= ends[1] <= 1:
             raise bad_parameter("quantiles", "a rising range within [0, 1]", quantiles)
-        source = quantile_source(X, axis, rank_error, progress)
+        source = quantile_source(X, axis, rank_error, progress, admits_infinity=True)
         lower, upper = quantiles_of(source, Probabilities(np.array(ends)))
     else:
         if quantiles is not None or rank_error is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import statistics
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,9 +23,11 @@ from fastscale._errors import (
     is_finite_number,
     warn,
 )
+from fastscale._kernels.statistics import EXTREMA
 from fastscale.fit._likelihood import Likelihood, rising_root
 from fastscale.fit._power import limit_lambda, power_map, refuse_unobserved
 from fastscale.functions._drivers import fit_and_map
+from fastscale.functions.zscore import NAN_POLICIES
 from fastscale.maps.base import Program
 from fastscale.maps.power import METHODS, PowerMap
 from fastscale.summaries.profile import PowerProfile
@@ -81,6 +83,7 @@ def boxcox(
     alpha: float | None = None,
     optimizer: Callable[..., Any] | None = None,
     *,
+    nan_policy: str | None = None,
     axis: Axis = 0,
     out: Any = None,
     dtype: Any = None,
@@ -98,6 +101,9 @@ def boxcox(
         Also return lambda's confidence interval of level ``1 - alpha``.
     optimizer : callable, optional
         Takes the function of lambda to minimise, and returns an object with the answer in `x`.
+    nan_policy : {"propagate", "omit", "raise"}, optional
+        Whether a NaN makes its feature's lambda and results NaN, is skipped, or raises
+        ValueError. By default it raises if lambda is to be found, and otherwise stays NaN.
     axis : int, tuple of int or None, default=0
         The axes to summarise in finding lambda.
     out, dtype
@@ -111,8 +117,9 @@ def boxcox(
     interval : tuple
         Only if lambda was not given and `alpha` was.
     """
+    _check_policy(nan_policy)
     if lmbda is not None:
-        return _at_lambda("box-cox", x, lmbda, out, dtype)
+        return _at_lambda("box-cox", x, lmbda, out, dtype, nan_policy=nan_policy)
     if alpha is not None and not (is_finite_number(alpha) and 0 < alpha < 1):
         raise bad_parameter("alpha", "a number between 0 and 1", alpha)
     if optimizer is not None and not callable(optimizer):
@@ -120,8 +127,8 @@ def boxcox(
     data = read_shaped(x, axis, allow_empty=True)
     if 0 in data.shape:
         return np.asarray(x)
-    profile = _complete_profile(data, "Box-Cox needs positive, finite, real numbers")
-    if (is_constant := profile.min == profile.max).any():
+    profile, is_lost = _profile(data, nan_policy, "Box-Cox needs positive, finite, real numbers")
+    if (is_constant := (profile.min == profile.max) & ~is_lost).any():
         raise ValueError(
             f"Data must not be constant, as {name_feature(is_constant, data.names)} is."
         )
@@ -131,7 +138,8 @@ def boxcox(
             "Yeo-Johnson takes values of any sign."
         )
     likelihood = Likelihood(profile, "box-cox")
-    best = likelihood.maximum() if optimizer is None else _optimized(likelihood, optimizer)
+    best = likelihood.maximum() if optimizer is None else _optimized(likelihood, optimizer, is_lost)
+    best = np.where(is_lost.ravel(), np.nan, best)
     result, lambdas = _with_limited_lambda("box-cox", data, profile, best, out, dtype)
     if alpha is None:
         return result, lambdas
@@ -165,7 +173,13 @@ def inv_boxcox(y: Any, lmbda: Any, /, out: Any = None, *, dtype: Any = None) -> 
 
 
 def yeojohnson(
-    x: Any, lmbda: Any = None, *, axis: Axis = 0, out: Any = None, dtype: Any = None
+    x: Any,
+    lmbda: Any = None,
+    *,
+    nan_policy: str | None = None,
+    axis: Axis = 0,
+    out: Any = None,
+    dtype: Any = None,
 ) -> Any:
     """Return the Yeo-Johnson transform, as `scipy.stats.yeojohnson` does.
 
@@ -176,7 +190,7 @@ def yeojohnson(
     ----------
     x : array-like, frame or Dask collection
         Finite, if lambda is to be found.
-    lmbda, axis, out, dtype
+    lmbda, nan_policy, axis, out, dtype
         As for `boxcox`.
 
     Returns
@@ -185,38 +199,56 @@ def yeojohnson(
     lmbda : float or ndarray
         Only if it was not given.
     """
+    _check_policy(nan_policy)
     if lmbda is not None:
-        return _at_lambda("yeo-johnson", x, lmbda, out, dtype)
+        return _at_lambda("yeo-johnson", x, lmbda, out, dtype, nan_policy=nan_policy)
     data = read_shaped(x, axis, allow_empty=True)
     if 0 in data.shape:
         return np.asarray(x)
-    profile = _complete_profile(data, "Yeo-Johnson input must be finite")
-    best = Likelihood(profile, "yeo-johnson").maximum()
+    profile, is_lost = _profile(data, nan_policy, "Yeo-Johnson input must be finite")
+    best = np.where(is_lost.ravel(), np.nan, Likelihood(profile, "yeo-johnson").maximum())
     return _with_limited_lambda("yeo-johnson", data, profile, best, out, dtype)
 
 
-def _complete_profile(data: Resident | Chunked, requirement: str) -> PowerProfile:
-    profile: PowerProfile = data.summarize(functools.partial(_measure_complete, requirement))
-    return profile
+def _check_policy(nan_policy: str | None) -> None:
+    if nan_policy is not None:
+        check_choice("nan_policy", nan_policy, NAN_POLICIES)
 
 
-def _measure_complete(
-    requirement: str, data: Resident, weights: None, before: None
-) -> PowerProfile:
+class _Counted(NamedTuple):
+    """A profile, and the length of its features, which Dask may not know beforehand."""
+
+    profile: PowerProfile
+    length: int
+
+    def merge(self, other: _Counted) -> _Counted:
+        return _Counted(self.profile.merge(other.profile), self.length + other.length)
+
+
+def _measure(requirement: str, data: Resident, weights: None, before: None) -> _Counted:
     try:
-        profile = PowerProfile._measure(data)
+        return _Counted(PowerProfile._measure(data), data.length)
     except ValueError as error:
         raise ValueError(f"{requirement}. {error}") from None
-    if (has_nan := profile.count < data.length).any():
+
+
+def _profile(
+    data: Resident | Chunked, nan_policy: str | None, requirement: str
+) -> tuple[PowerProfile, Array]:
+    """Return the profile, and the features that NaN leaves without a lambda."""
+    profile, length = data.summarize(functools.partial(_measure, requirement))
+    has_nan = np.asarray(profile.count < length)
+    if nan_policy in (None, "raise") and has_nan.any():
         raise ValueError(
-            f"{requirement}. The input contains NaN in {name_feature(has_nan, data.names)}."
+            f"{requirement}. The input contains NaN in {name_feature(has_nan, data.names)}. "
+            "To skip nan values, pass nan_policy='omit'."
         )
-    return profile
+    return profile, np.asarray(profile.count == 0) if nan_policy == "omit" else has_nan
 
 
-def _optimized(likelihood: Likelihood, optimizer: Callable[..., Any]) -> Array:
-    lambdas = np.empty(len(likelihood.count))
-    for feature in range(len(lambdas)):
+def _optimized(likelihood: Likelihood, optimizer: Callable[..., Any], is_lost: Array) -> Array:
+    lambdas = np.full(len(likelihood.count), np.nan)
+    for feature in np.flatnonzero(~is_lost).tolist():
         found = getattr(optimizer(functools.partial(likelihood.negative_log, feature)), "x", None)
         if found is None:
             raise ValueError(
@@ -263,13 +295,21 @@ def _scalar_program(method: str, lmbda: float, inverse: bool) -> Program:
 
 
 def _at_lambda(
-    method: str, x: Any, lmbda: Any, out: Any, dtype: Any, *, inverse: bool = False
+    method: str,
+    x: Any,
+    lmbda: Any,
+    out: Any,
+    dtype: Any,
+    *,
+    inverse: bool = False,
+    nan_policy: str | None = None,
 ) -> Any:
-    """Apply the transform as a ufunc would: lambda broadcasts, and no value is refused."""
+    """Apply the transform as a ufunc would: lambda broadcasts, and only a policy refuses NaN."""
     is_number = type(lmbda) in (int, float)
     if (
         is_number
         and not inverse
+        and nan_policy != "raise"
         and out is None
         and dtype is None
         and is_small_and_plain(x)
@@ -286,9 +326,13 @@ def _at_lambda(
             dtype = data.dtype
     if isinstance(data, Chunked):
         spanned = [len(data.shape) - 1 - a for a, n in enumerate(lambdas.shape[::-1]) if n > 1]
-        each = functools.partial(_at_lambda, method, lmbda=lmbda, out=None, inverse=inverse)
+        each = functools.partial(
+            _at_lambda, method, lmbda=lmbda, out=None, inverse=inverse, nan_policy=nan_policy
+        )
         return data.map(each, out, dtype, axes=spanned)
     assert isinstance(data, Dense)
+    if nan_policy == "raise" and data.reduce(EXTREMA)[0, 0] < data.length:
+        raise ValueError("The input contains nan values.")
     if lambdas.ndim:
         shape = np.broadcast_shapes(data.shape, lambdas.shape)
         values = data.values if shape == data.shape else np.broadcast_to(x, shape)

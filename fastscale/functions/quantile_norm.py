@@ -140,9 +140,9 @@ def _measure(data: Resident, weights: None, before: Distribution | None) -> Dist
             )
             runs[is_short] = q.quantiles(count[is_short], functools.partial(pick, runs[is_short])).T
         mean = runs.sum(axis=0, dtype=np.float64) / len(runs)
-        return Distribution(
-            mean if np.isfinite(mean).all() else (runs / len(runs)).sum(axis=0), len(runs)
-        )
+        if np.isinf(mean).any():
+            mean = (runs / len(runs)).sum(axis=0, dtype=np.float64)
+        return Distribution(mean, len(runs))
 
     def collect(box: Box, part: Distribution) -> None:
         nonlocal total

@@ -35,7 +35,7 @@ def nanquantile(
     Parameters
     ----------
     a : array-like, sparse matrix, frame or Dask collection
-        Infinity raises ValueError.
+        Infinity is an ordinary extreme value.
     q : float or array-like
         Probabilities from 0 to 1.
     axis : int, tuple of int or None, default=None
@@ -56,13 +56,13 @@ def nanquantile(
     probabilities = Probabilities.checked(q)
     check_choice("method", method, ("linear",))
     check_flags(keepdims=keepdims)
-    data = read_shaped(a, axis)
+    data = read_shaped(a, axis).reading(admits_infinity=True)
     if len(probabilities.numerators):
         values = exact_quantiles(data, probabilities)
     else:
         values = np.empty((0, *data.feature_shape))
     if np.isnan(values).any():
-        warn("All-NaN slice encountered", RuntimeWarning)
+        warn("All-NaN slice encountered, or a quantile between -inf and inf", RuntimeWarning)
     if keepdims:
         values = np.expand_dims(values, tuple(1 + a for a in data.axis))
     values = values.reshape(np.shape(q) + values.shape[1:])
@@ -89,6 +89,7 @@ def winsorize(
     Parameters
     ----------
     X : array-like, frame or Dask collection
+        Infinity is an ordinary extreme value, except with `sigmas`.
     quantiles : tuple, optional
         The probabilities of the limits, (0.05, 0.95) by default. None leaves a side open.
     sigmas : float or tuple, optional

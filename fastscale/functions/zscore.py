@@ -18,6 +18,8 @@ from fastscale.functions._drivers import fit_and_map
 from fastscale.maps.linear import LinearMap
 from fastscale.summaries.moments import Moments
 
+NAN_POLICIES = "propagate", "omit", "raise"
+
 
 def zscore(
     a: Any,
@@ -49,7 +51,7 @@ def zscore(
     -------
     ndarray or lazy Dask collection
     """
-    check_choice("nan_policy", nan_policy, ("propagate", "omit", "raise"))
+    check_choice("nan_policy", nan_policy, NAN_POLICIES)
     check_number("ddof", ddof)
     refuse_sparse(a, "subtracting the mean would fill it")
     data = read_shaped(a, axis, allow_empty=True)

@@ -38,7 +38,7 @@ def table_of(*parameters: Any) -> Array:
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Map(Record, ABC):
     def transform(self, X: Any, *, out: Any = None, dtype: Any = None, copy: bool = True) -> Any:
-        """Apply the map. NaN stays NaN, and infinity raises ValueError.
+        """Apply the map. NaN stays NaN, and infinity raises ValueError except in a `ClipMap`.
 
         Parameters
         ----------

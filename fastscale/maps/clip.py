@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastscale._arrays import Sparse
+from fastscale._arrays import Resident, Sparse
 from fastscale._arrays.numbers import Array
 from fastscale._kernels.linear import CLIP
 from fastscale._records import public
@@ -16,7 +16,7 @@ from fastscale.maps.base import Map, Program, table_of
 @public
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class ClipMap(Map):
-    """``min(max(x, lower), upper)``. Its inverse changes nothing.
+    """``min(max(x, lower), upper)``. It takes infinity, and its inverse changes nothing.
 
     Attributes
     ----------
@@ -29,11 +29,15 @@ class ClipMap(Map):
     upper: Array
 
     _statistics = "lower", "upper"
+    _unbounded = _statistics
 
     def _program(self, *, inverse: bool) -> Program:
         if inverse:
             return Program(CLIP, table_of(np.full(self.shape, -np.inf), np.inf))
         return Program(CLIP, table_of(self.lower, self.upper))
+
+    def _check_values(self, data: Resident, *, inverse: bool) -> None:
+        """Every value can be clipped."""
 
     def _check_sparse(self, data: Sparse) -> None:
         if np.any((self.lower > 0) | (self.upper < 0)):

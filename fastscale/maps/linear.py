@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -48,6 +49,11 @@ class LinearMap(Map):
         scale.setflags(write=False)
         return scale
 
+    def _repeated(self, features: int) -> LinearMap:
+        """Return the map of one feature as that of several."""
+        arrays: dict[str, Any] = {n: getattr(self, n).repeat(features) for n in self._statistics}
+        return self if features == 1 else replace(self, **arrays)
+
     @np.errstate(divide="ignore")
     def _program(self, *, inverse: bool) -> Program:
         center, spread, unit = self.center, self.spread, self.unit
@@ -75,8 +81,8 @@ class LinearMap(Map):
     def _is_consistent(self) -> bool:
         return (
             super()._is_consistent()
-            and self.feature_range[0] < self.feature_range[1]
+            and 0 < self.feature_range[1] - self.feature_range[0] < np.inf
             and (self.clip is None or self.clip[0] < self.clip[1])
-            and not np.any((self.spread == 0) | np.isinf(self.spread) | np.isinf(self.center))
+            and not np.any(self.spread == 0)
             and bool(np.all(self.unit > 0))
         )

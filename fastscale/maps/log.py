@@ -65,7 +65,9 @@ class LogMap(Map):
         if not inverse:
             check_log_domain(low, None, self.shift, data.names)
 
+    @np.errstate(all="ignore")
     def _is_consistent(self) -> bool:
         return super()._is_consistent() and bool(
-            np.all(np.isfinite(self.shift)) and not np.any(self.max + self.shift < 1)
+            np.all(np.isfinite(self.shift))
+            and np.all(np.isnan(self.max) | (log_of_sum(self.max, self.shift) > 0))
         )

@@ -41,13 +41,15 @@ def power_table(
 
     There is one rate for Box-Cox, lambda, and two for Yeo-Johnson, lambda and lambda - 2.
     """
+    surplus = np.broadcast_to(np.where(std < 1e-300, 2.0**80, 1.0), np.shape(anchor))
 
     def side(size: Any, base: Any, log_base: Any, rate: Array, gain: Any, offset: Any) -> list[Any]:
-        gain = np.where(np.isnan(rate), np.nan, (gain / std).clip(-_LARGEST, _LARGEST))
+        gain = np.where(np.isnan(rate), np.nan, (gain / (std * surplus)).clip(-_LARGEST, _LARGEST))
         return [size, 1 / base, log_base, rate, 1 / rate, gain, (offset - mean) / std]
 
     if len(rates) == 1:
-        return table_of(*side(anchor, anchor, np.log(anchor), rates[0], np.float64(1), 0)), -np.inf
+        only = side(anchor, anchor, np.log(anchor), rates[0], np.float64(1), 0)
+        return table_of(surplus, *only), -np.inf
     # From the anchor to 0, and on from 0 along the other side's curve.
     t = np.copysign(np.log1p(np.abs(anchor)), anchor)
     own_rate = np.where(anchor < 0, rates[1], rates[0])
@@ -58,7 +60,7 @@ def power_table(
         size = np.abs(anchor) * is_own
         gain, offset = sign * np.where(is_own, 1, shrink), np.where(is_own, 0, to_zero)
         parameters += side(size, 1 + size, np.abs(t) * is_own, sign * rate, gain, offset)
-    return table_of(*parameters), (to_zero - mean) / std
+    return table_of(surplus, *parameters), (to_zero - mean) / std
 
 
 def rates_of(method: str, lambdas: Array) -> tuple[Array, ...]:
@@ -136,6 +138,6 @@ class PowerMap(Map):
         return (
             super()._is_consistent()
             and self.method in METHODS
-            and not np.any((self.std <= 0) | np.isinf(self.lambdas))
+            and not np.any(self.std <= 0)
             and not (self.method == "box-cox" and np.any(self.anchor <= 0))
         )

@@ -86,7 +86,5 @@ class QuantileMap(Map):
                 np.all(np.diff(self.references) > 0)
                 and 0 <= self.references[0] <= self.references[-1] <= 1
             )
-            and not (
-                np.any(self.quantiles[1:] < self.quantiles[:-1]) or np.isinf(self.quantiles).any()
-            )
+            and not np.any(self.quantiles[1:] < self.quantiles[:-1])
         )

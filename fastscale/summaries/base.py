@@ -67,10 +67,14 @@ class Summary(Record, ABC):
         if type(other) is not type(self):
             raise TypeError(f"Cannot merge {type(self).__name__} with {type(other).__name__}.")
         self._check_features(other.shape, other.names)
+        with np.errstate(over="ignore"):
+            count = self.count + other.count
+        if np.isinf(count).any():
+            raise ValueError("The sum of sample_weight overflows. Divide it by a constant.")
         common: dict[str, Any] = {
             "axis": self.axis,
             "names": self.names or other.names,
-            "count": self.count + other.count,
+            "count": count,
             "min": np.fmin(self.min, other.min),
             "max": np.fmax(self.max, other.max),
         }
@@ -90,7 +94,5 @@ class Summary(Record, ABC):
     def _is_consistent(self) -> bool:
         if not super()._is_consistent():
             return False
-        in_order = np.isfinite(self.min) & np.isfinite(self.max) & (self.min <= self.max)
-        return bool(
-            np.all((self.count >= 0) & (self.count < np.inf) & (in_order == (self.count > 0)))
-        )
+        in_order = self.min <= self.max
+        return bool(np.all((self.count >= 0) & (in_order == (self.count > 0))))

@@ -68,7 +68,7 @@ def _passes_from_sketch(
 def _sift_chunk(edges: Array, data: Any, weights: None, before: None) -> Sifted:
     """Sift one chunk. Chunks may differ in memory order, so features go in C order."""
     if isinstance(data, Sparse):
-        data = Dense(data.matrix.toarray(), data.axis)
+        data = Dense(data.matrix.toarray(), data.axis).reading(**data.options)
     own = data.flatten(np.arange(data.n_features).reshape(1, *data.feature_shape))[0]
     sifted = sift(data, edges[own], 64 + data.length // 64)
     sifted = sifted._replace(kept=sifted.kept[..., : sifted.inside.max()])

@@ -23,8 +23,9 @@ def resolution(rank_error: float) -> float:
 
 
 def largest_step(mass: Any, total: Any, k: float) -> Any:
-    """Return the rule's t."""
-    return np.cbrt(np.square(mass, dtype=np.float64) * total) / k
+    """Return the rule's t. It is 0 up to a count of 2 k, to which quantiles are exact."""
+    step = np.cbrt(np.square(mass, dtype=np.float64) * total) / k
+    return np.where(total > 2 * k * (1 + 1e-12), step, 0.0)
 
 
 class Levels:

@@ -8,9 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from fastscale._arrays import Axis, Resident
+from fastscale._arrays.base import name_feature
 from fastscale._arrays.numbers import Array
-from fastscale._errors import check_number
-from fastscale._kernels.statistics import HUGE, TINY, moments
+from fastscale._errors import check_number, warn
+from fastscale._kernels.statistics import HUGE, ROUNDINGS, TINY, moments
 from fastscale._records import public
 from fastscale.summaries.base import Summary
 
@@ -94,9 +95,16 @@ class Moments(Summary):
     def _variance_in_units(self, ddof: float) -> Array:
         if check_number("ddof", ddof) == 0:
             return self.mean_square
-        return self.mean_square * (
-            self.count / np.where(self.count > ddof, self.count - ddof, np.nan)
-        )
+        # Weights that were meant to sum to ddof may pass it by their rounding.
+        is_enough = self.count > ddof * (1 + 16 * ROUNDINGS)
+        if (is_short := ~is_enough & (self.count > 0)).any():
+            warn(
+                f"The count, or total weight, of {name_feature(is_short, self.names)} is not above "
+                f"ddof={ddof}, so its variance is NaN. A weight is a number of repeats.",
+                RuntimeWarning,
+            )
+        count = np.minimum(self.count, np.finfo(np.float64).max)
+        return self.mean_square * (count / np.where(is_enough, count - ddof, np.nan))
 
     @classmethod
     @np.errstate(all="ignore")
@@ -170,6 +178,7 @@ class Moments(Summary):
         return tuple(np.where(self.count > 0, values, 0.0) for values in scaled)
 
     def _is_consistent(self) -> bool:
-        return super()._is_consistent() and bool(
-            np.all(self.unit > 0) and not np.any(self.mean_square < 0)
-        )
+        if not super()._is_consistent():
+            return False
+        is_sound = (self.mean_square >= 0) & ~np.isnan(self.mean + self.mean_residual)
+        return bool(np.all((self.unit > 0) & (is_sound | (self.count == 0))))

@@ -120,6 +120,7 @@ class PowerProfile(Summary):
         return bool(
             self.points.shape == self.weights.shape == (*self.shape, self.points.shape[-1])
             and np.array_equal(self.weights > 0, np.isfinite(self.points))
+            and np.all(self.weights >= 0)
             and np.allclose(self.weights.sum(axis=-1), self.count)
         )
 

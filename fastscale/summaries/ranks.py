@@ -16,6 +16,8 @@ class Probabilities(NamedTuple):
 
     numerators: Array
     denominator: int = 1
+    #: Whether to use NumPy's method "averaged_inverted_cdf", and not "linear".
+    is_stepwise: bool = False
 
     @classmethod
     def checked(cls, q: Any) -> Probabilities:
@@ -35,19 +37,24 @@ class Probabilities(NamedTuple):
     def locate(self, count: Array) -> tuple[Array, Array]:
         """Return the two ranks around each quantile, (2, quantiles, features), and its place."""
         last = np.maximum(count - 1, 0)
-        position = self.numerators[:, None] * last / self.denominator
+        if self.is_stepwise:
+            reached = self.values[:, None] * count
+            position = np.where(reached % 1, np.floor(reached), reached - 0.5).clip(0, last)
+        else:
+            position = self.numerators[:, None] * last / self.denominator
         below = position.astype(np.int64)
         return np.array([below, np.minimum(below + 1, last)]), position - below
 
     def quantiles(self, count: Array, at_ranks: Callable[[Array], Array]) -> Array:
-        """Return (quantiles, features) by NumPy's linear method, or NaN without values."""
+        """Return (quantiles, features), or NaN without values."""
         ranks, fraction = self.locate(count)
         low, high = at_ranks(ranks).astype(np.float64, copy=False)
         with np.errstate(over="ignore", invalid="ignore"):
             gap, is_nearer_high = high - low, fraction >= 0.5
             result = np.where(is_nearer_high, high, low) + gap * (fraction - is_nearer_high)
-            if (overflowed := np.isinf(gap)).any():
-                result = np.where(overflowed, low * (1 - fraction) + high * fraction, result)
+            if not (is_finite := np.isfinite(gap)).all():
+                between = np.where(fraction > 0, low * (1 - fraction) + high * fraction, low)
+                result = np.where(is_finite, result, between)
         return result if count.all() else np.where(count > 0, result, np.nan)
 
 

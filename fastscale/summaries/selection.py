@@ -95,7 +95,7 @@ def _passes_from_sample(data: Dense, q: Probabilities, size: int) -> Iterator[Si
     # One value at random from each stretch: neither a trend nor a period can bias that.
     starts = np.arange(size + 1) * data.length // size
     offsets = np.random.default_rng(size).random(size) * np.diff(starts)
-    sample = Dense(data.take(starts[:-1] + offsets.astype(np.int64)), 1)
+    sample = Dense(data.take(starts[:-1] + offsets.astype(np.int64)), 1).reading(**data.options)
     sample.each(lambda box: sample.values[box.where].sort(), sample.feature_boxes(1 << 16))
     count = observed(sample.values)
     data.refuse_infinite(has_infinity(sample.values, count))

@@ -1,0 +1,72 @@
+"""Fitting into the process that imports us. This module loads with the package, so it is light."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import math
+import threading
+from pathlib import Path
+from types import ModuleType
+
+
+def import_lazily(name: str) -> ModuleType:
+    """Import one of our modules, even in an exit handler."""
+    if threading.main_thread().is_alive():
+        return importlib.import_module(name)
+    # SciPy and joblib import executors, which ask for a hook at exit. By now, asking raises.
+    register = vars(threading).get("_register_atexit")
+    vars(threading)["_register_atexit"] = lambda *arguments, **options: None
+    try:
+        return importlib.import_module(name)
+    finally:
+        vars(threading)["_register_atexit"] = register
+
+
+def cpu_quota(root: Path = Path("/")) -> float:
+    """Return the CPUs' worth of time that Linux's control groups allow, or infinity."""
+    quota = math.inf
+    with contextlib.suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controllers and "cpu" not in controllers.split(","):
+                continue
+            # A parent's limit holds too, and a container sees its own group as the root.
+            own = Path(group.lstrip("/"))
+            for folder in own, *own.parents:
+                quota = min(quota, _quota_of(root / "sys/fs/cgroup", folder))
+    return quota
+
+
+def _quota_of(mount: Path, group: Path) -> float:
+    version_1 = [mount / "cpu" / group / f"cpu.cfs_{name}_us" for name in ("quota", "period")]
+    for files in [mount / group / "cpu.max"], version_1:
+        with contextlib.suppress(OSError):
+            allowed, period = " ".join(file.read_text() for file in files).split()
+            if allowed.isdecimal():  # Without a limit, it is "max" or -1.
+                return int(allowed) / int(period)
+    return math.inf
+
+
+def register_with_threadpoolctl(version: str) -> None:
+    """Let `threadpool_limits` see our pool, if threadpoolctl is installed."""
+    try:
+        from threadpoolctl import LibController, register
+    except ImportError:
+        return
+
+    class Controller(LibController):  # type: ignore[misc]
+        user_api = internal_api = "fastscale"
+        # It finds pools by their shared library. We have none, and C's math is always loaded.
+        filename_prefixes = "libm.so", "libm-2", "ld-musl", "libsystem_m.", "ucrtbase"
+
+        def get_num_threads(self) -> int:
+            return int(import_lazily("fastscale._threads").get_num_threads())
+
+        def set_num_threads(self, num_threads: int) -> None:
+            import_lazily("fastscale._threads").limit_threads(num_threads)
+
+        def get_version(self) -> str:
+            return version
+
+    register(Controller)

@@ -1,0 +1,98 @@
+"""The quantiles of an input in memory from a random sample of it, or with weights."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastscale._arrays import Dense, Sparse
+from fastscale._arrays.numbers import Array
+from fastscale._errors import bad_parameter
+from fastscale.summaries.ranks import Probabilities
+from fastscale.summaries.selection import exact_quantiles
+
+
+def check_random_state(seed: Any) -> None:
+    is_integer = isinstance(seed, int | np.integer) and 0 <= seed < 2**32
+    if not (seed is None or is_integer or isinstance(seed, np.random.RandomState)):
+        raise bad_parameter(
+            "random_state", "None, a RandomState or an integer from 0 to 2**32 - 1", seed
+        )
+
+
+def sampled_quantiles(
+    data: Dense, q: Probabilities, subsample: int | None, seed: Any, weights: Array | None
+) -> Array:
+    if subsample is None or subsample >= data.length:
+        return _of_all(data, q, weights)
+    count = data.extrema()[0]
+    drawn = _draw(data.length, subsample, seed, weights, replace=q.is_stepwise)
+    # The draw numbers the samples in C order, and `take` in the order of memory.
+    index = dict(
+        zip(data.axis, np.unravel_index(drawn, [data.shape[a] for a in data.axis]), strict=True)
+    )
+    axes = [a for a in data.layout.order if a in data.axis]
+    positions = np.ravel_multi_index([index[a] for a in axes], [data.shape[a] for a in axes])
+    quantiles = exact_quantiles(Dense(data.take(np.sort(positions)), 1), q)
+    needs_all = (count > 0) & ((count <= subsample) | np.isnan(quantiles[0]))
+    if needs_all.any():
+        quantiles = np.where(needs_all, data.flatten(_of_all(data, q, weights)), quantiles)
+    return data.unflatten(quantiles)
+
+
+def sampled_sparse_quantiles(data: Sparse, q: Probabilities, subsample: int, seed: Any) -> Array:
+    """Draw from the features that store more than `subsample` values, and keep zeros' share."""
+    matrix, source = data.by_feature(), _generator(seed)
+    stored, quantiles = np.diff(matrix.indptr), exact_quantiles(data, q)
+    for feature in np.flatnonzero(stored > subsample):
+        count, sample = int(stored[feature]), np.zeros(subsample)
+        size = subsample * count // data.length if data.counts_zeros else subsample
+        drawn = _draw(count, size, source, None, replace=False).astype(np.int64)
+        sample[:size] = matrix.data[matrix.indptr[feature] + drawn]
+        if not np.isnan(sample).all():
+            quantiles[:, feature] = exact_quantiles(Dense(sample, 0), q)
+    return quantiles
+
+
+def _generator(seed: Any) -> Any:
+    return np.random.RandomState(seed) if isinstance(seed, int | np.integer) else seed
+
+
+def _draw(length: int, size: int, seed: Any, weights: Array | None, *, replace: bool) -> Any:
+    source = _generator(seed)
+    if replace:
+        shares = None if weights is None else weights / weights.sum()
+        return (source or np.random).choice(length, size, p=shares)
+    if source is None:  # No draw has to be matched, so nothing as long as the input is made.
+        generator = np.random.default_rng(np.random.randint(2**31, size=4))
+        return generator.choice(length, size, replace=False, shuffle=False)
+    order = np.arange(length, dtype=np.min_scalar_type(length))
+    source.shuffle(order)
+    return order[:size]
+
+
+def _of_all(data: Dense, q: Probabilities, weights: Array | None) -> Array:
+    if weights is None:
+        return exact_quantiles(data, q)
+    data.extrema()
+    quantiles = np.full((len(q.values), data.n_features), np.nan)
+
+    def work(box: Any) -> None:
+        for values, into in zip(data.runs(box), quantiles.T[box.features], strict=True):
+            if (counts := (weights > 0) & ~np.isnan(values)).any():
+                into[:] = _weighted(values[counts], weights[counts], q.values)
+
+    data.each(work, data.feature_boxes(1 << 16), copies=True)
+    return data.unflatten(quantiles)
+
+
+def _weighted(values: Array, weights: Array, p: Array) -> Array:
+    """Invert the weighted distribution, and take the middle of a step that is met exactly."""
+    order = values.argsort()
+    values, reached = values[order].astype(np.float64), weights[order].cumsum()
+    wanted = p * reached[-1]
+    first = reached.searchsorted(wanted).clip(max=len(values) - 1)
+    is_met = (reached[first] - wanted <= np.finfo(np.float64).eps * min(reached[-1], 1)) & (p > 0)
+    following = values[(first + 1).clip(max=len(values) - 1)]
+    return np.asarray(np.where(is_met, values[first] / 2 + following / 2, values[first]))

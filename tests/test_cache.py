@@ -1,0 +1,141 @@
+"""The compile cache and `warmup`, in processes of their own."""
+
+import shutil
+import sys
+
+import pytest
+
+import fastscale as fs
+from fastscale._kernels.elementwise import Formula
+from tests.support import ROOT, finish, run_python, start_python
+
+COUNT_COMPILES = """
+import numpy as np, fastscale as fs
+from fastscale._kernels import cache
+compiled, compile = [], cache._compile
+cache._compile = lambda *recipe: compiled.append(recipe[0]) or compile(*recipe)
+"""
+SMALL_JOB = COUNT_COMPILES + "assert fs.scale([1.0, 3]).tolist() == [-1, 1]\nprint(len(compiled))"
+KERNELS = "2"
+FORMULAS = "fastscale/_kernels/linear.py"
+
+
+def test_cache_survives_races_truncation_and_other_code_options(tmp_path):
+    for process in [start_python(SMALL_JOB, NUMBA_CACHE_DIR=tmp_path) for _ in range(4)]:
+        finish(process)
+    assert run_python(SMALL_JOB, NUMBA_CACHE_DIR=tmp_path) == "0"
+    first, *others = tmp_path.rglob("*.kernel")
+    for other in others:
+        other.write_bytes(first.read_bytes())
+    first.write_bytes(first.read_bytes()[:500])
+    for variables in {}, {"NUMBA_CPU_NAME": "generic"}, {"NUMBA_OPT": 0}:
+        assert run_python(SMALL_JOB, NUMBA_CACHE_DIR=tmp_path, **variables) == KERNELS
+    assert run_python(SMALL_JOB, NUMBA_CACHE_DIR=tmp_path) == "0"
+
+
+@pytest.fixture
+def install(tmp_path):
+    shutil.copytree(
+        ROOT / "fastscale", tmp_path / "fastscale", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    return tmp_path
+
+
+@pytest.mark.parametrize("is_zipped", [False, True])
+def test_cache_notices_another_version_of_a_kernel(install, tmp_path_factory, is_zipped):
+    def result():
+        elsewhere, path = tmp_path_factory.mktemp("elsewhere"), install
+        if is_zipped:
+            path = shutil.make_archive(elsewhere / "package", "zip", install, "fastscale")
+        variables = {"PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": 1, "NUMBA_CACHE_DIR": install}
+        source = "import fastscale as fs; print(fs.winsorize([1.0, 3], (0, 0.5))[1])"
+        return run_python(source, elsewhere, **variables)
+
+    assert result() == "2.0"
+    formulas = install / FORMULAS
+    formulas.write_text(formulas.read_text().replace("lower), upper)", "lower), upper + 0.5)"))
+    assert result() == "2.5"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the user's cache is elsewhere")
+def test_install_that_cannot_be_written(install):
+    # A file where the folder belongs refuses even root.
+    blocker = install / "fastscale/_kernels/__pycache__"
+    blocker.touch()
+    for home, second_run in (install / "home", "0"), (blocker, KERNELS):
+        variables = {"NUMBA_CACHE_DIR": None, "HOME": home, "XDG_CACHE_HOME": home}
+        assert run_python(SMALL_JOB, install, **variables) == KERNELS
+        assert run_python(SMALL_JOB, install, **variables) == second_run
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "del CompileResult._rebuild",
+        "del CompileResult._reduce",
+        "CompileResult._rebuild = classmethod(lambda cls, context: None)",
+        "CompileResult._reduce = lambda self: ('another', 'form')",
+    ],
+)
+def test_a_numba_with_other_private_methods_costs_only_the_cache(tmp_path, change):
+    source = f"from numba.core.compiler import CompileResult\n{change}\n{SMALL_JOB}"
+    assert [run_python(source, NUMBA_CACHE_DIR=tmp_path) for _ in range(2)] == [KERNELS] * 2
+
+
+def test_numba_s_jit_may_be_disabled(tmp_path):
+    source = """
+import numba, numpy as np, fastscale as fs
+X = np.random.default_rng(0).lognormal(size=(20_000, 2))
+assert np.allclose(fs.power_transform(X).std(axis=0), 1)
+assert np.allclose(fs.softmax(X, axis=1).sum(axis=1), 1)
+assert np.allclose(np.median(fs.robust_scale(X), axis=0), 0)
+print(type(numba.njit(lambda: 0)).__name__)
+"""
+    assert run_python(source, NUMBA_CACHE_DIR=tmp_path, NUMBA_DISABLE_JIT=1) == "function"
+
+
+def test_a_formula_that_its_name_does_not_identify_is_refused():
+    def shifted(amount):
+        def compute(x):
+            return x + amount, None
+
+        return compute
+
+    for compute in shifted(1), lambda x: (x, None):
+        with pytest.raises(TypeError, match="module-level"):
+            Formula(compute)
+
+
+EVERY_METHOD = """
+import warnings
+warnings.simplefilter("ignore")
+values = np.random.default_rng(5).lognormal(size=300_000) + 1
+for shape in (50_000, 6), (100, 3000), (3, 100_000):
+    for X in values.reshape(shape), values.reshape(shape, order="F"), values.reshape(shape).round():
+        for name in fs.fit.__all__:
+            if len(X) > 100 or name not in ("power", "quantile"):
+                fitted = getattr(fs.fit, name)(X + 1)
+                fitted.inverse_transform(fitted.transform(X + 1))
+        for name in (
+            "scale zscore minmax_scale maxabs_scale mean_normalize robust_scale winsorize "
+            "log_scale normalize quantile_normalize expit logit"
+        ).split():
+            getattr(fs, name)(X + 1)
+        fs.softmax(X, axis=1), fs.log_softmax(X, axis=1), fs.boxcox(X, 0.3), fs.yeojohnson(X, 0.3)
+print(compiled)
+"""
+
+
+def test_nothing_compiles_after_a_warmup_of_everything(tmp_path):
+    run_python("import fastscale as fs; fs.warmup(dtypes=['f8'])", NUMBA_CACHE_DIR=tmp_path)
+    assert run_python(COUNT_COMPILES + EVERY_METHOD, NUMBA_CACHE_DIR=tmp_path) == "[]"
+
+
+def test_warmup_compiles_only_what_is_asked(tmp_path):
+    run_python(
+        "import fastscale as fs; fs.warmup('expit', dtypes=['f4'])", NUMBA_CACHE_DIR=tmp_path
+    )
+    source = "for t in 'f4', 'f8': fs.expit(np.ones(9, t)), print(len(compiled))"
+    assert run_python(COUNT_COMPILES + source, NUMBA_CACHE_DIR=tmp_path).split() == ["0", "1"]
+    with pytest.raises(ValueError, match="methods"):
+        fs.warmup("standardise")

@@ -1,4 +1,4 @@
-"""Run the benchmarks, and write report.md and chart.png. Other arguments go to pytest."""
+"""Run the benchmarks, and write report.md and its pictures. Other arguments go to pytest."""
 
 import argparse
 import json
@@ -34,8 +34,9 @@ def main():
     results = json.loads(raw.read_text())
     is_judged = not options.quick and not any(argument.startswith("--size") for argument in extra)
     text = report.table(results, skips.reasons, is_judged)
-    if not report.chart(results, options.output / "chart.png"):
-        text = "".join(line for line in text.splitlines(keepends=True) if "chart.png" not in line)
+    for name, draw in ("chart.png", report.chart), ("sweep.png", report.heat_map):
+        if not draw(results, options.output / name):
+            text = "".join(line for line in text.splitlines(keepends=True) if name not in line)
     (options.output / "report.md").write_text(text, encoding="utf-8")
     print(text, f"Written to {options.output}", sep="\n")
     return status

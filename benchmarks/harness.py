@@ -1,6 +1,7 @@
 """Checking an answer, then timing it beside the floors, and recording it for the report."""
 
 import importlib
+import math
 import statistics
 import time
 import tracemalloc
@@ -45,7 +46,9 @@ def floors(X, result_dtype=None):
         list(_pool.map(np.copyto, np.array_split(out, _THREADS), pieces))
         return out
 
-    return {"R": lambda: list(_pool.map(np.max, pieces)), "C": copy}
+    # NumPy's float16 `max` works a value at a time, so that floor reads the bytes as integers.
+    read = [piece.view(np.uint16) if X.dtype == np.float16 else piece for piece in pieces]
+    return {"R": lambda: list(_pool.map(np.max, read)), "C": copy}
 
 
 def error_of(result, expected):
@@ -53,6 +56,18 @@ def error_of(result, expected):
     result, expected = np.asarray(result, np.float64), np.asarray(expected, np.float64)
     assert np.array_equal(np.isnan(result), np.isnan(expected))
     return float(np.nanmax(np.abs(result - expected)) / np.nanmax(np.abs(expected)))
+
+
+def error_of_features(result, X, reference, axis=0):
+    """Return the worst error of all features, checked some at a time to spare memory."""
+    axes = np.atleast_1d(axis).tolist()
+    length = math.prod(X.shape[a] for a in axes)
+    result, X = (np.moveaxis(A, axes, range(len(axes))).reshape(length, -1) for A in (result, X))
+    step = max(4_000_000 // length, 1)
+    return max(
+        error_of(result[:, j : j + step], reference(X[:, j : j + step].astype(np.float64)))
+        for j in range(0, X.shape[1], step)
+    )
 
 
 def _seconds(call, repeats=1):

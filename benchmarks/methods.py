@@ -31,8 +31,6 @@ class Method:
     reference: Callable
     #: The first is the function that ours replaces.
     peers: dict[str, Callable] = field(default_factory=dict)
-    #: A part of the input on which the reference alone gives that part of the answer.
-    part: tuple = np.s_[:, :2]
     tolerance: float = 1e-9
     #: False for a method that no library has as a function.
     replaces_peer: bool = True
@@ -60,7 +58,9 @@ def minmax(X, lib=np):
 
 
 def robust(X, lib=np):
-    first, median, third = lib.nanquantile(X, [0.25, 0.5, 0.75], axis=0)
+    # NumPy's `nanquantile` loops over the features in Python.
+    quantile = np.quantile if lib is np and not np.isnan(X).any() else lib.nanquantile
+    first, median, third = quantile(X, [0.25, 0.5, 0.75], axis=0)
     return (X - median) / np.where(third > first, third - first, 1)
 
 
@@ -82,7 +82,7 @@ def one_distribution(X):
     return result
 
 
-def over(name, axis, part):
+def over(name, axis):
     return Method(
         lambda X: getattr(fs, name)(X, axis),
         lambda X: getattr(special, name)(X, axis),
@@ -90,7 +90,6 @@ def over(name, axis, part):
             "SciPy": lambda _, X: getattr(special, name)(X, axis),
             "PyTorch": lambda torch, X: getattr(torch, name)(torch.from_numpy(X), axis),
         },
-        part,
     )
 
 
@@ -144,7 +143,6 @@ METHODS = {
         fs.normalize,
         lambda X: X / np.linalg.norm(X, axis=1, keepdims=True),
         {"scikit-learn": lambda module, X: module.normalize(X)},
-        np.s_[:1000],
     ),
     "robust_scale": Method(
         fs.robust_scale,
@@ -167,23 +165,21 @@ METHODS = {
         {"SciPy": plain(special.expit), "PyTorch": lambda torch, X: torch.from_numpy(X).sigmoid()},
     ),
     "logit": with_scipy(fs.logit, special.logit),
-    "softmax": over("softmax", 1, np.s_[:2]),
-    "softmax down columns": over("softmax", 0, np.s_[:, :2]),
-    "log_softmax": over("log_softmax", 1, np.s_[:2]),
+    "softmax": over("softmax", 1),
+    "softmax down columns": over("softmax", 0),
+    "log_softmax": over("log_softmax", 1),
     "boxcox": with_scipy(lambda X: fs.boxcox(X, 0.3), lambda X: special.boxcox(X, 0.3)),
     "yeojohnson": with_scipy(lambda X: fs.yeojohnson(X, 0.3), lambda X: stats.yeojohnson(X, 0.3)),
     "power_transform box-cox": Method(
         lambda X: fs.power_transform(X, "box-cox"),
         power(stats.boxcox),
         {"scikit-learn": sklearn("PowerTransformer", method="box-cox")},
-        np.s_[:, :1],
         1e-5,
     ),
     "power_transform yeo-johnson": Method(
         fs.power_transform,
         power(stats.yeojohnson),
         {"scikit-learn": sklearn("PowerTransformer")},
-        np.s_[:, :1],
         1e-5,
     ),
     "quantile_transform": Method(
@@ -196,6 +192,5 @@ METHODS = {
         fs.quantile_normalize,
         one_distribution,
         {"qnorm": lambda module, X: module.quantile_normalize(X)},
-        np.s_[:],
     ),
 }

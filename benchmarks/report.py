@@ -5,6 +5,7 @@ import itertools
 import os
 
 import matplotlib.pyplot as plt
+from matplotlib.colors import LogNorm
 
 import fastscale as fs
 from benchmarks.harness import OURS
@@ -39,7 +40,10 @@ def verdicts(group):
             yield f"memory {ratio:.2f} x {of} (at most {limit:g})", ratio <= limit
         elif of in times and target["faster"]:
             ratio = times[of] / ours["seconds"]
-            yield f"{ratio:.3g} x as fast as {of} (at least {limit:g})", ratio >= limit
+            if target.get("is_ceiling"):
+                yield f"{ratio:.3g} x as fast as {of} (at most {limit:g})", ratio <= limit
+            else:
+                yield f"{ratio:.3g} x as fast as {of} (at least {limit:g})", ratio >= limit
         elif of in times:
             ratio = ours["seconds"] / times[of]
             yield (
@@ -127,7 +131,12 @@ def table(results, skipped, is_judged):
         else "The targets are set for the full run, whose inputs are larger.",
     ]
     lines += [f"\nSkipped: {reason}." for reason in skipped]
-    lines += ["", "![Time of each method and its peers](chart.png)"]
+    lines += [
+        "",
+        "![Time of each method and its peers](chart.png)",
+        "",
+        "![Time over the floor, by shape](sweep.png)",
+    ]
     by_section = sorted(
         groups, key=lambda name: [n.split(": ")[0] for n in groups].index(name.split(": ")[0])
     )
@@ -175,6 +184,34 @@ def chart(results, path):
     figure.suptitle(f"float64, C order. {machine(results)}", fontsize=10)
     axes.grid(alpha=0.25)
     figure.legend(loc="outside lower center", ncols=5, frameon=False)
+    figure.savefig(path, dpi=100)
+    plt.close(figure)
+    return True
+
+
+def heat_map(results, path):
+    """Draw the sweep as time over R + C. Return whether it was run."""
+    cells = {}
+    for group in grouped(results).values():
+        if cell := group[OURS].get("notes", {}).get("cell"):
+            cells[cell[0], tuple(cell[1])] = group[OURS]["seconds"] / references(group)["R + C"]
+    if not cells:
+        return False
+    calls, shapes = list(dict.fromkeys(c for c, _ in cells)), sorted({s for _, s in cells})
+    ratios = [[cells.get((call, shape), float("nan")) for shape in shapes] for call in calls]
+    figure, axes = plt.subplots(figsize=(11, 1.8 + 0.32 * len(calls)), layout="constrained")
+    image = axes.imshow(ratios, cmap="YlOrRd", norm=LogNorm(1, 16), aspect="auto")
+    for (call, shape), ratio in cells.items():
+        color = "white" if ratio > 6 else "black"
+        position = shapes.index(shape), calls.index(call)
+        axes.text(*position, f"{ratio:.1f}", ha="center", va="center", color=color)
+    axes.set_xticks(range(len(shapes)), [f"{r:,}\nx {c:,}" for r, c in shapes], fontsize=8)
+    axes.set_yticks(range(len(calls)), calls)
+    axes.set_xlabel("rows x columns")
+    figure.colorbar(
+        image, label="time over R + C", ticks=[1, 2, 4, 8, 16], format="%g"
+    ).minorticks_off()
+    figure.suptitle(f"float64, each column a feature. {machine(results)}", fontsize=10)
     figure.savefig(path, dpi=100)
     plt.close(figure)
     return True

@@ -1,5 +1,7 @@
 """The estimators against scikit-learn's, and against our own functions."""
 
+import pickle
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -128,3 +130,31 @@ def test_patch_that_keeps_types(measure, share, name):
         )
     finally:
         fs.unpatch_sklearn()
+
+
+def test_partial_fit_then_transform(measure):
+    X, (ours, theirs) = table(8, 17), pair("StandardScaler")
+    measure(
+        "Estimators: StandardScaler, partial_fit then transform of 8 x 17",
+        OURS,
+        lambda: ours.partial_fit(X).transform(X),
+        lambda result: error_of(result, theirs.partial_fit(X).transform(X)),
+        1e-12,
+        baselines={"scikit-learn": lambda: theirs.partial_fit(X).transform(X)},
+        targets=[faster(6, "scikit-learn")],
+    )
+
+
+def test_pickle(measure, benchmark):
+    X = table(10, 100_000)
+    ours, theirs = (estimator.fit(X) for estimator in pair("StandardScaler"))
+    measure(
+        "Estimators: StandardScaler, a pickle of 100,000 features",
+        OURS,
+        lambda: pickle.dumps(ours),
+        lambda stored: error_of(pickle.loads(stored).transform(X), theirs.transform(X)),
+        1e-12,
+        targets=[at_most(3, "scikit-learn's pickle")],
+    )
+    sizes = {"scikit-learn's pickle": len(pickle.dumps(theirs))}
+    benchmark.extra_info.update(peak=len(pickle.dumps(ours)), sizes=sizes)

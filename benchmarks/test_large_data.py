@@ -98,7 +98,7 @@ def test_dask(measure, share, cluster, name, estimator, who):
     scale = (
         getattr(fs, name) if who == OURS else getattr(peer_module(who), estimator)().fit_transform
     )
-    expected = getattr(fs, name)(X[:, :1].compute())
+    expected = getattr(fs, name)(X.compute())
 
     def call():
         result = scale(X).persist()
@@ -109,7 +109,7 @@ def test_dask(measure, share, cluster, name, estimator, who):
         f"Large data: {name} on Dask, {rows:,} x 32",
         who,
         call,
-        lambda result: error_of(result[:, :1].compute(), expected),
+        lambda result: error_of(result.compute(), expected),
         1e-9 if who == OURS else np.inf,  # dask-ml's quantiles have no bound on their error.
         targets=[faster(3, "dask-ml")],
     )

@@ -4,12 +4,12 @@ import functools
 
 import numpy as np
 import pytest
-from scipy import special
+from scipy import special, stats
 
 import fastscale as fs
 from benchmarks.data import LAYOUTS, table
 from benchmarks.harness import OURS, at_most, error_of, faster, floors, peer_module
-from benchmarks.methods import METHODS, standardize
+from benchmarks.methods import METHODS
 
 TALL, MEDIUM = (1_000_000, 32), (200_000, 16)
 LINEAR = [at_most(1.25, "R + C")]
@@ -61,7 +61,7 @@ def entries():
 def prepared(name, shape, layout):
     X, method = table(*shape, layout), METHODS[name]
     X = special.expit(X) if name == "logit" else X
-    return X, method.reference(X[method.part].astype(np.float64))
+    return X, method.reference(X.astype(np.float64))
 
 
 def contestant(method, who, X):
@@ -83,7 +83,7 @@ def test_large(measure, share, name, shape, layout, targets, who):
         f"Large tables: {name}, {shape[0]:,} x {shape[1]:,}, {layout}",
         who,
         contestant(method, who, X),
-        lambda result: error_of(np.asarray(result)[method.part], expected),
+        lambda result: error_of(result, expected),
         tolerance,
         baselines=floors(X) if who == OURS else None,
         targets=targets,
@@ -100,7 +100,7 @@ def test_small(measure, name, shape):
         f"Small tables: {name}, {shape[0]:,} x {shape[1]}",
         OURS,
         contestant(method, OURS, X),
-        lambda result: error_of(result[method.part], expected),
+        lambda result: error_of(result, expected),
         method.tolerance,
         baselines={replaced: contestant(method, replaced, X)},
         targets=[faster(1, replaced)] * method.replaces_peer,
@@ -111,24 +111,20 @@ def test_small(measure, name, shape):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_fit_and_transform(measure, share, step, layout):
     X = table(int(TALL[0] * share), TALL[1], layout)
-    wide, fitted = X[:, :2].astype(np.float64), fs.fit.standard(X)
+    wide, fitted = X.astype(np.float64), fs.fit.standard(X)
     fit_targets = [at_most(1.5 if X.itemsize == 8 else 2, "R"), at_most(0.1, "input")]
-    call, answer, expected, targets = {
-        "fit.standard": (fs.fit.standard, lambda m: m.scale, wide.std(axis=0), fit_targets),
-        "fit.minmax": (fs.fit.minmax, lambda m: m.scale, np.ptp(wide, axis=0), fit_targets),
-        "fit.robust": (
-            fs.fit.robust,
-            lambda m: m.center,
-            np.median(wide, axis=0),
-            [at_most(0.25, "input")],
-        ),
-        "transform": (fitted.transform, np.asarray, standardize(wide), [at_most(1.15, "C")]),
+    call, answer, reference, targets = {
+        "fit.standard": (fs.fit.standard, lambda m: m.scale, np.std, fit_targets),
+        "fit.minmax": (fs.fit.minmax, lambda m: m.scale, np.ptp, fit_targets),
+        "fit.robust": (fs.fit.robust, lambda m: m.center, np.median, [at_most(0.25, "input")]),
+        "transform": (fitted.transform, np.asarray, stats.zscore, [at_most(1.15, "C")]),
     }[step]
+    expected = reference(wide, axis=0)
     measure(
         f"Fit and transform: {step}, {layout}",
         OURS,
         lambda: call(X),
-        lambda result: error_of(answer(result)[..., :2], expected),
+        lambda result: error_of(answer(result), expected),
         1e-7,
         baselines=floors(X),
         targets=targets,

@@ -5,22 +5,19 @@ import pytest
 
 import fastscale as fs
 from benchmarks.data import SHAPE_UNIT, SHAPES, table, values
-from benchmarks.harness import OURS, at_most, error_of, faster, floors
+from benchmarks.harness import OURS, at_most, error_of, error_of_features, faster, floors
 from benchmarks.methods import METHODS
 
 LIMITS = {"scale": 1.6, "minmax_scale": 1.6, "robust_scale": 4}
 
 
 def measure_shape(measure, label, name, X, axis):
-    axes = np.atleast_1d(axis)
-    feature = tuple(slice(None) if a in axes else 0 for a in range(X.ndim))
-    expected = METHODS[name].reference(X[feature].reshape(-1, 1).astype(np.float64))
     dtype = np.dtype(X.dtype if X.dtype.kind == "f" else "f4" if X.itemsize == 1 else "f8")
     measure(
         f"Shapes: {label}, {name}",
         OURS,
         lambda: getattr(fs, name)(X, axis=axis, dtype=dtype),
-        lambda result: error_of(result[feature].reshape(-1, 1), expected),
+        lambda result: error_of_features(result, X, METHODS[name].reference, axis),
         max(np.finfo(dtype).eps, 1e-9),
         baselines=floors(X, dtype),
         targets=[at_most(LIMITS[name], "R + C")],
@@ -43,12 +40,11 @@ def test_300_million_values(measure, share, name):
 
 def test_ten_times_the_rows(measure, share):
     X = table(int(5_000_000 * share), 32)
-    expected = METHODS["scale"].reference(X[:, :1])
     measure(
         "Growth: scale, ten times the rows",
         OURS,
         lambda: fs.scale(X),
-        lambda result: error_of(result[:, :1], expected),
+        lambda result: error_of_features(result, X, METHODS["scale"].reference),
         1e-9,
         baselines={"a tenth": lambda: fs.scale(X[: len(X) // 10])},
         targets=[at_most(11, "a tenth")],

@@ -13,8 +13,8 @@ Q = np.linspace(0.01, 0.99, 99)
 
 
 def rank_error(X, quantiles, q=Q):
-    """Return the worst error over the first four features."""
-    columns = zip(np.sort(X[:, :4].T), quantiles.T, strict=False)
+    """Return the worst error over all features."""
+    columns = zip(np.sort(X.T), quantiles.T, strict=True)
     return max(np.abs(np.searchsorted(x, found) / len(x) - q).max() for x, found in columns)
 
 

@@ -17,9 +17,9 @@ from fastscale import _host
 __version__ = "0.1.0"
 
 _NAMES = {
-    "_threads": ["get_num_threads", "set_num_threads"],
+    "_engine.threads": ["get_num_threads", "set_num_threads"],
     "_warmup": ["warmup"],
-    "_storage": ["load", "save"],
+    "_format.files": ["load", "save"],
     "functions.exponential": ["expit", "log_scale", "log_softmax", "logit", "sigmoid", "softmax"],
     "functions.linear": ["maxabs_scale", "mean_normalize", "minmax_scale", "robust_scale", "scale"],
     "functions.norms": ["normalize"],

@@ -1,10 +1,10 @@
 """The names that `__init__.py` loads lazily, for type checkers and editors."""
 
 from fastscale import fit as fit
-from fastscale._storage import load as load
-from fastscale._storage import save as save
-from fastscale._threads import get_num_threads as get_num_threads
-from fastscale._threads import set_num_threads as set_num_threads
+from fastscale._engine.threads import get_num_threads as get_num_threads
+from fastscale._engine.threads import set_num_threads as set_num_threads
+from fastscale._format.files import load as load
+from fastscale._format.files import save as save
 from fastscale._warmup import warmup as warmup
 from fastscale.estimators.conversion import from_sklearn as from_sklearn
 from fastscale.estimators.extrema import LogScaler as LogScaler

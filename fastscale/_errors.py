@@ -1,16 +1,12 @@
-"""Our errors, and the checks of parameters that raise them."""
+"""Our errors and warnings."""
 
 from __future__ import annotations
 
 import importlib
-import math
 import os
 import sys
 import warnings
-from collections.abc import Collection
-from numbers import Integral, Real
 from types import FrameType, ModuleType
-from typing import Any
 
 import numpy as np
 
@@ -31,43 +27,6 @@ class ConversionError(ValueError, TypeError):
 
 def bad_parameter(name: str, expected: str, value: object) -> ParameterError:
     return ParameterError(f"The {name!r} parameter must be {expected}. Got {value!r} instead.")
-
-
-def check_flags(**flags: object) -> None:
-    for name, value in flags.items():
-        if not isinstance(value, bool | np.bool_):
-            raise bad_parameter(name, "True or False", value)
-
-
-def check_choice(name: str, value: object, choices: Collection[str]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise bad_parameter(name, f"one of {', '.join(map(repr, choices))}", value)
-
-
-def is_finite_number(value: object) -> bool:
-    return isinstance(value, Real) and math.isfinite(value)
-
-
-def check_number(name: str, value: Any, minimum: float = -math.inf) -> float:
-    if not is_finite_number(value) or value < minimum:
-        bound = f" of at least {minimum:g}" if minimum > -math.inf else ""
-        raise bad_parameter(name, f"a finite number{bound}", value)
-    return float(value)
-
-
-def check_count(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise bad_parameter(name, "an integer of at least 1", value)
-    return int(value)
-
-
-def check_pair(name: str, value: Any, *, open_ended: bool = False) -> tuple[Any, Any]:
-    """Return two finite numbers. Either may be None in an open-ended pair."""
-    ends = list(value) if isinstance(value, tuple | list | np.ndarray) else []
-    if len(ends) != 2 or not all(is_finite_number(e) or (open_ended and e is None) for e in ends):
-        raise bad_parameter(name, "a pair of finite numbers" + " or None" * open_ended, value)
-    low, high = (None if end is None else float(end) for end in ends)
-    return low, high
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, ClassVar, TypeVar
+import functools
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from fastscale._arrays.base import Names
+from fastscale._engine.data import Names
 
 Class = TypeVar("Class", bound=type)
 
@@ -40,16 +41,40 @@ class Record:
             state[name] = np.asarray(state[name])
             state[name].setflags(write=False)
 
-    @property
+    @classmethod
+    def _from_rows(cls, names: tuple[str, ...], rows: Any, /, **others: Any) -> Self:
+        """Build a record around a table shaped (names, *features), without copying it."""
+        rows.setflags(write=False)
+        record = object.__new__(cls)
+        if rows.ndim == 2:
+            views = {name: rows[k] for k, name in enumerate(names)}
+            record.__dict__.update(views, _rows=views, shape=rows.shape[1:], **others)
+        else:
+            record.__dict__.update({name: rows[k, ...] for k, name in enumerate(names)}, **others)
+        return record
+
+    @functools.cached_property
+    def _rows(self) -> dict[str, Any]:
+        """The statistics as kernels read them."""
+        return {n: np.ravel(getattr(self, n).astype(float, copy=False)) for n in self._statistics}
+
+    @functools.cached_property
     def shape(self) -> tuple[int, ...]:
         """The shape of the features: the input's, without the summarised axes."""
         return vars(self)[self._statistics[0]].shape  # type: ignore[no-any-return]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        """A statistic that many features share, such as a count, is pickled once."""
+        state = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        for name in self._statistics:
+            values = state[name]
+            if values.size > 64 and values.tobytes() == values.flat[0].tobytes() * values.size:
+                state[name] = values.shape, values.flat[0]
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        shared = {n: np.full(*state[n]) for n in self._statistics if type(state.get(n)) is tuple}
+        vars(self).update(state | shared)
         self.__post_init__()
 
     def __repr__(self) -> str:
@@ -66,3 +91,20 @@ class Record:
             and all(0 <= a < dimensions for a in self.axis)
             and (self.names is None or self.shape == (len(self.names),))
         )
+
+
+def sharing_arrays(state: dict[str, Any]) -> dict[str, Any]:
+    """Return an object's state with equal arrays as one, which pickle then keeps once."""
+    first: dict[Any, Any] = {}
+
+    def shared(value: Any) -> Any:
+        if isinstance(value, Record):
+            fields = {f.name: shared(getattr(value, f.name)) for f in dataclasses.fields(value)}
+            return type(value)(**fields)
+        if type(value) is not np.ndarray or value.dtype.kind != "f":
+            return value
+        return first.setdefault((value.dtype, value.shape, value.tobytes()), value)
+
+    # Records go first, since they make what they hold read-only.
+    records = {name: shared(value) for name, value in state.items() if isinstance(value, Record)}
+    return {n: records.get(n) or (shared(v) if n.endswith("_") else v) for n, v in state.items()}

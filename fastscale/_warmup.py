@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 import fastscale as fs
-from fastscale._errors import check_choice
+from fastscale._checks import check_choice
 
-#: Enough rows for exact quantiles to sieve, for a power profile to condense, and for rows as
-#: features to be divided into parts.
-_ROWS = 40_000
+#: Long features, which take passes, selection and a power profile's bins; and short ones, which
+#: lie in columns, in runs, or in runs that are turned.
+_SHAPES = (40_000, 16), (100, 300), (4, 300)
 
 
 def _calls() -> dict[str, list[Callable[[Any], object]]]:
@@ -25,23 +25,29 @@ def _calls() -> dict[str, list[Callable[[Any], object]]]:
 
         return call
 
+    def in_place(function: Callable[..., Any]) -> Callable[[Any], object]:
+        return lambda X: (function(X), function(X.copy("K"), copy=False))
+
     return {
         "standard": [
             both_ways(fs.fit.standard),
-            functools.partial(fs.fit.standard, sample_weight=np.ones(_ROWS)),
-            functools.partial(fs.scale, axis=1),
+            lambda X: fs.fit.standard(X, sample_weight=np.ones(len(X))),
+            lambda X: fs.fit.standard(iter([X, X])),
+            in_place(fs.scale),
+            fs.zscore,
         ],
         "minmax": [
             both_ways(fs.fit.minmax),
             both_ways(fs.fit.minmax, feature_range=(-1, 1)),
-            functools.partial(fs.minmax_scale, axis=1),
+            lambda X: fs.fit.minmax(iter([X, X])),
+            in_place(fs.minmax_scale),
+            functools.partial(fs.minmax_scale, feature_range=(-1, 1)),
         ],
-        "maxabs": [both_ways(fs.fit.maxabs), functools.partial(fs.maxabs_scale, axis=1)],
-        "mean_range": [both_ways(fs.fit.mean_range), functools.partial(fs.mean_normalize, axis=1)],
+        "maxabs": [both_ways(fs.fit.maxabs), in_place(fs.maxabs_scale)],
+        "mean_range": [both_ways(fs.fit.mean_range), in_place(fs.mean_normalize)],
         "robust": [
             both_ways(fs.fit.robust),
             lambda X: fs.fit.robust(X.round()),
-            functools.partial(fs.robust_scale, axis=1),
             functools.partial(fs.fit.robust, rank_error=0.01),
         ],
         "winsor": [both_ways(fs.fit.winsor)],
@@ -53,13 +59,19 @@ def _calls() -> dict[str, list[Callable[[Any], object]]]:
             functools.partial(fs.yeojohnson, lmbda=0.5),
         ],
         "quantile": [
-            both_ways(fs.fit.quantile, output_distribution=kind, subsample=10_000, random_state=0)
+            lambda X, kind=kind: both_ways(  # type: ignore[misc]
+                fs.fit.quantile,
+                n_quantiles=min(len(X), 1000),
+                output_distribution=kind,
+                subsample=10_000,
+                random_state=0,
+            )(X)
             for kind in ("uniform", "normal")
         ],
         "quantile_normalize": [fs.quantile_normalize],
-        "normalize": [functools.partial(fs.normalize, norm=norm) for norm in ("l1", "l2", "max")],
+        "normalize": [functools.partial(fs.normalize, norm=n, axis=0) for n in ("l1", "l2", "max")],
         "expit": [fs.expit, fs.logit],
-        "softmax": [functools.partial(call, axis=1) for call in (fs.softmax, fs.log_softmax)],
+        "softmax": [functools.partial(call, axis=0) for call in (fs.softmax, fs.log_softmax)],
     }
 
 
@@ -68,9 +80,8 @@ def warmup(
 ) -> None:
     """Compile the dense kernels now, and keep them in the cache on disk.
 
-    Call it in a container build, or before a server takes requests. Kernels for sparse input,
-    for extreme magnitudes, and for `zscore` or `ddof` on very many short features still compile
-    on first use.
+    Call it in a container build, or before a server takes requests. Kernels for sparse input
+    and for the estimators' attributes still compile on first use.
 
     Parameters
     ----------
@@ -84,8 +95,8 @@ def warmup(
     chosen = list(calls if methods is None else [methods] if isinstance(methods, str) else methods)
     for method in chosen:
         check_choice("methods", method, calls)
-    values = np.random.default_rng(0).uniform(2, 100, (_ROWS, 16))
-    for dtype, layout in itertools.product(dtypes, (np.ascontiguousarray, np.asfortranarray)):
-        X = layout(values, dtype)
+    orders = np.ascontiguousarray, np.asfortranarray
+    for dtype, in_order, shape in itertools.product(dtypes, orders, _SHAPES):
+        X = in_order(np.random.default_rng(0).uniform(2, 100, shape), dtype)
         for call in itertools.chain.from_iterable(calls[method] for method in chosen):
             call(X)

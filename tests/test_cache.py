@@ -6,29 +6,31 @@ import sys
 import pytest
 
 import fastscale as fs
-from fastscale._kernels.elementwise import Formula
+from fastscale._kernels.language.steps import Formula
 from tests.support import ROOT, finish, run_python, start_python
 
 COUNT_COMPILES = """
 import numpy as np, fastscale as fs
-from fastscale._kernels import cache
+from fastscale._kernels.language import cache
 compiled, compile = [], cache._compile
 cache._compile = lambda *recipe: compiled.append(recipe[0]) or compile(*recipe)
 """
 SMALL_JOB = COUNT_COMPILES + "assert fs.scale([1.0, 3]).tolist() == [-1, 1]\nprint(len(compiled))"
-KERNELS = "2"
-FORMULAS = "fastscale/_kernels/linear.py"
+KERNELS = "1"
+FORMULAS = "fastscale/_kernels/formulas/linear.py"
 
 
 def test_cache_survives_races_truncation_and_other_code_options(tmp_path):
     for process in [start_python(SMALL_JOB, NUMBA_CACHE_DIR=tmp_path) for _ in range(4)]:
         finish(process)
     assert run_python(SMALL_JOB, NUMBA_CACHE_DIR=tmp_path) == "0"
-    first, *others = tmp_path.rglob("*.kernel")
-    for other in others:
-        other.write_bytes(first.read_bytes())
-    first.write_bytes(first.read_bytes()[:500])
-    for variables in {}, {"NUMBA_CPU_NAME": "generic"}, {"NUMBA_OPT": 0}:
+    (own,) = tmp_path.rglob("*.kernel")
+    run_python("import fastscale as fs; fs.expit(0)", NUMBA_CACHE_DIR=tmp_path)
+    (foreign,) = set(tmp_path.rglob("*.kernel")) - {own}
+    for damaged in own.read_bytes()[:500], foreign.read_bytes():
+        own.write_bytes(damaged)
+        assert run_python(SMALL_JOB, NUMBA_CACHE_DIR=tmp_path) == KERNELS
+    for variables in {"NUMBA_CPU_NAME": "generic"}, {"NUMBA_OPT": 0}:
         assert run_python(SMALL_JOB, NUMBA_CACHE_DIR=tmp_path, **variables) == KERNELS
     assert run_python(SMALL_JOB, NUMBA_CACHE_DIR=tmp_path) == "0"
 

@@ -1,5 +1,6 @@
 """The estimators, as a user of scikit-learn meets them."""
 
+import copy
 import inspect
 import pickle
 
@@ -236,3 +237,28 @@ def test_grid_search_joblib_and_routing(X, rng, tmp_path):
         )
         pipeline = clone(make_pipeline(*steps)).fit(X, y, sample_weight=weights)
     assert_allclose(pipeline[0].mean_, np.average(X, 0, weights))
+
+
+@pytest.mark.parametrize("options", [{}, {"with_mean": False}, {"ddof": 1}])
+def test_a_wide_pickle_is_small_and_whole(rng, options):
+    X = rng.normal(size=(5, 100_000))
+    ours = fs.StandardScaler(**options).fit(X)
+    expected, stored = ours.transform(X), pickle.dumps(ours)
+    assert len(stored) < 3 * len(pickle.dumps(preprocessing.StandardScaler().fit(X)))
+    assert_array_equal(pickle.loads(stored).transform(X), expected)
+    assert_array_equal(pickle.loads(stored).partial_fit(X + 1).var_, ours.partial_fit(X + 1).var_)
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.copy, copy.deepcopy, lambda e: pickle.loads(pickle.dumps(e))]
+)
+def test_edits_and_exactness_survive_a_copy(X, duplicate):
+    far = np.array([[0.0], [0], [10]]) + 1.7e15
+    assert_allclose(duplicate(fs.StandardScaler().fit(far)).transform(far)[0], -(0.5**0.5))
+    scaler = fs.MaxAbsScaler().fit(X)
+    twin, expected = duplicate(scaler), scaler.transform(X)
+    twin.scale_ *= 2
+    assert_array_equal(twin.max_abs_, scaler.scale_)
+    scaler.scale_ *= 4
+    assert_allclose(twin.transform(X), expected / 2)
+    assert_allclose(duplicate(scaler).transform(X), expected / 4)

@@ -12,9 +12,9 @@ import fastscale as fs
 from tests.support import ROOT
 
 
-def linear(x, center, spread, unit, feature_range, clip):
+def linear(x, center, center_residual, spread, unit, feature_range, clip):
     low, high = feature_range
-    result = low + (high - low) * (x / unit - center / unit) / spread
+    result = low + (high - low) * (x / unit - center / unit - center_residual / unit) / spread
     return result if clip is None else result.clip(*clip)
 
 

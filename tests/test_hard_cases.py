@@ -267,3 +267,21 @@ def test_a_short_feature_beside_a_long_one_is_exact_in_a_sketch(rng, error, cont
     for pieces in container(X), map(container, np.split(X, 5)):
         found = fs.QuantileSketch.of(pieces, rank_error=error).quantile(q)
         assert_allclose(found[:, 0], np.nanquantile(X[:, 0], q), atol=1e-14)
+
+
+@pytest.mark.parametrize("unit", [2.0**-1000, 2.0**-70, 1, 2.0**400, 2.0**970])
+@pytest.mark.parametrize("repeats", [1, 100_000])
+def test_a_map_keeps_what_rounding_took_from_the_mean(unit, repeats):
+    X = (1.7e15 + column([0, 0, 10] * repeats)) * unit
+    scores, shares = np.array([-1, -1, 2]) / 2**0.5, np.array([-1, -1, 2]) / 3
+    streamed = fs.StandardScaler().partial_fit(X[:2]).partial_fit(X[2:])
+    for result in (
+        fs.scale(X),
+        fs.zscore(X),
+        streamed.transform(X),
+        fs.scale(da.from_array(X, 70_001)),
+    ):
+        assert_allclose(np.asarray(result)[:3, 0], scores, 1e-13)
+    for result in fs.mean_normalize(X), fs.MeanNormalizer().fit_transform(X):
+        assert_allclose(result[:3, 0], shares, 1e-13)
+    assert_array_equal(streamed.inverse_transform(streamed.transform(X)), X)

@@ -22,7 +22,7 @@ def is_right():
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="concerns glibc's allocator")
-def test_a_new_process_reuses_the_memory_of_temporaries():
+def test_a_new_process_faults_in_no_temporaries():
     source = """
 import resource, numpy as np, fastscale as fs
 fs.set_num_threads(1)
@@ -32,7 +32,7 @@ before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 fs.scale(X, out=out)
 print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 """
-    assert int(run_python(source)) < 4000
+    assert int(run_python(source)) < 400
 
 
 def test_many_callers_at_once():
@@ -99,7 +99,7 @@ print(is_right())
 
 @pytest.mark.parametrize("cpu", ["generic", "haswell"])
 def test_other_instruction_sets(cpu):
-    from fastscale._kernels.cache import target_has
+    from fastscale._kernels.language.cache import target_has
 
     if cpu == "haswell" and not target_has("avx2"):
         pytest.skip("This CPU cannot run AVX2.")

@@ -7,7 +7,8 @@ from scipy import stats
 from sklearn import preprocessing
 
 import fastscale as fs
-from fastscale._arrays import Dense
+from fastscale._engine.dense import Dense
+from fastscale._order import selection
 from tests.support import awkward_array, extra_memory, ulps
 
 
@@ -62,8 +63,8 @@ def test_quantiles_of_image_channels_need_no_copy(rng, shape):
     "lie", [lambda s: s + 1, np.zeros_like, lambda s: s * 50, lambda s: s * np.nan]
 )
 def test_a_misleading_sample_costs_only_time(rng, monkeypatch, lie):
-    take = Dense.take
-    monkeypatch.setattr(Dense, "take", lambda data, positions: lie(take(data, positions)))
+    take = selection.sample_of
+    monkeypatch.setattr(selection, "sample_of", lambda *given: Dense(lie(take(*given).values), 1))
     X, q = rng.normal(size=(50_000, 2)), [0.25, 0.5, 0.75]
     assert_array_equal(fs.nanquantile(X, q, axis=0), np.quantile(X, q, axis=0))
 

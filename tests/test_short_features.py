@@ -1,4 +1,6 @@
-"""Very many features of a few values each, which have kernels of their own."""
+"""Very many features of a few values each, which run all their steps in the cache."""
+
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -57,7 +59,7 @@ def test_hard_features_get_what_a_fitted_map_gives(rng, name, rows, order):
     X[0, 6] = 1e9
     for place, unit in enumerate([1e-320, 1e-160, 1e160, 1e307], start=1):
         X[:, place * X.shape[1] // 5] *= unit
-    assert_allclose(getattr(fs, name)(X), RULES[name](X).transform(X), 1e-12, 1e-13)
+    assert_array_equal(getattr(fs, name)(X), RULES[name](X).transform(X))
 
 
 @pytest.mark.parametrize("rows", [9, 250])
@@ -65,11 +67,8 @@ def test_hard_features_get_what_a_fitted_map_gives(rng, name, rows, order):
 def test_features_far_from_zero_keep_their_digits(rng, rows, order):
     steps = short(rng, rows, order).round(2)
     X = steps + 1e12
-    exact = X - 1e12
-    # The mean is a float64, so half a unit in its last place is the least possible error.
-    limit = 0.501 * np.spacing(1e12) / exact.std(axis=0)
     Z = fs.scale(X)
-    assert np.all(np.abs(Z - ORACLES["scale"](exact)) <= limit)
+    assert_allclose(Z, ORACLES["scale"](X - 1e12), atol=1e-13)
     assert_allclose(Z.std(axis=0), 1, 1e-14)
 
 
@@ -90,7 +89,8 @@ def test_ddof(rng, ddof, order):
     assert_allclose(fs.scale(X, ddof=ddof), expected, atol=1e-12)
     assert_allclose(fs.zscore(X, ddof=ddof), expected, atol=1e-12)
     X[1:, 7] = np.nan
-    assert np.isnan(fs.scale(X, ddof=ddof)[0, 7]) == (ddof > 0)
+    with pytest.warns(RuntimeWarning, match="feature 7 .* ddof") if ddof else nullcontext():
+        assert np.isnan(fs.scale(X, ddof=ddof, copy=False)[0, 7]) == (ddof > 0)
 
 
 def test_options_hold(rng):

@@ -59,7 +59,8 @@ DAMAGE = {
     "truncated": lambda text: text[:-20],
     "not valid JSON": lambda text: "",
     "not a fastscale file": lambda text: "[1, 2]",
-    "version 2 is newer": lambda text: text.replace('"version": 1', '"version": 2'),
+    "version 3 is newer": lambda text: text.replace('"version": 2', '"version": 3'),
+    "unknown: ..center_residual": lambda text: text.replace('"version": 2', '"version": 1'),
     "kind is unknown": lambda text: text.replace("LinearMap", "os.system"),
     "missing or unknown": lambda text: text.replace('"center"', '"centre"'),
     "'center' is malformed": lambda text: text.replace(

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from scipy import special
 
-from fastscale._arrays import Dense
-from fastscale._kernels import coefficients, vecmath
-from fastscale._kernels.elementwise import Formula
+from fastscale._engine.dense import Dense
+from fastscale._kernels.language import coefficients, vecmath
+from fastscale._kernels.language.steps import Formula, program
 from tests.support import ROOT, run_python, ulps
 
 
@@ -19,7 +19,9 @@ def _named(x, *, name):
 
 def evaluate(name, x):
     out = np.empty_like(x)
-    Dense(x, None).apply(Formula(_named, options=(("name", name),), keeps_float32=True), None, out)
+    Dense(x, None).run(
+        program(Formula(_named, options={"name": name}, keeps_float32=True)), {}, out
+    )
     return out
 
 

@@ -1,106 +1,28 @@
-"""What the estimators share: reading X, committing a fit, and following edits by hand."""
+"""An estimator around a map: committing a fit, and following edits by hand."""
 
 from __future__ import annotations
 
 import dataclasses
-import functools
-import re
+import math
+from collections.abc import Iterable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from fastscale._arrays import Chunked, Resident, read_shaped
-from fastscale._arrays.numbers import Array, as_floats
-from fastscale._arrays.sparse import in_format
-from fastscale._errors import ConversionError, check_flags
+from fastscale._checks import check_flags
+from fastscale._engine.data import Data
+from fastscale._engine.numbers import Array, as_floats
+from fastscale._engine.output import copied
+from fastscale._engine.sparse import in_format
+from fastscale._records import sharing_arrays
+from fastscale.estimators.shell import Shell, overridden, refuse_own_transform
+from fastscale.estimators.snapshots import Snapshot
 from fastscale.maps.base import Map
 from fastscale.maps.linear import LinearMap
 
-
-def overridden(estimator: Any, base: type) -> set[str]:
-    """Return the names of `base` that a subclass, a mixin or the estimator itself has replaced."""
-    own = (n for n, value in vars(estimator).items() if callable(value) and hasattr(base, n))
-    return {*own, *_overridden_by(estimator.__class__, base)}
-
-
-@functools.lru_cache(maxsize=256)
-def _overridden_by(cls: type, base: type) -> list[str]:
-    owners = {name: parent for parent in reversed(cls.__mro__) for name in vars(parent)}
-    return [name for name in dir(base) if owners[name] not in base.__mro__]
-
-
-def refuse_own_transform(estimator: Any, base: type) -> None:
-    # Besides these, scikit-learn has private helpers such as `_transform_col`.
-    own = sorted(n for n in overridden(estimator, base) if re.match("(inverse_|_.*)?transform", n))
-    if own:
-        raise ConversionError(
-            f"Cannot convert this {type(estimator).__name__}: it overrides {own[0]}, which the "
-            "result would lose."
-        )
-
-
-class Shell(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """An estimator of two-dimensional input, which keeps scikit-learn's record of features."""
-
-    copy: bool
-
-    def _read(self, X: Any, axis: int = 0) -> Resident | Chunked:
-        if not hasattr(X, "shape") and not hasattr(X, "__next__") and X is not None:
-            X = np.asarray(X)
-        if len(shape := getattr(X, "shape", (0, 0))) != 2:
-            raise ValueError(
-                f"Expected 2D array, got {len(shape)}D array instead. Reshape your data to "
-                "(samples, features), or use fastscale.fit, which takes any dimensions."
-            )
-        return read_shaped(X, axis)
-
-    def _check_features(self, X: Any, data: Resident | Chunked, *, reset: bool) -> None:
-        """Record the number and names of the features, or compare them with the record."""
-        if isinstance(data, Chunked) and hasattr(X, "columns"):
-            X = data.prototype
-        if not hasattr(X, "columns") and not hasattr(self, "feature_names_in_"):
-            if reset:
-                self.n_features_in_ = data.shape[1]
-            self._check_feature_count(data)
-        else:
-            validate_data(self, X, reset=reset, skip_check_array=True)
-
-    def _check_feature_count(self, data: Resident | Chunked) -> None:
-        if data.shape[1] != getattr(self, "n_features_in_", data.shape[1]):
-            raise ValueError(
-                f"X has {data.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input."
-            )
-
-    def to_map(self) -> Map:
-        """Return the fitted transform as an immutable map, which needs no scikit-learn."""
-        raise ConversionError(f"{type(self).__name__} works sample by sample, and has no map.")
-
-    def to_sklearn(self) -> Any:
-        """Return a scikit-learn estimator that transforms as this one does.
-
-        Raises
-        ------
-        ValueError
-            Where no class of scikit-learn's can represent the transform.
-        """
-        from fastscale.estimators.conversion import to_sklearn
-
-        refuse_own_transform(self, self._public_class())
-        return to_sklearn(self)
-
-    @classmethod
-    def _public_class(cls) -> type:
-        return next(parent for parent in cls.__mro__ if parent.__module__ == "fastscale")
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
+_FIT_TRANSFORM_CALLS = {"fit", "partial_fit", "transform"}
 
 
 class Learned(NamedTuple):
@@ -124,10 +46,10 @@ class MapEstimator(Shell):
 
     _map: Map
     _summary: Any = None
-    _map_key: list[Any] | None = None
-    _summary_key: list[Any] | None = None
+    _map_key: Snapshot | None = None
+    _summary_key: Snapshot | None = None
 
-    def _learn(self, data: Resident | Chunked, before: Any, **options: Any) -> Learned:
+    def _learn(self, data: Data, before: Any, **options: Any) -> Learned:
         """Fit, going on from the summary `before` if there is one, and change nothing."""
         raise NotImplementedError
 
@@ -175,12 +97,8 @@ class MapEstimator(Shell):
         data, before = self._read(X), None
         if resume := resume and self.__sklearn_is_fitted__():
             self._check_features(X, data, reset=False)
-            is_unedited = self._summary_key == self._key(self._summarising)
-            before = (
-                self._summary
-                if is_unedited and self._summary is not None
-                else self._summary_from_attributes()
-            )
+            before = self._summary if self._holds(self._summary_key, self._summarising) else None
+            before = self._summary_from_attributes() if before is None else before
         learned = self._learn(data, before, **options)
         if not resume:
             self._check_features(X, data, reset=True)
@@ -189,35 +107,50 @@ class MapEstimator(Shell):
 
     def _commit(self, learned: Learned) -> None:
         for name, value in learned.attributes.items():
-            setattr(self, name, value.copy() if isinstance(value, np.ndarray) else value)
+            setattr(self, name, _own(value))
         self._keep(learned)
 
     def _keep(self, learned: Learned) -> None:
         # The record of feature names is scikit-learn's, with its own messages and warnings.
-        self._map = _without_names(learned.fitted)
-        self._summary = _without_names(learned.summary)
-        self._map_key, self._summary_key = self._key(self._defining), self._key(self._summarising)
+        self._map, self._summary = learned.fitted, learned.summary
+        if learned.fitted.names:
+            self._map, self._summary = map(_without_names, (learned.fitted, learned.summary))
+        # The originals of the attributes are read-only, so they need no copy.
+        originals = (self.__dict__ | learned.attributes).get
+        self._map_key = Snapshot(map(originals, self._defining))
+        self._summary_key = Snapshot(map(originals, self._summarising))
 
     def __sklearn_is_fitted__(self) -> bool:
-        return any(name in vars(self) for name in self._defining if name.endswith("_"))
+        return any(name[-1] == "_" and name in self.__dict__ for name in self._defining)
 
-    def _key(self, names: tuple[str, ...]) -> list[Any]:
-        """Return plain data that changes whenever one of some attributes does."""
-        return [
-            value.tobytes()
-            if isinstance(value, np.ndarray)
-            else value
-            if value is None or type(value) is bool
-            else _plain(value)
-            for value in map(vars(self).get, names)
-        ]
+    def _values(self, names: tuple[str, ...]) -> Iterable[Any]:
+        return map(self.__dict__.get, names)
+
+    def _holds(self, key: Snapshot | None, names: tuple[str, ...]) -> bool:
+        return key is not None and key.matches(self._values(names))
 
     def _current_map(self) -> Map:
-        if (key := self._key(self._defining)) != self._map_key:
+        if self._map_key is None or not self._map_key.matches(self._values(self._defining)):
             check_is_fitted(self)
             with np.errstate(all="ignore"):
-                self._map, self._map_key = self._map_from_attributes(), key
+                self._map = self._map_from_attributes()
+            self._map_key = Snapshot(self._values(self._defining))
         return self._map
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Keep each array once, and of each key only whether it holds."""
+        state = dict(super().__getstate__())
+        for name, names in ("_map_key", self._defining), ("_summary_key", self._summarising):
+            if name in state:
+                state[name] = self._holds(state[name], names)
+        return sharing_arrays(state)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({n: _own(v) if n.endswith("_") else v for n, v in state.items()})
+        for name, names in ("_map_key", self._defining), ("_summary_key", self._summarising):
+            if name in state:  # Version 1 of the format kept the values themselves.
+                values = self._values(names) if state[name] is True else state[name]
+                setattr(self, name, None if values is False else Snapshot(values))
 
     def _attribute(self, name: str, default: float | None = None) -> Array:
         """Return a copy of an attribute as a float for each feature. `default` replaces None."""
@@ -241,7 +174,17 @@ class MapEstimator(Shell):
         -------
         ndarray or sparse matrix, or the frame that `set_output` asks for
         """
-        return self._apply(X, self.copy, inverse=False)
+        return self._apply(self._current_map(), X, self.copy, False)
+
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
+        """Learn the transform, and scale X. The parameters are those of `fit`."""
+        if fit_params or overridden(self, self._public_class()) & _FIT_TRANSFORM_CALLS:
+            return super().fit_transform(X, y, **fit_params)
+        return self._apply(self.fit(X, y)._fresh_map(), X, self.copy, False)
+
+    def _fresh_map(self) -> Map:
+        """Return the map right after a fit, when there can be no edit to look for."""
+        return self._map
 
     def inverse_transform(self, X: Any) -> Any:
         """Undo `transform`.
@@ -254,26 +197,29 @@ class MapEstimator(Shell):
         -------
         ndarray or sparse matrix
         """
-        return self._apply(X, self.copy, inverse=True)
+        return self._apply(self._current_map(), X, self.copy, True)
 
-    def _apply(self, X: Any, copy: bool, *, inverse: bool) -> Any:
-        fitted = self._current_map()
-        is_nameless = inverse or "feature_names_in_" not in vars(self)
-        if copy and is_nameless and (result := fitted._map_quickly(X, inverse=inverse)) is not None:
+    def _apply(self, fitted: Map, X: Any, copy: bool, inverse: bool) -> Any:
+        is_nameless = inverse or "feature_names_in_" not in self.__dict__
+        if copy and is_nameless and (result := fitted._relaunch(X, inverse)) is not None:
             return result
         data = self._read(X)
-        if not inverse:
-            self._check_features(X, data, reset=False)
-        if isinstance(fitted, LinearMap) and fitted.shape == (1,):
-            fitted = fitted._repeated(data.shape[1])  # scikit-learn's arithmetic broadcasts.
-        else:
-            self._check_feature_count(data)
-        self._check_input(data, inverse=inverse)
-        result = fitted._map(data, inverse=inverse, copy=bool(copy))
+        fitted = self._checked(fitted, X, data, inverse)
+        result = fitted._write(data, inverse, None, None, bool(copy))
         return in_format(result, self._sparse_format) if self._sparse_format else result
 
-    def _check_input(self, data: Resident | Chunked, *, inverse: bool) -> None:
-        """Refuse what this estimator does not transform, although its map would."""
+    def _checked(self, fitted: Map, X: Any, data: Data, inverse: bool) -> Map:
+        if not inverse:
+            self._check_features(X, data, reset=False)
+        self._check_input(data, inverse=inverse)
+        if isinstance(fitted, LinearMap) and fitted.shape == (1,):
+            return fitted._repeated(data.shape[1])  # scikit-learn's arithmetic broadcasts.
+        self._check_feature_count(data)
+        fitted._check_features(data)
+        return fitted
+
+    def _check_input(self, data: Data, *, inverse: bool) -> None:
+        """Refuse sparse input that this estimator does not take, although its map would."""
 
     def to_map(self) -> Map:
         """Return the fitted transform as an immutable map, which needs no scikit-learn."""
@@ -282,17 +228,17 @@ class MapEstimator(Shell):
         return dataclasses.replace(self._current_map(), names=names)
 
 
-def _plain(value: Any) -> Any:
-    return value if isinstance(value, str) else np.asarray(value).tolist()
+def _own(value: Any) -> Any:
+    return copied(value) if isinstance(value, np.ndarray) else value
 
 
 def _without_names(record: Any) -> Any:
     return dataclasses.replace(record, names=None) if getattr(record, "names", None) else record
 
 
-def samples_seen(estimator: Any, data: Resident | Chunked, before: Any, count: Array) -> int:
+def samples_seen(estimator: Any, data: Data, before: Any, count: Array) -> int:
     """Count all samples so far. Where Dask does not know its rows, count those observed."""
-    if np.isnan(data.shape[0]):
+    if math.isnan(data.shape[0]):
         return int(count.max())
     return int(data.shape[0] + (0 if before is None else estimator.n_samples_seen_))
 
@@ -301,16 +247,5 @@ class Resumable:
     """Adds `partial_fit`."""
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
-        """Learn from one more batch. A refused batch leaves the estimator as it was.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix or frame of shape (n_samples, n_features)
-        y : None
-            Ignored.
-
-        Returns
-        -------
-        self
-        """
+        """Learn from one more batch. A refused batch leaves the estimator as it was."""
         return self._fit(X, resume=True)  # type: ignore[attr-defined,no-any-return]

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 import fastscale
 from fastscale._errors import ConversionError
-from fastscale.estimators.base import refuse_own_transform
+from fastscale.estimators.shell import refuse_own_transform
 
 CLASSES = (
     "MaxAbsScaler",

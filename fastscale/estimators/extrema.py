@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastscale import fit
-from fastscale._arrays import Chunked, Resident
-from fastscale._arrays.numbers import Array
-from fastscale._arrays.sparse import refuse_sparse
+from fastscale._engine.data import Data
+from fastscale._engine.numbers import Array
+from fastscale._kernels.formulas.linear import MAXABS_ATTRIBUTES, MINMAX_ATTRIBUTES
 from fastscale._records import public
 from fastscale.estimators.base import Learned, MapEstimator, Resumable, samples_seen
 from fastscale.estimators.moments import linear_map
-from fastscale.fit._linear import check_feature_range
+from fastscale.fit._linear import check_feature_range, maxabs_recipe, minmax_recipe
 from fastscale.maps.linear import LinearMap
 from fastscale.maps.log import LogMap
 from fastscale.summaries.extrema import Extrema
@@ -22,12 +22,11 @@ from fastscale.summaries.extrema import Extrema
 class _ExtremaEstimator(Resumable, MapEstimator):
     _summarising: ClassVar[tuple[str, ...]] = "data_min_", "data_max_"
 
-    def _learn(self, data: Resident | Chunked, before: Any, **options: Any) -> Learned:
+    def _learn(self, data: Data, before: Any, **options: Any) -> Learned:
         self._check_input(data, inverse=False)
-        extrema = Extrema._of(data, 0)
+        extrema = data.summarize(Extrema._extend)
         extrema = extrema if before is None else before.merge(extrema)
-        with np.errstate(over="ignore", invalid="ignore"):
-            fitted, attributes = self._rule(extrema)
+        fitted, attributes = self._rule(extrema)
         attributes["n_samples_seen_"] = samples_seen(self, data, before, extrema.count)
         return Learned(fitted, attributes, extrema)
 
@@ -74,19 +73,13 @@ class MinMaxScaler(_ExtremaEstimator):
         self.clip = clip
 
     def _rule(self, extrema: Extrema) -> tuple[Any, dict[str, Any]]:
-        fitted = fit.minmax(extrema, feature_range=self.feature_range, clip=self.clip)
-        low, high = fitted.feature_range
-        slope = (high - low) / fitted.spread / fitted.unit
-        return fitted, {
-            "data_min_": extrema.min,
-            "data_max_": extrema.max,
-            "data_range_": extrema.max - extrema.min,
-            "scale_": slope,
-            "min_": low - extrema.min * slope,
-        }
+        recipe = minmax_recipe(self.feature_range, self.clip)
+        fitted, rows = recipe.of_summary(extrema, MINMAX_ATTRIBUTES)
+        ends = {"data_min_": extrema.min, "data_max_": extrema.max}
+        return fitted, ends | dict(zip(MINMAX_ATTRIBUTES.gives, rows, strict=True))
 
-    def _check_input(self, data: Resident | Chunked, *, inverse: bool) -> None:
-        refuse_sparse(data, "MinMaxScaler would fill it, and MaxAbsScaler would not")
+    def _check_input(self, data: Data, *, inverse: bool) -> None:
+        data.refuse_sparse("MinMaxScaler would fill it, and MaxAbsScaler would not")
 
     def _map_from_attributes(self) -> LinearMap:
         slope = self._attribute("scale_")
@@ -125,11 +118,8 @@ class MaxAbsScaler(_ExtremaEstimator):
         self.clip = clip
 
     def _rule(self, extrema: Extrema) -> tuple[Any, dict[str, Any]]:
-        fitted = fit.maxabs(extrema, clip=self.clip)
-        return fitted, {
-            "max_abs_": np.abs(np.maximum(-extrema.min, extrema.max)),
-            "scale_": fitted.scale,
-        }
+        fitted, rows = maxabs_recipe(self.clip).of_summary(extrema, MAXABS_ATTRIBUTES)
+        return fitted, dict(zip(MAXABS_ATTRIBUTES.gives, rows, strict=True))
 
     def _map_from_attributes(self) -> LinearMap:
         scale = self._attribute("scale_")
@@ -173,8 +163,8 @@ class LogScaler(_ExtremaEstimator):
             "data_max_": extrema.max,
         }
 
-    def _check_input(self, data: Resident | Chunked, *, inverse: bool) -> None:
-        refuse_sparse(data, "zero has no log")
+    def _check_input(self, data: Data, *, inverse: bool) -> None:
+        data.refuse_sparse("zero has no log")
 
     def _map_from_attributes(self) -> LogMap:
         largest = self._attribute("data_max_")

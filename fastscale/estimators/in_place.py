@@ -16,11 +16,11 @@ from typing import Any
 import numpy as np
 
 import fastscale
-from fastscale._arrays.frames import frame_library
-from fastscale._arrays.sparse import is_sparse
+from fastscale._engine.sparse import is_sparse
+from fastscale._inputs.frames import frame_library
 from fastscale.estimators import versions
-from fastscale.estimators.base import overridden
 from fastscale.estimators.conversion import standard_scaler
+from fastscale.estimators.shell import overridden
 
 #: The methods that are sped up, and the others that each calls in scikit-learn.
 METHODS = {
@@ -40,6 +40,9 @@ class _Twin:
     def _keep(self, learned: Any) -> None:
         """Keep nothing."""
 
+    def _fresh_map(self: Any) -> Any:
+        return self._current_map()
+
 
 class _PowerTwin(_Twin):
     """scikit-learn standardises with an inner scaler, and by its own formula."""
@@ -53,10 +56,9 @@ class _PowerTwin(_Twin):
     _power_mean = property(lambda self: self._scaler.mean_)
     _power_scale = property(lambda self: self._scaler.scale_)
 
-    def _key(self, names: tuple[str, ...]) -> list[Any]:
-        inner = getattr(self, "_scaler", None)
-        fitted = [np.asarray(getattr(inner, name, 0)).tobytes() for name in ("mean_", "scale_")]
-        return [*super()._key(names), *fitted]  # type: ignore[misc]
+    def _values(self, names: tuple[str, ...]) -> list[Any]:
+        inner = [getattr(vars(self).get("_scaler"), name, None) for name in ("mean_", "scale_")]
+        return [*map(vars(self).get, names), *inner]
 
 
 @functools.cache

@@ -6,15 +6,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastscale import fit
-from fastscale._arrays import Chunked, Resident
-from fastscale._arrays.sparse import refuse_centering, refuse_sparse
+from fastscale._engine.data import Data
+from fastscale._engine.schedules import evaluate
+from fastscale._kernels.formulas.linear import STANDARD_ATTRIBUTES
+from fastscale._kernels.formulas.moments import WORKING_UNIT
+from fastscale._kernels.language.steps import program
 from fastscale._records import public
 from fastscale.estimators import versions
 from fastscale.estimators.base import Learned, MapEstimator
-from fastscale.fit._inputs import refuse_zero_weights
+from fastscale.fit._linear import MEAN_FILLS, MEAN_RANGE_RECIPE, standard_recipe
+from fastscale.fit._sources import refuse_zero_weights
 from fastscale.maps.linear import LinearMap
-from fastscale.summaries.moments import Moments, working_unit
+from fastscale.summaries.moments import Moments
 
 
 def linear_map(center: Any, scale: Any, **options: Any) -> LinearMap:
@@ -46,17 +49,7 @@ class _MomentsEstimator(*versions.CALLBACK_MIXINS, MapEstimator):  # type: ignor
 
     @versions.last_parameter_is_new
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> Self:
-        """Learn from one more batch. A refused batch leaves the estimator as it was.
-
-        Parameters
-        ----------
-        X, y, sample_weight, **params
-            As for `fit`.
-
-        Returns
-        -------
-        self
-        """
+        """Learn from one more batch. A refused batch leaves the estimator as it was."""
         return self._fit_weighted("partial_fit", X, y, sample_weight, params)
 
     def _fit_weighted(self, method: str, X: Any, y: Any, weights: Any, params: Any) -> Self:
@@ -65,28 +58,30 @@ class _MomentsEstimator(*versions.CALLBACK_MIXINS, MapEstimator):  # type: ignor
         with versions.callbacks(self, method, X, y, weights, params):
             return self._fit(X, resume=method != "fit", weights=weights)
 
-    def _moments(self, data: Resident | Chunked, before: Moments | None, weights: Any) -> Moments:
-        moments = Moments._of(data, 0, weights)
+    def _moments(self, data: Data, before: Moments | None, weights: Any) -> Moments:
+        moments = data.summarize(Moments._extend, weights)
         refuse_zero_weights(moments, weights)
         return moments if before is None else before.merge(moments)
 
     def _restored(self, variance: Any, low: Any, high: Any) -> Moments:
-        mean, unit = self._attribute("mean_", 0), working_unit(np.maximum(-low, high))
+        mean = self._attribute("mean_", 0)
+        ends = {"min": low, "max": high}
+        (unit,) = evaluate(program(WORKING_UNIT, kept=("unit",)), ends, len(mean))[1]
         return Moments(
             axis=(0,),
             count=np.full(mean.shape, self.n_samples_seen_),
-            min=low,
-            max=high,
             mean=mean,
             mean_residual=np.zeros(mean.shape),
             mean_square=variance / unit / unit,
             unit=unit,
+            **ends,
         )
 
 
 def _count(moments: Moments) -> Any:
     """Return the count of each feature, or one count if they agree."""
-    return moments.count[0] if (moments.count == moments.count[0]).all() else moments.count
+    count = moments.count
+    return count[0] if count[count.argmin()] == count[count.argmax()] else count
 
 
 @public
@@ -125,17 +120,16 @@ class StandardScaler(_MomentsEstimator):
         self.with_std = with_std
         self.ddof = ddof
 
-    def _learn(self, data: Resident | Chunked, before: Any, **options: Any) -> Learned:
+    def _learn(self, data: Data, before: Any, **options: Any) -> Learned:
         self._check_input(data, inverse=False)
         moments = self._moments(data, before, options["weights"])
-        fitted = fit.standard(
-            moments, with_mean=self.with_mean, with_std=self.with_std, ddof=self.ddof
-        )
+        recipe = standard_recipe(self.with_mean, self.with_std, self.ddof)
+        fitted, (var, scale) = recipe.of_summary(moments, STANDARD_ATTRIBUTES)
         attributes = {
             "n_samples_seen_": _count(moments),
             "mean_": moments.mean if self.with_mean or self.with_std else None,
-            "var_": moments.var(self.ddof) if self.with_std else None,
-            "scale_": fitted.scale if self.with_std else None,
+            "var_": var if self.with_std else None,
+            "scale_": scale if self.with_std else None,
         }
         return Learned(fitted, attributes, moments)
 
@@ -154,17 +148,17 @@ class StandardScaler(_MomentsEstimator):
         mean, deviation = self._attribute("mean_", 0), np.sqrt(np.abs(variance))
         return self._restored(variance, mean - deviation, mean + deviation)
 
-    def _check_input(self, data: Resident | Chunked, *, inverse: bool) -> None:
+    def _check_input(self, data: Data, *, inverse: bool) -> None:
         if self.with_mean:
-            refuse_centering(data, "with_mean")
+            data.refuse_centering("with_mean")
 
     def transform(self, X: Any, copy: bool | None = None) -> Any:
         """Standardise X. `copy` overrides the estimator's own."""
-        return self._apply(X, self.copy if copy is None else copy, inverse=False)
+        return self._apply(self._current_map(), X, self.copy if copy is None else copy, False)
 
     def inverse_transform(self, X: Any, copy: bool | None = None) -> Any:
         """Undo `transform`. `copy` overrides the estimator's own."""
-        return self._apply(X, self.copy if copy is None else copy, inverse=True)
+        return self._apply(self._current_map(), X, self.copy if copy is None else copy, True)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -195,10 +189,10 @@ class MeanNormalizer(_MomentsEstimator):
     def __init__(self, *, copy: bool = True) -> None:
         self.copy = copy
 
-    def _learn(self, data: Resident | Chunked, before: Any, **options: Any) -> Learned:
+    def _learn(self, data: Data, before: Any, **options: Any) -> Learned:
         self._check_input(data, inverse=False)
         moments = self._moments(data, before, options["weights"])
-        fitted = fit.mean_range(moments)
+        fitted = MEAN_RANGE_RECIPE.fit(moments)
         attributes = {
             "n_samples_seen_": _count(moments),
             "mean_": moments.mean,
@@ -208,8 +202,8 @@ class MeanNormalizer(_MomentsEstimator):
         }
         return Learned(fitted, attributes, moments)
 
-    def _check_input(self, data: Resident | Chunked, *, inverse: bool) -> None:
-        refuse_sparse(data, "subtracting the mean would fill it")
+    def _check_input(self, data: Data, *, inverse: bool) -> None:
+        data.refuse_sparse(MEAN_FILLS)
 
     def _map_from_attributes(self) -> LinearMap:
         return linear_map(self._attribute("mean_"), self._attribute("scale_"))

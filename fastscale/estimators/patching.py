@@ -8,7 +8,7 @@ from typing import Any
 import sklearn.preprocessing
 
 import fastscale
-from fastscale._errors import check_flags
+from fastscale._checks import check_flags
 from fastscale.estimators.conversion import CLASSES, original
 from fastscale.estimators.in_place import METHODS, fast_function, fast_method
 

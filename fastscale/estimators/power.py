@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 from typing import Any, Self
 
-from fastscale._arrays import Chunked, Resident
-from fastscale._errors import check_choice, check_flags
+from fastscale._checks import check_choice, check_flags
+from fastscale._engine.data import Data
 from fastscale._records import public
 from fastscale.estimators.base import Learned, MapEstimator, Resumable
 from fastscale.fit._power import power_map, refuse_unobserved
@@ -47,7 +47,7 @@ class PowerTransformer(Resumable, MapEstimator):
         """Find each feature's lambda. A refused fit leaves the estimator as it was."""
         return self._fit(X, resume=False, is_final=True)
 
-    def _learn(self, data: Resident | Chunked, before: Any, **options: Any) -> Learned:
+    def _learn(self, data: Data, before: Any, **options: Any) -> Learned:
         check_choice("method", self.method, METHODS)
         check_flags(standardize=self.standardize)
         profile = PowerProfile._of(data, 0)

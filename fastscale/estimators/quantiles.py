@@ -8,22 +8,23 @@ import numpy as np
 from sklearn.utils.metaestimators import available_if
 
 from fastscale import fit
-from fastscale._arrays import Chunked, Dense, Resident, Sparse
-from fastscale._arrays.numbers import as_floats
-from fastscale._arrays.sparse import refuse_centering, refuse_sparse
-from fastscale._errors import check_choice
+from fastscale._checks import check_choice
+from fastscale._engine.data import Data, InMemory
+from fastscale._engine.dense import Dense
+from fastscale._engine.numbers import as_floats
+from fastscale._engine.sparse import Sparse
 from fastscale._records import public
 from fastscale.estimators import versions
 from fastscale.estimators.base import Learned, MapEstimator
 from fastscale.estimators.moments import linear_map
-from fastscale.fit._inputs import ZERO_WEIGHTS
 from fastscale.fit._quantile import quantile_map, refuse_negative_sparse
+from fastscale.fit._sources import ZERO_WEIGHTS
 from fastscale.fit._winsor import Sides
 from fastscale.maps.clip import ClipMap
 from fastscale.maps.linear import LinearMap
 from fastscale.maps.quantile import DISTRIBUTIONS, QuantileMap
 from fastscale.summaries.base import Summary
-from fastscale.summaries.moments import Moments, working_unit
+from fastscale.summaries.moments import Moments, weight_unit
 from fastscale.summaries.sketch import QuantileSketch, check_rank_error
 
 _NO_PARTIAL_FIT = "An exact quantile fit leaves nothing to merge: set rank_error for partial_fit."
@@ -35,12 +36,12 @@ class _QuantileEstimator(MapEstimator):
     def _has_summary(self) -> bool:
         return self.rank_error is not None
 
-    def _source(self, data: Resident | Chunked, before: Any) -> Any:
+    def _source(self, data: Data, before: Any) -> Any:
         """Return the sketch so far, or the data itself for an exact fit."""
         if self.rank_error is None:
             return data
         error = check_rank_error(self.rank_error)
-        if isinstance(data, Resident):
+        if isinstance(data, InMemory):
             return QuantileSketch._extend(data, None, before, rank_error=error)
         sketch = QuantileSketch._of(data, 0, rank_error=error)
         return sketch if before is None else before.merge(sketch)
@@ -55,15 +56,7 @@ class _QuantileEstimator(MapEstimator):
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Learn from one more batch. It exists only where `rank_error` is set.
 
-        Parameters
-        ----------
-        X : array-like, sparse matrix or frame of shape (n_samples, n_features)
-        y : None
-            Ignored.
-
-        Returns
-        -------
-        self
+        X and y are as for `fit`. A refused batch leaves the estimator as it was.
         """
         return self._fit(X, resume=True)
 
@@ -117,7 +110,7 @@ class RobustScaler(_QuantileEstimator):
         self.unit_variance = unit_variance
         self.rank_error = rank_error
 
-    def _learn(self, data: Resident | Chunked, before: Any, **options: Any) -> Learned:
+    def _learn(self, data: Data, before: Any, **options: Any) -> Learned:
         self._check_input(data, inverse=False)
         source = self._source(data, before)
         fitted = fit.robust(
@@ -132,9 +125,9 @@ class RobustScaler(_QuantileEstimator):
             fitted, source, center_=center, scale_=fitted.scale if self.with_scaling else None
         )
 
-    def _check_input(self, data: Resident | Chunked, *, inverse: bool) -> None:
+    def _check_input(self, data: Data, *, inverse: bool) -> None:
         if self.with_centering:
-            refuse_centering(data, "with_centering")
+            data.refuse_centering("with_centering")
 
     def _map_from_attributes(self) -> LinearMap:
         return linear_map(
@@ -186,7 +179,7 @@ class Winsorizer(_QuantileEstimator):
     def _has_summary(self) -> bool:
         return self.rank_error is not None or self.sigmas is not None
 
-    def _learn(self, data: Resident | Chunked, before: Any, **options: Any) -> Learned:
+    def _learn(self, data: Data, before: Any, **options: Any) -> Learned:
         self._check_input(data, inverse=False)
         if self.sigmas is None:
             source = self._source(data.reading(admits_infinity=True), before)
@@ -198,8 +191,8 @@ class Winsorizer(_QuantileEstimator):
         )
         return self._learned(fitted, source, lower_=fitted.lower, upper_=fitted.upper)
 
-    def _check_input(self, data: Resident | Chunked, *, inverse: bool) -> None:
-        refuse_sparse(data, "clipping may fill it")
+    def _check_input(self, data: Data, *, inverse: bool) -> None:
+        data.refuse_sparse("clipping may fill it")
 
     def _map_from_attributes(self) -> ClipMap:
         return ClipMap(
@@ -279,16 +272,16 @@ class QuantileTransformer(_QuantileEstimator):
             versions.refuse_new_arguments({"sample_weight": sample_weight})
         return self._fit(X, resume=False, weights=sample_weight)
 
-    def _weights(self, data: Resident | Chunked, weights: Any) -> Any:
+    def _weights(self, data: Data, weights: Any) -> Any:
         if weights is None:
             return None
         if not isinstance(data, Dense):
             raise NotImplementedError("sample_weight is not supported for sparse input or Dask.")
         if not (checked := data.check_weights(weights)).any():
             raise ValueError(ZERO_WEIGHTS)
-        return checked / working_unit(checked.max())
+        return checked / weight_unit(checked)
 
-    def _learn(self, data: Resident | Chunked, before: Any, **options: Any) -> Learned:
+    def _learn(self, data: Data, before: Any, **options: Any) -> Learned:
         weights, ignores_zeros = (
             self._weights(data, options.get("weights")),
             self.ignore_implicit_zeros,
@@ -311,7 +304,7 @@ class QuantileTransformer(_QuantileEstimator):
         tables = {"quantiles_": fitted.quantiles, "references_": fitted.references}
         return self._learned(fitted, source, n_quantiles_=len(fitted.references), **tables)
 
-    def _check_input(self, data: Resident | Chunked, *, inverse: bool) -> None:
+    def _check_input(self, data: Data, *, inverse: bool) -> None:
         if isinstance(data, Sparse) and not (inverse or self.ignore_implicit_zeros):
             refuse_negative_sparse(data.matrix.data)
 

@@ -7,13 +7,13 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from fastscale._arrays import Resident
-from fastscale._errors import check_choice, check_flags
+from fastscale._checks import check_choice, check_flags
+from fastscale._engine.data import InMemory
+from fastscale._order.samples import Distribution
 from fastscale._records import public
-from fastscale.estimators.base import Shell, overridden
+from fastscale.estimators.shell import Shell, overridden
 from fastscale.functions.norms import NORMS, normalize, refuse_nonfinite
 from fastscale.functions.quantile_norm import (
-    Distribution,
     check_target,
     distribution_of,
     normalize_to,
@@ -40,7 +40,7 @@ class Normalizer(Shell):
         check_choice("norm", self.norm, NORMS)
         check_flags(copy=self.copy)
         data = self._read(X, axis=1)
-        if isinstance(data, Resident):
+        if isinstance(data, InMemory):
             refuse_nonfinite(data)
         self._check_features(X, data, reset=True)
         return self

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._arrays import Dense
-from fastscale._arrays.numbers import Array
-from fastscale._kernels.power import transformed_moments
-from fastscale.fit._spread import is_zero
+from fastscale._engine.dense import Dense
+from fastscale._engine.numbers import Array
+from fastscale._kernels.formulas.linear import ROUNDINGS
+from fastscale._kernels.formulas.power import transformed_moments
+from fastscale._kernels.language.steps import program
 from fastscale.maps.power import power_table, rates_of
 from fastscale.summaries.profile import PowerProfile
 
@@ -25,13 +26,16 @@ class Likelihood:
     """
 
     @np.errstate(all="ignore")
-    def __init__(self, profile: PowerProfile, method: str) -> None:
-        points, self._weights = (np.ascontiguousarray(table) for table in profile._flat())
+    def __init__(self, profile: PowerProfile, method: str, own: slice = slice(None)) -> None:
+        points, self._weights = (
+            np.ascontiguousarray(table[own]) for table in profile._tables_by_feature()
+        )
         if points.shape[1] == 1:  # A lone column would be read as a row of features.
             points, self._weights = points.repeat(2, axis=1), self._weights.repeat(2, axis=1) / 2
         self._points, self._method = Dense(points, 1), method
-        self.count, low, high = profile.count.ravel(), profile.min.ravel(), profile.max.ravel()
-        self.is_constant = is_zero(high - low, np.maximum(-low, high))
+        self.count: Array
+        self.count, low, high = (profile._rows[name][own] for name in ("count", "min", "max"))
+        self.is_constant = high - low <= ROUNDINGS * np.maximum(-low, high)
 
         neutral = np.full(len(low), float(method == "box-cox"))
         zero_rates = (0 * neutral,) * len(rates_of(method, neutral))
@@ -54,9 +58,13 @@ class Likelihood:
         Rates may have a row for each of several trials, which share the cost of the table.
         """
         table, _ = power_table(np.broadcast_to(anchor, rates[0].shape), rates, std=unit)
-        trials = table.reshape(len(table), -1, len(anchor)).swapaxes(0, 1)
         terms = transformed_moments(len(rates))
-        totals = np.stack([self._points.reduce(terms, own, self._weights) for own in trials], 1)
+        steps, features = program(terms, kept=terms.gives), len(anchor)
+        trials = (
+            {name: row[first : first + features] for name, row in table.items()}
+            for first in range(0, rates[0].size, features)
+        )
+        totals = np.stack([self._points.run(steps, t, None, self._weights)[1] for t in trials], 1)
         first, second, peak = totals.reshape(3, *rates[0].shape)
         mean = first / self.count
         return mean * unit, np.sqrt(second / self.count - mean * mean) * unit, peak * unit
@@ -66,8 +74,8 @@ class Likelihood:
         """Return the mean and deviation of z."""
         rates = rates_of(self._method, lambdas)
         mean, std, peak = self._moments(self.anchor, rates, self._reach)
-        if np.any((peak > 1e100 * self._reach) & (peak < np.inf)):
-            mean, std, _ = self._moments(self.anchor, rates, peak)
+        if (is_huge := (peak > 1e100 * self._reach) & (peak < np.inf)).any():
+            mean, std, _ = self._moments(self.anchor, rates, np.where(is_huge, peak, self._reach))
         return mean, std
 
     @np.errstate(all="ignore")

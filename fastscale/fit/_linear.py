@@ -1,24 +1,101 @@
-"""The rules of the linear scalers."""
+"""The linear scalers' options, and their fits. `_kernels/formulas/linear.py` has their rules."""
 
 from __future__ import annotations
 
+import functools
+import math
 import statistics
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastscale._arrays import Axis
-from fastscale._arrays.sparse import refuse_centering, refuse_sparse
-from fastscale._errors import ParameterError, check_flags, check_number, check_pair
-from fastscale.fit._inputs import extrema_of, place, quantile_source, quantiles_of, summary_of
-from fastscale.fit._spread import divisor, range_divisor
+from fastscale._checks import check_flags, check_number, check_pair
+from fastscale._engine.data import Axis, Source
+from fastscale._engine.numbers import Array
+from fastscale._engine.schedules import evaluate
+from fastscale._errors import ParameterError
+from fastscale._kernels.formulas import linear
+from fastscale._kernels.formulas.moments import SPREADS, VARIANCE
+from fastscale._kernels.language.steps import Program, Rule, program
+from fastscale._order.ranks import Probabilities
+from fastscale.fit._sources import (
+    dense_source,
+    quantile_source,
+    quantiles_of,
+    source_of,
+    summary_of,
+)
 from fastscale.maps.linear import LinearMap
+from fastscale.summaries.base import Summary
+from fastscale.summaries.extrema import Extrema
 from fastscale.summaries.moments import Moments
-from fastscale.summaries.ranks import Probabilities
+from fastscale.summaries.sketch import QuantileSketch
+
+MINMAX_FILLS = "min-max scaling would fill it, and max-abs scaling would not"
+MEAN_FILLS = "subtracting the mean would fill it"
 
 
-def _unscaled(shape: tuple[int, ...]) -> dict[str, Any]:
-    return {"spread": np.ones(shape), "unit": np.ones(shape)}
+class Recipe(NamedTuple):
+    """A linear scaler with its options checked. Fits, one-shot calls and estimators share it."""
+
+    kind: type[Summary]
+    rules: tuple[Rule, ...]
+    constants: dict[str, float]
+    feature_range: tuple[float, float] = (0.0, 1.0)
+    clip: tuple[float, float] | None = None
+
+    def fit(self, source: Source | Summary, weights: Any = None) -> LinearMap:
+        return self.of_summary(summary_of(self.kind, source, weights))[0]
+
+    def of_summary(self, summary: Any, *extra: Rule) -> tuple[LinearMap, Array]:
+        reports, fitted, more = self.of_rows(summary._rows, summary, summary.shape, extra)
+        if reports:
+            summary.var(self.constants["ddof"])  # It warns.
+        return fitted, more
+
+    def of_rows(self, rows: Any, source: Any, shape: Any, extra: tuple[Rule, ...] = ()) -> Any:
+        """Return the rules' reports, the map, and the rows that extra rules give."""
+        steps = _program(self.rules, extra)
+        reports, table = evaluate(steps, rows | self.constants, math.prod(shape))
+        table.setflags(write=False)
+        fitted = LinearMap._from_rows(
+            linear.LINEAR_ROWS,
+            table if len(shape) == 1 else table[:4].reshape(4, *shape),
+            axis=source.axis,
+            names=source.names,
+            feature_range=self.feature_range,
+            clip=self.clip,
+        )
+        return reports, fitted, table[4:]
+
+
+@functools.cache
+def _program(rules: tuple[Rule, ...], extra: tuple[Rule, ...]) -> Program:
+    kept = linear.LINEAR_ROWS + tuple(name for rule in extra for name in rule.gives)
+    return program(*rules, *extra, kept=kept)
+
+
+def standard_recipe(with_mean: bool, with_std: bool, ddof: float) -> Recipe:
+    check_flags(with_mean=with_mean, with_std=with_std)
+    ddof = check_number("ddof", ddof, minimum=0) * with_std
+    constants = {"centers": with_mean, "scales": with_std, "ddof": ddof}
+    return Recipe(Moments, (*VARIANCE, SPREADS, linear.STANDARD), constants)
+
+
+def minmax_recipe(feature_range: Any, clip: bool) -> Recipe:
+    ends = check_feature_range(feature_range)
+    check_flags(clip=clip)
+    return Recipe(
+        Extrema, (linear.MINMAX,), {"low": ends[0], "high": ends[1]}, ends, ends if clip else None
+    )
+
+
+def maxabs_recipe(clip: bool) -> Recipe:
+    check_flags(clip=clip)
+    return Recipe(Extrema, (linear.MAXABS,), {}, clip=(-1.0, 1.0) if clip else None)
+
+
+MEAN_RANGE_RECIPE = Recipe(Moments, (linear.MEAN_RANGE,), {})
 
 
 def standard(
@@ -51,15 +128,10 @@ def standard(
     -------
     LinearMap
     """
-    check_flags(with_mean=with_mean, with_std=with_std)
-    check_number("ddof", ddof, minimum=0)
-    if with_mean:
-        refuse_centering(X, "with_mean")
-    moments = summary_of(Moments, X, axis, progress, sample_weight)
-    deviation = np.sqrt(moments._variance_in_units(ddof))
-    scale = divisor(deviation, moments.unit, moments.mean) if with_std else _unscaled(moments.shape)
-    center = moments.mean if with_mean else np.zeros(moments.shape)
-    return LinearMap(center=center, **scale, **place(moments))
+    recipe, source = standard_recipe(with_mean, with_std, ddof), source_of(X, axis, progress)
+    if with_mean and isinstance(source, Source):
+        source.refuse_centering("with_mean")
+    return recipe.fit(source, sample_weight)
 
 
 def check_feature_range(feature_range: Any) -> tuple[float, float]:
@@ -87,24 +159,16 @@ def minmax(
     X : data or any summary
     feature_range : tuple of float, default=(0, 1)
         ``(low, high)``.
-    axis : int, tuple of int or None, default=0
-        The axes to summarise.
     clip : bool, default=False
         Whether to keep later data within the range.
-    progress : bool, default=False
-        Whether to show a progress bar.
+    axis, progress
+        As for `fit.standard`.
 
     Returns
     -------
     LinearMap
     """
-    ends = check_feature_range(feature_range)
-    check_flags(clip=clip)
-    refuse_sparse(X, "min-max scaling would fill it, and max-abs scaling would not")
-    extrema = extrema_of(X, axis, progress)
-    scale = range_divisor(extrema.min, extrema.max)
-    limits = ends if clip else None
-    return LinearMap(center=extrema.min, feature_range=ends, clip=limits, **scale, **place(extrema))
+    return minmax_recipe(feature_range, clip).fit(dense_source(X, axis, progress, MINMAX_FILLS))
 
 
 def maxabs(X: Any, *, axis: Axis = 0, clip: bool = False, progress: bool = False) -> LinearMap:
@@ -113,22 +177,16 @@ def maxabs(X: Any, *, axis: Axis = 0, clip: bool = False, progress: bool = False
     Parameters
     ----------
     X : data or any summary
-    axis : int, tuple of int or None, default=0
-        The axes to summarise.
     clip : bool, default=False
         Whether to keep later data within [-1, 1].
-    progress : bool, default=False
-        Whether to show a progress bar.
+    axis, progress
+        As for `fit.standard`.
 
     Returns
     -------
     LinearMap
     """
-    check_flags(clip=clip)
-    extrema = extrema_of(X, axis, progress)
-    largest = np.maximum(-extrema.min, extrema.max)
-    scale, limits = divisor(largest, 1.0, largest), (-1.0, 1.0) if clip else None
-    return LinearMap(center=np.zeros(extrema.shape), clip=limits, **scale, **place(extrema))
+    return maxabs_recipe(clip).fit(source_of(X, axis, progress))
 
 
 def mean_range(
@@ -139,22 +197,16 @@ def mean_range(
     Parameters
     ----------
     X : data or Moments
-    axis : int, tuple of int or None, default=0
-        The axes to summarise.
     sample_weight : array-like, optional
         As for `Moments.of`. A sample without weight is no part of the range.
-    progress : bool, default=False
-        Whether to show a progress bar.
+    axis, progress
+        As for `fit.standard`.
 
     Returns
     -------
     LinearMap
     """
-    refuse_sparse(X, "subtracting the mean would fill it")
-    moments = summary_of(Moments, X, axis, progress, sample_weight)
-    return LinearMap(
-        center=moments.mean, **range_divisor(moments.min, moments.max), **place(moments)
-    )
+    return MEAN_RANGE_RECIPE.fit(dense_source(X, axis, progress, MEAN_FILLS), sample_weight)
 
 
 def robust(
@@ -173,8 +225,6 @@ def robust(
     Parameters
     ----------
     X : data or QuantileSketch
-    axis : int, tuple of int or None, default=0
-        The axes to summarise.
     with_centering, with_scaling : bool, default=True
         Whether to subtract the median, and whether to divide by the range.
     quantile_range : tuple of float, default=(25.0, 75.0)
@@ -183,8 +233,8 @@ def robust(
         Whether to scale so that normal data gets the variance 1.
     rank_error : float, optional
         Use a sketch of this error. By default quantiles are exact; batches use 0.001.
-    progress : bool, default=False
-        Whether to show a progress bar.
+    axis, progress
+        As for `fit.standard`.
 
     Returns
     -------
@@ -206,10 +256,12 @@ def robust(
                 "finite, positive range there, which unit_variance needs."
             )
         factor = 1 / (statistics.NormalDist().inv_cdf(high) - statistics.NormalDist().inv_cdf(low))
-    if with_centering:
-        refuse_centering(X, "with_centering")
-    source = quantile_source(X, axis, rank_error, progress)
-    first, median, third = quantiles_of(source, Probabilities(np.array([low, 0.5, high])))
-    scale = range_divisor(first, third, factor) if with_scaling else _unscaled(median.shape)
-    center = median if with_centering else np.zeros(median.shape)
-    return LinearMap(center=center, **scale, **place(source))
+    if isinstance(given := source_of(X, axis, progress), Source) and with_centering:
+        given.refuse_centering("with_centering")
+    source = quantile_source(given, rank_error)
+    quantiles = quantiles_of(source, Probabilities.of(low, 0.5, high))
+    flat = np.ascontiguousarray(quantiles).reshape(3, -1)
+    rows = {"lower": flat[0], "median": flat[1], "upper": flat[2]}
+    constants = {"gain": factor, "centers": with_centering, "scales": with_scaling}
+    recipe = Recipe(QuantileSketch, (linear.ROBUST,), constants)
+    return recipe.of_rows(rows, source, quantiles.shape[1:])[1]  # type: ignore[no-any-return]

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._arrays import Axis
-from fastscale._arrays.sparse import refuse_sparse
+from fastscale._engine.data import Axis
 from fastscale._errors import bad_parameter
-from fastscale.fit._inputs import extrema_of, place
+from fastscale.fit._sources import dense_source, features_of, summary_of
 from fastscale.maps.log import LogMap, check_log_domain
+from fastscale.summaries.extrema import Extrema
 
 
 def log(X: Any, *, shift: Any = 0.0, axis: Axis = 0, progress: bool = False) -> LogMap:
@@ -21,10 +21,8 @@ def log(X: Any, *, shift: Any = 0.0, axis: Axis = 0, progress: bool = False) -> 
     X : data or any summary
     shift : float or array-like, default=0
         One for all features, or one for each.
-    axis : int, tuple of int or None, default=0
-        The axes to summarise.
-    progress : bool, default=False
-        Whether to show a progress bar.
+    axis, progress
+        As for `fit.standard`.
 
     Returns
     -------
@@ -38,10 +36,9 @@ def log(X: Any, *, shift: Any = 0.0, axis: Axis = 0, progress: bool = False) -> 
     given = np.asarray(shift)
     if given.dtype.kind not in "iuf" or not np.isfinite(given).all():
         raise bad_parameter("shift", "a finite number, or one for each feature", shift)
-    refuse_sparse(X, "zero has no log")
-    extrema = extrema_of(X, axis, progress)
+    extrema = summary_of(Extrema, dense_source(X, axis, progress, "zero has no log"))
     if given.shape not in ((), extrema.shape):
         raise bad_parameter("shift", f"a number, or of the features' shape {extrema.shape}", shift)
     shifts = np.full(extrema.shape, given, np.float64)
     check_log_domain(extrema.min, extrema.max, shifts, extrema.names)
-    return LogMap(max=extrema.max, shift=shifts, **place(extrema))
+    return LogMap(max=extrema.max, shift=shifts, **features_of(extrema))

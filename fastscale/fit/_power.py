@@ -7,15 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._arrays import Axis, Shaped, read
-from fastscale._arrays.base import name_feature
-from fastscale._arrays.numbers import FLOAT64, Array, DType
-from fastscale._errors import check_choice, check_flags, warn
-from fastscale.fit._inputs import place, summary_of
+from fastscale._checks import check_choice, check_flags
+from fastscale._engine import threads
+from fastscale._engine.data import Axis, Data, name_feature
+from fastscale._engine.numbers import FLOAT64, Array, DType
+from fastscale._errors import warn
 from fastscale.fit._likelihood import Likelihood
+from fastscale.fit._sources import features_of, source_of, summary_of
 from fastscale.maps.power import METHODS, PowerMap, check_positive
 from fastscale.summaries.base import Summary
 from fastscale.summaries.profile import PowerProfile
+
+#: Features whose search one thread makes at a time, with its tables in the cache.
+_SHARE = 1 << 13
 
 
 def power(
@@ -39,10 +43,8 @@ def power(
     standardize : bool, default=True
         Whether the result has mean 0 and variance 1. If not, lambda is limited as SciPy limits
         it, so that the result is finite.
-    axis : int, tuple of int or None, default=0
-        The axes to summarise.
-    progress : bool, default=False
-        Whether to show a progress bar.
+    axis, progress
+        As for `fit.standard`.
 
     Returns
     -------
@@ -50,9 +52,9 @@ def power(
     """
     check_choice("method", method, METHODS)
     check_flags(standardize=standardize)
-    data = X if isinstance(X, Summary) else read(X, axis, progress=progress)
-    dtype = data.dtype if isinstance(data, Shaped) else FLOAT64
-    return power_map(summary_of(PowerProfile, data, axis, progress), method, standardize, dtype)
+    data = source_of(X, axis, progress)
+    dtype = data.dtype if isinstance(data, Data) else FLOAT64
+    return power_map(summary_of(PowerProfile, data), method, standardize, dtype)
 
 
 def power_map(
@@ -66,26 +68,42 @@ def power_map(
     """A portable map has no anchor, so it keeps to the lambdas and scales that `dtype` resolves."""
     if method == "box-cox":
         check_positive(profile.min, profile.names)
-    likelihood = Likelihood(profile, method)
-    lambdas = likelihood.maximum()
-    if is_portable or not standardize:
-        limited = limit_lambda(lambdas.reshape(profile.shape), profile, method, dtype)
-        lambdas = np.where(likelihood.is_constant, lambdas, limited.ravel())
+    table = np.empty((4, profile.count.size))
+
+    def solve(own: slice) -> None:
+        likelihood = Likelihood(profile, method, own)
+        lambdas, is_constant = likelihood.maximum(), likelihood.is_constant
+        if is_portable or not standardize:
+            lambdas = np.where(
+                is_constant,
+                lambdas,
+                limit_lambda(lambdas.reshape(profile.shape), profile, method, dtype).ravel(),
+            )
+        mean, std = likelihood.moments(lambdas)
+        # At lambda 1, z is (x - anchor) / base. A constant feature's scale is at least 1.
+        base = np.maximum(np.abs(likelihood.anchor) + (method != "box-cox"), 1e-308)
+        mean = np.where(is_constant & ~(std * base >= 1), 0.0, mean)
+        table[:, own] = (
+            lambdas,
+            likelihood.anchor,
+            mean,
+            np.where(is_constant, np.fmax(std, 1 / base), std),
+        )
+
+    # A limit warns once, of all features. Otherwise their search is shared out among the threads.
+    share = _SHARE if standardize and not is_portable else table.shape[1]
+    threads.run(solve, threads.shares(table.shape[1], share))
+    shaped = table.reshape(4, *profile.shape)
     if not standardize:
-        return PowerMap._plain(method, lambdas.reshape(profile.shape), **place(profile))
-    mean, std = likelihood.moments(lambdas)
-    # At lambda 1, z is (x - anchor) / base. A constant feature's scale is at least 1.
-    base = np.maximum(np.abs(likelihood.anchor) + (method != "box-cox"), 1e-308)
-    mean = np.where(likelihood.is_constant & ~(std * base >= 1), 0.0, mean)
-    std = np.where(likelihood.is_constant, np.fmax(std, 1 / base), std)
-    flat = {"lambdas": lambdas, "anchor": likelihood.anchor, "mean": mean, "std": std}
-    fields: dict[str, Any] = {name: values.reshape(profile.shape) for name, values in flat.items()}
-    fitted = PowerMap(method=method, **fields, **place(profile))
+        return PowerMap._plain(method, shaped[0, ...], **features_of(profile))
+    fitted = PowerMap._from_rows(
+        PowerMap._statistics, shaped, method=method, **features_of(profile)
+    )
     if not is_portable:
         return fitted
     mean, std = fitted._unanchored()
     std = np.where(std <= 4 * np.finfo(dtype).eps * np.abs(mean), np.maximum(std, 1), std)
-    plain = PowerMap._plain(method, fitted.lambdas, **place(profile))
+    plain = PowerMap._plain(method, fitted.lambdas, **features_of(profile))
     return dataclasses.replace(plain, mean=mean, std=std)
 
 

@@ -6,14 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._arrays import Axis, Chunked, Data, Dense, Sparse, read
-from fastscale._arrays.numbers import Array
-from fastscale._errors import ParameterError, check_choice, check_count, check_flags, warn
-from fastscale.fit._inputs import STREAM_RANK_ERROR, place, quantile_source, quantiles_of
+from fastscale._checks import check_choice, check_count, check_flags
+from fastscale._engine.data import Axis, Source
+from fastscale._engine.dense import Dense
+from fastscale._engine.numbers import Array
+from fastscale._engine.sparse import Sparse
+from fastscale._errors import ParameterError, warn
+from fastscale._order.ranks import Probabilities
+from fastscale.fit._sources import (
+    STREAM_RANK_ERROR,
+    features_of,
+    quantile_source,
+    quantiles_of,
+    source_of,
+)
 from fastscale.fit._subsample import check_random_state, sampled_quantiles, sampled_sparse_quantiles
 from fastscale.maps.quantile import DISTRIBUTIONS, QuantileMap
 from fastscale.summaries.base import Summary
-from fastscale.summaries.ranks import Probabilities
 
 
 def quantile(
@@ -33,8 +42,6 @@ def quantile(
     Parameters
     ----------
     X : data or QuantileSketch
-    axis : int, tuple of int or None, default=0
-        The axes to summarise.
     n_quantiles : int, default=1000
         The number of evenly spaced quantiles, and no more than there are samples.
     output_distribution : {"uniform", "normal"}, default="uniform"
@@ -47,15 +54,15 @@ def quantile(
         For drawing the samples.
     rank_error : float, optional
         Use a sketch of this error, and all samples. Batches and Dask use 0.001 by default.
-    progress : bool, default=False
-        Whether to show a progress bar.
+    axis, progress
+        As for `fit.standard`.
 
     Returns
     -------
     QuantileMap
     """
     return quantile_map(
-        X if isinstance(X, Summary) else read(X, axis, progress=progress),
+        source_of(X, axis, progress),
         n_quantiles=n_quantiles,
         output_distribution=output_distribution,
         ignore_implicit_zeros=ignore_implicit_zeros,
@@ -66,7 +73,7 @@ def quantile(
 
 
 def quantile_map(
-    data: Data | Summary,
+    data: Source | Summary,
     *,
     n_quantiles: int,
     output_distribution: str,
@@ -88,16 +95,16 @@ def quantile_map(
             "The number of quantiles cannot be greater than the number of samples used: "
             f"n_quantiles={n_quantiles} and subsample={subsample}."
         )
-    if rank_error is None and isinstance(data, Chunked):
+    if rank_error is None and isinstance(data, Source) and data.is_lazy:
         rank_error = STREAM_RANK_ERROR
-    if ignore_implicit_zeros and isinstance(data, Data):
+    if ignore_implicit_zeros and isinstance(data, Source):
         data = data.reading(counts_zeros=False)
-    source = quantile_source(data, None, rank_error, False)
-    is_sparse = isinstance(data, Data) and data.is_sparse
+    source = quantile_source(data, rank_error)
+    is_sparse = isinstance(data, Source) and data.is_sparse
     if ignore_implicit_zeros and not is_sparse:
         warn("'ignore_implicit_zeros' takes effect only with sparse matrix input.")
     if is_sparse and not ignore_implicit_zeros:
-        refuse_negative_sparse(source.min if isinstance(source, Summary) else source.extrema()[1])  # type: ignore[union-attr]
+        refuse_negative_sparse(source.min if isinstance(source, Summary) else source.extrema()[1])  # type: ignore[attr-defined]
 
     if is_stepwise:
         references = np.linspace(0, 1, n_quantiles)
@@ -122,7 +129,7 @@ def quantile_map(
         quantiles=np.maximum.accumulate(quantiles),
         references=references,
         output_distribution=output_distribution,
-        **place(source),
+        **features_of(source),
     )
 
 

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._arrays import Dense, Sparse
-from fastscale._arrays.numbers import Array
+from fastscale._engine.dense import Dense
+from fastscale._engine.numbers import Array
+from fastscale._engine.sparse import Sparse
 from fastscale._errors import bad_parameter
-from fastscale.summaries.ranks import Probabilities
-from fastscale.summaries.selection import exact_quantiles
+from fastscale._order.ranks import Probabilities
+from fastscale._order.runs import runs_of, sample_of
+from fastscale._order.selection import exact_quantiles
 
 
 def check_random_state(seed: Any) -> None:
@@ -34,7 +36,7 @@ def sampled_quantiles(
     )
     axes = [a for a in data.layout.order if a in data.axis]
     positions = np.ravel_multi_index([index[a] for a in axes], [data.shape[a] for a in axes])
-    quantiles = exact_quantiles(Dense(data.take(np.sort(positions)), 1), q)
+    quantiles = exact_quantiles(sample_of(data, np.sort(positions)), q)
     needs_all = (count > 0) & ((count <= subsample) | np.isnan(quantiles[0]))
     if needs_all.any():
         quantiles = np.where(needs_all, data.flatten(_of_all(data, q, weights)), quantiles)
@@ -79,7 +81,7 @@ def _of_all(data: Dense, q: Probabilities, weights: Array | None) -> Array:
     quantiles = np.full((len(q.values), data.n_features), np.nan)
 
     def work(box: Any) -> None:
-        for values, into in zip(data.runs(box), quantiles.T[box.features], strict=True):
+        for values, into in zip(runs_of(data, box), quantiles.T[box.features], strict=True):
             if (counts := (weights > 0) & ~np.isnan(values)).any():
                 into[:] = _weighted(values[counts], weights[counts], q.values)
 

@@ -6,13 +6,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastscale._arrays import Axis
-from fastscale._arrays.sparse import refuse_sparse
-from fastscale._errors import ParameterError, bad_parameter, check_pair, is_finite_number
-from fastscale.fit._inputs import place, quantile_source, quantiles_of, summary_of
+from fastscale._checks import check_pair, is_finite_number
+from fastscale._engine.data import Axis, Source
+from fastscale._errors import ParameterError, bad_parameter
+from fastscale._order.ranks import Probabilities
+from fastscale.fit._sources import (
+    dense_source,
+    features_of,
+    quantile_source,
+    quantiles_of,
+    summary_of,
+)
 from fastscale.maps.clip import ClipMap
 from fastscale.summaries.moments import Moments
-from fastscale.summaries.ranks import Probabilities
 
 Sides: TypeAlias = tuple[float | None, float | None]
 DEFAULT_QUANTILES = 0.05, 0.95
@@ -37,19 +43,16 @@ def winsor(
         The probabilities of the limits, (0.05, 0.95) by default. None leaves a side open.
     sigmas : float or tuple, optional
         k, instead of quantiles; or a pair for the two sides, of which either may be None.
-    axis : int, tuple of int or None, default=0
-        The axes to summarise.
     rank_error : float, optional
         Use a sketch of this error. By default quantiles are exact; batches use 0.001.
-    progress : bool, default=False
-        Whether to show a progress bar.
+    axis, progress
+        As for `fit.standard`.
 
     Returns
     -------
     ClipMap
     """
-    refuse_sparse(X, "clipping may fill it")
-    source: Any
+    source: Any = dense_source(X, axis, progress, "clipping may fill it")
     if sigmas is None:
         low, high = check_pair(
             "quantiles", DEFAULT_QUANTILES if quantiles is None else quantiles, open_ended=True
@@ -57,8 +60,10 @@ def winsor(
         ends = [low or 0.0, 1.0 if high is None else high]
         if not 0 <= ends[0] <= ends[1] <= 1:
             raise bad_parameter("quantiles", "a rising range within [0, 1]", quantiles)
-        source = quantile_source(X, axis, rank_error, progress, admits_infinity=True)
-        lower, upper = quantiles_of(source, Probabilities(np.array(ends)))
+        if isinstance(source, Source):
+            source = source.reading(admits_infinity=True)
+        source = quantile_source(source, rank_error)
+        lower, upper = quantiles_of(source, Probabilities.of(*ends))
     else:
         if quantiles is not None or rank_error is not None:
             raise ParameterError("Give sigmas, or quantiles and their rank_error, but not both.")
@@ -67,11 +72,11 @@ def winsor(
         )
         if min(low or 0, high or 0) < 0:
             raise bad_parameter("sigmas", "at least 0", sigmas)
-        source = summary_of(Moments, X, axis, progress)
+        source = summary_of(Moments, source)
         with np.errstate(over="ignore"):
             lower, upper = (source.mean + k * source.std() for k in (-(low or 0), high or 0))
     return ClipMap(
         lower=np.full(lower.shape, -np.inf) if low is None else lower,
         upper=np.full(upper.shape, np.inf) if high is None else upper,
-        **place(source),
+        **features_of(source),
     )

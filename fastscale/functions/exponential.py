@@ -3,24 +3,19 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fastscale import fit
-from fastscale._arrays import Axis, Chunked, read_shaped
-from fastscale._arrays.frames import like_pandas
-from fastscale._arrays.numbers import FLOAT32, FLOAT64
-from fastscale._arrays.quick import apply_to_values, is_small_and_plain
-from fastscale._arrays.sparse import refuse_sparse
-from fastscale._arrays.steps import run_steps
-from fastscale._kernels import exponential
-from fastscale._kernels.chain import Steps
-from fastscale._kernels.elementwise import Formula
+from fastscale._engine.data import NO_VALUES, Axis, InMemory
+from fastscale._engine.launches import relaunch
+from fastscale._engine.numbers import FLOAT64
+from fastscale._inputs import read_data, read_dense
+from fastscale._inputs.frames import like_pandas
+from fastscale._kernels.formulas import exponential
+from fastscale._kernels.language.steps import Program
 from fastscale.functions._drivers import fit_and_map
-
-_NO_PARAMETERS = np.empty((0, 1))
 
 
 def expit(x: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
@@ -36,7 +31,7 @@ def expit(x: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
     -------
     scalar, ndarray, pandas object or lazy Dask collection
     """
-    return _as_ufunc(exponential.EXPIT, expit, x, out, dtype)
+    return _as_ufunc(exponential.EXPIT, x, out, dtype)
 
 
 sigmoid = expit
@@ -55,22 +50,27 @@ def logit(x: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
     -------
     scalar, ndarray, pandas object or lazy Dask collection
     """
-    return _as_ufunc(exponential.LOGIT, logit, x, out, dtype)
+    return _as_ufunc(exponential.LOGIT, x, out, dtype)
 
 
-def _as_ufunc(formula: Formula, function: Callable[..., Any], x: Any, out: Any, dtype: Any) -> Any:
-    if out is None and dtype is None and is_small_and_plain(x) and x.ndim:
-        return apply_to_values(x, formula, _NO_PARAMETERS)
-    refuse_sparse(x, "the result would be full")
-    data = read_shaped(x, None, allow_empty=True)
-    if dtype is None and out is None:
-        dtype = FLOAT32 if data.dtype == FLOAT32 else FLOAT64
-    if isinstance(data, Chunked):
-        return data.map(function, out, dtype, axes=())
-    result = data.output(out, dtype, copy=True)
-    data.apply(formula, None, result)
-    if out is not None:
-        return out
+def _fill(steps: Program, data: InMemory, out: Any) -> None:
+    is_narrow = steps is exponential.SOFTMAX and out.itemsize == 2
+    data.run(exponential.NARROW_SOFTMAX if is_narrow else steps, NO_VALUES, out)
+
+
+def _as_ufunc(steps: Program, x: Any, out: Any, dtype: Any) -> Any:
+    if (
+        out is None
+        and dtype is None
+        and (quick := relaunch(steps, NO_VALUES, x, None, ())) is not None
+    ):
+        return quick
+    data = read_dense(x, None, "the result would be full", True)
+    if dtype is None and out is None and data.dtype.itemsize == 2:
+        dtype = FLOAT64
+    result = data.write(functools.partial(_fill, steps), out, dtype, axes=())
+    if out is not None or data.is_lazy:
+        return result
     if isinstance(x, np.ma.MaskedArray):
         return np.ma.MaskedArray(result, x.mask.copy())
     return like_pandas(result, x) if result.ndim else result[()]
@@ -92,7 +92,7 @@ def softmax(x: Any, axis: Axis = None, *, out: Any = None, dtype: Any = None) ->
     -------
     ndarray or lazy Dask collection
     """
-    return _over_slices(exponential.SOFTMAX, softmax, x, axis, out, dtype)
+    return _over_slices(exponential.SOFTMAX, x, axis, out, dtype)
 
 
 def log_softmax(x: Any, axis: Axis = None, *, out: Any = None, dtype: Any = None) -> Any:
@@ -107,27 +107,14 @@ def log_softmax(x: Any, axis: Axis = None, *, out: Any = None, dtype: Any = None
     -------
     ndarray or lazy Dask collection
     """
-    return _over_slices(exponential.LOG_SOFTMAX, log_softmax, x, axis, out, dtype)
+    return _over_slices(exponential.LOG_SOFTMAX, x, axis, out, dtype)
 
 
-def _over_slices(
-    steps: Steps,
-    function: Callable[..., Any],
-    x: Any,
-    axis: Axis,
-    out: Any,
-    dtype: Any,
-) -> Any:
-    refuse_sparse(x, "the result would be full")
-    data = read_shaped(x, axis, allow_empty=True)
+def _over_slices(steps: Program, x: Any, axis: Axis, out: Any, dtype: Any) -> Any:
+    data = read_dense(x, axis, "the result would be full", True)
     if not data.length:
         data.refuse_empty()
-    if isinstance(data, Chunked):
-        return data.map(functools.partial(function, axis=axis), out, dtype, axes=data.axis)
-    result = data.output(out, dtype, copy=True)
-    if result.size:
-        is_narrow = steps is exponential.SOFTMAX and result.itemsize == 2
-        run_steps(data, exponential.NARROW_SOFTMAX if is_narrow else steps, result)
+    result = data.write(functools.partial(_fill, steps), out, dtype, axes=data.axis)
     return result if result.ndim or out is not None else result[()]
 
 
@@ -160,4 +147,4 @@ def log_scale(
         Unless ``x + shift > 0`` and ``max + shift > 1``. It names a shift that would do.
     """
     rule = functools.partial(fit.log, shift=shift)
-    return fit_and_map(rule, X, axis, out, dtype, copy, is_divisible=np.isscalar(shift))
+    return fit_and_map(rule, read_data(X, axis), out, dtype, copy)

@@ -6,12 +6,22 @@ import functools
 from typing import Any
 
 from fastscale import fit
-from fastscale._arrays import Axis
-from fastscale._arrays.sparse import in_format, is_sparse
-from fastscale._errors import ParameterError, check_number
-from fastscale._kernels import short
-from fastscale.fit._linear import check_feature_range
-from fastscale.functions._drivers import fit_and_map
+from fastscale._engine.data import Axis
+from fastscale._engine.sparse import in_format
+from fastscale._errors import ParameterError
+from fastscale._inputs import read_data, read_dense
+from fastscale._kernels.formulas.moments import EXTREMA_STEPS, moment_steps
+from fastscale.fit._linear import (
+    MEAN_FILLS,
+    MEAN_RANGE_RECIPE,
+    MINMAX_FILLS,
+    maxabs_recipe,
+    minmax_recipe,
+    standard_recipe,
+)
+from fastscale.functions._drivers import fit_and_map, scale_linearly
+
+_MOMENT_STEPS = moment_steps(weighted=False)
 
 
 def scale(
@@ -48,12 +58,14 @@ def scale(
     -------
     ndarray, sparse matrix or lazy Dask collection
     """
-    if is_sparse(X) and axis != 0:
+    recipe, data = standard_recipe(with_mean, with_std, ddof), read_data(X, axis)
+    if not data.is_sparse:
+        return scale_linearly(recipe, _MOMENT_STEPS, data, out, dtype, copy)
+    if axis != 0 and not data.is_lazy:
         raise ParameterError(f"A sparse matrix can only be standardised on axis=0, not {axis}.")
-    rule = functools.partial(fit.standard, with_mean=with_mean, with_std=with_std, ddof=ddof)
-    is_usual = with_mean is with_std is True and check_number("ddof", ddof, minimum=0) in (0, 1)
-    steps = short.standard(int(ddof)) if is_usual else None
-    return in_format(fit_and_map(rule, X, axis, out, dtype, copy, steps=steps), "csc")
+    if with_mean:
+        data.refuse_centering("with_mean")
+    return in_format(scale_linearly(recipe, _MOMENT_STEPS, data, out, dtype, copy), "csc")
 
 
 def minmax_scale(
@@ -79,9 +91,8 @@ def minmax_scale(
     -------
     ndarray or lazy Dask collection
     """
-    rule = functools.partial(fit.minmax, feature_range=feature_range)
-    steps = short.MINMAX if check_feature_range(feature_range) == (0, 1) else None
-    return fit_and_map(rule, X, axis, out, dtype, copy, steps=steps)
+    recipe, data = minmax_recipe(feature_range, False), read_dense(X, axis, MINMAX_FILLS)
+    return scale_linearly(recipe, EXTREMA_STEPS, data, out, dtype, copy)
 
 
 def maxabs_scale(
@@ -99,7 +110,7 @@ def maxabs_scale(
     -------
     ndarray, sparse matrix or lazy Dask collection
     """
-    return fit_and_map(fit.maxabs, X, axis, out, dtype, copy, steps=short.MAXABS)
+    return scale_linearly(maxabs_recipe(False), EXTREMA_STEPS, read_data(X, axis), out, dtype, copy)
 
 
 def mean_normalize(
@@ -117,7 +128,8 @@ def mean_normalize(
     -------
     ndarray or lazy Dask collection
     """
-    return fit_and_map(fit.mean_range, X, axis, out, dtype, copy, steps=short.MEAN_RANGE)
+    data = read_dense(X, axis, MEAN_FILLS)
+    return scale_linearly(MEAN_RANGE_RECIPE, _MOMENT_STEPS, data, out, dtype, copy)
 
 
 def robust_scale(
@@ -155,4 +167,4 @@ def robust_scale(
         unit_variance=unit_variance,
         rank_error=rank_error,
     )
-    return fit_and_map(rule, X, axis, out, dtype, copy)
+    return fit_and_map(rule, read_data(X, axis), out, dtype, copy)

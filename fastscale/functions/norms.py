@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._arrays import Axis, Chunked, Dense, Resident, Sparse, read_shaped
-from fastscale._arrays.numbers import Array
-from fastscale._arrays.sparse import in_format
-from fastscale._arrays.steps import run_in_passes, run_steps
-from fastscale._errors import ParameterError, check_choice, check_flags
-from fastscale._kernels.linear import SCALE_TO_RANGE
-from fastscale._kernels.norms import norm_total, unit_norm
-from fastscale.maps.base import table_of
-from fastscale.summaries.moments import working_unit
+from fastscale._checks import check_choice, check_flags
+from fastscale._engine.data import Axis, Data, InMemory
+from fastscale._engine.numbers import Array
+from fastscale._engine.schedules import fit_and_apply
+from fastscale._engine.sparse import in_format
+from fastscale._errors import ParameterError
+from fastscale._inputs import read_data
+from fastscale._kernels.formulas.norms import BY_NORM, norm_steps
+from fastscale._kernels.language.steps import program
 
+_CONSTANTS = {"one": 1.0}
 NORMS = "l1", "l2", "max"
 
 
@@ -52,62 +53,35 @@ def normalize(
     """
     check_choice("norm", norm, NORMS)
     check_flags(copy=copy, return_norm=return_norm)
-    data = read_shaped(X, axis)
-    if isinstance(data, Chunked):
-        if return_norm:
-            raise ParameterError("return_norm is not available for a Dask collection.")
-        each = functools.partial(normalize, norm=norm, axis=axis)
-        return data.map(each, out, dtype, axes=data.axis)
-    if isinstance(data, Sparse) and return_norm and norm != "max":
+    data = read_data(X, axis)
+    if data.is_sparse:
+        data = data.reading(counts_zeros=False)
+    norms = _norms(data, norm) if return_norm else None
+    result = data.write(functools.partial(_fill, norm), out, dtype, copy, axes=data.axis)
+    if data.is_sparse:
+        result = in_format(result, "csc" if data.axis == (0,) else "csr")
+    if norms is None:
+        return result
+    with np.errstate(over="ignore"):
+        return result, norms.astype(result.dtype)
+
+
+def _fill(norm: str, data: InMemory, out: Any) -> None:
+    fit_and_apply(norm_steps(norm), (BY_NORM,))(_CONSTANTS, refuse_nonfinite, data, out)
+
+
+def _norms(data: Data, norm: str) -> Array:
+    if not isinstance(data, InMemory):
+        raise ParameterError("return_norm is not available for a Dask collection.")
+    if data.is_sparse and norm != "max":
         raise NotImplementedError(
             "As in scikit-learn, return_norm of sparse data needs norm='max'."
         )
-    result = data.output(out, dtype, copy=copy)
-    if in_place := data.is_overwritten_by(result):
-        refuse_nonfinite(data)
-    if return_norm:
-        is_extreme, table = run_in_passes(data, unit_norm(norm), result)
-        norms = table[-1]
-    else:
-        is_extreme, norms = run_steps(data, unit_norm(norm), result), np.float64(1)
-    if is_extreme:
-        # In place, the sound samples have the norm 1 by now, and their true norms are kept.
-        again = _normalize_extremes(read_shaped(result, axis) if in_place else data, result, norm)
-        norms = norms * again if in_place else again
-    result = in_format(result, "csc" if data.axis == (0,) else "csr")
-    with np.errstate(over="ignore"):
-        return (result, norms.astype(result.dtype)) if return_norm else result
+    return data.unflatten(data.run(program(*norm_steps(norm), kept=("norm",)), _CONSTANTS)[1][0])
 
 
-def _total(data: Resident, norm: str, factor: Array | None = None) -> Array:
-    reduce = data.reduce_stored if isinstance(data, Sparse) else data.reduce
-    table = np.empty((0, data.n_features)) if factor is None else factor[None]
-    return reduce(norm_total(norm, rescaled=factor is not None), table)[0]  # type: ignore[no-any-return]
-
-
-def refuse_nonfinite(data: Resident) -> None:
-    # As one feature, the input is quicker to read. Only a refusal needs to know the sample.
-    whole = Dense(data.values, None) if isinstance(data, Dense) else data
-    if _total(whole, "max").max() == np.inf:
-        _peaks(data)
-
-
-def _peaks(data: Resident) -> Array:
-    """Return each feature's largest magnitude, unless it holds NaN or infinity."""
-    peak = np.maximum(_total(data, "max"), 0)
-    if (is_bad := peak == np.inf).any():
-        where = data.name(is_bad).replace(
-            "feature", "sample" if 0 not in data.axis else "feature", 1
-        )
+def refuse_nonfinite(data: InMemory) -> None:
+    if data.run(program(*norm_steps("max")), _CONSTANTS)[0]:
+        where = data.name(data.flatten(_norms(data, "max")[None])[0] == np.inf)
+        where = where.replace("feature", "sample" if 0 not in data.axis else "feature", 1)
         raise ValueError(f"The input contains NaN or infinity in {where}, which has no norm.")
-    return peak
-
-
-def _normalize_extremes(data: Any, out: Any, norm: str) -> Array:
-    """Normalise in a unit for each sample in which nothing overflows, and return the norms."""
-    unit = working_unit(_peaks(data))
-    total = _total(data, norm, 1 / unit)
-    norms = np.where(total > 0, np.sqrt(total) if norm == "l2" else total, 1.0)
-    data.apply(SCALE_TO_RANGE, table_of(0 * norms, norms, 1 / unit, 0, 1, -1, 1), out)
-    with np.errstate(over="ignore", under="ignore"):
-        return data.unflatten(norms * unit)  # type: ignore[no-any-return]

@@ -9,26 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastscale._arrays import Axis, Chunked, Dense, Resident, read_shaped
-from fastscale._arrays.base import name_feature
-from fastscale._arrays.numbers import FLOAT32, FLOAT64, Array, DType, as_floats
-from fastscale._arrays.output import chosen_dtype
-from fastscale._arrays.quick import apply_to_values, is_small_and_plain
-from fastscale._arrays.sparse import refuse_sparse
-from fastscale._errors import (
-    ParameterError,
-    bad_parameter,
-    check_choice,
-    check_flags,
-    is_finite_number,
-    warn,
-)
-from fastscale._kernels.statistics import EXTREMA
+from fastscale._checks import check_choice, check_flags, is_finite_number
+from fastscale._engine.data import Axis, Data, InMemory, name_feature
+from fastscale._engine.numbers import FLOAT32, FLOAT64, Array, DType, as_floats
+from fastscale._engine.output import chosen_dtype
+from fastscale._errors import ParameterError, bad_parameter, warn
+from fastscale._inputs import read_data, read_dense
 from fastscale.fit._likelihood import Likelihood, rising_root
 from fastscale.fit._power import limit_lambda, power_map, refuse_unobserved
 from fastscale.functions._drivers import fit_and_map
 from fastscale.functions.zscore import NAN_POLICIES
-from fastscale.maps.base import Program
 from fastscale.maps.power import METHODS, PowerMap
 from fastscale.summaries.profile import PowerProfile
 
@@ -68,7 +58,7 @@ def power_transform(
             power_map(PowerProfile._of(data, axis), method, standardize, limits)
         )
 
-    return fit_and_map(rule, X, axis, out, dtype, copy, is_divisible=standardize)
+    return fit_and_map(rule, read_data(X, axis), out, dtype, copy)
 
 
 def _narrowest(default: DType, out: Any, dtype: Any) -> DType:
@@ -124,7 +114,7 @@ def boxcox(
         raise bad_parameter("alpha", "a number between 0 and 1", alpha)
     if optimizer is not None and not callable(optimizer):
         raise ParameterError("`optimizer` must be a callable.")
-    data = read_shaped(x, axis, allow_empty=True)
+    data = read_data(x, axis, allow_empty=True)
     if 0 in data.shape:
         return np.asarray(x)
     profile, is_lost = _profile(data, nan_policy, "Box-Cox needs positive, finite, real numbers")
@@ -202,7 +192,7 @@ def yeojohnson(
     _check_policy(nan_policy)
     if lmbda is not None:
         return _at_lambda("yeo-johnson", x, lmbda, out, dtype, nan_policy=nan_policy)
-    data = read_shaped(x, axis, allow_empty=True)
+    data = read_data(x, axis, allow_empty=True)
     if 0 in data.shape:
         return np.asarray(x)
     profile, is_lost = _profile(data, nan_policy, "Yeo-Johnson input must be finite")
@@ -225,16 +215,14 @@ class _Counted(NamedTuple):
         return _Counted(self.profile.merge(other.profile), self.length + other.length)
 
 
-def _measure(requirement: str, data: Resident, weights: None, before: None) -> _Counted:
+def _measure(requirement: str, data: InMemory, weights: None, before: None) -> _Counted:
     try:
         return _Counted(PowerProfile._measure(data), data.length)
     except ValueError as error:
         raise ValueError(f"{requirement}. {error}") from None
 
 
-def _profile(
-    data: Resident | Chunked, nan_policy: str | None, requirement: str
-) -> tuple[PowerProfile, Array]:
+def _profile(data: Data, nan_policy: str | None, requirement: str) -> tuple[PowerProfile, Array]:
     """Return the profile, and the features that NaN leaves without a lambda."""
     profile, length = data.summarize(functools.partial(_measure, requirement))
     has_nan = np.asarray(profile.count < length)
@@ -275,23 +263,19 @@ def _interval(likelihood: Likelihood, lambdas: Array, alpha: float) -> list[Arra
 
 
 def _with_limited_lambda(
-    method: str, data: Resident | Chunked, profile: PowerProfile, best: Array, out: Any, dtype: Any
+    method: str, data: Data, profile: PowerProfile, best: Array, out: Any, dtype: Any
 ) -> tuple[Any, Any]:
     limits = _narrowest(data.dtype, out, dtype)
     lambdas = limit_lambda(best.reshape(profile.shape), profile, method, limits)
     fitted = PowerMap._plain(method, lambdas.copy(), axis=data.axis)
     if dtype is None and out is None:
         dtype = FLOAT64  # As in SciPy, where the lambda that was found is a float64.
-    return fit_and_map(
-        lambda _: fitted, data, data.axis, out, dtype, True, is_divisible=False
-    ), lambdas[()]
+    return data.write(fitted._run, out, dtype), lambdas[()]
 
 
 @functools.lru_cache(maxsize=64)
-def _scalar_program(method: str, lmbda: float, inverse: bool) -> Program:
-    return PowerMap._plain(method, np.array([lmbda], np.float64), axis=(0,))._program(
-        inverse=inverse
-    )
+def _map_of_number(method: str, lmbda: float) -> PowerMap:
+    return PowerMap._plain(method, np.array(lmbda, np.float64), axis=())
 
 
 def _at_lambda(
@@ -306,43 +290,42 @@ def _at_lambda(
 ) -> Any:
     """Apply the transform as a ufunc would: lambda broadcasts, and only a policy refuses NaN."""
     is_number = type(lmbda) in (int, float)
-    if (
-        is_number
-        and not inverse
-        and nan_policy != "raise"
-        and out is None
-        and dtype is None
-        and is_small_and_plain(x)
-        and x.ndim
-    ):
-        return apply_to_values(x, *_scalar_program(method, lmbda, inverse)[:2])
-    refuse_sparse(x, "the result would be full")
-    lambdas = as_floats(lmbda, "lmbda")
-    data = read_shaped(x, None, allow_empty=True)
-    if dtype is None and out is None:
+    is_usual = is_number and out is None and dtype is None and nan_policy != "raise"
+    if is_usual and (quick := _map_of_number(method, lmbda)._relaunch(x, inverse)) is not None:
+        return quick
+    data = read_dense(x, None, "the result would be full", True)
+    if dtype is None and out is None and not (method == "yeo-johnson" and is_number):
         is_narrow = data.dtype.itemsize <= 4 and (is_number or np.asarray(lmbda).dtype == FLOAT32)
         dtype = FLOAT32 if is_narrow else FLOAT64
-        if method == "yeo-johnson" and is_number:
-            dtype = data.dtype
-    if isinstance(data, Chunked):
-        spanned = [len(data.shape) - 1 - a for a, n in enumerate(lambdas.shape[::-1]) if n > 1]
-        each = functools.partial(
-            _at_lambda, method, lmbda=lmbda, out=None, inverse=inverse, nan_policy=nan_policy
-        )
-        return data.map(each, out, dtype, axes=spanned)
-    assert isinstance(data, Dense)
-    if nan_policy == "raise" and data.reduce(EXTREMA)[0, 0] < data.length:
+    spanned = []
+    if is_number:
+        fitted = _map_of_number(method, lmbda)
+    else:
+        lambdas = as_floats(lmbda, "lmbda")
+        if (
+            not data.is_lazy
+            and (shape := np.broadcast_shapes(data.shape, lambdas.shape)) != data.shape
+        ):
+            x = np.broadcast_to(x, shape)
+        lambdas = lambdas.reshape((1,) * (len(np.shape(x)) - lambdas.ndim) + lambdas.shape)
+        data = read_data(x, [a for a, n in enumerate(lambdas.shape) if n == 1], True)
+        spanned = [a for a, n in enumerate(lambdas.shape) if n != 1]
+        fitted = PowerMap._plain(method, lambdas.reshape(data.feature_shape).copy(), axis=data.axis)
+    fill = functools.partial(_fill, fitted, inverse, nan_policy)
+    result = data.write(fill, out, dtype, axes=spanned)
+    return result if result.ndim or out is not None else result[()]
+
+
+def _fill(
+    fitted: PowerMap, inverse: bool, nan_policy: str | None, data: InMemory, out: Any
+) -> None:
+    if (
+        nan_policy == "raise"
+        and data.reading(admits_infinity=True).extrema()[0].min() < data.length
+    ):
         raise ValueError("The input contains nan values.")
-    if lambdas.ndim:
-        shape = np.broadcast_shapes(data.shape, lambdas.shape)
-        values = data.values if shape == data.shape else np.broadcast_to(x, shape)
-        lambdas = lambdas.reshape((1,) * (len(shape) - lambdas.ndim) + lambdas.shape)
-        data = Dense(values, [a for a, n in enumerate(lambdas.shape) if n == 1])
-    fitted = PowerMap._plain(method, lambdas.reshape(data.feature_shape).copy(), axis=data.axis)
-    result = data.output(out, dtype, copy=True)
-    if fitted._run(data, result, inverse=inverse) and inverse and np.isnan(result).any():
+    if fitted._run(data, out, inverse) and inverse and np.isnan(out).any():
         warn(
             "Some values lie outside the image of the Box-Cox transform, and their inverse is NaN.",
             RuntimeWarning,
         )
-    return result if result.ndim or out is not None else result[()]

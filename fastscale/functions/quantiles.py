@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 
 from fastscale import fit
-from fastscale._arrays import Axis, Dense, read_shaped
-from fastscale._arrays.sparse import in_format
-from fastscale._errors import check_choice, check_flags, warn
+from fastscale._checks import check_choice, check_flags
+from fastscale._engine.data import Axis
+from fastscale._engine.dense import Dense
+from fastscale._engine.sparse import in_format
+from fastscale._errors import warn
+from fastscale._inputs import read_data
+from fastscale._order.ranks import Probabilities
+from fastscale.fit._sources import quantiles_of
 from fastscale.fit._winsor import Sides
 from fastscale.functions._drivers import fit_and_map
-from fastscale.summaries.ranks import Probabilities
-from fastscale.summaries.selection import exact_quantiles
 
 
 def nanquantile(
@@ -56,9 +59,9 @@ def nanquantile(
     probabilities = Probabilities.checked(q)
     check_choice("method", method, ("linear",))
     check_flags(keepdims=keepdims)
-    data = read_shaped(a, axis).reading(admits_infinity=True)
+    data = read_data(a, axis).reading(admits_infinity=True)
     if len(probabilities.numerators):
-        values = exact_quantiles(data, probabilities)
+        values = quantiles_of(data, probabilities)
     else:
         values = np.empty((0, *data.feature_shape))
     if np.isnan(values).any():
@@ -68,7 +71,7 @@ def nanquantile(
     values = values.reshape(np.shape(q) + values.shape[1:])
     if dtype is None and out is None:
         dtype = np.result_type(data.dtype, q if type(q) in (int, float) else np.asarray(q))
-    result = Dense(values, None).output(out, dtype, copy=False)
+    result = Dense(values, None).output(out, dtype, False)
     result[...] = values
     return result if result.ndim or out is not None else result[()]
 
@@ -104,7 +107,7 @@ def winsorize(
     ndarray or lazy Dask collection
     """
     rule = functools.partial(fit.winsor, quantiles=quantiles, sigmas=sigmas, rank_error=rank_error)
-    return fit_and_map(rule, X, axis, out, dtype, copy)
+    return fit_and_map(rule, read_data(X, axis), out, dtype, copy)
 
 
 def quantile_transform(
@@ -144,5 +147,5 @@ def quantile_transform(
         random_state=random_state,
         rank_error=rank_error,
     )
-    result = fit_and_map(rule, X, axis, out, dtype, copy, is_divisible=False)
+    result = fit_and_map(rule, read_data(X, axis), out, dtype, copy)
     return in_format(result, "csc" if axis == 0 else "csr")

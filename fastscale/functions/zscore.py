@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from typing import Any
 
 import numpy as np
 
-from fastscale._arrays import Axis, Dense, Resident, Shaped, read_shaped
-from fastscale._arrays.sparse import refuse_sparse
-from fastscale._errors import check_choice, check_number, warn
-from fastscale._kernels import short
-from fastscale.fit._inputs import place
-from fastscale.fit._spread import divisor, is_zero
-from fastscale.functions._drivers import fit_and_map
+from fastscale._checks import check_choice, check_number
+from fastscale._engine.data import Axis, InMemory, name_feature
+from fastscale._engine.schedules import evaluate
+from fastscale._errors import warn
+from fastscale._inputs import read_dense
+from fastscale._kernels.formulas.linear import LOST_IF_CONSTANT, LOST_TO_NAN, STANDARD
+from fastscale._kernels.formulas.moments import VARIANCE, moment_steps
+from fastscale._kernels.language.steps import CONSTANT, TOO_FEW, program
+from fastscale.fit._linear import MEAN_FILLS, Recipe
+from fastscale.functions._drivers import fit_and_map, scale_linearly
 from fastscale.maps.linear import LinearMap
 from fastscale.summaries.moments import Moments
 
 NAN_POLICIES = "propagate", "omit", "raise"
+_TOTALS = *moment_steps(weighted=False), LOST_TO_NAN
 
 
 def zscore(
@@ -52,52 +55,46 @@ def zscore(
     ndarray or lazy Dask collection
     """
     check_choice("nan_policy", nan_policy, NAN_POLICIES)
-    check_number("ddof", ddof)
-    refuse_sparse(a, "subtracting the mean would fill it")
-    data = read_shaped(a, axis, allow_empty=True)
-    if isinstance(data, Dense) and not data.size:
-        return data.output(out, dtype, copy=True)
-    constants: list[bool] = []
-
-    def rule(part: Shaped) -> LinearMap:
-        moments = part.summarize(functools.partial(_measure, nan_policy))
-        deviation = np.sqrt(moments._variance_in_units(ddof))
-        is_constant = is_zero(deviation, moments.mean / moments.unit)
-        constants.append(bool((is_constant & (moments.count > 1) & (moments.mean != 0)).any()))
-        center = np.where(is_constant, np.nan, moments.mean)
-        return LinearMap(
-            center=center, **divisor(deviation, moments.unit, center), **place(moments)
-        )
-
-    is_usual = ddof in (0, 1) and not isinstance(a, np.ma.MaskedArray)
-    steps = short.scores(int(ddof), omits_nan=nan_policy == "omit") if is_usual else None
-    result = fit_and_map(rule, data, axis, out, dtype, True, steps=steps)
-    if any(constants):
-        warn(
-            "Precision loss occurred: a feature is constant, or nearly, and its scores are NaN.",
-            RuntimeWarning,
-        )
-    if isinstance(a, np.ma.MaskedArray) and out is None:
-        return np.ma.MaskedArray(result, a.mask.copy())
-    return result
+    constants = {"ddof": check_number("ddof", ddof), "centers": True, "scales": True}
+    data = read_dense(a, axis, MEAN_FILLS, True)
+    if 0 in data.shape and not data.is_lazy:
+        return data.write(lambda data, result: None, out, dtype)
+    constants |= {
+        "length": data.length,
+        "omits": nan_policy == "omit",
+        "refuses": nan_policy == "raise",
+    }
+    recipe = _Scores(Moments, (*VARIANCE, LOST_IF_CONSTANT, STANDARD), constants)
+    if not isinstance(a, np.ma.MaskedArray):
+        return scale_linearly(recipe, _TOTALS, data, out, dtype, True)
+    result = fit_and_map(recipe.fit, data, out, dtype, True)  # A masked cell is no NaN.
+    return result if out is not None else np.ma.MaskedArray(result, a.mask.copy())
 
 
-def _measure(nan_policy: str, data: Resident, weights: None, before: None) -> Moments:
-    """Return moments whose mean is NaN for each feature that SciPy would make NaN."""
-    moments = Moments._measure(data, allow_infinite=True)
-    is_lost = np.maximum(-moments.min, moments.max) == np.inf
-    if nan_policy != "omit":
-        is_masked = isinstance(data, Dense) and isinstance(data.values, np.ma.MaskedArray)
-        has_nan = moments.count < (data.values.count(data.axis) if is_masked else data.length)  # type: ignore[attr-defined]
-        if nan_policy == "raise" and has_nan.any():
-            raise ValueError(
-                f"The input contains nan values in {data.name(data.flatten(has_nan[None])[0])}."
+class _Scores(Recipe):
+    def fit(self, source: Any, weights: Any = None) -> LinearMap:
+        moments = source.reading(admits_infinity=True).summarize(self._measure)
+        reports, fitted, _ = self.of_rows(moments._rows, moments, moments.shape)
+        if reports & CONSTANT:
+            warn(
+                "Precision loss occurred: a feature is constant, or nearly, so its scores are NaN.",
+                RuntimeWarning,
             )
-        is_lost |= has_nan
-    if not is_lost.any():
-        return moments
-    count, mean = (
-        np.where(is_lost, data.length, moments.count),
-        np.where(is_lost, np.nan, moments.mean),
-    )
-    return dataclasses.replace(moments, count=count, mean=mean)
+        if reports & TOO_FEW:
+            moments.var(self.constants["ddof"])  # It warns.
+        return fitted  # type: ignore[no-any-return]
+
+    def _measure(self, data: InMemory, weights: None, before: None) -> Moments:
+        """Return moments whose mean is NaN for each feature that SciPy would make NaN."""
+        moments = Moments._measure(data)
+        count = np.asarray(moments.count + data.masked_counts(), np.float64).ravel()
+        rows = moments._rows | self.constants | {"count": count, "length": data.length}
+        is_refused, mean = evaluate(program(LOST_TO_NAN, kept=("mean",)), rows, len(count))
+        has_nan = count.reshape(moments.shape) < data.length
+        if is_refused:
+            raise ValueError(
+                f"The input contains nan values in {name_feature(has_nan, data.names)}."
+            )
+        # A piece that is all NaN has to spoil the others too.
+        count = np.where(has_nan & (not self.constants["omits"]), data.length, moments.count)
+        return dataclasses.replace(moments, count=count, mean=mean.reshape(moments.shape))

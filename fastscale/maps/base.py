@@ -5,34 +5,17 @@ from __future__ import annotations
 import functools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from fastscale._arrays import Chunked, Resident, Shaped, Sparse, read_shaped
-from fastscale._arrays.frames import check_names, like_frame
-from fastscale._arrays.numbers import Array
-from fastscale._arrays.quick import apply_to_rows
-from fastscale._arrays.sparse import refuse_sparse
-from fastscale._errors import check_flags
-from fastscale._kernels.elementwise import Formula
+from fastscale._checks import check_flags
+from fastscale._engine.data import Data, InMemory, Values
+from fastscale._engine.launches import relaunch
+from fastscale._inputs import read_data
+from fastscale._inputs.frames import check_names, like_frame
+from fastscale._kernels.language.steps import Program
 from fastscale._records import Record
-
-
-class Program(NamedTuple):
-    """A formula, and its parameters shaped (count, *features)."""
-
-    formula: Formula
-    table: Array
-    lookup: Array | None = None
-
-
-def table_of(*parameters: Any) -> Array:
-    """Stack parameters. The first has the features' shape, and the others may be numbers."""
-    table = np.empty((len(parameters), *np.shape(parameters[0])))
-    for k, parameter in enumerate(parameters):
-        table[k] = parameter
-    return table
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -56,8 +39,7 @@ class Map(Record, ABC):
         ndarray, sparse matrix, frame or Dask collection
             Of X's kind, unless `out` is given. A Dask result is lazy.
         """
-        result = self._map(X, inverse=False, out=out, dtype=dtype, copy=copy)
-        return result if out is not None or type(X) is np.ndarray else like_frame(result, X)
+        return self._map(X, False, out, dtype, copy)
 
     def inverse_transform(
         self, X: Any, *, out: Any = None, dtype: Any = None, copy: bool = True
@@ -73,25 +55,32 @@ class Map(Record, ABC):
         -------
         ndarray, sparse matrix, frame or Dask collection
         """
-        result = self._map(X, inverse=True, out=out, dtype=dtype, copy=copy)
-        return result if out is not None or type(X) is np.ndarray else like_frame(result, X)
+        return self._map(X, True, out, dtype, copy)
 
-    def _map(
-        self, X: Any, *, inverse: bool, out: Any = None, dtype: Any = None, copy: bool = True
-    ) -> Any:
-        is_default = out is None and dtype is None and copy is True
-        if is_default and (result := self._map_quickly(X, inverse=inverse)) is not None:
+    def _map(self, X: Any, inverse: bool, out: Any, dtype: Any, copy: bool) -> Any:
+        is_usual = out is None and dtype is None and copy is True
+        if is_usual and (result := self._relaunch(X, inverse)) is not None:
             return result
         check_flags(copy=copy)
-        data = read_shaped(X, None if not self.shape else self._axis_for(X), allow_empty=True)
+        data = read_data(X, self._axis_for(X) if self.shape else None, allow_empty=True)
         self._check_features(data)
-        if isinstance(data, Chunked):
-            return data.map(functools.partial(self._map, inverse=inverse), out, dtype)
-        return self._map_resident(data, data.output(out, dtype, copy=copy), inverse=inverse)
+        result = self._write(data, inverse, out, dtype, copy)
+        return result if out is not None else like_frame(result, X)
 
-    def _map_quickly(self, X: Any, *, inverse: bool) -> Array | None:
-        program = self._inverse if inverse else self._forward
-        return apply_to_rows(X, *program) if self.axis == (0,) else None
+    def _relaunch(self, X: Any, inverse: bool) -> Any:
+        steps, values = self._inverse if inverse else self._forward
+        return relaunch(steps, values, X, self.axis if self.shape else None, self.shape)
+
+    def _write(self, data: Data, inverse: bool, out: Any, dtype: Any, copy: bool) -> Any:
+        return data.write(functools.partial(self._fill, inverse), out, dtype, copy)
+
+    def _fill(self, inverse: bool, data: InMemory, out: Any) -> None:
+        if in_place := data.is_overwritten_by(out):
+            self._check_values(data, inverse=inverse)
+        if self._run(data, out, inverse):
+            if not in_place:
+                self._check_values(data, inverse=inverse)
+            self._warn_of_results(data, out)
 
     def _axis_for(self, X: Any) -> tuple[int, ...]:
         expected = len(self.axis) + len(self.shape)
@@ -102,46 +91,43 @@ class Map(Record, ABC):
             )
         return self.axis
 
-    def _check_features(self, data: Shaped) -> None:
+    def _check_features(self, data: Data) -> None:
         check_names(self.names, data.names)
         if data.feature_shape != self.shape:
             given, fitted = (s[0] if len(s) == 1 else s for s in (data.feature_shape, self.shape))
             raise ValueError(f"The input has {given} features, but the map was fitted on {fitted}.")
 
-    def _map_resident(self, data: Resident, out: Any, *, inverse: bool) -> Any:
-        in_place = data.is_overwritten_by(out)
-        if in_place:
-            self._check_values(data, inverse=inverse)
-        if self._run(data, out, inverse=inverse):
-            if not in_place:
-                self._check_values(data, inverse=inverse)
-            self._warn_of_results(data, out)
-        return out
-
-    def _run(self, data: Resident, out: Any, *, inverse: bool = False) -> bool:
-        """Write the results, and return whether the formula reported any value."""
-        if isinstance(data, Sparse):
+    def _run(self, data: InMemory, out: Any, inverse: bool = False) -> int:
+        """Write the results, and return whether the formula refused any value."""
+        if data.is_sparse:
             self._check_sparse(data)
-        formula, table, lookup = self._inverse if inverse else self._forward
-        return data.apply(formula, data.flatten(table), out, lookup)
+        steps, values = self._inverse if inverse else self._forward
+        if not data.has_ordered_features:
+            rows = np.reshape([values[name] for name in steps.rows], (-1, *self.shape))
+            values = {
+                **values,
+                **dict(zip(steps.rows, np.ascontiguousarray(data.flatten(rows)), strict=True)),
+            }
+        return data.run(steps, values, out)[0]
 
-    def _check_values(self, data: Resident, *, inverse: bool) -> None:
+    def _check_values(self, data: InMemory, *, inverse: bool) -> None:
         """Raise for any value outside the map's domain."""
         data.extrema()
 
-    def _warn_of_results(self, data: Resident, out: Any) -> None:
+    def _warn_of_results(self, data: InMemory, out: Any) -> None:
         """Explain reported values that `_check_values` lets pass."""
 
-    def _check_sparse(self, data: Sparse) -> None:
-        refuse_sparse(data, f"this {type(self).__name__} would fill it")
+    def _check_sparse(self, data: InMemory) -> None:
+        data.refuse_sparse(f"this {type(self).__name__} would fill it")
 
     @functools.cached_property
-    def _forward(self) -> Program:
+    def _forward(self) -> tuple[Program, Values]:
         return self._program(inverse=False)
 
     @functools.cached_property
-    def _inverse(self) -> Program:
+    def _inverse(self) -> tuple[Program, Values]:
         return self._program(inverse=True)
 
     @abstractmethod
-    def _program(self, *, inverse: bool) -> Program: ...
+    def _program(self, *, inverse: bool) -> tuple[Program, Values]:
+        """Return the steps, and what they need, with the features in C order."""

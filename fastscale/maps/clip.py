@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastscale._arrays import Resident, Sparse
-from fastscale._arrays.numbers import Array
-from fastscale._kernels.linear import CLIP
+from fastscale._engine.data import InMemory, Values
+from fastscale._engine.numbers import Array
+from fastscale._kernels.formulas.linear import CLIP
+from fastscale._kernels.language.steps import Program, program
 from fastscale._records import public
-from fastscale.maps.base import Map, Program, table_of
+from fastscale.maps.base import Map
 
 
 @public
@@ -31,15 +32,16 @@ class ClipMap(Map):
     _statistics = "lower", "upper"
     _unbounded = _statistics
 
-    def _program(self, *, inverse: bool) -> Program:
-        if inverse:
-            return Program(CLIP, table_of(np.full(self.shape, -np.inf), np.inf))
-        return Program(CLIP, table_of(self.lower, self.upper))
+    def _program(self, *, inverse: bool) -> tuple[Program, Values]:
+        limits = (
+            dict.fromkeys(self._rows, np.full(self.lower.size, np.nan)) if inverse else self._rows
+        )
+        return program(CLIP), limits
 
-    def _check_values(self, data: Resident, *, inverse: bool) -> None:
+    def _check_values(self, data: InMemory, *, inverse: bool) -> None:
         """Every value can be clipped."""
 
-    def _check_sparse(self, data: Sparse) -> None:
+    def _check_sparse(self, data: InMemory) -> None:
         if np.any((self.lower > 0) | (self.upper < 0)):
             super()._check_sparse(data)
 

@@ -7,14 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._arrays import Sparse
-from fastscale._arrays.numbers import Array
-from fastscale._kernels import linear
+from fastscale._engine.data import InMemory, Values
+from fastscale._engine.numbers import Array
+from fastscale._format.schema import upgraded
+from fastscale._kernels.formulas import linear
+from fastscale._kernels.language.steps import Program, program
 from fastscale._records import public
-from fastscale.maps.base import Map, Program, table_of
+from fastscale.maps.base import Map
 
-#: Within these magnitudes, neither `x - center` nor `1 / scale` overflows.
-_TINY, _HUGE = 1e-290, 1e290
+
+def range_constants(feature_range: tuple[float, float], clip: Any) -> dict[str, float]:
+    """Return what a ranged formula needs, or nothing if the map has no use for one."""
+    if feature_range == (0, 1) and clip is None:
+        return {}
+    floor, ceiling = clip or (-np.inf, np.inf)
+    return {"low": feature_range[0], "high": feature_range[1], "floor": floor, "ceiling": ceiling}
 
 
 @public
@@ -33,13 +40,19 @@ class LinearMap(Map):
     """
 
     center: Array
+    #: What rounding took from the centre. It is subtracted too, which matters far from 0.
+    center_residual: Array = None  # type: ignore[assignment]
     #: The scale is `spread * unit`. The unit is 1 unless a float could not hold that product.
     spread: Array
     unit: Array
     feature_range: tuple[float, float] = (0.0, 1.0)
     clip: tuple[float, float] | None = None
 
-    _statistics = "center", "spread", "unit"
+    _statistics = linear.LINEAR_ROWS
+
+    def __post_init__(self) -> None:
+        vars(self).update(upgraded("LinearMap", vars(self)))
+        super().__post_init__()
 
     @property
     def scale(self) -> Array:
@@ -54,25 +67,12 @@ class LinearMap(Map):
         arrays: dict[str, Any] = {n: getattr(self, n).repeat(features) for n in self._statistics}
         return self if features == 1 else replace(self, **arrays)
 
-    @np.errstate(divide="ignore")
-    def _program(self, *, inverse: bool) -> Program:
-        center, spread, unit = self.center, self.spread, self.unit
-        is_far = np.abs(center) > _HUGE
-        is_plain = self.feature_range == (0, 1) and (inverse or self.clip is None)
-        if is_plain and not (is_far | (unit != 1) | (np.abs(spread) < _TINY)).any():
-            if inverse:
-                return Program(linear.UNSCALE, table_of(center, spread))
-            return Program(linear.SCALE, table_of(center, spread, 1 / spread))
-        halving = np.where(is_far & (unit == 1), 2, 1)
-        spread, unit = spread / halving, unit * halving
-        if inverse:
-            table = table_of(center / unit, spread, unit, *self.feature_range)
-            return Program(linear.UNSCALE_FROM_RANGE, table)
-        limits = self.clip or (-np.inf, np.inf)
-        table = table_of(center / unit, spread, 1 / unit, *self.feature_range, *limits)
-        return Program(linear.SCALE_TO_RANGE, table)
+    def _program(self, *, inverse: bool) -> tuple[Program, Values]:
+        constants = range_constants(self.feature_range, None if inverse else self.clip)
+        steps = linear.linear_steps(ranged=bool(constants), inverse=inverse)
+        return program(*steps), self._rows | constants
 
-    def _check_sparse(self, data: Sparse) -> None:
+    def _check_sparse(self, data: InMemory) -> None:
         if self.feature_range[0] or np.any(np.abs(self.center) > 0):
             raise ValueError(
                 "Cannot center sparse matrices, as that would fill them. Fit without centring."
@@ -84,5 +84,6 @@ class LinearMap(Map):
             and 0 < self.feature_range[1] - self.feature_range[0] < np.inf
             and (self.clip is None or self.clip[0] < self.clip[1])
             and not np.any(self.spread == 0)
+            and not np.any(np.abs(self.center_residual) > np.spacing(np.abs(self.center)))
             and bool(np.all(self.unit > 0))
         )

@@ -6,12 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastscale._arrays import Resident
-from fastscale._arrays.base import Names, name_feature
-from fastscale._arrays.numbers import Array
-from fastscale._kernels.exponential import UNLOG, log_scale
+from fastscale._engine.data import InMemory, Names, Values, name_feature
+from fastscale._engine.numbers import Array
+from fastscale._kernels.formulas.exponential import LOG_MAX, UNLOG, log_scale
+from fastscale._kernels.language.steps import Program, program
 from fastscale._records import public
-from fastscale.maps.base import Map, Program, table_of
+from fastscale.maps.base import Map
+
+
+def _exceeds_one(x: Array, shift: Array) -> Array:
+    """Tell whether x + shift > 1, or is NaN, without losing a tiny term beside 1."""
+    return np.asarray(~((np.maximum(x, shift) - 1) + np.minimum(x, shift) <= 0))
 
 
 def check_log_domain(low: Array, high: Array | None, shift: Array, names: Names | None) -> None:
@@ -19,7 +24,7 @@ def check_log_domain(low: Array, high: Array | None, shift: Array, names: Names 
     is_bad = low + shift <= 0
     cause = "x + shift <= 0"
     if high is not None and not is_bad.any():
-        is_bad, cause = log_of_sum(high, shift) <= 0, "max + shift <= 1"
+        is_bad, cause = ~_exceeds_one(high, shift), "max + shift <= 1"
     if is_bad.any():
         # The least value goes to 1, whose log is 0. A constant feature has to go above that.
         is_constant = np.False_ if high is None else low == high
@@ -28,14 +33,6 @@ def check_log_domain(low: Array, high: Array | None, shift: Array, names: Names 
             f"log(x) / log(max) has no meaning for {name_feature(is_bad, names)}, where "
             f"{cause}. Fitting with shift={float(needed)!r} would do."
         )
-
-
-def log_of_sum(x: Array, shift: Array) -> Array:
-    """Return log(x + shift), without losing a tiny x beside a shift of 1."""
-    total = x + shift
-    from_shift = total - x
-    lost = (x - (total - from_shift)) + (shift - from_shift)
-    return np.log(total) + lost / total  # type: ignore[no-any-return]
 
 
 @public
@@ -54,13 +51,11 @@ class LogMap(Map):
 
     _statistics = "max", "shift"
 
-    @np.errstate(over="ignore")
-    def _program(self, *, inverse: bool) -> Program:
+    def _program(self, *, inverse: bool) -> tuple[Program, Values]:
         formula = UNLOG if inverse else log_scale(shifted=bool(self.shift.any()))
-        log_max = log_of_sum(self.max, self.shift)
-        return Program(formula, table_of(self.shift, log_max, self.max, 1 / log_max))
+        return program(LOG_MAX, formula), self._rows
 
-    def _check_values(self, data: Resident, *, inverse: bool) -> None:
+    def _check_values(self, data: InMemory, *, inverse: bool) -> None:
         _, low, _ = data.unflatten(data.extrema())
         if not inverse:
             check_log_domain(low, None, self.shift, data.names)
@@ -68,6 +63,5 @@ class LogMap(Map):
     @np.errstate(all="ignore")
     def _is_consistent(self) -> bool:
         return super()._is_consistent() and bool(
-            np.all(np.isfinite(self.shift))
-            and np.all(np.isnan(self.max) | (log_of_sum(self.max, self.shift) > 0))
+            np.all(np.isfinite(self.shift)) and np.all(_exceeds_one(self.max, self.shift))
         )

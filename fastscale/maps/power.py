@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._arrays import Dense, Resident
-from fastscale._arrays.base import Names, name_feature
-from fastscale._arrays.numbers import Array
+from fastscale._engine.data import InMemory, Names, Values, name_feature
+from fastscale._engine.numbers import Array
 from fastscale._errors import warn
-from fastscale._kernels import power
-from fastscale._kernels.statistics import EXTREMA
+from fastscale._kernels.formulas import power
+from fastscale._kernels.language.steps import Program, program
 from fastscale._records import public
-from fastscale.maps.base import Map, Program, table_of
+from fastscale.maps.base import Map
 
 METHODS = "yeo-johnson", "box-cox"
 _LARGEST = float(np.finfo(np.float64).max)
@@ -36,7 +35,7 @@ def _growth(rate: Array, t: Array) -> Array:
 @np.errstate(all="ignore")
 def power_table(
     anchor: Array, rates: tuple[Array, ...], mean: Any = 0.0, std: Any = 1.0
-) -> tuple[Array, Any]:
+) -> tuple[dict[str, Array], Any]:
     """Return the formula's parameters, and the image of 0.
 
     There is one rate for Box-Cox, lambda, and two for Yeo-Johnson, lambda and lambda - 2.
@@ -49,7 +48,7 @@ def power_table(
 
     if len(rates) == 1:
         only = side(anchor, anchor, np.log(anchor), rates[0], np.float64(1), 0)
-        return table_of(surplus, *only), -np.inf
+        return _rows_of(1, surplus, *only), -np.inf
     # From the anchor to 0, and on from 0 along the other side's curve.
     t = np.copysign(np.log1p(np.abs(anchor)), anchor)
     own_rate = np.where(anchor < 0, rates[1], rates[0])
@@ -60,7 +59,14 @@ def power_table(
         size = np.abs(anchor) * is_own
         gain, offset = sign * np.where(is_own, 1, shrink), np.where(is_own, 0, to_zero)
         parameters += side(size, 1 + size, np.abs(t) * is_own, sign * rate, gain, offset)
-    return table_of(surplus, *parameters), (to_zero - mean) / std
+    return _rows_of(2, surplus, *parameters), (to_zero - mean) / std
+
+
+def _rows_of(sides: int, *parameters: Any) -> dict[str, Array]:
+    table = np.empty((len(parameters), *np.shape(parameters[0])))
+    for k, parameter in enumerate(parameters):
+        table[k] = parameter
+    return dict(zip(power.row_names(sides), table.reshape(len(table), -1), strict=True))
 
 
 def rates_of(method: str, lambdas: Array) -> tuple[Array, ...]:
@@ -111,24 +117,24 @@ class PowerMap(Map):
         slope = np.exp(rate * t)
         return _growth(rate, t) + slope * self.mean, slope * self.std
 
-    def _program(self, *, inverse: bool) -> Program:
+    def _program(self, *, inverse: bool) -> tuple[Program, Values]:
         rates = rates_of(self.method, self.lambdas)
         table, image_of_zero = power_table(self.anchor, rates, self.mean, self.std)
         if inverse:
-            first = np.broadcast_to(image_of_zero, self.shape)
-            return Program(power.inverse(len(rates)), table_of(first, *table))
+            rows = table | {"image_of_zero": np.full(self.shape, image_of_zero).ravel()}
+            return program(power.inverse(len(rates))), rows
         is_plain = self.method == "box-cox" and bool(np.all(self.anchor == 1))
-        return Program(power.forward(len(rates), is_plain), table)
+        return program(power.forward(len(rates), is_plain)), table
 
-    def _check_values(self, data: Resident, *, inverse: bool) -> None:
+    def _check_values(self, data: InMemory, *, inverse: bool) -> None:
         _, low, _ = data.unflatten(data.extrema())
         if self.method == "box-cox" and not inverse:
             check_positive(low, data.names)
 
-    def _warn_of_results(self, data: Resident, out: Any) -> None:
-        result = Dense(np.asarray(out), data.axis)
+    def _warn_of_results(self, data: InMemory, out: Any) -> None:
+        result = data.alike(out).reading(admits_infinity=True)
         before = data.length if data.is_overwritten_by(out) else data.unflatten(data.extrema()[0])
-        is_missing = result.unflatten(result.reduce(EXTREMA)[0]) < before
+        is_missing = result.unflatten(result.extrema()[0]) < before
         feature = name_feature(is_missing, data.names).replace(
             "feature", "column", data.axis == (0,)
         )

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fastscale._arrays import Sparse
-from fastscale._arrays.numbers import Array
-from fastscale._kernels.interpolation import interpolation
+from fastscale._engine.data import InMemory, Values
+from fastscale._engine.numbers import Array
+from fastscale._kernels.formulas.interpolation import interpolation
+from fastscale._kernels.language.steps import Program, program
 from fastscale._records import public
-from fastscale.maps.base import Map, Program, table_of
+from fastscale.maps.base import Map
 
 DISTRIBUTIONS = "uniform", "normal"
 
@@ -54,26 +56,26 @@ class QuantileMap(Map):
     _statistics = ()
     _tables = "quantiles", "references"
 
-    @property
+    @functools.cached_property
     def shape(self) -> tuple[int, ...]:
         """The shape of the features."""
         return self.quantiles.shape[1:]
 
-    def _program(self, *, inverse: bool) -> Program:
+    def _program(self, *, inverse: bool) -> tuple[Program, Values]:
         count = len(self.references)
         knots = np.ascontiguousarray(self.quantiles.reshape(count, -1).T)
         # The lookup array: the count, the references, each feature's quantiles, its tied heights.
-        own = (1 + count + count * np.arange(len(knots))).reshape(self.shape)
+        own, shared = 1.0 + count + count * np.arange(len(knots)), np.ones(len(knots))
         parts: list[Any] = [[count], self.references, knots.ravel()]
         if inverse:
-            table = table_of(np.ones(self.shape), own, own)
+            rows = {"knots": shared, "heights": own, "ties": own}
         else:
-            table = table_of(own, 1, own + knots.size)
+            rows = {"knots": own, "heights": shared, "ties": own + knots.size}
             parts.append(_tied_heights(knots, self.references).ravel())
         formula = interpolation(count, normal=self.output_distribution == "normal", inverse=inverse)
-        return Program(formula, table, np.concatenate(parts, dtype=np.float64))
+        return program(formula), rows | {"lookup": np.concatenate(parts, dtype=np.float64)}
 
-    def _check_sparse(self, data: Sparse) -> None:
+    def _check_sparse(self, data: InMemory) -> None:
         """Only the stored values are mapped, as in scikit-learn."""
 
     def _is_consistent(self) -> bool:

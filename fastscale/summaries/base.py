@@ -5,13 +5,17 @@ from __future__ import annotations
 import functools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fastscale._arrays import Axis, Resident, read
-from fastscale._arrays.frames import check_names
-from fastscale._arrays.numbers import Array
+from fastscale._engine.data import Axis, InMemory
+from fastscale._engine.numbers import Array
+from fastscale._engine.schedules import evaluate
+from fastscale._inputs import read
+from fastscale._inputs.frames import check_names
+from fastscale._kernels.formulas.moments import EXTREMA_ROWS, MERGED_EXTREMA, others
+from fastscale._kernels.language.steps import Program, program
 from fastscale._records import Record
 
 
@@ -23,6 +27,9 @@ class Summary(Record, ABC):
     min: Array
     max: Array
 
+    #: Merges the statistics of two summaries of this kind.
+    _merging: ClassVar[Program] = program(MERGED_EXTREMA, kept=EXTREMA_ROWS)
+
     @classmethod
     def _of(
         cls, X: Any, axis: Axis, weights: Any = None, *, progress: bool = False, **options: Any
@@ -32,7 +39,7 @@ class Summary(Record, ABC):
         return summary
 
     @classmethod
-    def _extend(cls, data: Resident, weights: Any, before: Self | None, **options: Any) -> Self:
+    def _extend(cls, data: InMemory, weights: Any, before: Self | None, **options: Any) -> Self:
         """Summarise one more piece, and merge it with those before."""
         if weights is not None:
             options["weights"] = data.check_weights(weights)
@@ -41,16 +48,31 @@ class Summary(Record, ABC):
 
     @classmethod
     @abstractmethod
-    def _measure(cls, data: Resident) -> Self: ...
+    def _measure(cls, data: InMemory) -> Self: ...
 
     @classmethod
-    def _from_flat(cls, data: Resident, flat: dict[str, Array], **others: Any) -> Self:
-        """Build a summary of statistics in the input's own order of features."""
-        if not flat["count"].all():
-            for end in "min", "max":
-                flat[end] = np.where(flat["count"] > 0, flat[end], np.nan)
-        shaped = {name: data.unflatten(values) for name, values in flat.items()}
-        return cls(axis=data.axis, names=data.names, **shaped, **others)
+    def _from_table(cls, table: Array, where: Any, is_weighted: bool = False, **rest: Any) -> Self:
+        """Build a summary of its `_statistics`, shaped (statistics, *features)."""
+        count = table[0, ...].astype(float if is_weighted else np.int64, copy=False)
+        count.setflags(write=False)
+        return cls._from_rows(
+            cls._statistics, table, count=count, axis=where[0], names=where[1], **rest
+        )
+
+    @classmethod
+    def _from_totals(cls, data: InMemory, extrema: Array, **rest: Any) -> Self:
+        """Build a summary of the totals of `EXTREMA`, and of other fields."""
+        count, low, high = data.unflatten(
+            np.where(extrema[0] > 0, extrema, np.c_[[0, np.nan, np.nan]])
+        )
+        return cls(
+            axis=data.axis,
+            names=data.names,
+            count=count.astype(np.int64),
+            min=low,
+            max=high,
+            **rest,
+        )
 
     def merge(self, other: Self) -> Self:
         """Return the summary of this data and another's together.
@@ -67,18 +89,18 @@ class Summary(Record, ABC):
         if type(other) is not type(self):
             raise TypeError(f"Cannot merge {type(self).__name__} with {type(other).__name__}.")
         self._check_features(other.shape, other.names)
-        with np.errstate(over="ignore"):
-            count = self.count + other.count
-        if np.isinf(count).any():
+        rows = self._rows.copy()
+        rows.update(zip(others(self._statistics), other._rows.values(), strict=True))
+        overflows, table = evaluate(self._merging, rows, self.count.size)
+        if overflows:
             raise ValueError("The sum of sample_weight overflows. Divide it by a constant.")
-        common: dict[str, Any] = {
-            "axis": self.axis,
-            "names": self.names or other.names,
-            "count": count,
-            "min": np.fmin(self.min, other.min),
-            "max": np.fmax(self.max, other.max),
-        }
-        return type(self)(**common, **self._merged(other, common))
+        is_weighted = "f" in (self.count.dtype.kind, other.count.dtype.kind)
+        where = self.axis, self.names or other.names
+        merged = self._from_table(table.reshape(len(table), *self.shape), where, is_weighted)
+        if self._tables:
+            vars(merged).update(self._merged(other, merged))
+            merged.__post_init__()
+        return merged
 
     def _check_features(self, shape: tuple[int, ...], names: Any) -> None:
         check_names(self.names, names)
@@ -87,9 +109,9 @@ class Summary(Record, ABC):
                 f"Cannot merge features of different shapes: {self.shape} and {shape}."
             )
 
-    @abstractmethod
-    def _merged(self, other: Self, common: dict[str, Any]) -> dict[str, Any]:
-        """Return the merged fields that only this kind has."""
+    def _merged(self, other: Self, common: Summary) -> dict[str, Any]:
+        """Return the merged tables and options, given the merged statistics."""
+        raise NotImplementedError
 
     def _is_consistent(self) -> bool:
         if not super()._is_consistent():

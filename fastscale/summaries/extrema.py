@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
-
-from fastscale._arrays import Axis, Resident
+from fastscale._engine.data import Axis, InMemory
+from fastscale._kernels.formulas.moments import EXTREMA_ROWS
 from fastscale._records import public
 from fastscale.summaries.base import Summary
 
@@ -25,7 +24,7 @@ class Extrema(Summary):
         NaN where the count is 0.
     """
 
-    _statistics = "count", "min", "max"
+    _statistics = EXTREMA_ROWS
 
     @classmethod
     def of(cls, X: Any, axis: Axis = 0, *, progress: bool = False) -> Self:
@@ -46,9 +45,5 @@ class Extrema(Summary):
         return cls._of(X, axis, progress=progress)
 
     @classmethod
-    def _measure(cls, data: Resident) -> Self:
-        count, low, high = data.extrema()
-        return cls._from_flat(data, {"count": count.astype(np.int64), "min": low, "max": high})
-
-    def _merged(self, other: Self, common: dict[str, Any]) -> dict[str, Any]:
-        return {}
+    def _measure(cls, data: InMemory) -> Self:
+        return cls._from_table(data.unflatten(data.extrema()), (data.axis, data.names))

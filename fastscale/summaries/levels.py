@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._arrays.numbers import Array
-from fastscale.summaries.ranks import observed
+from fastscale._engine.numbers import Array
+from fastscale._order.ranks import observed
 
 
 def resolution(rank_error: float) -> float:

@@ -2,35 +2,35 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from fastscale._arrays import Axis, Resident
-from fastscale._arrays.base import name_feature
-from fastscale._arrays.numbers import Array
-from fastscale._errors import check_number, warn
-from fastscale._kernels.statistics import HUGE, ROUNDINGS, TINY, moments
+from fastscale._checks import check_number
+from fastscale._engine.data import Axis, InMemory, name_feature
+from fastscale._engine.numbers import Array
+from fastscale._engine.schedules import evaluate
+from fastscale._errors import warn
+from fastscale._kernels.formulas.moments import (
+    MERGED_MOMENTS,
+    MOMENT_ROWS,
+    SPREADS,
+    VARIANCE,
+    moment_steps,
+)
+from fastscale._kernels.language.steps import program
 from fastscale._records import public
 from fastscale.summaries.base import Summary
 
-#: A shift further than this many deviations from the mean would cost two digits of variance.
-_FAR = 12.0
+_MEASURING = [program(*moment_steps(weighted=w), kept=MOMENT_ROWS) for w in (False, True)]
 
 
-def working_unit(magnitude: Array) -> Array:
-    """Return 1, or a power of two near a magnitude that is too extreme to square."""
-    extreme = (magnitude > HUGE) | ((magnitude < TINY) & (magnitude > 0))
-    if not extreme.any():
-        return np.ones(np.shape(magnitude))
-    return np.where(extreme, np.ldexp(1.0, np.frexp(magnitude)[1].clip(-1000, 1000)), 1.0)
-
-
-def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
-    """Return a + b, and what its rounding lost."""
-    total = a + b
-    return total, b - (total - a)
+def weight_unit(weights: Array) -> float:
+    """Return 1, or a power of two near weights that are too extreme to multiply and sum."""
+    largest = float(weights.max())
+    return 1.0 if 1e-30 < largest < 1e30 else math.ldexp(0.5, math.frexp(largest)[1])
 
 
 @public
@@ -56,7 +56,8 @@ class Moments(Summary):
     mean_square: Array
     unit: Array
 
-    _statistics = "count", "min", "max", "mean", "mean_residual", "mean_square", "unit"
+    _statistics = MOMENT_ROWS
+    _merging = program(MERGED_MOMENTS, kept=MOMENT_ROWS)
 
     @classmethod
     def of(
@@ -83,99 +84,37 @@ class Moments(Summary):
 
     def var(self, ddof: float = 0) -> Array:
         """Return the variance, with divisor ``count - ddof``; NaN where that is not positive."""
-        with np.errstate(over="ignore", under="ignore"):
-            variance: Array = self._variance_in_units(ddof) * self.unit * self.unit
-        return variance
+        return self._spread("var", ddof)
 
     def std(self, ddof: float = 0) -> Array:
         """Return the standard deviation, which is finite even where the variance is not."""
-        with np.errstate(over="ignore", under="ignore"):
-            return np.sqrt(self._variance_in_units(ddof)) * self.unit
+        return self._spread("std", ddof)
 
-    def _variance_in_units(self, ddof: float) -> Array:
-        if check_number("ddof", ddof) == 0:
-            return self.mean_square
-        # Weights that were meant to sum to ddof may pass it by their rounding.
-        is_enough = self.count > ddof * (1 + 16 * ROUNDINGS)
-        if (is_short := ~is_enough & (self.count > 0)).any():
+    def _spread(self, name: str, ddof: float) -> Array:
+        values = self._rows | {"ddof": check_number("ddof", ddof)}
+        reports, table = evaluate(
+            program(*VARIANCE, SPREADS, kept=(name,)), values, self.count.size
+        )
+        if reports:
+            is_short = np.isnan(table.reshape(self.shape)) & (self.count > 0)
             warn(
                 f"The count, or total weight, of {name_feature(is_short, self.names)} is not above "
                 f"ddof={ddof}, so its variance is NaN. A weight is a number of repeats.",
                 RuntimeWarning,
             )
-        count = np.minimum(self.count, np.finfo(np.float64).max)
-        return self.mean_square * (count / np.where(is_enough, count - ddof, np.nan))
+        return table.reshape(self.shape)[()]
 
     @classmethod
-    @np.errstate(all="ignore")
-    def _measure(
-        cls, data: Resident, weights: Array | None = None, *, allow_infinite: bool = False
-    ) -> Self:
-        """Sum the deviations from a guess at the mean, and again in the rare case of a bad one."""
-        weighted, weight_unit = weights is not None, 1.0
-        if weights is not None and (weight_unit := float(working_unit(weights.max()))) != 1:
-            weights = weights / weight_unit
-        shift = data.probe()
-        totals = data.reduce(moments(rescaled=False, weighted=weighted), shift[None], weights)
-        count, _, _, low, high = totals
-        magnitude = np.maximum(-low, high)
-        if not allow_infinite:
-            data.refuse_infinite(magnitude == np.inf)
-        unit = working_unit(magnitude)
-        # A guess outside the data was a value without weight, or none at all.
-        is_useless = (unit != 1) | (np.abs(shift) > HUGE)
-        for attempt in range(3):
-            offset = totals[1] / count
-            square = offset * offset
-            mean_square = totals[2] / count - square
-            redo = (square > _FAR**2 * mean_square) & (low < high)
-            if attempt == 2 or not (redo | is_useless).any():
-                break
-            better = np.where(is_useless, (low / 2 + high / 2) / unit, shift + offset)
-            shift = np.where((redo | is_useless) & (count > 0), better, shift)
-            is_useless = np.False_
-            table = np.array([shift, 1 / unit])
-            rescaled = bool((unit != 1).any())
-            totals = data.reduce(moments(rescaled=rescaled, weighted=weighted), table, weights)
-        mean, residual = _two_sum(shift, offset)
-        fields = {"mean": mean * unit, "mean_residual": residual * unit, "mean_square": mean_square}
-        if (is_constant := low == high).any():
-            exact = {"mean": low, "mean_residual": 0.0, "mean_square": 0.0}
-            fields = {name: np.where(is_constant, exact[name], fields[name]) for name in fields}
-        count = count * weight_unit if weighted else count.astype(np.int64)
-        return cls._from_flat(
-            data, {"count": count, "min": low, "max": high, "unit": unit, **fields}
-        )
-
-    @np.errstate(all="ignore")
-    def _merged(self, other: Self, common: dict[str, Any]) -> dict[str, Any]:
-        unit = working_unit(np.maximum(-common["min"], common["max"]))
-        mine, theirs = self.count / common["count"], other.count / common["count"]
-        mean, residual, square = self._in_unit(unit)
-        other_mean, other_residual, other_square = other._in_unit(unit)
-        gap = (other_mean - mean) + (other_residual - residual)
-        # Step from the heavier side: the shorter step has the smaller rounding error.
-        is_heavier = mine >= theirs
-        merged, lost = _two_sum(
-            np.where(is_heavier, mean, other_mean),
-            np.where(is_heavier, residual + gap * theirs, other_residual - gap * mine),
-        )
-        mean_square = mine * square + theirs * other_square + mine * theirs * gap * gap
-        merged = np.where(common["count"] > 0, merged * unit, np.nan)
-        return {
-            "mean": merged,
-            "mean_residual": lost * unit,
-            "mean_square": mean_square,
-            "unit": unit,
-        }
-
-    def _in_unit(self, unit: Array) -> tuple[Array, ...]:
-        """Return the mean, its residual and the variance, with zeros where nothing was seen."""
-        ratio = np.minimum(self.unit / unit, 1)  # Only a feature of zeros has the larger unit.
-        scaled = self.mean / unit, self.mean_residual / unit, self.mean_square * ratio * ratio
-        if self.count.all():
-            return scaled
-        return tuple(np.where(self.count > 0, values, 0.0) for values in scaled)
+    def _measure(cls, data: InMemory, weights: Array | None = None) -> Self:
+        unit = 1.0 if weights is None else weight_unit(weights)
+        own = weights if weights is None or unit == 1 else weights / unit
+        reports, table = data.run(_MEASURING[weights is not None], weights=own)
+        if reports and not data.admits_infinity:
+            data.extrema()
+        if unit != 1:
+            with np.errstate(over="ignore"):
+                table[0] *= unit
+        return cls._from_table(data.unflatten(table), (data.axis, data.names), weights is not None)
 
     def _is_consistent(self) -> bool:
         if not super()._is_consistent():

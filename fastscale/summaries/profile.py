@@ -7,15 +7,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastscale._arrays import Axis, Dense, Resident, blocks
-from fastscale._arrays.layout import Box
-from fastscale._arrays.numbers import Array
-from fastscale._arrays.sparse import refuse_sparse
-from fastscale._kernels.quadrature import COARSEST, TOGETHER, condense, workspace
-from fastscale._kernels.statistics import EXTREMA
+from fastscale._engine.data import Axis, InMemory
+from fastscale._engine.dense import Dense
+from fastscale._engine.folding import totals_of
+from fastscale._engine.layout import Box
+from fastscale._engine.numbers import Array
+from fastscale._kernels.formulas.moments import EXTREMA
+from fastscale._kernels.loops.dense import RUNS
+from fastscale._kernels.loops.quadrature import COARSEST, TOGETHER, condense, workspace
+from fastscale._order.ranks import stacked
 from fastscale._records import public
 from fastscale.summaries.base import Summary
-from fastscale.summaries.ranks import stacked
 
 #: Occupied bins to stay within. Counting only those leaves far outliers harmless.
 _BINS = 768
@@ -69,16 +71,16 @@ class PowerProfile(Summary):
         return cls._of(X, axis, progress=progress)
 
     @classmethod
-    def _measure(cls, data: Resident) -> Self:
-        refuse_sparse(data, "a power transform would fill it")
+    def _measure(cls, data: InMemory) -> Self:
+        data.refuse_sparse("a power transform would fill it")
         assert isinstance(data, Dense)
         extrema = EXTREMA.empty_totals(data.n_features)
         piles: dict[int, list[tuple[Array, Array]]] = {}
-        interleaved = data.layout.interleaved
+        in_columns = data.layout.in_columns
 
         def work(box: Box) -> tuple[Array, tuple[Array, Array]]:
-            block = data.block(box).transpose(0, 2, 1) if interleaved else data.block(box)
-            rows = block.reshape(box.features.stop - box.features.start, -1)
+            x = data.read(box).transpose(0, 2, 1) if in_columns else data.read(box)
+            rows = x.reshape(box.features.stop - box.features.start, -1)
             return _condensed(rows, np.broadcast_to(1.0, rows.shape), _SAMPLE)
 
         def collect(box: Box, result: tuple[Array, tuple[Array, Array]]) -> None:
@@ -101,16 +103,14 @@ class PowerProfile(Summary):
         shaped = {
             name: np.moveaxis(data.unflatten(table.T), 0, -1) for name, table in tables.items()
         }
-        return cls._from_flat(
-            data, {"count": count.astype(np.int64), "min": low, "max": high}, **shaped
-        )
+        return cls._from_totals(data, extrema, **shaped)
 
-    def _flat(self) -> tuple[Array, Array]:
+    def _tables_by_feature(self) -> tuple[Array, Array]:
         shape = self.count.size, self.points.shape[-1]
         return self.points.reshape(shape), self.weights.reshape(shape)
 
-    def _merged(self, other: Self, common: dict[str, Any]) -> dict[str, Any]:
-        points, weights = _pooled([self._flat(), other._flat()])
+    def _merged(self, other: Self, common: Summary) -> dict[str, Any]:
+        points, weights = _pooled([self._tables_by_feature(), other._tables_by_feature()])
         shape = *self.shape, points.shape[1]
         return {"points": points.reshape(shape), "weights": weights.reshape(shape)}
 
@@ -138,8 +138,8 @@ def _condensed(rows: Array, weights: Array, sample: int) -> tuple[Array, tuple[A
     """Return the extrema, and points and weights in bins that about `sample` values choose."""
     features, length = rows.shape
     if length <= _POINTS:
-        points, no_table = rows.astype(np.float64, order="C"), np.empty((0, features))
-        ends = blocks.reduce_block(EXTREMA, points[:, None], no_table, None, interleaved=False)
+        points = rows.astype(np.float64, order="C")
+        ends = totals_of(EXTREMA, RUNS, points[:, None])
         return ends, (points, np.where(np.isnan(points), 0.0, weights))
     # An odd step keeps the sampled rows out of each other's cache sets.
     shifts, room = _shifts(rows[:, :: length // sample | 1], _BINS), 4 * _BINS

@@ -7,14 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastscale import _threads
-from fastscale._arrays import Axis, Resident
-from fastscale._arrays.numbers import Array
-from fastscale._errors import bad_parameter, is_finite_number
+from fastscale._checks import is_finite_number
+from fastscale._engine import threads
+from fastscale._engine.data import Axis, InMemory
+from fastscale._engine.numbers import Array
+from fastscale._errors import bad_parameter
+from fastscale._order.ranks import Probabilities, pick
 from fastscale._records import public
 from fastscale.summaries.base import Summary
 from fastscale.summaries.levels import Levels, scramble
-from fastscale.summaries.ranks import Probabilities, pick
 from fastscale.summaries.sketching import at_rest, feature_slices, sketch_piece
 
 
@@ -121,33 +122,34 @@ class QuantileSketch(Summary):
             values[..., own] = np.where(places < len(weights), found, np.nan)
 
         if len(weights):
-            _threads.run(look_up, feature_slices(*points.shape))
+            threads.run(look_up, feature_slices(*points.shape))
         is_last = np.isnan(values) | (ranks >= self.count.ravel() - 1)
         return np.where(ranks == 0, self.min.ravel(), np.where(is_last, self.max.ravel(), values))
 
     @classmethod
-    def _measure(cls, data: Resident, rank_error: float = 0.001) -> Self:
+    def _measure(cls, data: InMemory, rank_error: float = 0.001) -> Self:
         return cls._extend(data, None, None, rank_error=rank_error)
 
     @classmethod
-    def _extend(cls, data: Resident, weights: Any, before: Self | None, **options: Any) -> Self:
+    def _extend(cls, data: InMemory, weights: Any, before: Self | None, **options: Any) -> Self:
         """Sketch one more piece. The more came before it, the fewer of its values are needed."""
         rank_error, seen = options["rank_error"], np.full(data.n_features, options.get("seen", 0.0))
         if before is not None:
             before._check_features(data.feature_shape, data.names)
             seen = data.flatten(before.count[None])[0].astype(np.float64)
-        (count, low, high), levels = sketch_piece(data, rank_error, seen)
+        extrema, levels = sketch_piece(data, rank_error, seen)
         points, heights = levels.to_columns(data.n_features)
-        flat = {"count": count.astype(np.int64), "min": low, "max": high}
         points = np.moveaxis(data.unflatten(points.T), 0, -1)
-        sketch = cls._from_flat(data, flat, rank_error=rank_error, points=points, levels=heights)
+        sketch = cls._from_totals(
+            data, extrema, rank_error=rank_error, points=points, levels=heights
+        )
         return sketch if before is None else before.merge(sketch)
 
-    def _merged(self, other: Self, common: dict[str, Any]) -> dict[str, Any]:
-        rank_error, count = max(self.rank_error, other.rank_error), np.ravel(common["count"])
+    def _merged(self, other: Self, common: Summary) -> dict[str, Any]:
+        rank_error, count = max(self.rank_error, other.rank_error), common.count.ravel()
         levels = Levels.from_columns(self._flat_points, self.levels)
         levels.extend(Levels.from_columns(other._flat_points, other.levels))
-        seed = scramble(*(np.asarray(common[name]).tobytes() for name in self._statistics))
+        seed = scramble(*(getattr(common, name).tobytes() for name in self._statistics))
         points, heights = at_rest(levels, count, rank_error, seed).to_columns(len(count))
         points = points.reshape(*self.shape, len(heights))
         return {"rank_error": rank_error, "points": points, "levels": heights}

@@ -6,14 +6,18 @@ import functools
 
 import numpy as np
 
-from fastscale import _threads
-from fastscale._arrays import Dense, Resident, Sparse, blocks
-from fastscale._arrays.layout import Box
-from fastscale._arrays.numbers import Array, exact_float
-from fastscale._kernels.statistics import EXTREMA
+from fastscale._engine import limits, threads
+from fastscale._engine.data import InMemory
+from fastscale._engine.dense import Dense
+from fastscale._engine.folding import totals_of
+from fastscale._engine.layout import Box, boxes_of
+from fastscale._engine.numbers import Array, exact_float
+from fastscale._engine.sparse import Sparse
+from fastscale._kernels.formulas.moments import EXTREMA
+from fastscale._order.ranks import stacked
+from fastscale._order.runs import as_runs, take
+from fastscale._order.sparse import sparse_order
 from fastscale.summaries.levels import Levels, largest_step, resolution, scramble
-from fastscale.summaries.ranks import stacked
-from fastscale.summaries.sparse_order import sparse_order
 
 #: Points a feature may hold before it is thinned, and while a pass is under way, over k.
 _AT_REST, _IN_PASS = 4, 32
@@ -23,7 +27,7 @@ _SAMPLER_SHARE = 0.1
 _PRESUMED = 0.9
 
 
-def sketch_piece(data: Resident, rank_error: float, seen: Array) -> tuple[Array, Levels]:
+def sketch_piece(data: InMemory, rank_error: float, seen: Array) -> tuple[Array, Levels]:
     """Return the count, minimum and maximum, and the levels, given `seen` values before."""
     if isinstance(data, Sparse):
         return data.extrema(), _sparse_levels(data, rank_error, seen)
@@ -52,8 +56,7 @@ def _sparse_levels(data: Sparse, rank_error: float, seen: Array) -> Levels:
 
 
 def feature_slices(features: int, width: int) -> list[slice]:
-    step = max((1 << 16) // max(width, 1), 1)
-    return [slice(first, first + step) for first in range(0, features, step)]
+    return threads.shares(features, max((1 << 16) // max(width, 1), 1))
 
 
 def _joined(parts: dict[int, Levels], features: int) -> Levels:
@@ -77,7 +80,7 @@ def at_rest(levels: Levels, total: Array, rank_error: float, seed: int) -> Level
         return levels
     slices = feature_slices(len(total), levels.width)
     parts = {own.start: levels.rows(own) for own in slices}
-    _threads.run(lambda own: parts[own.start].compact(total[own], k, seed), slices)
+    threads.run(lambda own: parts[own.start].compact(total[own], k, seed), slices)
     return _joined(parts, len(total))
 
 
@@ -87,7 +90,7 @@ def _sketch_pass(data: Dense, rank_error: float, seen: Array, count: Array) -> t
     growth = (total**2 - seen**2)[count > 0].min(initial=np.inf)
     stratum = min(_SAMPLER_SHARE * rank_error**2 * growth / data.length, data.length)
     seed = scramble(seen.tobytes(), data.probe().tobytes())
-    interleaved, dtype = data.layout.interleaved, exact_float(data.values.dtype)
+    in_columns, dtype = data.layout.in_columns, exact_float(data.values.dtype)
     extrema, parts = EXTREMA.empty_totals(data.n_features), dict[int, Levels]()
 
     @functools.lru_cache(maxsize=16)
@@ -97,16 +100,15 @@ def _sketch_pass(data: Dense, rank_error: float, seen: Array, count: Array) -> t
         return positions if positions[-1] < length else positions[:-1]
 
     def work(box: Box) -> tuple[Array, Levels]:
-        block, own = data.block(box), Levels()
-        no_table = np.empty((0, box.features.stop - box.features.start))
-        totals = blocks.reduce_block(EXTREMA, block, no_table, None, interleaved=interleaved)
+        x, own = data.read(box), Levels()
+        totals = totals_of(EXTREMA, data.layout.form, x)
         start, length = box.positions.start, box.positions.stop - box.positions.start
         # Many strata to a box, so that the last, partial one adds little error.
         if level := max(int(min(stratum, length / 64)).bit_length() - 1, 0):
             positions = one_in_each_stratum(start, length, level)
-            points = blocks.take(block, positions, dtype, interleaved=interleaved)
+            points = take(x, positions, dtype, in_columns=in_columns)
         else:
-            points = blocks.as_runs(block, dtype, interleaved=interleaved, copy=True)
+            points = as_runs(x, dtype, in_columns=in_columns, copy=True)
         if data.length > _AT_REST * k or level:
             own.add_thinned(points, level, total[box.features], k, scramble(seed, start))
         else:
@@ -120,7 +122,10 @@ def _sketch_pass(data: Dense, rank_error: float, seen: Array, count: Array) -> t
         if part.width > _IN_PASS * k:
             part.compact(total[box.features], k, scramble(seed, box.positions.stop, 1))
 
-    data.each(work, data.long_boxes(), collect, copies=stratum < 4)
+    # Sorting gains by long runs.
+    size = max(data.size * min(data.values.dtype.itemsize, 4) // 64, limits.LEAST_COPY)
+    size = min(max(size, min(data.size // 4, limits.LARGEST_BOX // 2)), limits.LARGEST_BOX)
+    data.each(work, boxes_of(data.layout, size, widest=32), collect, copies=stratum < 4)
     levels = _joined(parts, data.n_features)
     # After other pieces, the merge with them does the thinning.
     return extrema, levels if seen.any() else at_rest(levels, total, rank_error, seed)

@@ -1,0 +1,1 @@
+"""Running steps on data: the schedules, the cuts, the threads and the merges."""

@@ -1,0 +1,114 @@
+"""A dense input as boxes: how it is cut, and how a box is read, written and handed to a thread."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastscale._engine import limits, threads
+from fastscale._engine.data import InMemory
+from fastscale._engine.layout import Box, Layout, boxes_of
+from fastscale._engine.numbers import FLOAT16, READABLE, Array, converted, readable
+from fastscale._engine.progress import progress_bar
+
+Result = TypeVar("Result")
+
+
+class Boxed(InMemory):
+    values: Any
+    layout: Layout
+    size: int
+    #: Whether it is small, and kernels can read all of it as it lies.
+    is_direct: bool
+    shows_progress = False
+
+    def boxes(
+        self,
+        *,
+        copied: bool = False,
+        whole_features: bool = False,
+        widest: int = limits.WIDEST,
+        threads: int | None = None,
+    ) -> Sequence[Box]:
+        """Cut the input. `copied` says that the caller will make a copy of each box.
+
+        Only a pass in which no sum spans two boxes may have them cut to suit its `threads`.
+        """
+        if self.size <= limits.LEAST_COPY:
+            return [self.layout.whole] if self.size else []
+        if copied or not (largest := self._largest_view()):
+            share = self.size * self.values.dtype.itemsize // (8 * 96)
+            if threads:  # Small boxes leave the threads waiting for the interpreter's lock.
+                share = max(share, self.size // (32 * threads))
+            size = min(max(share, limits.LEAST_COPY), limits.LARGEST_COPY)
+        else:
+            size = max(self.size // (4 * (threads or 1)), limits.LEAST_BOX)
+            size = min(size, limits.LARGEST_BOX, largest)
+        return boxes_of(self.layout, size, whole_features=whole_features, widest=widest)
+
+    def feature_boxes(self, size: int) -> Sequence[Box]:
+        """Cut the input between features only."""
+        if self.size <= size:
+            return [self.layout.whole] if self.size else []
+        return boxes_of(self.layout, size, whole_features=True)
+
+    def _largest_view(self) -> int:
+        """Return the size of the largest box that kernels can read where it lies."""
+        return self.size * self.is_viewable(self.values)
+
+    def is_viewable(self, array: Array) -> bool:
+        return array.dtype in READABLE and self.view(array, self.layout.whole) is not None
+
+    def view(self, cut: Array, box: Box) -> Array | None:
+        """Return a box, cut from an array like the input, as (planes, rows, width), if it is."""
+        if self.layout.is_in_c_order and cut.flags.c_contiguous:
+            return cut.reshape(box.shape)
+        try:
+            view = cut.transpose(self.layout.order).reshape(box.shape, copy=False)
+        except ValueError:  # NumPy has no other way to ask.
+            return None
+        return view if view.strides[2] == view.itemsize or box.shape[2] == 1 else None
+
+    def view_or_copy(self, cut: Array, box: Box) -> Array:
+        view = self.view(cut, box)
+        if view is None:
+            return np.ascontiguousarray(cut.transpose(self.layout.order)).reshape(box.shape)
+        return view
+
+    def read(self, box: Box) -> Array:
+        """Return a box as kernels read it: a view if possible."""
+        if self.is_direct and box is self.layout.whole:
+            return self.values.reshape(box.shape)  # type: ignore[no-any-return]
+        return self.view_or_copy(readable(self.values[box.where]), box)
+
+    def store(self, box: Box, values: Array, out: Array) -> None:
+        target = out[box.where].transpose(self.layout.order)
+        with np.errstate(over="ignore"):
+            values = converted(values, FLOAT16) if out.itemsize == 2 else values
+            target[...] = values.reshape(target.shape)
+
+    def each(
+        self,
+        work: Callable[[Box], Result],
+        boxes: Sequence[Box],
+        collect: Callable[[Box, Result], object] = lambda box, result: None,
+        *,
+        copies: bool = False,
+    ) -> None:
+        """Make one pass: `work` runs on all threads, and `collect` in the boxes' order.
+
+        If `work` makes large `copies`, no more than a quarter of the boxes are in hand at once.
+        """
+        most = max(len(boxes) // 4, 2) if copies else len(boxes)
+        if not self.shows_progress:
+            threads.run(work, boxes, collect, most)
+            return
+        with progress_bar(total=self.size, unit=" values") as bar:
+
+            def collect_and_count(box: Box, result: Result) -> None:
+                collect(box, result)
+                bar.update(box.shape[0] * box.shape[1] * box.shape[2])
+
+            threads.run(work, boxes, collect_and_count, most)

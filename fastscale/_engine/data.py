@@ -1,0 +1,217 @@
+"""What every kind of input offers: any `Source`, `Data` with a shape, and data `InMemory`."""
+
+from __future__ import annotations
+
+import copy
+import math
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, Self, TypeAlias, TypeVar
+
+import numpy as np
+
+from fastscale._engine.numbers import Array, DType, as_floats
+from fastscale._errors import AxisError, bad_parameter
+from fastscale._kernels.formulas.moments import EXTREMA_ROWS, EXTREMA_STEPS
+from fastscale._kernels.language.steps import Program, program
+
+Axis: TypeAlias = int | Sequence[int] | None
+Names: TypeAlias = tuple[str | int, ...]
+#: What a program needs, by name: flat, contiguous float64 rows, and constants.
+Values: TypeAlias = Mapping[str, Any]
+#: Writes the result for an input in memory to an array of its shape.
+Fill: TypeAlias = Callable[["InMemory", Any], object]
+
+NO_VALUES: Values = {}
+_EXTREMA = program(*EXTREMA_STEPS, kept=EXTREMA_ROWS)
+
+
+class Mergeable(Protocol):
+    def merge(self, other: Self) -> Self: ...
+
+
+Merged = TypeVar("Merged", bound=Mergeable)
+#: Summarises one piece, with its weights, and merges it with what came before, if anything.
+Measure: TypeAlias = Callable[["InMemory", Any, Merged | None], Merged]
+
+
+def summarised_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    if axis is None:
+        return tuple(range(ndim))
+    if type(axis) is int and 0 <= axis < ndim:
+        return (axis,)
+    given = axis if isinstance(axis, tuple | list) else (axis,)
+    if not all(isinstance(a, int | np.integer) and not isinstance(a, bool) for a in given):
+        raise bad_parameter("axis", "an integer, a tuple of integers or None", axis)
+    if not all(-ndim <= a < ndim for a in given):
+        raise AxisError(f"axis {axis} is out of bounds for an input of dimension {ndim}.")
+    axes = sorted({operator.index(a) % ndim for a in given})
+    if len(axes) < len(given):
+        raise bad_parameter("axis", "free of repeats", axis)
+    return tuple(axes)
+
+
+def name_feature(flags: Array, names: Names | None) -> str:
+    """Name the first flagged feature, for a message."""
+    index = tuple(map(int, np.unravel_index(np.argmax(flags), np.shape(flags))))
+    if not index:
+        return "the data"
+    if names is not None:
+        return f"feature {names[index[0]]!r}"
+    return f"feature {index[0] if len(index) == 1 else index}"
+
+
+class Source(ABC):
+    """An input, and the axes along which it is summarised."""
+
+    #: Whether it is a sparse matrix; and whether it can be read again, but is not all at hand.
+    is_sparse = is_lazy = False
+    #: Whether infinity is an ordinary value, and whether a sparse matrix's unstored zeros count.
+    admits_infinity, counts_zeros = False, True
+
+    def reading(self, **options: bool) -> Self:
+        """Return the same input, with `admits_infinity` or `counts_zeros` set for every piece."""
+        result = copy.copy(self)
+        vars(result).update(options)
+        return result
+
+    @property
+    def options(self) -> dict[str, bool]:
+        return {"admits_infinity": self.admits_infinity, "counts_zeros": self.counts_zeros}
+
+    def refuse_sparse(self, reason: str) -> None:
+        if self.is_sparse:
+            raise TypeError(f"Sparse data was passed, but dense data is required: {reason}.")
+
+    def refuse_centering(self, option: str) -> None:
+        if self.is_sparse:
+            raise ValueError(
+                f"Cannot center sparse matrices, as that would fill them. Pass {option}=False."
+            )
+
+    @abstractmethod
+    def summarize(self, measure: Measure[Merged], weights: Any = None) -> Merged:
+        """Measure every piece, and merge the results."""
+
+
+class Data(Source):
+    """An input of known dimensions."""
+
+    #: The dtype of its scaled form.
+    dtype: DType
+
+    #: The names of the features, where those are the columns of a frame.
+    names: Names | None = None
+
+    def __init__(self, shape: tuple[int, ...], axis: Axis) -> None:
+        self.shape = shape
+        self.axis = summarised_axes(axis, len(shape))
+        self.feature_shape = tuple([n for a, n in enumerate(shape) if a not in self.axis])
+        self.n_features = math.prod(self.feature_shape)
+        #: The number of values of each feature.
+        self.length = math.prod([shape[a] for a in self.axis])
+
+    @abstractmethod
+    def write(self, fill: Fill, out: Any, dtype: Any, copy: bool = True, axes: Any = None) -> Any:
+        """Return the result of `fill`, which needs all of some axes at once, or all features."""
+
+    def check_output(self, out: Any, dtype: Any) -> None:
+        """Refuse, before a long fit, what `write` would refuse after it."""
+
+    def summarize_whole_features(self, measure: Measure[Merged]) -> Merged:
+        """Merge what `measure` makes of pieces that each have all the values of some features."""
+        return self.summarize(measure)
+
+    def refuse_empty(self) -> None:
+        if 0 in self.shape:
+            what = "feature(s)" if self.shape[0] else "sample(s)"
+            raise ValueError(
+                f"The input is empty: it has 0 {what} (shape={self.shape}) while a minimum "
+                "of 1 is required."
+            )
+
+    def check_weights(self, weights: Any) -> Array:
+        """Return one weight for each position of the first summarised axis."""
+        samples = self.shape[self.axis[0]] if self.axis else 1
+        checked = as_floats(weights, "sample_weight")
+        if checked.shape not in ((), (samples,)):
+            raise ValueError(
+                f"sample_weight has shape {checked.shape}, but there are {samples} samples."
+            )
+        if not np.isfinite(checked.max(initial=0)):
+            raise ValueError("sample_weight contains NaN or infinity.")
+        if checked.min(initial=0) < 0:
+            raise ValueError("Negative values in sample_weight have no meaning.")
+        return np.broadcast_to(checked, samples)
+
+
+class InMemory(Data):
+    """An input in this process's memory, on which kernels run.
+
+    Its methods number the features in an order of its own: see `flatten` and `unflatten`.
+    """
+
+    #: Whether its features are short enough for all steps to run on a tile in one visit.
+    is_short = False
+    #: Whether that order is C's.
+    has_ordered_features = True
+
+    def summarize(self, measure: Measure[Merged], weights: Any = None) -> Merged:
+        return measure(self, weights, None)
+
+    def write(self, fill: Fill, out: Any, dtype: Any, copy: bool = True, axes: Any = None) -> Any:
+        result = self.output(out, dtype, copy)
+        fill(self, result)
+        return result
+
+    def masked_counts(self) -> Array | int:
+        """Return how many values of each feature are missing because of a mask, and not NaN."""
+        return 0
+
+    def flatten(self, statistics: Array) -> Array:
+        """Turn (k, *feature shape) into (k, features)."""
+        return statistics.reshape(len(statistics), self.n_features)
+
+    def unflatten(self, flat: Array) -> Array:
+        """Turn (..., features) into (..., *feature shape)."""
+        return flat.reshape(flat.shape[:-1] + self.feature_shape)
+
+    def name(self, flags: Array) -> str:
+        return name_feature(self.unflatten(flags), self.names)
+
+    def refuse_infinite(self, infinite: Array) -> None:
+        if not self.admits_infinity and infinite.any():
+            raise ValueError(f"Input X contains infinity in {self.name(infinite)}.")
+
+    def extrema(self) -> Array:
+        """Return the count, minimum and maximum of each feature, or refuse an infinity."""
+        reports, totals = self.run(_EXTREMA)
+        if reports:
+            self.refuse_infinite(np.isinf(totals[1]) | np.isinf(totals[2]))
+        return totals
+
+    @abstractmethod
+    def run(
+        self, program: Program, values: Values = NO_VALUES, out: Any = None, weights: Any = None
+    ) -> tuple[int, Array]:
+        """Write a program's results to `out`. Return its reports, and the rows that it keeps."""
+
+    @abstractmethod
+    def sweep(self, program: Program, values: Values, out: Any, weights: Any) -> tuple[int, Any]:
+        """Do the same in one visit to each value. Unless features are short, that is one pass."""
+
+    @abstractmethod
+    def probe(self) -> Array:
+        """Return the three rows of a `Probe`."""
+
+    def alike(self, result: Any) -> InMemory:
+        """Return a formula's result as the input of later steps."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def output(self, out: Any, dtype: Any, copy: bool) -> Any:
+        """Return where a result goes: `out`, the input itself, or something new."""
+
+    @abstractmethod
+    def is_overwritten_by(self, out: Any) -> bool: ...

@@ -1,0 +1,159 @@
+"""Running a program on a dense array, a box at a time, on all threads."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastscale._engine import limits, threads
+from fastscale._engine.boxes import Boxed
+from fastscale._engine.data import NO_VALUES, Axis, Values, summarised_axes
+from fastscale._engine.folding import run_box
+from fastscale._engine.layout import Box, layout_of
+from fastscale._engine.numbers import FLOAT32, FLOAT64, READABLE, Array, readable
+from fastscale._engine.output import (
+    allocate,
+    check_out,
+    chosen_dtype,
+    is_same_view,
+    overlaps_itself,
+)
+from fastscale._engine.schedules import in_passes, of_features
+from fastscale._kernels.language.steps import Program, Reduction
+from fastscale._kernels.loops.dense import COLUMNS, RUNS, TURNED, dense
+
+
+class Dense(Boxed):
+    """A NumPy array. Adapters for other dense containers subclass it."""
+
+    def __init__(self, values: Any, axis: Axis) -> None:
+        key = (
+            axis if type(axis) is int or axis is None else summarised_axes(axis, len(values.shape))
+        )
+        self.__dict__ = layout_of(values.shape, values.strides, values.dtype, key).facts.copy()
+        self.values = values
+        if type(values) is not np.ndarray:
+            self.is_direct = False
+
+    def alike(self, result: Any) -> Dense:
+        """The result may lie otherwise in memory, but its features are numbered as these are."""
+        data = object.__new__(Dense)
+        data.__dict__ = self.layout.facts | {"values": np.asarray(result), "is_direct": False}
+        return data
+
+    def flatten(self, statistics: Array) -> Array:
+        return self.layout.flatten(statistics)  # type: ignore[no-any-return]
+
+    def unflatten(self, flat: Array) -> Array:
+        return self.layout.unflatten(flat)  # type: ignore[no-any-return]
+
+    def probe(self) -> Array:
+        index, picks = [slice(None)] * len(self.shape), np.empty((3, *self.feature_shape))
+        for k in range(3):
+            for a in self.axis:
+                position = self.shape[a] * (2 * k + 1) // 6
+                index[a] = slice(position, position + 1)
+            picks[k] = readable(self.values[tuple(index) or ...]).reshape(self.feature_shape)
+        return self.flatten(picks)
+
+    def run(
+        self, program: Program, values: Values = NO_VALUES, out: Any = None, weights: Any = None
+    ) -> tuple[int, Array]:
+        if program.reduces and not self.is_short:
+            return in_passes(self, program, values, out, weights)  # type: ignore[no-any-return]
+        return self.sweep(program, values, out, weights)
+
+    def sweep(self, program: Program, values: Values, out: Any, weights: Any) -> tuple[int, Any]:
+        inputs, weights = program.arguments(values), weights if program.is_weighted else None
+        kept = np.empty((len(program.kept), self.n_features)) if program.kept else None
+        if out is not None and type(out) is not np.ndarray:
+            out = np.asarray(out)
+        if program.reduces and not self.is_short:
+            return 0, self._totals(program, inputs, weights)
+        if 0 < self.size <= limits.LEAST_COPY and not self.shows_progress:
+            return self._run(program, self.layout.whole, out, weights, inputs, kept), kept
+
+        def work(box: Box) -> int:
+            own = None if kept is None else kept[:, box.features]
+            return self._run(
+                program, box, out, weights, of_features(program, inputs, box.features), own
+            )
+
+        reports: set[int] = set()
+        boxes = self.boxes(
+            copied=not (out is None or self.is_viewable(out)) or self._copies(weights),
+            whole_features=self.is_short
+            and (program.reduces or self.length <= limits.SHORT_COLUMN),
+            threads=threads.get_num_threads(),
+        )
+        self.each(work, boxes, lambda _, reported: reports.add(reported))
+        return threads.union(reports), kept
+
+    def _totals(self, program: Program, inputs: Any, weights: Any) -> Array:
+        (terms,) = program.passes
+        assert isinstance(terms, Reduction)
+        totals: Array = terms.empty_totals(self.n_features)
+
+        def work(box: Box) -> Array:
+            own = np.empty_like(totals[:, box.features], order="C")
+            self._run(program, box, None, weights, of_features(program, inputs, box.features), own)
+            return own
+
+        boxes = self.boxes(copied=self._copies(weights))
+        self.each(work, boxes, lambda box, own: terms.merge(totals[:, box.features], own))
+        return totals
+
+    def _run(
+        self, program: Program, box: Box, out: Any, weights: Any, inputs: Any, kept: Any
+    ) -> int:
+        x, form, into, view = self.read(box), self.layout.form, None, None
+        if weights is not None:
+            weights, form = self._weights_of(box, weights), RUNS if form == TURNED else form
+        if out is not None:
+            into = view = self.view(out[box.where], box) if out.dtype in READABLE else None
+            if view is None:
+                into = np.empty(box.shape, FLOAT64 if out.itemsize == 8 else FLOAT32)
+        if program.reduces and self.is_short:
+            loop = dense(program, form, x.dtype, None if into is None else into.dtype)
+            reports: int = loop(x, into, weights, inputs, kept)
+        else:
+            reports = run_box(program, form, x, into, weights, inputs, kept)
+        if into is not None and view is None:
+            self.store(box, into, out)
+        return reports
+
+    def _copies(self, weights: Any) -> bool:
+        return weights is not None and len(self.axis) > 1
+
+    def _weights_of(self, box: Box, weights: Array) -> Array:
+        if weights.shape != self.shape:
+            first = self.axis[0] if self.axis else 0
+            along_first = weights.reshape(-1, *[1] * (len(self.shape) - first - 1))
+            weights = np.broadcast_to(along_first, self.shape)
+        if self.layout.form == COLUMNS:
+            return np.reshape(weights[box.where].transpose(self.layout.order), box.shape)
+        return self.view_or_copy(weights[box.where], box)
+
+    def output(self, out: Any, dtype: Any, copy: bool) -> Any:
+        if out is not None:
+            check_out(out, self.shape, dtype, self.arrays())
+            return out
+        values, dtype = (
+            self.values,
+            self.dtype if dtype is None else chosen_dtype(dtype, self.dtype),
+        )
+        if type(values) is np.ndarray:
+            may_write = not copy and values.flags.writeable and not overlaps_itself(values)
+            if may_write and values.dtype.type is dtype.type:
+                return values
+            if self.size < limits.LEAST_BOX:
+                return np.empty_like(values, dtype)
+        return allocate(self.shape, values.strides, dtype)
+
+    def arrays(self) -> list[Array]:
+        """Return the memory that the input lies in."""
+        return [self.values]
+
+    def is_overwritten_by(self, out: Any) -> bool:
+        return is_same_view(self.values, out)

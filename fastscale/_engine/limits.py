@@ -1,0 +1,29 @@
+"""Every size at which the engine changes its way of working, in values unless said otherwise."""
+
+#: The longest columns that run all steps in one visit. A tile of them fits the second-level cache,
+#: and beyond this a table with a column for each feature is small beside the data.
+SHORT_COLUMN = 256
+#: The same for a contiguous run, and for all of a table, with its rows padded to whole vectors.
+CACHED = 1 << 17
+#: Below this width, a row or a run leaves much of its vectors empty.
+NARROW = 256
+#: Runs are turned into columns if there are enough to fill the lanes.
+FEWEST_TURNED = 8
+
+#: A box for one thread. Below the least, waking a thread costs more than it saves.
+LEAST_BOX, LARGEST_BOX = 1 << 17, 1 << 20
+#: A box that has to be copied: it stays in the cache, and is little of the input.
+LEAST_COPY, LARGEST_COPY = 1 << 14, 1 << 18
+#: Columns that one box spans: their totals and parameters stay in the cache.
+WIDEST = 2048
+#: Features in a thread's share of a rule.
+RULE_SHARE = 1 << 15
+
+#: The rows of a box, and its values, below which folding and transposing cost more than they save.
+WORTH_FOLDING, WORTH_TRANSPOSING = 3000, 1 << 13
+#: The longest columns and runs, and the fewest features, that are quicker to sort side by side.
+NETWORK_COLUMN, NETWORK_RUN, NETWORK_FEATURES = 200, 40, 256
+#: Features no longer than this are quicker to copy and sort than to select from.
+SORTED = 12_000
+#: Below this length, the windows of selection for all features would be much of the input.
+SELECTED_TOGETHER = 200_000

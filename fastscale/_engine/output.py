@@ -1,0 +1,101 @@
+"""Choosing, checking and allocating the array that takes a result."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastscale._engine import limits, threads
+from fastscale._engine.numbers import Array, DType
+from fastscale._errors import ParameterError, bad_parameter
+
+_HUGE_PAGE = 2 << 20
+_CACHE_LINE = 64
+
+
+def chosen_dtype(dtype: Any, default: DType) -> DType:
+    if dtype is None:
+        return default
+    try:
+        chosen: DType = np.dtype(dtype)
+    except TypeError:
+        chosen = np.dtype(object)
+    if not is_result_dtype(chosen):
+        raise bad_parameter("dtype", "float16, float32 or float64", dtype)
+    return chosen
+
+
+def is_result_dtype(dtype: DType) -> bool:
+    return dtype.kind == "f" and dtype.itemsize <= 8
+
+
+def allocate(shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType) -> Array:
+    """Return a new array with its axes in the memory order that `strides` have.
+
+    It starts on a cache line, so that no vector straddles two. A large one starts on a huge
+    page, which spares the kernel hundreds of small page faults at its ends.
+    """
+    nbytes = math.prod(shape) * dtype.itemsize
+    alignment = _HUGE_PAGE if nbytes >= 32 * _HUGE_PAGE else _CACHE_LINE
+    memory = np.empty(nbytes + alignment, np.uint8)
+    new_strides, step = [0] * len(shape), dtype.itemsize
+    for a in sorted(range(len(shape)), key=lambda a: (abs(strides[a]) or math.inf, -a)):
+        new_strides[a], step = step, step * shape[a]
+    return np.ndarray(shape, dtype, memory, -_address(memory) % alignment, new_strides)
+
+
+def copied(array: Array) -> Array:
+    """Return a copy. Most of a large one's time goes to new pages, which threads share out."""
+    if array.size <= limits.LEAST_BOX or array.ndim != 1:
+        return array.copy()
+    result, size = np.empty_like(array), -(-len(array) // threads.get_num_threads())
+    threads.run(lambda own: np.copyto(result[own], array[own]), threads.shares(len(array), size))
+    return result
+
+
+def _address(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def is_same_view(a: Any, b: Array) -> bool:
+    return a is b or (
+        isinstance(a, np.ndarray)
+        and np.may_share_memory(a, b)
+        and (_address(a), a.itemsize) == (_address(b), b.itemsize)
+        and all(s == t or n == 1 for s, t, n in zip(a.strides, b.strides, a.shape, strict=True))
+    )
+
+
+def check_out(out: Any, shape: tuple[int, ...], dtype: Any, inputs: list[Array]) -> None:
+    if not isinstance(out, np.ndarray) or isinstance(out, np.ma.MaskedArray):
+        raise bad_parameter("out", "a NumPy array without a mask", type(out))
+    if out.shape != shape:
+        raise ParameterError(f"out has shape {out.shape}, but the result has shape {shape}.")
+    if not is_result_dtype(out.dtype):
+        raise ParameterError(f"out has dtype {out.dtype}, not float16, float32 or float64.")
+    if chosen_dtype(dtype, out.dtype) != out.dtype:
+        raise ParameterError(f"out has dtype {out.dtype}, but dtype={np.dtype(dtype)} was given.")
+    if not out.flags.writeable:
+        raise ParameterError("out is read-only.")
+    if overlaps_itself(out):
+        raise ParameterError("The cells of out overlap, as those of a broadcast or window view do.")
+    for array in inputs:
+        if _overlaps(array, out) and not (array.shape == shape and is_same_view(array, out)):
+            raise ParameterError(
+                "out partly overlaps the input. Pass the input itself, or none of it."
+            )
+
+
+def overlaps_itself(array: Array) -> bool:
+    if array.flags.forc:
+        return False
+    return _overlaps(array[:1], array[1:]) or (array.ndim > 1 and overlaps_itself(array[0]))
+
+
+def _overlaps(a: Array, b: Array) -> bool:
+    try:
+        return np.shares_memory(a, b, max_work=10_000)  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True

@@ -1,0 +1,181 @@
+"""A Dask array or DataFrame: a tree of merges to fit, and a lazy map to transform."""
+
+from __future__ import annotations
+
+import functools
+import math
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastscale._engine import threads
+from fastscale._engine.data import Axis, Data, Fill, InMemory, Measure, Merged
+from fastscale._engine.numbers import check_numeric, result_dtype
+from fastscale._engine.output import chosen_dtype
+from fastscale._engine.sparse import is_sparse
+from fastscale._errors import ParameterError
+from fastscale._inputs.frames import column_names, frame_values, like_pandas, series_values
+
+#: Summaries merged by one task.
+_FAN_IN = 8
+
+
+def is_lazy(X: Any) -> bool:
+    dask = sys.modules.get("dask")
+    return dask is not None and bool(dask.is_dask_collection(X))
+
+
+def _is_array(collection: Any) -> bool:
+    # A frame answers to the names of its columns, and its class does not.
+    return hasattr(type(collection), "numblocks")
+
+
+class Lazy(Data):
+    """A Dask collection. Lengths that Dask does not know are NaN in its shape."""
+
+    is_lazy = True
+
+    def __init__(self, X: Any, axis: Axis, read: Callable[..., InMemory]) -> None:
+        self._X, self._read = X, read
+        self._is_array, self.is_sparse = _is_array(X), is_sparse(X._meta)
+        if self._is_array:
+            check_numeric(X.dtype)
+            super().__init__(X.shape, axis)
+            dtype = X.dtype
+        elif X.ndim == 1:
+            super().__init__((math.nan,), axis)  # type: ignore[arg-type]
+            dtype = series_values(X._meta).dtype
+        else:
+            super().__init__((math.nan, len(X.columns)), axis)  # type: ignore[arg-type]
+            self.names = column_names(X._meta) if self.axis == (0,) else None
+            dtype = frame_values(X._meta, "pandas").dtype
+        self.dtype = result_dtype(dtype)
+
+    @property
+    def prototype(self) -> Any:
+        """An empty object of the chunks' kind, with their columns."""
+        return self._X._meta
+
+    @property
+    def chunks(self) -> int:
+        """The number of chunks that each feature is spread over."""
+        X = self._X
+        return int(
+            math.prod(X.numblocks[a] for a in self.axis) if self._is_array else X.npartitions
+        )
+
+    def _joined(self, axes: Sequence[int]) -> Any:
+        """Return the collection with one chunk along each of some axes."""
+        X = self._X
+        if not self._is_array:
+            return X.repartition(npartitions=1) if 0 in axes else X
+        split = [a for a in axes if X.numblocks[a] > 1]
+        if not split:
+            return X
+        if any(math.isnan(X.shape[a]) for a in split):
+            X = X.copy().compute_chunk_sizes()
+        others = None if math.isnan(X.size) else "auto"
+        return X.rechunk({a: -1 if a in axes else others for a in range(X.ndim)})
+
+    def _with_all_features(self) -> Any:
+        return self._joined([a for a in range(len(self.shape)) if a not in self.axis])
+
+    def summarize(self, measure: Measure[Merged], weights: Any = None) -> Merged:
+        return self._tree(measure, self._with_all_features(), weights)
+
+    def _tree(self, measure: Measure[Merged], X: Any, weights: Any = None) -> Merged:
+        dask = sys.modules["dask"]
+        pieces = X.to_delayed().ravel() if self._is_array else X.to_delayed()
+        shares = [None] * len(pieces) if weights is None else self._weights(X, pieces, weights)
+        task = functools.partial(_measure_chunk, measure, self._read, self.axis, self.options)
+        level = [dask.delayed(task)(*pair) for pair in zip(pieces, shares, strict=True)]
+        while len(level) > 1:
+            batches = [level[i : i + _FAN_IN] for i in range(0, len(level), _FAN_IN)]
+            level = [dask.delayed(_merge)(*some) for some in batches]
+        summary: Merged | None = level[0].compute()
+        if summary is None:
+            raise ValueError("The input is empty: it has 0 sample(s).")
+        return summary
+
+    def _weights(self, X: Any, pieces: Any, weights: Any) -> list[Any]:
+        """Return the weights of each piece."""
+        import dask.array
+
+        if not self._is_array:
+            chunks: Any = (_lengths(pieces),)
+        else:
+            chunks = (X.copy().compute_chunk_sizes() if math.isnan(X.size) else X).chunks
+        if is_lazy(weights) and not _is_array(weights):
+            parts = weights.to_delayed()
+            sized = zip(map(dask.delayed(series_values), parts), _lengths(parts), strict=True)
+            dtype = series_values(weights._meta).dtype
+            weights = dask.array.concatenate(
+                [dask.array.from_delayed(p, (n,), dtype) for p, n in sized]
+            )
+        weights, first = dask.array.asarray(weights), self.axis[0]
+        if math.isnan(weights.size):
+            weights = weights.copy().compute_chunk_sizes()
+        if weights.shape not in ((), (samples := sum(chunks[first]),)):
+            raise ValueError(
+                f"sample_weight has shape {weights.shape}, but there are {samples} samples."
+            )
+        shares = dask.array.broadcast_to(weights, (samples,)).rechunk((chunks[first],)).to_delayed()
+        return [shares[index[first]] for index in np.ndindex(*map(len, chunks))]
+
+    def check_output(self, out: Any, dtype: Any) -> None:
+        if out is not None:
+            raise ParameterError("A Dask result is lazy and takes no out. Store it with Dask.")
+        chosen_dtype(dtype, self.dtype)
+
+    def write(self, fill: Fill, out: Any, dtype: Any, copy: bool = True, axes: Any = None) -> Any:
+        self.check_output(out, dtype)
+        dtype = chosen_dtype(dtype, self.dtype)
+        task = functools.partial(_fill_chunk, fill, self._read, self.axis, dtype)
+        X = self._with_all_features() if axes is None else self._joined(axes)
+        if not self._is_array:
+            return X.map_partitions(task, meta=task(X._meta))
+        result = X.map_blocks(
+            task, meta=X._meta.astype(dtype) if self.is_sparse else np.empty((0,) * X.ndim, dtype)
+        )
+        return result if math.isnan(self._X.size) else result.rechunk(self._X.chunks)
+
+    def summarize_whole_features(self, measure: Measure[Merged]) -> Merged:
+        return self._tree(measure, self._joined(self.axis))
+
+
+def _lengths(partitions: list[Any]) -> tuple[int, ...]:
+    dask = sys.modules["dask"]
+    return tuple(dask.compute(*map(dask.delayed(len), partitions)))
+
+
+# Dask already runs a task on each core, so a task keeps to its own thread.
+def _measure_chunk(
+    measure: Measure[Merged],
+    read: Callable[..., InMemory],
+    axis: Axis,
+    options: dict[str, bool],
+    chunk: Any,
+    weights: Any,
+) -> Merged | None:
+    data = read(chunk, axis).reading(**options)
+    with threads.single_threaded():
+        return None if 0 in data.shape else measure(data, weights, None)
+
+
+def _merge(*summaries: Merged | None) -> Merged | None:
+    present = [summary for summary in summaries if summary is not None]
+    with threads.single_threaded():
+        return functools.reduce(lambda a, b: a.merge(b), present) if present else None
+
+
+def _fill_chunk(
+    fill: Fill, read: Callable[..., InMemory], axis: Axis, dtype: Any, chunk: Any
+) -> Any:
+    data = read(chunk, axis)
+    with threads.single_threaded():
+        result = (
+            data.output(None, dtype, True) if 0 in data.shape else data.write(fill, None, dtype)
+        )
+    return result.asformat(chunk.format) if data.is_sparse else like_pandas(result, chunk)

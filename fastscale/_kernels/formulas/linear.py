@@ -1,0 +1,185 @@
+"""The linear scalers: a rule for each, and the one formula that they share. Also clipping."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from fastscale._kernels.language.simd import (
+    Vec,
+    at_least,
+    at_most,
+    fma,
+    is_infinite,
+    reciprocal_of_unit,
+    where,
+)
+from fastscale._kernels.language.steps import CONSTANT, REFUSED, Constant, Formula, Rule, Step
+
+#: What a rule gives. The scale is `spread * unit`, and the centre `center + center_residual`.
+LINEAR_ROWS = "center", "center_residual", "spread", "unit"
+#: A spread of at most this share of the values is their rounding.
+ROUNDINGS = 4 * float(np.finfo(np.float64).eps)
+#: Within these magnitudes, neither `x - center` nor `1 / spread` overflows.
+_TINY, _HUGE = 1e-290, 1e290
+
+
+def _is_negligible(spread: Vec, unit: Vec, magnitude: Vec) -> Vec:
+    return spread <= abs(magnitude * reciprocal_of_unit(unit)) * ROUNDINGS
+
+
+def _divisor(spread: Vec, unit: Vec, magnitude: Vec, gain: Vec | float = 1) -> tuple[Vec, Vec]:
+    """Return the scale, at least 1 if it is negligible, with the unit 1 if a float holds it."""
+    is_negligible, scale = _is_negligible(spread, unit, magnitude), spread * unit
+    scale = where(is_negligible, at_least(scale, 1), scale) * gain
+    fits = is_negligible | (scale > _TINY) & (scale < np.inf)
+    return where(fits, scale, spread * gain), where(fits, 1, unit)
+
+
+def _range_divisor(low: Vec, high: Vec, gain: Vec | float = 1) -> tuple[Vec, Vec]:
+    overflows = is_infinite((high - low) * gain)
+    unit, factor = where(overflows, low.like(2.0**64), 1), where(overflows, low.like(2.0**-64), 1)
+    return _divisor(high * factor - low * factor, unit, at_least(-low, high), gain)
+
+
+def _optional(centers: Vec, scales: Vec, *rows: Vec) -> tuple[Vec, ...]:
+    centering, scaling = rows[:2], rows[2:]
+    return *(where(centers > 0, r, 0) for r in centering), *(
+        where(scales > 0, r, 1) for r in scaling
+    )
+
+
+def _standard(
+    mean: Vec, mean_residual: Vec, variance: Vec, unit: Vec, centers: Constant, scales: Constant
+) -> tuple[Vec, ...]:
+    divisor = _divisor(variance.intrinsic("sqrt"), unit, mean)
+    return _optional(centers, scales, mean, mean_residual, *divisor)
+
+
+def _minmax(min: Vec, max: Vec) -> tuple[Vec, ...]:
+    return min, min.like(0), *_range_divisor(min, max)
+
+
+def _maxabs(min: Vec, max: Vec) -> tuple[Vec, ...]:
+    peak = at_least(-min, max)
+    return peak.like(0), peak.like(0), *_divisor(peak, peak.like(1), peak)
+
+
+def _mean_range(mean: Vec, mean_residual: Vec, min: Vec, max: Vec) -> tuple[Vec, ...]:
+    return mean, mean_residual, *_range_divisor(min, max)
+
+
+def _robust(
+    lower: Vec, median: Vec, upper: Vec, gain: Constant, centers: Constant, scales: Constant
+) -> tuple[Vec, ...]:
+    return _optional(centers, scales, median, median.like(0), *_range_divisor(lower, upper, gain))
+
+
+STANDARD, MINMAX, MAXABS, MEAN_RANGE, ROBUST = (
+    Rule(compute, LINEAR_ROWS) for compute in (_standard, _minmax, _maxabs, _mean_range, _robust)
+)
+
+
+def _var_and_scale(var: Vec, spread: Vec, unit: Vec) -> tuple[Vec, Vec]:
+    return var, spread * unit
+
+
+def _slope_and_intercept(
+    min: Vec, max: Vec, spread: Vec, unit: Vec, low: Constant, high: Constant
+) -> tuple[Vec, ...]:
+    slope = (high - low) / spread * reciprocal_of_unit(unit)
+    return max - min, slope, low - min * slope
+
+
+def _peak_and_scale(min: Vec, max: Vec, spread: Vec) -> tuple[Vec, Vec]:
+    return abs(at_least(-min, max)), spread
+
+
+#: The same maps, as scikit-learn's attributes state them.
+STANDARD_ATTRIBUTES = Rule(_var_and_scale, ("var_", "scale_"))
+MINMAX_ATTRIBUTES = Rule(_slope_and_intercept, ("data_range_", "scale_", "min_"))
+MAXABS_ATTRIBUTES = Rule(_peak_and_scale, ("max_abs_", "scale_"))
+
+
+def _lost_to_nan(
+    count: Vec, mean: Vec, length: Constant, omits: Constant, refuses: Constant
+) -> tuple[Vec, Vec]:
+    has_nan = (count < length) & ~(omits > 0)
+    return where(has_nan, np.nan, mean), has_nan & (refuses > 0)
+
+
+def _lost_if_constant(count: Vec, mean: Vec, variance: Vec, unit: Vec) -> tuple[Vec, Vec]:
+    is_constant = _is_negligible(variance.intrinsic("sqrt"), unit, mean)
+    return where(is_constant, np.nan, mean), is_constant & (count > 1) & (abs(mean) > 0)
+
+
+#: SciPy's z-score has no mean for a feature with NaN, unless it omits that, or for a constant.
+LOST_TO_NAN = Rule(_lost_to_nan, ("mean",), REFUSED)
+LOST_IF_CONSTANT = Rule(_lost_if_constant, ("mean",), CONSTANT)
+
+
+def _terms(center: Vec, center_residual: Vec, spread: Vec, unit: Vec) -> tuple[Vec, ...]:
+    """Scale all by a power of two, which changes no digit, so that nothing overflows."""
+    is_tiny = (abs(spread) < _TINY) & (abs(center) < 1)
+    boost = where(abs(center) > _HUGE, 0.5, where(is_tiny, center.like(2.0**64), 1))
+    boost = where(unit.equals(1), boost, 1)
+    factor, divisor = boost * reciprocal_of_unit(unit), spread * boost
+    return factor, center * factor, center_residual * factor, divisor, 1 / divisor
+
+
+def _inverse_terms(factor: Vec, lost: Vec, divisor: Vec) -> tuple[Vec, Vec]:
+    return reciprocal_of_unit(factor), lost / divisor
+
+
+_TERMS = Rule(_terms, ("factor", "origin", "lost", "divisor", "reciprocal"))
+
+
+def _centered(x: Vec, factor: Vec, origin: Vec, lost: Vec) -> Vec:
+    return fma(x, factor, -origin) - lost
+
+
+def _divide(x: Vec, factor: Vec, origin: Vec, lost: Vec, divisor: Vec) -> tuple[Vec, Vec]:
+    return _centered(x, factor, origin, lost) / divisor, is_infinite(x)
+
+
+def _multiply(x: Vec, factor: Vec, origin: Vec, lost: Vec, reciprocal: Vec) -> tuple[Vec, Vec]:
+    return _centered(x, factor, origin, lost) * reciprocal, is_infinite(x)
+
+
+def _to_range(
+    x: Vec, low: Constant, high: Constant, floor: Constant, ceiling: Constant, *terms: Vec
+) -> tuple[Vec, Vec]:
+    z, refused = _divide(x, *terms)
+    z = where(z.equals(1), high, fma(z, high - low, low))
+    return at_most(at_least(z, floor), ceiling), refused
+
+
+def _restore(x: Vec, origin: Vec, divisor: Vec, size: Vec, excess: Vec) -> tuple[Vec, Vec]:
+    return fma(x + excess, divisor, origin) * size, is_infinite(x)
+
+
+def _from_range(x: Vec, low: Constant, high: Constant, *terms: Vec) -> tuple[Vec, Vec]:
+    return _restore((x - low) / (high - low), *terms)[0], is_infinite(x)
+
+
+#: A true division takes a feature's maximum to exactly 1. In a float32 result, so does the
+#: reciprocal: its error is far below the last place.
+_SCALE = Formula(_divide, for_float32=Formula(_multiply))
+_UNSCALE = Formula(_restore)
+
+
+@functools.cache
+def linear_steps(*, ranged: bool, inverse: bool = False) -> tuple[Step, ...]:
+    """Apply `LINEAR_ROWS`, and refuse infinity. A ranged map also has ends, and limits."""
+    if inverse:
+        formula = Formula(_from_range, rest=_UNSCALE.needs) if ranged else _UNSCALE
+        return _TERMS, Rule(_inverse_terms, ("size", "excess")), formula
+    return _TERMS, Formula(_to_range, rest=_SCALE.needs) if ranged else _SCALE
+
+
+def _clip(x: Vec, lower: Vec, upper: Vec) -> tuple[Vec, None]:
+    return at_most(at_least(x, lower), upper), None
+
+
+CLIP = Formula(_clip, keeps_float32=True)

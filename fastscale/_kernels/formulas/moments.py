@@ -1,0 +1,206 @@
+"""The extrema and the moments: what each value adds, what the totals mean, and how two merge."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from fastscale._kernels.language.simd import (
+    Vec,
+    at_least,
+    at_most,
+    fma,
+    is_infinite,
+    is_number,
+    reciprocal_of_unit,
+    unless,
+    where,
+)
+from fastscale._kernels.language.steps import (
+    REFUSED,
+    TOO_FEW,
+    Constant,
+    Probe,
+    Reduction,
+    Repeat,
+    Rule,
+    Step,
+)
+from fastscale._kernels.language.vecmath import rounding_error
+
+#: Between these magnitudes, squares and their sums neither overflow nor lose digits.
+_TINY, _HUGE = 1e-100, 1e100
+#: A shift further than this many deviations from the mean would cost two digits of variance.
+_FAR = 12.0
+
+EXTREMA_ROWS = "count", "min", "max"
+#: The variance is `mean_square * unit**2`. `mean_residual` is what rounding took from the mean.
+MOMENT_ROWS = *EXTREMA_ROWS, "mean", "mean_residual", "mean_square", "unit"
+
+
+def _counted(condition: Vec, model: Vec) -> Vec:
+    return where(condition, model.like(1), 0)
+
+
+def _extrema(x: Vec) -> tuple[Vec, ...]:
+    return _counted(is_number(x), x), x, x
+
+
+def _observed_ends(count: Vec, min: Vec, max: Vec) -> tuple[Vec, ...]:
+    is_empty = count.equals(0)
+    has_infinity = min.equals(-np.inf) | max.equals(np.inf)
+    return where(is_empty, np.nan, min), where(is_empty, np.nan, max), has_infinity
+
+
+EXTREMA = Reduction(
+    _extrema, totals={"count": np.add, "min": np.fmin, "max": np.fmax}, keeps_float32=True
+)
+#: A feature without values gets NaN for its ends, and one with an infinity is refused.
+_OBSERVED_ENDS = Rule(_observed_ends, ("min", "max"), REFUSED)
+EXTREMA_STEPS: tuple[Step, ...] = EXTREMA, _OBSERVED_ENDS
+
+
+def _fmin(a: Vec, b: Vec) -> Vec:
+    return where(is_number(a), at_most(a, b), b)
+
+
+def _fmax(a: Vec, b: Vec) -> Vec:
+    return where(is_number(a), at_least(a, b), b)
+
+
+def _guess(early: Vec, middle: Vec, late: Vec) -> tuple[Vec, Vec]:
+    median = _fmax(_fmin(middle, late), _fmin(_fmax(middle, late), early))
+    return where(abs(median) <= _HUGE, median, 0), median.like(1)
+
+
+def _deviations(x: Vec, shift: Vec, factor: Vec) -> tuple[Vec, ...]:
+    observed = is_number(x)
+    deviation = where(observed, fma(x, factor, -shift), 0)
+    return _counted(observed, x), deviation, deviation * deviation, x, x
+
+
+def _weighted_deviations(x: Vec, weight: Vec, shift: Vec, factor: Vec) -> tuple[Vec, ...]:
+    # A value without weight is not observed, but an infinity must still come to light.
+    x = where((weight > 0) | is_infinite(x), x, np.nan)
+    observed, deviation, *_ = _deviations(x, shift, factor)
+    weight = observed * weight
+    return weight, weight * deviation, weight * deviation * deviation, x, x
+
+
+def working_unit(min: Vec, max: Vec) -> Vec:
+    """Return 1, or a power of two near a magnitude that is too extreme to square."""
+    size = at_least(-min, max)
+    power = (size.view() & (0x7FF << 52)).view() * 2
+    is_extreme = (size > _HUGE) & (size < np.inf) | (size < _TINY) & (size > 0)
+    return where(is_extreme, at_most(at_least(power, 2.0**-1000), 2.0**1000), 1)
+
+
+def _unit(min: Vec, max: Vec) -> tuple[Vec]:
+    return (working_unit(min, max),)
+
+
+WORKING_UNIT = Rule(_unit, ("unit",))
+
+
+def _moments(
+    count: Vec, total: Vec, squares: Vec, min: Vec, max: Vec, shift: Vec, factor: Vec
+) -> tuple[Vec, ...]:
+    """Also give a better shift and factor, and report the features that need them."""
+    offset, unit = total / count, working_unit(min, max)
+    mean, mean_square = shift + offset, squares / count - offset * offset
+    residual, wanted = rounding_error(shift, offset, mean), reciprocal_of_unit(unit)
+    is_rescaled, is_constant = ~wanted.equals(factor), min.equals(max)
+    is_far = (offset * offset > _FAR**2 * mean_square) & ~is_constant
+    better = where(is_far, at_most(at_least(mean, min * wanted), max * wanted), shift)
+    return (
+        where(is_constant, min, mean * unit),
+        where(is_constant, 0, residual * unit),
+        where(is_constant, 0, mean_square),
+        unit,
+        where(is_rescaled, (min * 0.5 + max * 0.5) * wanted, better),
+        wanted,
+        is_rescaled | is_far,
+    )
+
+
+@functools.cache
+def moment_steps(*, weighted: bool) -> tuple[Step, ...]:
+    """Sum the deviations from a guess at the mean, and again in the rare case of a bad one."""
+    sums = dict.fromkeys(("count", "total", "squares"), np.add)
+    terms = Reduction(
+        _weighted_deviations if weighted else _deviations,
+        totals=sums | {"min": np.fmin, "max": np.fmax},
+        narrow_lanes=4,
+    )
+    rule = Rule(_moments, (*MOMENT_ROWS[3:], "shift", "factor"), REFUSED)
+    return Probe(), Rule(_guess, ("shift", "factor")), Repeat(terms, rule), _OBSERVED_ENDS
+
+
+def _merged_extrema(count: Vec, min: Vec, max: Vec, *other: Vec) -> tuple[Vec, ...]:
+    total = count + other[0]
+    return total, _fmin(min, other[1]), _fmax(max, other[2]), is_infinite(total)
+
+
+def _merged_moments(*rows: Vec) -> tuple[Vec, ...]:
+    """The update of Chan, Golub and LeVeque (1979)."""
+    mine, theirs = rows[: len(MOMENT_ROWS)], rows[len(MOMENT_ROWS) :]
+    count, low, high, overflows = _merged_extrema(*mine[:3], *theirs)
+    unit = working_unit(low, high)
+    factor = reciprocal_of_unit(unit)
+
+    def in_unit(own: Vec, mean: Vec, residual: Vec, square: Vec, own_unit: Vec) -> list[Vec]:
+        ratio = at_most(own_unit * factor, 1)  # Only a feature of zeros has the larger unit.
+        scaled = mean * factor, residual * factor, square * ratio * ratio
+        return [own / count, *(where(own > 0, value, 0) for value in scaled)]
+
+    share, mean, residual, square = in_unit(mine[0], *mine[3:])
+    other_share, other_mean, other_residual, other_square = in_unit(theirs[0], *theirs[3:])
+    gap = (other_mean - mean) + (other_residual - residual)
+    # Step from the heavier side: the shorter step has the smaller rounding error.
+    is_heavier = share >= other_share
+    start = where(is_heavier, mean, other_mean)
+    step = where(is_heavier, residual + gap * other_share, other_residual - gap * share)
+    lost = rounding_error(start, step, start + step)
+    mean_square = share * square + other_share * other_square + share * other_share * gap * gap
+    return count, low, high, (start + step) * unit, lost * unit, mean_square, unit, overflows
+
+
+@functools.cache
+def others(rows: tuple[str, ...]) -> tuple[str, ...]:
+    """Return what a merge calls the rows of its second summary."""
+    return tuple(f"other_{name}" for name in rows)
+
+
+#: They refuse a count that overflows.
+MERGED_EXTREMA = Rule(_merged_extrema, EXTREMA_ROWS, REFUSED, rest=others(EXTREMA_ROWS))
+MERGED_MOMENTS = Rule(_merged_moments, MOMENT_ROWS, REFUSED, rest=MOMENT_ROWS + others(MOMENT_ROWS))
+
+
+def _correction(count: Vec, ddof: Constant) -> tuple[Vec, Vec]:
+    # Weights that were meant to sum to ddof may pass it by their rounding.
+    is_enough, finite = count > ddof * (1 + 2.0**-46), at_most(count, 1e300)
+    correction = unless(abs(ddof) > 0, count.like(1), lambda: finite / (finite - ddof))
+    return where(is_enough, correction, np.nan), ~is_enough & (count > 0)
+
+
+def _variance(mean_square: Vec, correction: Vec) -> tuple[Vec]:
+    return (mean_square * correction,)
+
+
+#: In the square of the unit. They report a count that is not above ddof.
+VARIANCE = Rule(_correction, ("correction",), TOO_FEW), Rule(_variance, ("variance",))
+
+
+def _spreads(variance: Vec, unit: Vec) -> tuple[Vec, Vec]:
+    return variance * unit * unit, variance.intrinsic("sqrt") * unit
+
+
+SPREADS = Rule(_spreads, ("var", "std"))
+
+
+def _stored_weight(x: Vec, weight: Vec) -> tuple[Vec, ...]:
+    return (where(is_number(x), weight, 0),)
+
+
+STORED_WEIGHT = Reduction(_stored_weight, totals={"total": np.add})

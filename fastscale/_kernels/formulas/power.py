@@ -1,0 +1,137 @@
+"""Box-Cox and Yeo-Johnson, measured from an anchor so that neither collapses nor overflows.
+
+Both are `offset + gain * expm1(rate * t) / rate`, where t is the log of a value's *base* over
+the anchor's. The base is x for Box-Cox. For Yeo-Johnson it is 1 + |x|, and the negative side
+has parameters of its own. The first parameter is a power of two that a gain too large for a float
+leaves over.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastscale._kernels.language.simd import Vec, fma, is_infinite, is_number, unless, where
+from fastscale._kernels.language.steps import Formula, Reduction
+from fastscale._kernels.language.vecmath import (
+    exp,
+    expm1,
+    is_normal,
+    is_outside_log,
+    log1p,
+    log_plus,
+    moderate_expm1,
+    normal_log,
+)
+
+_NEGLIGIBLE = 1e-17
+
+
+class Side(NamedTuple):
+    """The parameters for one sign of x, in the order of the table's rows."""
+
+    anchor: Vec
+    reciprocal_base: Vec
+    log_base: Vec
+    rate: Vec
+    reciprocal_rate: Vec
+    gain: Vec
+    offset: Vec
+
+
+_SIDE = len(Side._fields)
+
+
+def _side(is_negative: Vec, parameters: tuple[Vec, ...]) -> Side:
+    if len(parameters) == _SIDE:
+        return Side(*parameters)
+    pairs = zip(parameters[_SIDE:], parameters[:_SIDE], strict=True)
+    return Side(*(where(is_negative, *pair) for pair in pairs))
+
+
+def _power(x: Vec, parameters: tuple[Vec, ...], is_plain: bool = False) -> Vec:
+    surplus, side = parameters[0], _side(x < 0, parameters[1:])
+    is_box_cox = len(parameters) == 1 + _SIDE
+    size = x if is_box_cox else abs(x)
+    # Near the anchor, t comes from the difference, which keeps bunched values apart.
+    relative = (size - side.anchor) * side.reciprocal_base
+    ratio = relative + 1
+    is_near = abs(relative) < 0.5
+    base = where(is_near, ratio, x if is_box_cox else size + 1)
+    correction: Vec | None = where(is_near, (relative - (ratio - 1)) * (2 - ratio), 0)
+    log_base = where(is_near, 0, side.log_base)
+    if is_plain:
+        base, correction, log_base = x, None, x.like(0)
+
+    def anywhere() -> Vec:
+        t = log_plus(base, correction) - log_base
+        # The result may be finite where exp(exponent) alone is not.
+        exponent = side.rate * t
+        is_huge = exponent > 700
+        grown = expm1(where(is_huge, exponent - 64, exponent)) * side.reciprocal_rate
+        gain = where(is_huge, side.gain * math.exp(64), side.gain)
+        return fma(where(abs(exponent) > _NEGLIGIBLE, grown, t) * surplus, gain, side.offset)
+
+    t = normal_log(base, correction) - log_base
+    exponent = side.rate * t
+    grown = where(abs(exponent) > _NEGLIGIBLE, moderate_expm1(exponent) * side.reciprocal_rate, t)
+    usual = fma(grown * surplus, side.gain, side.offset)
+    return unless(~is_normal(base) | (abs(exponent) > 700), usual, anywhere)
+
+
+def _forward(x: Vec, *parameters: Vec, is_plain: bool) -> tuple[Vec, Vec]:
+    outside = is_outside_log(x) if len(parameters) == 1 + _SIDE else is_infinite(x)
+    return _power(x, parameters, is_plain), outside
+
+
+def _inverse(x: Vec, *parameters: Vec) -> tuple[Vec, Vec]:
+    is_box_cox = len(parameters) == 2 + _SIDE
+    image_of_zero, surplus, *sides = parameters
+    is_negative = x < image_of_zero
+    side = _side(is_negative, tuple(sides))
+    z = (x - side.offset) / side.gain / surplus
+    grown = side.rate * z
+    is_huge = grown > 1e300
+    log_grown = log1p(where(is_huge, side.rate * 2.0**-512 * z, grown))
+    log_grown += where(is_huge, x.like(512 * math.log(2)), 0)
+    t = where(abs(grown) > _NEGLIGIBLE, log_grown * side.reciprocal_rate, z)
+    # Two half steps, since exp(t) alone may overflow from a small anchor.
+    if is_box_cox:
+        half = exp(t * 0.5)
+        result = side.anchor * half * half
+    else:
+        size = fma(expm1(t), side.anchor + 1, side.anchor)
+        result = where(is_negative, -size, size)
+    return result, is_infinite(x) | (is_number(x) & is_number(side.gain) & ~is_number(result))
+
+
+def _moments(x: Vec, weight: Vec, *parameters: Vec) -> tuple[Vec, ...]:
+    z = where(is_number(x), _power(x, parameters), 0)
+    return weight * z, weight * z * z, abs(z)
+
+
+@functools.cache
+def row_names(sides: int) -> tuple[str, ...]:
+    return "surplus", *(f"{name}_{side}" for side in range(sides) for name in Side._fields)
+
+
+@functools.cache
+def forward(sides: int, is_plain: bool) -> Formula:
+    """It refuses infinities, and what is not positive for Box-Cox. That is plain at anchor 1."""
+    return Formula(_forward, rest=row_names(sides), options={"is_plain": is_plain}, lanes=32)
+
+
+@functools.cache
+def inverse(sides: int) -> Formula:
+    """Its first parameter is the image of 0. It refuses what lies outside the image."""
+    return Formula(_inverse, rest=("image_of_zero", *row_names(sides)), lanes=16)
+
+
+@functools.cache
+def transformed_moments(sides: int) -> Reduction:
+    """Weighted sum and sum of squares of the transformed values; their largest magnitude."""
+    totals = {"total": np.add, "squares": np.add, "peak": np.fmax}
+    return Reduction(_moments, rest=row_names(sides), lanes=16, totals=totals)

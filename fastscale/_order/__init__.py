@@ -1,0 +1,1 @@
+"""Order statistics: sorting, exact selection and ranks."""

@@ -1,0 +1,101 @@
+"""Common to all estimators: reading X, recording its features, and a subclass's overrides."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.validation import validate_data
+
+from fastscale._engine.data import Data
+from fastscale._errors import ConversionError
+from fastscale._inputs import read_data
+from fastscale.maps.base import Map
+
+
+def overridden(estimator: Any, base: type) -> set[str]:
+    """Return the names of `base` that a subclass, a mixin or the estimator itself has replaced."""
+    own = [n for n, value in vars(estimator).items() if callable(value) and hasattr(base, n)]
+    return {*own, *_overridden_by(estimator.__class__, base)}
+
+
+@functools.lru_cache(maxsize=256)
+def _overridden_by(cls: type, base: type) -> list[str]:
+    owners = {name: parent for parent in reversed(cls.__mro__) for name in vars(parent)}
+    return [name for name in dir(base) if owners[name] not in base.__mro__]
+
+
+def refuse_own_transform(estimator: Any, base: type) -> None:
+    # Besides these, scikit-learn has private helpers such as `_transform_col`.
+    own = sorted(n for n in overridden(estimator, base) if re.match("(inverse_|_.*)?transform", n))
+    if own:
+        raise ConversionError(
+            f"Cannot convert this {type(estimator).__name__}: it overrides {own[0]}, which the "
+            "result would lose."
+        )
+
+
+class Shell(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """An estimator of two-dimensional input, which keeps scikit-learn's record of features."""
+
+    copy: bool
+
+    def _read(self, X: Any, axis: int = 0) -> Data:
+        if type(X) is np.ndarray and X.ndim == 2:
+            return read_data(X, axis)
+        if not hasattr(X, "shape") and not hasattr(X, "__next__") and X is not None:
+            X = np.asarray(X)
+        if len(shape := getattr(X, "shape", (0, 0))) != 2:
+            raise ValueError(
+                f"Expected 2D array, got {len(shape)}D array instead. Reshape your data to "
+                "(samples, features), or use fastscale.fit, which takes any dimensions."
+            )
+        return read_data(X, axis)
+
+    def _check_features(self, X: Any, data: Data, *, reset: bool) -> None:
+        """Record the number and names of the features, or compare them with the record."""
+        if data.is_lazy and hasattr(X, "columns"):
+            X = data.prototype  # type: ignore[attr-defined]
+        if not hasattr(X, "columns") and not hasattr(self, "feature_names_in_"):
+            if reset:
+                self.n_features_in_ = data.shape[1]
+            self._check_feature_count(data)
+        else:
+            validate_data(self, X, reset=reset, skip_check_array=True)
+
+    def _check_feature_count(self, data: Data) -> None:
+        if data.shape[1] != getattr(self, "n_features_in_", data.shape[1]):
+            raise ValueError(
+                f"X has {data.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+
+    def to_map(self) -> Map:
+        """Return the fitted transform as an immutable map, which needs no scikit-learn."""
+        raise ConversionError(f"{type(self).__name__} works sample by sample, and has no map.")
+
+    def to_sklearn(self) -> Any:
+        """Return a scikit-learn estimator that transforms as this one does.
+
+        Raises
+        ------
+        ValueError
+            Where no class of scikit-learn's can represent the transform.
+        """
+        from fastscale.estimators.conversion import to_sklearn
+
+        refuse_own_transform(self, self._public_class())
+        return to_sklearn(self)
+
+    @classmethod
+    def _public_class(cls) -> type:
+        return next(parent for parent in cls.__mro__ if parent.__module__ == "fastscale")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

@@ -1,0 +1,102 @@
+"""Exact quantiles of a Dask collection: a pass to sketch, perhaps one to narrow, one to sift."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastscale._engine.data import InMemory
+from fastscale._engine.dense import Dense
+from fastscale._engine.numbers import Array
+from fastscale._engine.sparse import Sparse
+from fastscale._order.ranks import Probabilities
+from fastscale._order.sifting import Sifted, sift
+from fastscale._order.windows import edges_of, select, windows
+from fastscale.summaries.sketch import QuantileSketch
+
+#: The most values that one worker is sent.
+_KEPT_BY_DASK = 1 << 25
+_DASK_RANK_ERRORS = 0.002, 0.01
+
+
+def _guide_chunk(
+    error: float, chunks: int, data: InMemory, weights: None, before: None
+) -> QuantileSketch:
+    """Sketch a chunk as coarsely as its share of all chunks allows, if they are alike.
+
+    If they are not, the bound fails, and selection needs another pass.
+    """
+    return QuantileSketch._extend(
+        data, None, None, rank_error=error, seen=data.length * (chunks - 1) / 2
+    )
+
+
+def lazy_quantiles(data: Any, q: Probabilities) -> Array:
+    # As coarse as it takes to sample about one value in 16. Lengths may be unknown.
+    length = data.length if data.length > 0 else data.chunks * 250_000
+    error = float(np.clip(np.sqrt(200 / length), *_DASK_RANK_ERRORS))
+    sketch = data.summarize(functools.partial(_guide_chunk, error, data.chunks))
+    count = sketch.count.ravel()
+    if sketch._is_exact:
+        flat = q.quantiles(count, sketch._at_ranks)
+    else:
+        flat = select(q, _passes_from_sketch(data, q, sketch))
+    return flat.reshape(-1, *sketch.shape)
+
+
+def _passes_from_sketch(data: Any, q: Probabilities, sketch: QuantileSketch) -> Iterator[Sifted]:
+    count, p = sketch.count.ravel(), q.values
+    for margin in (sketch.rank_error * 4**attempt for attempt in itertools.count()):
+        is_too_much = 2 * margin * count.sum() > _KEPT_BY_DASK / min(len(p), 3)
+        spans = np.array([p - margin, p + margin]).T if is_too_much else windows(p, margin)
+        edges = edges_of(spans, np.zeros(len(count)), count, sketch._at_ranks)
+        together = (
+            len(p)
+            if is_too_much
+            else max(int(_KEPT_BY_DASK / (np.diff(spans).max() * count.sum())), 1)
+        )
+        if is_too_much:
+            edges = _narrowed(data, edges, q.locate(count)[0], margin)
+        for first in range(0, len(spans), together):
+            yield data.summarize(functools.partial(_sift_chunk, edges[:, first : first + together]))
+
+
+def _sift_chunk(edges: Array, data: Any, weights: None, before: None) -> Sifted:
+    """Sift one chunk. Chunks may differ in memory order, so features go in C order."""
+    if isinstance(data, Sparse):
+        data = Dense(data.matrix.toarray(), data.axis).reading(**data.options)
+    own = data.flatten(np.arange(data.n_features).reshape(1, *data.feature_shape))[0]
+    sifted = sift(data, edges[own], 64 + data.length // 64)
+    sifted = sifted._replace(kept=sifted.kept[..., : sifted.inside.max()])
+    return Sifted(*(field[np.argsort(own)] for field in sifted))
+
+
+class _Sketched(NamedTuple):
+    """A pass whose kept values were too many to send, and were sketched instead."""
+
+    to_low: Array
+    inside: QuantileSketch
+
+    def merge(self, other: _Sketched) -> _Sketched:
+        return _Sketched(self.to_low + other.to_low, self.inside.merge(other.inside))
+
+
+def _sketch_chunk(edges: Array, data: Any, weights: None, before: None) -> _Sketched:
+    sifted = _sift_chunk(edges, data, weights, before)
+    kept = np.pad(sifted.padded(), [(0, 0), (0, 0), (0, 1)], constant_values=np.nan)
+    return _Sketched(sifted.counts[..., 1], QuantileSketch.of(kept, 2, _DASK_RANK_ERRORS[0]))
+
+
+def _narrowed(data: Any, edges: Array, ranks: Array, margin: float) -> Array:
+    """Spend a pass on shrinking one window for each quantile, some hundreds of times."""
+    to_low, sketch = data.summarize(functools.partial(_sketch_chunk, edges))
+    count = sketch.count.ravel()
+    slack = np.ceil(margin * count).astype(np.int64)
+    wanted = (ranks.transpose(0, 2, 1) - to_low).reshape(2, -1) + np.array([-slack, slack])
+    values = sketch._at_ranks(wanted.clip(0, np.maximum(count - 1, 0)))
+    values = np.where((wanted >= 0) & (wanted < count), values, edges.reshape(-1, 2).T)
+    return values.T.reshape(edges.shape)

@@ -1,0 +1,78 @@
+"""From what a fit is given, data or a summary, to the statistics that its rule needs."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastscale._engine.data import Axis, Data, InMemory, Source
+from fastscale._engine.numbers import Array
+from fastscale._errors import ParameterError
+from fastscale._inputs import read
+from fastscale._order.ranks import Probabilities
+from fastscale._order.selection import exact_quantiles
+from fastscale.fit._lazy_quantiles import lazy_quantiles
+from fastscale.summaries.base import Summary
+from fastscale.summaries.extrema import Extrema
+from fastscale.summaries.sketch import QuantileSketch, check_rank_error
+
+Kind = TypeVar("Kind", bound=Summary)
+
+#: The rank error of a stream's quantiles, unless another is asked for.
+STREAM_RANK_ERROR = 0.001
+ZERO_WEIGHTS = "sample_weight is all zero: at least one weight must be positive."
+
+
+def source_of(X: Any, axis: Axis, progress: bool) -> Source | Summary:
+    return X if isinstance(X, Summary) else read(X, axis, progress=progress)
+
+
+def dense_source(X: Any, axis: Axis, progress: bool, reason: str) -> Source | Summary:
+    if isinstance(source := source_of(X, axis, progress), Source):
+        source.refuse_sparse(reason)
+    return source
+
+
+def summary_of(kind: type[Kind], X: Source | Summary, weights: Any = None) -> Kind:
+    """Every summary has the extrema, and serves as those."""
+    if isinstance(X, Source):
+        summary = kind._of(X, None, weights)
+        refuse_zero_weights(summary, weights)
+        return summary
+    if kind is Extrema:
+        return X  # type: ignore[return-value]
+    if not isinstance(X, kind):
+        raise ParameterError(f"This fit needs data or {kind.__name__}, not {type(X).__name__}.")
+    if weights is not None:
+        raise ParameterError("sample_weight cannot be applied to a summary. Pass it to Moments.of.")
+    return X
+
+
+def refuse_zero_weights(summary: Summary, weights: Any) -> None:
+    if weights is not None and not summary.count.any() and not np.any(weights):
+        raise ValueError(ZERO_WEIGHTS)
+
+
+def features_of(source: Any) -> dict[str, Any]:
+    """Return what a map keeps of where its features came from."""
+    return {"axis": source.axis, "names": source.names}
+
+
+def quantile_source(source: Source | Summary, rank_error: float | None) -> QuantileSketch | Data:
+    """Return a sketch, or the data itself where its quantiles are to be exact."""
+    if rank_error is not None:
+        check_rank_error(rank_error)
+    if isinstance(source, Summary):
+        return summary_of(QuantileSketch, source)
+    if isinstance(source, Data) and (
+        rank_error is None or (source.is_sparse and not source.is_lazy)
+    ):
+        return source
+    return QuantileSketch._of(source, None, rank_error=float(rank_error or STREAM_RANK_ERROR))
+
+
+def quantiles_of(source: QuantileSketch | Data, q: Probabilities) -> Array:
+    if isinstance(source, InMemory):
+        return exact_quantiles(source, q)
+    return source._quantiles(q) if isinstance(source, Summary) else lazy_quantiles(source, q)

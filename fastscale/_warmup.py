@@ -14,7 +14,7 @@ from fastscale._checks import check_choice
 
 #: Long features, which take passes, selection and a power profile's bins; and short ones, which
 #: lie in columns, in runs, or in runs that are turned.
-_SHAPES = (40_000, 16), (100, 300), (4, 300)
+_SHAPES = (140_000, 8), (100, 300), (4, 300)
 
 
 def _calls() -> dict[str, list[Callable[[Any], object]]]:
@@ -35,6 +35,7 @@ def _calls() -> dict[str, list[Callable[[Any], object]]]:
             lambda X: fs.fit.standard(iter([X, X])),
             in_place(fs.scale),
             fs.zscore,
+            lambda X: fs.zscore(0 * X),
         ],
         "minmax": [
             both_ways(fs.fit.minmax),

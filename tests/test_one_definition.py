@@ -25,14 +25,14 @@ LINEAR = [
 ]
 #: The lengths on both sides of each change of schedule.
 LENGTHS = [1, 2, 3, 8, 13, 1000]
-LENGTHS += [n + k for n in (LONGEST_TURNED, limits.SHORT_COLUMN, limits.CACHED) for k in (0, 1)]
+LENGTHS += [n + k for n in (LONGEST_TURNED, limits.SHORT_COLUMN, limits.SHORT_RUN) for k in (0, 1)]
 
 
 def hard_table(seed):
     """Return a table whose features have gaps, offsets, outliers, no spread and extreme units."""
     rng = np.random.default_rng(seed)
     rows = LENGTHS[seed % len(LENGTHS)]
-    X = rng.normal(size=(rows, max(rng.choice([100, 9000, 400_000]) // rows, 2)))
+    X = rng.normal(size=(rows, max(rng.choice([100, 9000, 1_100_000]) // rows, 2)))
     kinds = rng.integers(40, size=X.shape[1])
     X[:, kinds == 0], X[:, kinds == 1] = 0.1, np.nan
     X[:, kinds == 2] += 1e13

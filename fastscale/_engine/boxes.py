@@ -31,6 +31,7 @@ class Boxed(InMemory):
         whole_features: bool = False,
         widest: int = limits.WIDEST,
         threads: int | None = None,
+        least: int = limits.LEAST_BOX,
     ) -> Sequence[Box]:
         """Cut the input. `copied` says that the caller will make a copy of each box.
 
@@ -44,7 +45,7 @@ class Boxed(InMemory):
                 share = max(share, self.size // (32 * threads))
             size = min(max(share, limits.LEAST_COPY), limits.LARGEST_COPY)
         else:
-            size = max(self.size // (4 * (threads or 1)), limits.LEAST_BOX)
+            size = max(self.size // (4 * (threads or 1)), least)
             size = min(size, limits.LARGEST_BOX, largest)
         return boxes_of(self.layout, size, whole_features=whole_features, widest=widest)
 

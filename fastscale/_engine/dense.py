@@ -86,6 +86,7 @@ class Dense(Boxed):
             whole_features=self.is_short
             and (program.reduces or self.length <= limits.SHORT_COLUMN),
             threads=threads.get_num_threads(),
+            least=self._least_box(program),
         )
         self.each(work, boxes, lambda _, reported: reports.add(reported))
         return threads.union(reports), kept
@@ -100,7 +101,7 @@ class Dense(Boxed):
             self._run(program, box, None, weights, of_features(program, inputs, box.features), own)
             return own
 
-        boxes = self.boxes(copied=self._copies(weights))
+        boxes = self.boxes(copied=self._copies(weights), least=self._least_box(program))
         self.each(work, boxes, lambda box, own: terms.merge(totals[:, box.features], own))
         return totals
 
@@ -122,6 +123,15 @@ class Dense(Boxed):
         if into is not None and view is None:
             self.store(box, into, out)
         return reports
+
+    def _least_box(self, program: Program) -> int:
+        # Threads that shared out a few short columns would share cache lines.
+        is_narrow = self.layout.in_columns and self.n_features < limits.NARROW
+        if self.size <= limits.SHORT_TABLE and (
+            program.is_light or (is_narrow and program.reduces)
+        ):
+            return self.size
+        return limits.LEAST_LIGHT_BOX if program.is_light else limits.LEAST_BOX
 
     def _copies(self, weights: Any) -> bool:
         return weights is not None and len(self.axis) > 1

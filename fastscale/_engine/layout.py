@@ -94,11 +94,11 @@ class Layout:
 
     def _is_short(self, length: int) -> bool:
         planes, rows, width = self.shape
-        if self.form == TURNED or planes * rows * max(width, 8) <= limits.CACHED:
+        if self.form == TURNED or planes * rows * max(width, 8) <= limits.SHORT_TABLE:
             return True
         if self.form == COLUMNS:
             return length <= limits.SHORT_COLUMN
-        return length <= limits.CACHED and (rows == 1 or width >= limits.NARROW)
+        return length <= limits.SHORT_RUN and (rows == 1 or width >= limits.NARROW)
 
     def flatten(self, statistics: Any) -> Any:
         """Turn (k, *feature shape) into (k, features)."""

@@ -3,8 +3,11 @@
 #: The longest columns that run all steps in one visit. A tile of them fits the second-level cache,
 #: and beyond this a table with a column for each feature is small beside the data.
 SHORT_COLUMN = 256
-#: The same for a contiguous run, and for all of a table, with its rows padded to whole vectors.
-CACHED = 1 << 17
+#: The same for a contiguous run.
+SHORT_RUN = 1 << 17
+#: The same for all of a table, with its rows padded to whole vectors. On one thread it is done
+#: about as soon as two passes have woken the others.
+SHORT_TABLE = 1 << 20
 #: Below this width, a row or a run leaves much of its vectors empty.
 NARROW = 256
 #: Runs are turned into columns if there are enough to fill the lanes.
@@ -12,6 +15,8 @@ FEWEST_TURNED = 8
 
 #: A box for one thread. Below the least, waking a thread costs more than it saves.
 LEAST_BOX, LARGEST_BOX = 1 << 17, 1 << 20
+#: The least box of the linear scalers' passes, which are done with a smaller one too soon.
+LEAST_LIGHT_BOX = 1 << 19
 #: A box that has to be copied: it stays in the cache, and is little of the input.
 LEAST_COPY, LARGEST_COPY = 1 << 14, 1 << 18
 #: Columns that one box spans: their totals and parameters stay in the cache.

@@ -196,6 +196,7 @@ class Program:
         self.arguments = _picker(self.inputs)
         self.passes = [each for each in operations if isinstance(each, Pass)]
         self.is_weighted = "weight" in kinds
+        self.is_light = all(each.lanes == Pass.lanes for each in self.passes)
         self.reduces = any(isinstance(each, Reduction) for each in self.passes)
 
     def __repr__(self) -> str:

@@ -154,3 +154,14 @@ def test_summaries_merge_only_with_their_like(kind):
 def test_a_fit_refuses_the_wrong_summary():
     with pytest.raises(ValueError, match="needs data or Moments, not Extrema"):
         fs.fit.standard(fs.Extrema.of([1, 2]))
+
+
+def test_out_and_dtype_have_to_agree():
+    with pytest.raises(ValueError, match="but dtype=float32 was given"):
+        fs.scale([1.0, 2], out=np.empty(2), dtype="f4")
+
+
+def test_a_warning_points_at_the_caller():
+    with pytest.warns(RuntimeWarning, match="Precision loss") as caught:
+        fs.zscore([0.1, 0.1])
+    assert caught[0].filename == __file__

@@ -226,3 +226,8 @@ def test_names_of_an_arrow_table_are_checked(X):
     table = pa.table(pd.DataFrame(X, columns=list("abc")))
     with pytest.raises(ValueError, match="same order"):
         fs.StandardScaler().fit(table).transform(table.select([1, 0, 2]))
+
+
+def test_a_conversion_keeps_the_output_container(X):
+    theirs = preprocessing.RobustScaler().set_output(transform="pandas").fit(X)
+    assert type(fs.from_sklearn(theirs).to_sklearn().transform(X)) is pd.DataFrame

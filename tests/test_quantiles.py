@@ -200,3 +200,10 @@ def test_quantile_normalize_ranks_values_that_differ_in_their_last_bits(rng, spr
     X[:40] = rng.choice([0.0, -0.0, 5e-324, -5e-324, 1.7976931348623157e308], (40, 12))
     ranks = fs.quantile_normalize(X, target=np.arange(1, 5001))
     assert_allclose(ranks, stats.rankdata(X, axis=0), rtol=1e-13)
+
+
+def test_winsorize_by_unequal_sigmas(rng):
+    x = rng.normal(size=500)
+    assert_allclose(
+        fs.winsorize(x, sigmas=(0.5, 2)), x.clip(*x.mean() + x.std() * np.array([-0.5, 2]))
+    )

@@ -198,3 +198,22 @@ def test_brackets_in_names_and_a_plain_extra_key_are_no_nesting(tmp_path):
     fs.save(record, path := tmp_path / "saved.json")
     path.write_text('{"note": ["mine"], ' + path.read_text()[1:])
     assert bits(fs.load(path)) == bits(record)
+
+
+@pytest.mark.parametrize(
+    ("name", "field"), [("standard", "center_residual"), ("quantile", "quantiles")]
+)
+def test_a_value_out_of_step_with_the_others_is_refused(tmp_path, name, field):
+    fs.save(MAKERS[name](FRAME), path := tmp_path / "saved.json")
+    document = json.loads(path.read_text())
+    document["fields"][field]["values"][0] = 99
+    path.write_text(json.dumps(document))
+    with pytest.raises(ValueError, match="inconsistent"):
+        fs.load(path)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
+def test_saving_over_a_private_file_keeps_it_private(tmp_path):
+    (path := tmp_path / "saved.json").touch(0o600)
+    fs.save(fs.fit.standard(FRAME), path)
+    assert path.stat().st_mode & 0o777 == 0o600

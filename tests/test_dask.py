@@ -164,7 +164,7 @@ def test_a_worker_dies_in_the_middle_of_a_fit(on_cluster, rng, tmp_path):
 
 
 @pytest.mark.parametrize("ignore", [False, True])
-@pytest.mark.parametrize("container", [sparse.csr_matrix, sparse.csc_array])
+@pytest.mark.parametrize("container", [sparse.csr_matrix, sparse.csc_matrix])
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_sparse_chunks_are_one_sparse_matrix(rng, ignore, container):
     X = rng.lognormal(size=(900, 4)) * (rng.random((900, 4)) < [0.1, 0.3, 0.9, 0])

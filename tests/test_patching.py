@@ -75,10 +75,11 @@ def test_names_imported_earlier_and_subclasses_run_our_code():
 def test_state_and_results_are_sklearn_s(X, name, kind):
     X = kind(X)
     theirs = getattr(preprocessing, name)().set_output(transform="pandas")
-    expected = theirs.fit_transform(X)
+    # Its own float32 arithmetic is less accurate than ours.
+    expected = theirs.fit_transform(X.astype(float)).astype(np.asarray(X).dtype)
     fs.patch_sklearn(keep_types=True)
     ours = getattr(preprocessing, name)().set_output(transform="pandas")
-    tolerance = 1e-3 if kind is np.float32 else 1e-6
+    tolerance = 1e-5 if kind is np.float32 else 1e-6
     pd.testing.assert_frame_equal(ours.fit_transform(X), expected, atol=tolerance)
     assert vars(ours).keys() == vars(theirs).keys()
     assert b"fastscale" not in pickle.dumps(ours)

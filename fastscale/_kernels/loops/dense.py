@@ -21,7 +21,7 @@ from numba.core import types
 from fastscale._kernels.language.arrays import Array, Window, array_type, inline
 from fastscale._kernels.language.cache import Kernel, kernel
 from fastscale._kernels.language.control import Variables, least, span, when, windows
-from fastscale._kernels.language.simd import FLOAT32, FLOAT64, Vec, where
+from fastscale._kernels.language.simd import FLOAT32, FLOAT64, Vec, is_number, where
 from fastscale._kernels.language.steps import (
     REFUSED,
     Formula,
@@ -51,6 +51,10 @@ _COLUMN_PREFETCH_BYTES = 512
 
 class _Columns:
     """The passes over a tile of columns, shaped (rows, features)."""
+
+    #: Whether sums carry their rounding errors along, as Kahan's do. A pass has no need: its
+    #: columns are folded, or cut into boxes.
+    compensates = False
 
     def __init__(self, x: Array, out: Array, weights: Array | None, table: Table) -> None:
         self.x, self.out, self.weights, self.table = x, out, weights, table
@@ -84,12 +88,26 @@ class _Columns:
                 for r in span(top, rows, distance):
                     more = self.terms(terms, parameters, (r,), at, _COLUMN_PREFETCH_BYTES)
                     state.set(terms.combined(state.get(), more))
-                totals = Variables(*(total.to(FLOAT64) for total in state.get()))
-                with when(top > 0):
-                    before = (self.table.row(name).load(at=at.whole()) for name in terms.gives)
-                    totals.set(terms.combined(before, totals.get()))
-                for name, total in zip(terms.gives, totals.get(), strict=True):
-                    self.table.row(name).store(at=at.whole(), value=total)
+                self.add(terms, [total.to(FLOAT64) for total in state.get()], at.whole(), top > 0)
+
+    def add(self, terms: Reduction, more: list[Vec], at: Window, is_later: Vec) -> None:
+        for (name, ufunc), combine, addition in zip(
+            terms.totals.items(), terms.combiners, more, strict=True
+        ):
+            row, state = self.table.row(name), Variables(addition, addition.like(0))
+            errors = (
+                self.table.row(f"{name} error") if self.compensates and ufunc is np.add else None
+            )
+            with when(is_later):
+                before, addition = (
+                    row.load(at=at),
+                    addition - errors.load(at=at) if errors else addition,
+                )
+                error = ((total := combine(before, addition)) - before) - addition
+                state.set([total, where(is_number(error), error, 0)])
+            row.store(at=at, value=state.get()[0])
+            if errors:
+                errors.store(at=at, value=state.get()[1])
 
     def step(self, formula: Formula, parameters: Any, index: Any, at: Window, seen: Any) -> None:
         self.x.prefetch(*index, at=at, ahead=_PREFETCH_BYTES)
@@ -148,6 +166,7 @@ class _Runs(_Columns):
 
 def _run_steps(program: Program, tile: _Columns, reports: Variables) -> None:
     done, table = 0, tile.table
+    tile.compensates = len(program.steps) > 1
     for are_rules, grouped in itertools.groupby(program.steps, lambda s: isinstance(s, Rule)):
         steps: list[Any] = list(grouped)
         done += len(steps)

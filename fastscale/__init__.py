@@ -26,6 +26,7 @@ _NAMES = {
     "functions.power": ["boxcox", "inv_boxcox", "power_transform", "yeojohnson"],
     "functions.quantile_norm": ["quantile_normalize"],
     "functions.quantiles": ["nanquantile", "quantile_transform", "winsorize"],
+    "functions.ranks": ["rank_transform"],
     "functions.zscore": ["zscore"],
     "maps.clip": ["ClipMap"],
     "maps.linear": ["LinearMap"],

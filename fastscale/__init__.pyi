@@ -40,6 +40,7 @@ from fastscale.functions.quantile_norm import quantile_normalize as quantile_nor
 from fastscale.functions.quantiles import nanquantile as nanquantile
 from fastscale.functions.quantiles import quantile_transform as quantile_transform
 from fastscale.functions.quantiles import winsorize as winsorize
+from fastscale.functions.ranks import rank_transform as rank_transform
 from fastscale.functions.zscore import zscore as zscore
 from fastscale.maps.clip import ClipMap as ClipMap
 from fastscale.maps.linear import LinearMap as LinearMap

@@ -49,7 +49,8 @@ def _calls() -> dict[str, list[Callable[[Any], object]]]:
         "robust": [
             both_ways(fs.fit.robust),
             lambda X: fs.fit.robust(X.round()),
-            functools.partial(fs.fit.robust, rank_error=0.01),
+            functools.partial(fs.fit.robust, spread="mad"),
+            lambda X: fs.fit.robust(iter([X, X]), rank_error=0.01),
         ],
         "winsor": [both_ways(fs.fit.winsor)],
         "log": [both_ways(fs.fit.log), both_ways(fs.fit.log, shift=1)],
@@ -70,6 +71,7 @@ def _calls() -> dict[str, list[Callable[[Any], object]]]:
             for kind in ("uniform", "normal")
         ],
         "quantile_normalize": [fs.quantile_normalize],
+        "rank_transform": [fs.rank_transform],
         "normalize": [functools.partial(fs.normalize, norm=n, axis=0) for n in ("l1", "l2", "max")],
         "expit": [fs.expit, fs.logit],
         "softmax": [functools.partial(call, axis=0) for call in (fs.softmax, fs.log_softmax)],
@@ -87,8 +89,8 @@ def warmup(
     Parameters
     ----------
     methods : str or iterable of str, optional
-        Names from `fastscale.fit`, or "normalize", "quantile_normalize", "expit" or "softmax".
-        By default, all.
+        Names from `fastscale.fit`, or "normalize", "quantile_normalize", "rank_transform",
+        "expit" or "softmax". By default, all.
     dtypes : iterable of dtype, default=("float64", "float32")
         The dtypes of the input. Both memory orders are compiled.
     """

@@ -9,6 +9,7 @@ from tests.support import ORACLES
 
 ONE_SHOTS = [name for name in ORACLES if name != "winsorize"]
 ONE_SHOTS += ["log_scale", "power_transform", "quantile_transform", "quantile_normalize"]
+ONE_SHOTS += ["rank_transform"]
 
 
 @pytest.mark.parametrize("name", ONE_SHOTS)

@@ -120,7 +120,7 @@ for shape in (50_000, 6), (100, 3000), (3, 100_000):
                 fitted.inverse_transform(fitted.transform(X + 1))
         for name in (
             "scale zscore minmax_scale maxabs_scale mean_normalize robust_scale winsorize "
-            "log_scale normalize quantile_normalize expit logit"
+            "log_scale normalize quantile_normalize rank_transform expit logit"
         ).split():
             getattr(fs, name)(X + 1)
         fs.softmax(X, axis=1), fs.log_softmax(X, axis=1), fs.boxcox(X, 0.3), fs.yeojohnson(X, 0.3)

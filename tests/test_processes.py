@@ -104,7 +104,9 @@ def test_other_instruction_sets(cpu):
     if cpu == "haswell" and not target_has("avx2"):
         pytest.skip("This CPU cannot run AVX2.")
     features = "+avx,+avx2,+fma,+bmi2,+popcnt" if cpu == "haswell" else None
-    chosen = "stated or nanquantile_equals or true_maximum or special_values or hard_cases"
+    chosen = (
+        "stated or nanquantile_equals or true_maximum or special_values or hard_cases or sorting"
+    )
     source = f"import sys, pytest; sys.exit(pytest.main(['-q', 'tests', '-k', {chosen!r}]))"
     assert "passed" in run_python(source, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features)
 

@@ -8,7 +8,7 @@ import fastscale as fs
 SECTIONS = {
     "Linear scalers": "scale zscore minmax_scale maxabs_scale mean_normalize robust_scale "
     "normalize",
-    "Quantiles": "nanquantile winsorize quantile_transform quantile_normalize",
+    "Quantiles": "nanquantile winsorize quantile_transform rank_transform quantile_normalize",
     "Logs and powers": "log_scale power_transform boxcox inv_boxcox yeojohnson",
     "Sigmoid and softmax": "expit logit softmax log_softmax",
     "Fitting": " ".join(f"fit.{name}" for name in fs.fit.__all__),

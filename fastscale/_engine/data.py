@@ -70,7 +70,7 @@ class Source(ABC):
     #: Whether infinity is an ordinary value, and whether a sparse matrix's unstored zeros count.
     admits_infinity, counts_zeros = False, True
 
-    def reading(self, **options: bool) -> Self:
+    def reading(self, **options: Any) -> Self:
         """Return the same input, with `admits_infinity` or `counts_zeros` set for every piece."""
         result = copy.copy(self)
         vars(result).update(options)

@@ -161,6 +161,16 @@ class Dense(Boxed):
                 return np.empty_like(values, dtype)
         return allocate(self.shape, values.strides, dtype)
 
+    def integers(self, feature: int) -> Array | None:
+        """Return a feature's values in the order of its runs, if they are integers."""
+        if self.values.dtype.kind not in "iuO":
+            return None
+        kept = [a for a in self.layout.order if a not in self.axis]
+        cells = np.asarray(self.values).transpose(
+            *kept, *(a for a in self.layout.order if a in self.axis)
+        )
+        return cells[np.unravel_index(feature, cells.shape[: len(kept)])].ravel()  # type: ignore[no-any-return]
+
     def arrays(self) -> list[Array]:
         """Return the memory that the input lies in."""
         return [self.values]

@@ -27,8 +27,8 @@ RULE_SHARE = 1 << 15
 #: The rows of a box, and its values, below which folding and transposing cost more than they save.
 WORTH_FOLDING, WORTH_TRANSPOSING = 3000, 1 << 13
 #: The longest columns and runs, and the fewest features, that are quicker to sort side by side.
-NETWORK_COLUMN, NETWORK_RUN, NETWORK_FEATURES = 200, 40, 256
-#: Features no longer than this are quicker to copy and sort than to select from.
-SORTED = 12_000
-#: Below this length, the windows of selection for all features would be much of the input.
-SELECTED_TOGETHER = 200_000
+NETWORK_COLUMN, NETWORK_RUN, NETWORK_FEATURES = 100, 24, 256
+#: Features no longer than this are quicker to copy, and select from, than to sift.
+COPIED = 40_000
+#: So are this many features below this length, whose windows would be much of the input.
+MANY, SELECTED_TOGETHER = 48, 200_000

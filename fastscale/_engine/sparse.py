@@ -34,6 +34,8 @@ class Sparse(InMemory):
     """A CSR or CSC matrix. Other formats become CSR."""
 
     is_sparse = True
+    #: Where order statistics are of the distances from it, each feature's centre.
+    center: Array | None = None
 
     def __init__(self, matrix: Any, axis: Axis) -> None:
         super().__init__(matrix.shape, axis)

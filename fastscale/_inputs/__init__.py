@@ -15,7 +15,7 @@ from fastscale._engine.numbers import READABLE, check_numeric
 from fastscale._engine.sparse import Sparse, is_sparse
 from fastscale._inputs.batches import Batches
 from fastscale._inputs.dask import Lazy, is_lazy
-from fastscale._inputs.frames import Frame, frame_library, series_values
+from fastscale._inputs.frames import Column, Frame, column_library, frame_library
 from fastscale._inputs.masked import Masked
 
 
@@ -60,6 +60,8 @@ def read_in_memory(X: Any, axis: Axis) -> InMemory:
             return Sparse(X, axis)
         if library := frame_library(X):
             return Frame(X, axis, library)
+        if library := column_library(X):
+            return Column(X, axis, library)
         X = _as_array(X)
     check_numeric(X.dtype)
     return Dense(X, axis) if type(X) is np.ndarray else Masked(X, axis)
@@ -80,4 +82,4 @@ def _as_array(X: Any) -> Any:
         return X
     if X is None:
         raise ValueError("Expected an array, got None.")
-    return np.asarray(series_values(X))
+    return np.asarray(X)

@@ -6,7 +6,7 @@ import functools
 import math
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -65,6 +65,10 @@ class Lazy(Data):
         return int(
             math.prod(X.numblocks[a] for a in self.axis) if self._is_array else X.npartitions
         )
+
+    def through(self, change: Callable[[InMemory], InMemory]) -> Self:
+        """Return the same collection, with each chunk changed once it is read."""
+        return self.reading(_read=functools.partial(_read_changed, self._read, change))
 
     def _joined(self, axes: Sequence[int]) -> Any:
         """Return the collection with one chunk along each of some axes."""
@@ -162,6 +166,10 @@ def _measure_chunk(
     data = read(chunk, axis).reading(**options)
     with threads.single_threaded():
         return None if 0 in data.shape else measure(data, weights, None)
+
+
+def _read_changed(read: Callable[..., InMemory], change: Any, chunk: Any, axis: Axis) -> Any:
+    return change(read(chunk.toarray() if is_sparse(chunk) else chunk, axis))
 
 
 def _merge(*summaries: Merged | None) -> Merged | None:

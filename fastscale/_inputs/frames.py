@@ -63,6 +63,20 @@ class Frame(Dense):
     def __init__(self, frame: Any, axis: Axis, library: str) -> None:
         super().__init__(frame_values(frame, library), axis)
         self.names = column_names(frame) if self.axis == (0,) else None
+        self._frame, self._library = frame, library
+
+    def integers(self, feature: int) -> Array | None:
+        if self.axis == (0,):
+            return _integers(_columns(self._frame, self._library)[feature], self._library)
+        columns = [_integers(c, self._library) for c in _columns(self._frame, self._library)]
+        if any(column is None for column in columns):
+            return None
+        cells = np.array(columns, object).T
+        return (
+            cells[feature]
+            if self.axis == (1,)
+            else cells.ravel("C" if self.layout.order[0] == 0 else "F")
+        )
 
     def _largest_view(self) -> int:
         if not isinstance(self.values, Columns):
@@ -72,6 +86,31 @@ class Frame(Dense):
 
     def arrays(self) -> list[Array]:
         return self.values.arrays if isinstance(self.values, Columns) else [self.values]
+
+
+class Column(Dense):
+    """A lone Series, or an Arrow array."""
+
+    def __init__(self, column: Any, axis: Axis, library: str) -> None:
+        super().__init__(series_values(column), axis)
+        self._column, self._library = column, library
+
+    def integers(self, feature: int) -> Array | None:
+        return _integers(self._column, self._library) if self.axis else None
+
+
+def _integers(column: Any, library: str) -> Array | None:
+    """Return a column of integers exactly, with 0 for a null."""
+    if "int" not in str(column.type if library == "pyarrow" else column.dtype).lower():
+        return None
+    filled = column.fillna(0) if library == "pandas" else column.fill_null(0)
+    return np.array(filled.to_pylist() if library == "pyarrow" else filled.to_list(), object)
+
+
+def _columns(frame: Any, library: str) -> list[Any]:
+    if library == "pandas":
+        return [column for _, column in frame.items()]
+    return list(frame.get_columns() if library == "polars" else frame.columns)
 
 
 def _library(X: Any, *classes: str) -> str | None:
@@ -86,6 +125,10 @@ def frame_library(X: Any) -> str | None:
     return _library(X, "DataFrame", "RecordBatch", "Table")
 
 
+def column_library(X: Any) -> str | None:
+    return _library(X, "Series", "Array", "ChunkedArray")
+
+
 def column_names(frame: Any) -> Names:
     labels = frame.column_names if frame_library(frame) == "pyarrow" else frame.columns
     labels = labels if isinstance(labels, list) else labels.tolist()
@@ -94,18 +137,14 @@ def column_names(frame: Any) -> Names:
 
 def series_values(X: Any) -> Any:
     """Return a lone column as an array, or anything else as it is."""
-    library = _library(X, "Series", "Array", "ChunkedArray")
+    library = column_library(X)
     return _COLUMN_READERS[library](X, "The input")[:] if library else X
 
 
 def frame_values(frame: Any, library: str) -> Array | Columns:
     if library == "pandas" and (block := _pandas_block(frame)) is not None:
         return block
-    if library == "pandas":
-        series = [column for _, column in frame.items()]
-    else:
-        series = frame.get_columns() if library == "polars" else frame.columns
-    named = zip(series, column_names(frame), strict=True)
+    named = zip(_columns(frame, library), column_names(frame), strict=True)
     columns = [_COLUMN_READERS[library](column, f"Column {name!r}") for column, name in named]
     values = Columns(columns, len(frame))
     if len(frame) * len(columns) < _SMALL:

@@ -81,21 +81,17 @@ def sample_of(data: Dense, positions: Array) -> Dense:
     return Dense(taken, 1).reading(**data.options)
 
 
-def sorted_features(data: Dense, box: Box) -> Array:
+def has_network(data: Dense) -> bool:
+    """Tell whether features are so short and many that they are best sorted side by side."""
+    longest = limits.NETWORK_COLUMN if data.layout.in_columns else limits.NETWORK_RUN
+    return data.length <= longest and data.n_features >= limits.NETWORK_FEATURES
+
+
+def sorted_side_by_side(data: Dense, box: Box) -> Array:
     """Return a box as (features, values), each feature in order with its NaNs last."""
-    x, dtype = data.read(box), exact_float(data.values.dtype)
-    in_columns = data.layout.in_columns
-    _, rows, width = x.shape
-    length = rows if in_columns else rows * width
-    features, longest = (
-        x.size // length,
-        limits.NETWORK_COLUMN if in_columns else limits.NETWORK_RUN,
-    )
-    if length > longest or features < limits.NETWORK_FEATURES:
-        runs = as_runs(x, dtype, in_columns=in_columns, copy=True)
-        runs.sort()
-        return runs
-    if in_columns:
+    x, dtype, length = data.read(box), exact_float(data.values.dtype), data.length
+    features = x.size // length
+    if data.layout.in_columns:
         columns = x.transpose(1, 0, 2).reshape(length, features)
     else:
         columns = transposed(x.reshape(1, features, length), dtype)[0]

@@ -1,4 +1,4 @@
-"""Quantile normalisation (Bolstad, Irizarry, Astrand and Speed, 2003): its mean, and its ranks."""
+"""The mean of sorted samples, for quantile normalisation (Bolstad and others, 2003)."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ import numpy as np
 
 from fastscale._engine.dense import Dense
 from fastscale._engine.layout import Box
-from fastscale._engine.numbers import FLOAT64, Array
-from fastscale._kernels.loops.ranking import assign_by_rank, settle
+from fastscale._engine.numbers import Array
 from fastscale._order.ranks import Probabilities, has_infinity, observed, pick
-from fastscale._order.runs import as_runs, runs_of, store_runs
+from fastscale._order.runs import runs_of
+from fastscale._order.sorting import sort_rows
 
 
 class Distribution(NamedTuple):
@@ -39,8 +39,7 @@ def mean_distribution(data: Any, weights: None, before: Any) -> Distribution:
     total = Distribution(np.full(data.length, np.nan), 0)
 
     def work(box: Box) -> Distribution:
-        runs = runs_of(data, box, copy=True)
-        runs.sort()
+        runs = sort_rows(runs_of(data, box, copy=True))
         count = observed(runs)
         infinite[box.features] = has_infinity(runs, count)
         if not count.all():
@@ -66,21 +65,3 @@ def mean_distribution(data: Any, weights: None, before: Any) -> Distribution:
         data.each(work, _boxes(data), collect)
     data.refuse_infinite(infinite)
     return total
-
-
-def assign(target: Array, data: Any, out: Array) -> None:
-    mask, positions = (1 << data.length.bit_length()) - 1, np.arange(data.length)
-
-    def work(box: Box) -> None:
-        runs = as_runs(data.read(box), FLOAT64, in_columns=data.layout.in_columns, copy=True)
-        keys = runs.view(np.int64) & ~mask
-        keys |= positions
-        keys.view(FLOAT64).sort()
-        count = observed(keys.view(FLOAT64))
-        if not settle()(runs, keys, mask, count):
-            # NumPy's vectorised argsort gives up on NaN, and the input has no infinity.
-            keys = np.fmin(runs, np.inf).argsort()
-        assign_by_rank()(runs, keys, mask, count, target)
-        store_runs(data, box, runs, np.asarray(out))
-
-    data.each(work, _boxes(data))

@@ -22,8 +22,9 @@ from fastscale._engine.numbers import Array
 from fastscale._engine.sparse import Sparse
 from fastscale._kernels.loops.reading import read_off
 from fastscale._order.ranks import Probabilities, has_infinity, observed, pick
-from fastscale._order.runs import sample_of, sorted_features
+from fastscale._order.runs import has_network, runs_of, sample_of, sorted_side_by_side
 from fastscale._order.sifting import Sifted, kept_dtype, sift
+from fastscale._order.sorting import sort_rows
 from fastscale._order.sparse import sparse_order
 from fastscale._order.windows import edges_of, select, windows
 
@@ -38,63 +39,42 @@ def exact_quantiles(data: InMemory, q: Probabilities) -> Array:
     if isinstance(data, Sparse):
         return q.quantiles(*sparse_order(data))
     assert isinstance(data, Dense)
-    if data.length <= limits.SORTED:
-        return data.unflatten(_by_sorting(data, q))
-    if (
-        data.length < limits.SELECTED_TOGETHER
-        and data.n_features >= 128
-        and not isinstance(data, _Some)
-    ):
-        return _box_by_box(data, q)
+    is_one_of_many = data.length < limits.SELECTED_TOGETHER and data.n_features >= limits.MANY
+    if data.length <= limits.COPIED or is_one_of_many:
+        return data.unflatten(_from_copies(data, q))
     # This size balances the cost of sorting the sample with that of settling the windows.
     size = min(max(int(1.6 * data.length ** (2 / 3)), 2048), 1 << 20)
     covered = np.diff(windows(q.values, _sampling_margin(q.values, size, _MARGIN))).sum()
     if covered > 0.5 and (data.n_features >= 16 or data.length <= limits.SELECTED_TOGETHER):
-        return data.unflatten(_by_sorting(data, q))
+        return data.unflatten(_from_copies(data, q))
     return data.unflatten(select(q, _passes_from_sample(data, q, size)))
 
 
-def _by_sorting(data: Dense, q: Probabilities) -> Array:
-    quantiles = np.empty((len(q.numerators), data.n_features))
+def _from_copies(data: Dense, q: Probabilities) -> Array:
+    quantiles, is_sorted = np.empty((len(q.numerators), data.n_features)), has_network(data)
 
     def work(box: Box) -> None:
-        runs = sorted_features(data, box)
-        if read_off(runs.dtype)(runs, *q, quantiles[:, box.features]) and not data.admits_infinity:
+        runs = sorted_side_by_side(data, box) if is_sorted else runs_of(data, box, copy=True)
+        has_infinity = read_off(runs.dtype, is_sorted)(runs, *q, quantiles[:, box.features])
+        if has_infinity and not data.admits_infinity:
             data.extrema()  # It names the feature.
 
-    size = min(max(data.size // 16, 1 << 15), max(1 << 18, 4 * data.length))
+    # Columns come a cache line at a time, where that is little of the input.
+    line = 64 // data.values.dtype.itemsize * data.length if data.layout.in_columns else 0
+    size = min(max(data.size // 16, 1 << 15), max(limits.LEAST_BOX, line))
     data.each(work, data.feature_boxes(size), copies=True)
     return quantiles
 
 
-class _Some(Dense):
-    """The features of one box, for one thread to finish without cutting them again."""
-
-    def __init__(self, whole: Dense, box: Box) -> None:
-        super().__init__(whole.values[box.where], whole.axis)
-        self._whole = whole
-
-    def boxes(self, **options: Any) -> list[Box]:
-        return [self.layout.whole]
-
-    def refuse_infinite(self, infinite: Array) -> None:
-        if infinite.any():
-            self._whole.extrema()  # It names the feature, unless it admits infinity.
-
-    @property
-    def options(self) -> dict[str, bool]:
-        return {"admits_infinity": True}
-
-
-def _box_by_box(data: Dense, q: Probabilities) -> Array:
-    quantiles = np.empty((len(q.numerators), data.n_features))
-
-    def work(box: Box) -> None:
-        some = _Some(data, box)
-        quantiles[:, box.features] = some.flatten(exact_quantiles(some, q))
-
-    data.each(work, data.feature_boxes(min(data.size // 16, 1 << 21)), copies=True)
-    return data.unflatten(quantiles)
+def quantiles_in_place(sample: Dense, q: Probabilities) -> Array:
+    """Return the quantiles of what `sample_of` gave, which is reordered."""
+    quantiles, loop = (
+        np.empty((len(q.numerators), sample.n_features)),
+        read_off(sample.dtype, False),
+    )
+    boxes = sample.feature_boxes(limits.LEAST_BOX)
+    sample.each(lambda box: loop(sample.values[box.where], *q, quantiles[:, box.features]), boxes)
+    return quantiles
 
 
 def _sampling_margin(p: Any, size: Any, errors: float) -> Array:
@@ -106,15 +86,11 @@ def _passes_from_sample(data: Dense, q: Probabilities, size: int) -> Iterator[Si
     starts = np.arange(size + 1) * data.length // size
     offsets = np.random.default_rng(size).random(size) * np.diff(starts)
     sample = sample_of(data, starts[:-1] + offsets.astype(np.int64))
-    sample.each(lambda box: sample.values[box.where].sort(), sample.feature_boxes(1 << 16))
+    sample.each(lambda box: sort_rows(sample.values[box.where]), sample.feature_boxes(1 << 16))
     count = observed(sample.values)
     data.refuse_infinite(has_infinity(sample.values, count))
     spare_bytes = _KEPT_SHARE * data.size * data.values.dtype.itemsize - sample.values.nbytes
-    budget = (
-        data.size
-        if isinstance(data, _Some)
-        else max(spare_bytes / kept_dtype(data).itemsize, _KEPT_ANYWAY)
-    )
+    budget = max(spare_bytes / kept_dtype(data).itemsize, _KEPT_ANYWAY)
     # Counting the values at an edge is worth its cost only where many may be.
     has_ties = bool((sample.values[:, size // 512 :] == sample.values[:, : -(size // 512)]).any())
     for errors in (_MARGIN * 4**attempt for attempt in itertools.count()):

@@ -13,6 +13,7 @@ from fastscale._engine.numbers import Array, DType, exact_float
 from fastscale._kernels.loops.sifting import CHUNK_BYTES, SLACK, sift_columns, sift_runs
 from fastscale._order.ranks import pick
 from fastscale._order.runs import runs_of
+from fastscale._order.sorting import sort_rows
 
 #: Values that one thread sorts at a time.
 _SORT_TASK = 1 << 16
@@ -35,7 +36,9 @@ class Sifted(NamedTuple):
 
     def merge(self, other: Sifted) -> Sifted:
         kept = np.concatenate([self.padded(), other.padded()], axis=-1)
-        kept.sort()
+        kept = sort_rows(np.ascontiguousarray(kept).reshape(self.inside.size, -1)).reshape(
+            kept.shape
+        )
         inside = self.inside + other.inside
         kept = kept[..., : inside.max()].copy()
         return Sifted(
@@ -48,19 +51,17 @@ class Sifted(NamedTuple):
 
     def resolve(self, ranks: Array, found: Array) -> None:
         """Write to `found` the value of each rank, (..., features), that lies in a window."""
-        kept = self.kept if self.kept.flags.writeable else self.kept.copy()
+        kept = np.require(self.kept, requirements=["C", "W"])
         rows, used = kept.reshape(self.inside.size, -1), self.inside.ravel()
-        # The first and last wanted place among the kept values of each feature and window.
+        # The wanted places among the kept values of each feature and window.
         places = ranks.reshape(-1, len(kept), 1) - self.counts[..., 1]
         is_kept = (places >= 0) & (places < self.inside)
-        first = np.where(is_kept, places, kept.shape[2]).min(axis=0).ravel()
-        last = np.where(is_kept, places, -1).max(axis=0).ravel()
+        wanted = np.where(is_kept, places, -1).reshape(len(places), -1).T
+        bounds = np.array([0 * used, used * (wanted.max(axis=1) >= 0)]).T
 
         def settle(own: slice) -> None:
-            for row, *counts in zip(
-                rows[own], *(a[own].tolist() for a in (used, first, last)), strict=True
-            ):
-                _settle(row, *counts)
+            floats = rows[own].astype(exact_float(rows.dtype), copy=False)
+            rows[own] = sort_rows(floats, bounds[own], wanted[own])
 
         step = max(_SORT_TASK // max(rows.shape[1], 1), 1)
         threads.run(settle, threads.shares(len(rows), step))
@@ -79,15 +80,6 @@ def kept_dtype(data: Dense) -> DType:
     dtype: DType = data.values.dtype
     is_small = dtype.kind in "iu" and dtype.itemsize <= 2 and not np.ma.isMaskedArray(data.values)
     return np.dtype(dtype.type) if is_small else exact_float(dtype)
-
-
-def _settle(row: Array, used: int, first: int, last: int) -> None:
-    """Give the places from `first` to `last` the values that sorting the row would put there."""
-    if last > first + 1:
-        row[:used].sort()
-    elif last >= first:
-        row[:used].partition(first)
-        row[last] = row[last:used].min() if last > first else row[last]
 
 
 def sift(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -13,10 +13,13 @@ from fastscale._kernels.formulas.linear import MAXABS_ATTRIBUTES, MINMAX_ATTRIBU
 from fastscale._records import public
 from fastscale.estimators.base import Learned, MapEstimator, Resumable, samples_seen
 from fastscale.estimators.moments import linear_map
-from fastscale.fit._linear import check_feature_range, maxabs_recipe, minmax_recipe
+from fastscale.estimators.quantiles import extended_sketch
+from fastscale.fit._linear import check_feature_range, maxabs_recipe, minmax_recipe, percentiles_of
+from fastscale.fit._sources import STREAM_RANK_ERROR
 from fastscale.maps.linear import LinearMap
 from fastscale.maps.log import LogMap
 from fastscale.summaries.extrema import Extrema
+from fastscale.summaries.sketch import QuantileSketch
 
 
 class _ExtremaEstimator(Resumable, MapEstimator):
@@ -53,6 +56,9 @@ class MinMaxScaler(_ExtremaEstimator):
         False scales a writable float array in place.
     clip : bool, default=False
         Whether to keep later data within the range.
+    quantile_range : tuple of float, optional
+        Percentiles to use as `data_min_` and `data_max_`. They are exact after `fit`.
+        `partial_fit` uses a sketch with a rank error of 0.001, and cannot go on from `fit`.
 
     Attributes
     ----------
@@ -64,13 +70,40 @@ class MinMaxScaler(_ExtremaEstimator):
 
     _defining = "clip", "feature_range", "scale_", "min_"
     _fit_calls_partial_fit = True
+    quantile_range: tuple[float, float] | None = None
 
     def __init__(
-        self, feature_range: tuple[float, float] = (0, 1), *, copy: bool = True, clip: bool = False
+        self,
+        feature_range: tuple[float, float] = (0, 1),
+        *,
+        copy: bool = True,
+        clip: bool = False,
+        quantile_range: tuple[float, float] | None = None,
     ) -> None:
         self.feature_range = feature_range
         self.copy = copy
         self.clip = clip
+        self.quantile_range = quantile_range
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the transform. A refused fit leaves the estimator as it was."""
+        if self.quantile_range is None:
+            return super().fit(X, y)
+        return self._fit(X, resume=False, is_exact=True)
+
+    def _learn(self, data: Data, before: Any, **options: Any) -> Learned:
+        if self.quantile_range is None:
+            return super()._learn(data, before, **options)
+        self._check_input(data, inverse=False)
+        if not (before is None or isinstance(before, QuantileSketch)):
+            raise ValueError("Exact percentiles leave nothing to merge: start with partial_fit.")
+        sketch = (
+            None if options.get("is_exact") else extended_sketch(data, before, STREAM_RANK_ERROR)
+        )
+        ends = percentiles_of(sketch or data, self.quantile_range)
+        fitted, attributes = self._rule(ends)
+        attributes["n_samples_seen_"] = samples_seen(self, data, before, (sketch or ends).count)
+        return Learned(fitted, attributes, sketch)
 
     def _rule(self, extrema: Extrema) -> tuple[Any, dict[str, Any]]:
         recipe = minmax_recipe(self.feature_range, self.clip)

@@ -30,6 +30,13 @@ from fastscale.summaries.sketch import QuantileSketch, check_rank_error
 _NO_PARTIAL_FIT = "An exact quantile fit leaves nothing to merge: set rank_error for partial_fit."
 
 
+def extended_sketch(data: Data, before: Any, rank_error: float) -> QuantileSketch:
+    if isinstance(data, InMemory):
+        return QuantileSketch._extend(data, None, before, rank_error=rank_error)
+    sketch = QuantileSketch._of(data, 0, rank_error=rank_error)
+    return sketch if before is None else before.merge(sketch)
+
+
 class _QuantileEstimator(MapEstimator):
     rank_error: float | None = None
 
@@ -40,11 +47,7 @@ class _QuantileEstimator(MapEstimator):
         """Return the sketch so far, or the data itself for an exact fit."""
         if self.rank_error is None:
             return data
-        error = check_rank_error(self.rank_error)
-        if isinstance(data, InMemory):
-            return QuantileSketch._extend(data, None, before, rank_error=error)
-        sketch = QuantileSketch._of(data, 0, rank_error=error)
-        return sketch if before is None else before.merge(sketch)
+        return extended_sketch(data, before, check_rank_error(self.rank_error))
 
     def _learned(self, fitted: Any, source: Any, **attributes: Any) -> Learned:
         return Learned(fitted, attributes, source if isinstance(source, Summary) else None)
@@ -83,6 +86,8 @@ class RobustScaler(_QuantileEstimator):
         False scales a writable float array in place.
     unit_variance : bool, default=False
         Whether to scale so that normal data gets the variance 1.
+    spread : {"iqr", "mad"}, default="iqr"
+        "mad" divides by ``median(|x - median|)`` instead.
     rank_error : float, optional
         Use a sketch of this error, which allows `partial_fit`. By default the fit is exact.
 
@@ -92,6 +97,7 @@ class RobustScaler(_QuantileEstimator):
     """
 
     _defining = "with_centering", "with_scaling", "center_", "scale_"
+    spread = "iqr"
 
     def __init__(
         self,
@@ -101,6 +107,7 @@ class RobustScaler(_QuantileEstimator):
         quantile_range: tuple[float, float] = (25.0, 75.0),
         copy: bool = True,
         unit_variance: bool = False,
+        spread: str = "iqr",
         rank_error: float | None = None,
     ) -> None:
         self.with_centering = with_centering
@@ -108,6 +115,7 @@ class RobustScaler(_QuantileEstimator):
         self.quantile_range = quantile_range
         self.copy = copy
         self.unit_variance = unit_variance
+        self.spread = spread
         self.rank_error = rank_error
 
     def _learn(self, data: Data, before: Any, **options: Any) -> Learned:
@@ -119,6 +127,7 @@ class RobustScaler(_QuantileEstimator):
             with_scaling=self.with_scaling,
             quantile_range=self.quantile_range,
             unit_variance=self.unit_variance,
+            spread=self.spread,
         )
         center = fitted.center if self.with_centering else None
         return self._learned(

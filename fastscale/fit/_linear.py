@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastscale._checks import check_flags, check_number, check_pair
+from fastscale._checks import check_choice, check_flags, check_number, check_pair
 from fastscale._engine.data import Axis, Source
 from fastscale._engine.numbers import Array
 from fastscale._engine.schedules import evaluate
@@ -20,6 +20,8 @@ from fastscale._kernels.language.steps import Program, Rule, program
 from fastscale._order.ranks import Probabilities
 from fastscale.fit._sources import (
     dense_source,
+    distances,
+    features_of,
     quantile_source,
     quantiles_of,
     source_of,
@@ -150,6 +152,7 @@ def minmax(
     feature_range: tuple[float, float] = (0, 1),
     axis: Axis = 0,
     clip: bool = False,
+    quantile_range: tuple[float, float] | None = None,
     progress: bool = False,
 ) -> LinearMap:
     """Fit ``low + (high - low) (x - min) / (max - min)``. The extrema map exactly to the ends.
@@ -161,6 +164,8 @@ def minmax(
         ``(low, high)``.
     clip : bool, default=False
         Whether to keep later data within the range.
+    quantile_range : tuple of float, optional
+        Percentiles to use in place of the extrema. Of summaries, only a sketch has those.
     axis, progress
         As for `fit.standard`.
 
@@ -168,7 +173,31 @@ def minmax(
     -------
     LinearMap
     """
-    return minmax_recipe(feature_range, clip).fit(dense_source(X, axis, progress, MINMAX_FILLS))
+    recipe, source = (
+        minmax_recipe(feature_range, clip),
+        dense_source(X, axis, progress, MINMAX_FILLS),
+    )
+    return recipe.fit(source if quantile_range is None else percentiles_of(source, quantile_range))
+
+
+def check_quantile_range(quantile_range: Any) -> tuple[float, float]:
+    """Return two percentiles as probabilities."""
+    low, high = check_pair("quantile_range", quantile_range)
+    if not 0 <= low <= high <= 100:
+        raise ParameterError(
+            f"Invalid quantile range: {quantile_range!r}. It must rise, within 0 to 100."
+        )
+    return low / 100, high / 100
+
+
+def percentiles_of(given: Source | Summary, quantile_range: Any) -> Extrema:
+    """Return two percentiles, in the place of the extrema."""
+    q, source = (
+        Probabilities.of(*check_quantile_range(quantile_range)),
+        quantile_source(given, None),
+    )
+    low, high = quantiles_of(source, q)
+    return Extrema(count=~np.isnan(low) * 1, min=low, max=high, **features_of(source))
 
 
 def maxabs(X: Any, *, axis: Axis = 0, clip: bool = False, progress: bool = False) -> LinearMap:
@@ -217,6 +246,7 @@ def robust(
     with_scaling: bool = True,
     quantile_range: tuple[float, float] = (25.0, 75.0),
     unit_variance: bool = False,
+    spread: str = "iqr",
     rank_error: float | None = None,
     progress: bool = False,
 ) -> LinearMap:
@@ -231,8 +261,10 @@ def robust(
         The percentiles q1 and q3.
     unit_variance : bool, default=False
         Whether to scale so that normal data gets the variance 1.
+    spread : {"iqr", "mad"}, default="iqr"
+        "mad" divides by ``median(|x - median|)`` instead, and takes no `quantile_range`.
     rank_error : float, optional
-        Use a sketch of this error. By default quantiles are exact; batches use 0.001.
+        Allow this error in rank, for speed. By default quantiles are exact; batches use 0.001.
     axis, progress
         As for `fit.standard`.
 
@@ -243,11 +275,10 @@ def robust(
     check_flags(
         with_centering=with_centering, with_scaling=with_scaling, unit_variance=unit_variance
     )
-    low, high = (end / 100 for end in check_pair("quantile_range", quantile_range))
-    if not 0 <= low <= high <= 1:
-        raise ParameterError(
-            f"Invalid quantile range: {quantile_range!r}. It must rise, within 0 to 100."
-        )
+    check_choice("spread", spread, ("iqr", "mad"))
+    low, high = check_quantile_range(quantile_range)
+    if spread == "mad" and (low, high) != (0.25, 0.75):
+        raise ParameterError(f"spread='mad' takes no quantile_range. Got {quantile_range!r}.")
     factor = 1.0
     if unit_variance and with_scaling:
         if not 0 < low < high < 1:
@@ -256,12 +287,21 @@ def robust(
                 "finite, positive range there, which unit_variance needs."
             )
         factor = 1 / (statistics.NormalDist().inv_cdf(high) - statistics.NormalDist().inv_cdf(low))
+        factor *= 2 if spread == "mad" else 1  # A symmetric distribution's IQR is twice its MAD.
     if isinstance(given := source_of(X, axis, progress), Source) and with_centering:
         given.refuse_centering("with_centering")
     source = quantile_source(given, rank_error)
-    quantiles = quantiles_of(source, Probabilities.of(low, 0.5, high))
-    flat = np.ascontiguousarray(quantiles).reshape(3, -1)
-    rows = {"lower": flat[0], "median": flat[1], "upper": flat[2]}
     constants = {"gain": factor, "centers": with_centering, "scales": with_scaling}
-    recipe = Recipe(QuantileSketch, (linear.ROBUST,), constants)
-    return recipe.of_rows(rows, source, quantiles.shape[1:])[1]  # type: ignore[no-any-return]
+    if spread == "mad":
+        (median,) = quantiles_of(source, Probabilities.of(0.5), rank_error)
+        (mad,) = quantiles_of(
+            distances(source, np.asarray(median)), Probabilities.of(0.5), rank_error
+        )
+        rule, found = linear.MAD, np.array([median, mad])
+    else:
+        rule, found = (
+            linear.ROBUST,
+            quantiles_of(source, Probabilities.of(low, 0.5, high), rank_error),
+        )
+    rows = dict(zip(rule.needs, np.ascontiguousarray(found).reshape(len(found), -1), strict=False))
+    return Recipe(QuantileSketch, (rule,), constants).of_rows(rows, source, found.shape[1:])[1]  # type: ignore[no-any-return]

@@ -53,7 +53,7 @@ def quantile(
     random_state : int or RandomState, optional
         For drawing the samples.
     rank_error : float, optional
-        Use a sketch of this error, and all samples. Batches and Dask use 0.001 by default.
+        Allow this error in rank, and ignore `subsample`. Batches and Dask use 0.001 by default.
     axis, progress
         As for `fit.standard`.
 
@@ -116,12 +116,12 @@ def quantile_map(
             samples = int(source.count.max())
         q = _at_most(n_quantiles, int(samples))
         references = q.values
-    if isinstance(source, Dense):
+    if isinstance(source, Dense) and rank_error is None:
         quantiles = sampled_quantiles(source, q, subsample, random_state, weights)
     elif isinstance(source, Sparse) and samples_sparse and subsample is not None:
         quantiles = sampled_sparse_quantiles(source, q, subsample, random_state)
     else:
-        quantiles = quantiles_of(source, q)
+        quantiles = quantiles_of(source, q, rank_error)
     if is_sparse and ignore_implicit_zeros:
         quantiles = np.nan_to_num(quantiles)  # A feature that stores nothing is all zeros.
     return QuantileMap(

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, TypeVar
 
 import numpy as np
 
 from fastscale._engine.data import Axis, Data, InMemory, Source
+from fastscale._engine.dense import Dense
 from fastscale._engine.numbers import Array
 from fastscale._errors import ParameterError
 from fastscale._inputs import read
+from fastscale._order.distances import distances_from
 from fastscale._order.ranks import Probabilities
+from fastscale._order.sampling import approximate_quantiles
 from fastscale._order.selection import exact_quantiles
 from fastscale.fit._lazy_quantiles import lazy_quantiles
 from fastscale.summaries.base import Summary
@@ -60,19 +64,32 @@ def features_of(source: Any) -> dict[str, Any]:
 
 
 def quantile_source(source: Source | Summary, rank_error: float | None) -> QuantileSketch | Data:
-    """Return a sketch, or the data itself where its quantiles are to be exact."""
+    """Return the data itself where it is in memory or its quantiles are exact, else a sketch."""
     if rank_error is not None:
         check_rank_error(rank_error)
     if isinstance(source, Summary):
         return summary_of(QuantileSketch, source)
-    if isinstance(source, Data) and (
-        rank_error is None or (source.is_sparse and not source.is_lazy)
-    ):
+    if isinstance(source, Data) and (rank_error is None or not source.is_lazy):
         return source
     return QuantileSketch._of(source, None, rank_error=float(rank_error or STREAM_RANK_ERROR))
 
 
-def quantiles_of(source: QuantileSketch | Data, q: Probabilities) -> Array:
+def quantiles_of(
+    source: QuantileSketch | Data, q: Probabilities, rank_error: float | None = None
+) -> Array:
+    if isinstance(source, Dense) and rank_error is not None:
+        return approximate_quantiles(source, q, rank_error)
     if isinstance(source, InMemory):
         return exact_quantiles(source, q)
     return source._quantiles(q) if isinstance(source, Summary) else lazy_quantiles(source, q)
+
+
+def distances(source: Any, center: Array) -> Any:
+    """Return a source of quantiles as the source of its distances from a centre."""
+    if isinstance(source, QuantileSketch):
+        return source._distances_from(center)
+    if source.is_lazy:
+        return source.through(functools.partial(distances_from, center)).reading(
+            admits_infinity=True
+        )
+    return distances_from(center, source)

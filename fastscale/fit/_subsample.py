@@ -12,7 +12,8 @@ from fastscale._engine.sparse import Sparse
 from fastscale._errors import bad_parameter
 from fastscale._order.ranks import Probabilities
 from fastscale._order.runs import runs_of, sample_of
-from fastscale._order.selection import exact_quantiles
+from fastscale._order.selection import exact_quantiles, quantiles_in_place
+from fastscale._order.sorting import sort_noting_positions
 
 
 def check_random_state(seed: Any) -> None:
@@ -36,7 +37,7 @@ def sampled_quantiles(
     )
     axes = [a for a in data.layout.order if a in data.axis]
     positions = np.ravel_multi_index([index[a] for a in axes], [data.shape[a] for a in axes])
-    quantiles = exact_quantiles(sample_of(data, np.sort(positions)), q)
+    quantiles = quantiles_in_place(sample_of(data, np.sort(positions)), q)
     needs_all = (count > 0) & ((count <= subsample) | np.isnan(quantiles[0]))
     if needs_all.any():
         quantiles = np.where(needs_all, data.flatten(_of_all(data, q, weights)), quantiles)
@@ -91,8 +92,8 @@ def _of_all(data: Dense, q: Probabilities, weights: Array | None) -> Array:
 
 def _weighted(values: Array, weights: Array, p: Array) -> Array:
     """Invert the weighted distribution, and take the middle of a step that is met exactly."""
-    order = values.argsort()
-    values, reached = values[order].astype(np.float64), weights[order].cumsum()
+    values = values.astype(np.float64)
+    reached = weights[sort_noting_positions(values[None])[0]].cumsum()
     wanted = p * reached[-1]
     first = reached.searchsorted(wanted).clip(max=len(values) - 1)
     is_met = (reached[first] - wanted <= np.finfo(np.float64).eps * min(reached[-1], 1)) & (p > 0)

@@ -44,7 +44,7 @@ def winsor(
     sigmas : float or tuple, optional
         k, instead of quantiles; or a pair for the two sides, of which either may be None.
     rank_error : float, optional
-        Use a sketch of this error. By default quantiles are exact; batches use 0.001.
+        Allow this error in rank, for speed. By default quantiles are exact; batches use 0.001.
     axis, progress
         As for `fit.standard`.
 
@@ -63,7 +63,7 @@ def winsor(
         if isinstance(source, Source):
             source = source.reading(admits_infinity=True)
         source = quantile_source(source, rank_error)
-        lower, upper = quantiles_of(source, Probabilities.of(*ends))
+        lower, upper = quantiles_of(source, Probabilities.of(*ends), rank_error)
     else:
         if quantiles is not None or rank_error is not None:
             raise ParameterError("Give sigmas, or quantiles and their rank_error, but not both.")

@@ -17,6 +17,7 @@ from fastscale.fit._linear import (
     MINMAX_FILLS,
     maxabs_recipe,
     minmax_recipe,
+    percentiles_of,
     standard_recipe,
 )
 from fastscale.functions._drivers import fit_and_map, scale_linearly
@@ -74,6 +75,8 @@ def minmax_scale(
     *,
     axis: Axis = 0,
     copy: bool = True,
+    quantile_range: tuple[float, float] | None = None,
+    clip: bool = False,
     out: Any = None,
     dtype: Any = None,
 ) -> Any:
@@ -84,6 +87,10 @@ def minmax_scale(
     X : array-like, frame or Dask collection
     feature_range : tuple of float, default=(0, 1)
         ``(low, high)``. The extrema map exactly to these, and a constant feature to `low`.
+    quantile_range : tuple of float, optional
+        Percentiles to use in place of the extrema, such as ``(1, 99.8)``.
+    clip : bool, default=False
+        Whether to keep the values beyond those percentiles within the range.
     axis, copy, out, dtype
         As for `scale`.
 
@@ -91,7 +98,11 @@ def minmax_scale(
     -------
     ndarray or lazy Dask collection
     """
-    recipe, data = minmax_recipe(feature_range, False), read_dense(X, axis, MINMAX_FILLS)
+    recipe, data = minmax_recipe(feature_range, clip), read_dense(X, axis, MINMAX_FILLS)
+    if quantile_range is not None:
+        return fit_and_map(
+            lambda whole: recipe.fit(percentiles_of(whole, quantile_range)), data, out, dtype, copy
+        )
     return scale_linearly(recipe, EXTREMA_STEPS, data, out, dtype, copy)
 
 
@@ -141,6 +152,7 @@ def robust_scale(
     quantile_range: tuple[float, float] = (25.0, 75.0),
     copy: bool = True,
     unit_variance: bool = False,
+    spread: str = "iqr",
     rank_error: float | None = None,
     out: Any = None,
     dtype: Any = None,
@@ -150,7 +162,7 @@ def robust_scale(
     Parameters
     ----------
     X : array-like, sparse matrix, frame or Dask collection
-    with_centering, with_scaling, quantile_range, unit_variance, rank_error
+    with_centering, with_scaling, quantile_range, unit_variance, spread, rank_error
         As for `fastscale.fit.robust`. Quantiles are exact unless `rank_error` is given.
     axis, copy, out, dtype
         As for `scale`.
@@ -165,6 +177,7 @@ def robust_scale(
         with_scaling=with_scaling,
         quantile_range=quantile_range,
         unit_variance=unit_variance,
+        spread=spread,
         rank_error=rank_error,
     )
     return fit_and_map(rule, read_data(X, axis), out, dtype, copy)

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from fastscale._checks import check_flags
-from fastscale._engine.data import Axis, Data, InMemory
+from fastscale._engine.data import Axis, Data
 from fastscale._engine.numbers import Array, as_floats
 from fastscale._errors import ParameterError
 from fastscale._inputs import read_data
 from fastscale._inputs.frames import like_frame
-from fastscale._order.samples import Distribution, assign, mean_distribution
+from fastscale._order.ranking import assign
+from fastscale._order.samples import Distribution, mean_distribution
 
 _FILLS = "tied zeros would get a target that is not zero"
 
@@ -67,16 +68,8 @@ def normalize_to(
 ) -> Any:
     data.refuse_sparse(_FILLS)
     data.check_output(out, dtype)
-    if target is None:
-        fill = functools.partial(assign, distribution_of(data).values)
-    else:
-        fill = functools.partial(_assign_if_finite, target)
-    return data.write(fill, out, dtype, copy, axes=data.axis)
-
-
-def _assign_if_finite(target: Array, data: InMemory, out: Any) -> None:
-    data.extrema()
-    assign(target, data, out)
+    target = distribution_of(data).values if target is None else target
+    return data.write(functools.partial(assign, target=target), out, dtype, copy, axes=data.axis)
 
 
 def distribution_of(data: Data) -> Distribution:

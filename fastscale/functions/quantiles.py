@@ -98,7 +98,7 @@ def winsorize(
     sigmas : float or tuple, optional
         Clip at ``mean +- sigmas std`` instead. A pair sets the two sides; None leaves one open.
     rank_error : float, optional
-        Use a sketch of this error. By default quantiles are exact.
+        Allow this error in rank, for speed. By default quantiles are exact.
     axis, copy, out, dtype
         As for `scale`.
 

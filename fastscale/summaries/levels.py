@@ -15,6 +15,7 @@ import numpy as np
 
 from fastscale._engine.numbers import Array
 from fastscale._order.ranks import observed
+from fastscale._order.sorting import sort_rows
 
 
 def resolution(rank_error: float) -> float:
@@ -79,7 +80,7 @@ class Levels:
 
     def add_thinned(self, points: Array, level: int, total: Array, k: float, seed: int) -> None:
         """Sort points in place, and keep every t-th of each feature from a random start."""
-        points.sort()
+        points = sort_rows(points if points.strides[1] == points.itemsize else points.copy())
         count = observed(points)
         step = largest_step(count * 2.0**level, total, k)
         rise = np.maximum(np.frexp(step)[1] - 1 - level, 0)

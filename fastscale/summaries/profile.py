@@ -16,6 +16,7 @@ from fastscale._kernels.formulas.moments import EXTREMA
 from fastscale._kernels.loops.dense import RUNS
 from fastscale._kernels.loops.quadrature import COARSEST, TOGETHER, condense, workspace
 from fastscale._order.ranks import stacked
+from fastscale._order.sorting import sort_rows
 from fastscale._records import public
 from fastscale.summaries.base import Summary
 
@@ -127,11 +128,12 @@ class PowerProfile(Summary):
 
 def _shifts(values: Array, bins: int) -> Array:
     """Return the fewest bits to ignore that leave each row in at most so many bins."""
-    bits = np.sort(np.add(values, 0.0, dtype=np.float64, order="C")).view(np.uint64)
+    bits = sort_rows(np.add(values, 0.0, dtype=np.float64, order="C")).view(np.uint64)
     # Neighbours part company unless the highest bit in which they differ is ignored.
     differences = bits[:, 1:] ^ bits[:, :-1]
-    largest_ignored = np.partition(differences, -bins)[:, -bins]
-    return np.minimum(np.frexp(largest_ignored.astype(np.float64))[1], COARSEST).astype(np.int64)
+    place = np.full((len(bits), 1), differences.shape[1] - bins)
+    largest_ignored = sort_rows(differences.astype(np.float64), None, place)[:, -bins]
+    return np.minimum(np.frexp(largest_ignored)[1], COARSEST).astype(np.int64)
 
 
 def _condensed(rows: Array, weights: Array, sample: int) -> tuple[Array, tuple[Array, Array]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from fastscale._engine.data import Axis, InMemory
 from fastscale._engine.numbers import Array
 from fastscale._errors import bad_parameter
 from fastscale._order.ranks import Probabilities, pick
+from fastscale._order.sorting import sort_noting_positions, sort_rows
 from fastscale._records import public
 from fastscale.summaries.base import Summary
 from fastscale.summaries.levels import Levels, scramble
@@ -94,6 +95,13 @@ class QuantileSketch(Summary):
             len(q.numerators), *self.shape
         )
 
+    @np.errstate(over="ignore")
+    def _distances_from(self, center: Array) -> Self:
+        points = np.abs(self.points - center[..., None])
+        nearest = np.fmin.reduce(points, axis=-1, initial=np.inf)
+        farthest = np.maximum(center - self.min, self.max - center)
+        return replace(self, points=points, min=np.minimum(nearest, farthest), max=farthest)
+
     @property
     def _is_exact(self) -> bool:
         return not self.levels.any()
@@ -110,12 +118,11 @@ class QuantileSketch(Summary):
         def look_up(own: slice) -> None:
             if self.levels[0] == self.levels[-1]:
                 places = ranks[..., own] >> self.levels[0]
-                ordered = np.sort(points[own])
+                ordered = sort_rows(points[own].copy())
             else:
-                # NumPy's vectorised argsort gives up on NaN.
-                order = np.argsort(np.fmin(points[own], np.inf))
-                ordered = np.take_along_axis(points[own], order, axis=1)
-                reached = weights[order].cumsum(axis=1)
+                reached = weights[sort_noting_positions(ordered := points[own].copy())].cumsum(
+                    axis=1
+                )
                 rows = zip(reached, np.moveaxis(ranks[..., own], -1, 0), strict=True)
                 places = np.stack([row.searchsorted(at, "right") for row, at in rows], axis=-1)
             found = pick(ordered, np.minimum(places, len(weights) - 1))

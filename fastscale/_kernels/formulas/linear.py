@@ -76,8 +76,16 @@ def _robust(
     return _optional(centers, scales, median, median.like(0), *_range_divisor(lower, upper, gain))
 
 
-STANDARD, MINMAX, MAXABS, MEAN_RANGE, ROBUST = (
-    Rule(compute, LINEAR_ROWS) for compute in (_standard, _minmax, _maxabs, _mean_range, _robust)
+def _mad(
+    median: Vec, mad: Vec, gain: Constant, centers: Constant, scales: Constant
+) -> tuple[Vec, ...]:
+    unit = where(mad > _HUGE, mad.like(2.0**64), 1)
+    divisor = _divisor(mad * reciprocal_of_unit(unit), unit, median, gain)
+    return _optional(centers, scales, median, median.like(0), *divisor)
+
+
+STANDARD, MINMAX, MAXABS, MEAN_RANGE, ROBUST, MAD = (
+    Rule(f, LINEAR_ROWS) for f in (_standard, _minmax, _maxabs, _mean_range, _robust, _mad)
 )
 
 

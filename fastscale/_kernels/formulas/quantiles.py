@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fastscale._kernels.language.simd import Vec, at_least, at_most, where
-from fastscale._kernels.language.steps import Constant, Rule
+from fastscale._kernels.language.steps import Constant, Formula, Rule
 
 
 def locate(
@@ -30,3 +30,10 @@ def interpolate(count: Vec, low: Vec, high: Vec, fraction: Vec) -> tuple[Vec]:
 
 LOCATE = Rule(locate, ("below", "above", "fraction"))
 INTERPOLATE = Rule(interpolate, ("quantile",))
+
+
+def _distance(x: Vec, center: Vec) -> tuple[Vec, None]:
+    return abs(x - center), None
+
+
+DISTANCE = Formula(_distance)

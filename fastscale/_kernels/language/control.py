@@ -6,7 +6,7 @@ as often as it says. A value that outlives one turn of a loop has to be in `Vari
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from numba.core import cgutils
@@ -36,6 +36,17 @@ def span(start: Vec | int, stop: Vec, step: Vec | int = 1) -> Iterator[Vec]:
     bounds = (stop.like(bound).value for bound in (start, stop, step))
     with cgutils.for_range_slice(stop.builder, *bounds) as (index, _):
         yield stop.wrap(index)
+
+
+def whilst(condition: Callable[[], Vec]) -> Iterator[None]:
+    """`while`. The condition is emitted twice: before the loop, and after each turn."""
+    builder = (first := condition()).builder
+    body, end = builder.append_basic_block(), builder.append_basic_block()
+    builder.cbranch(first.value, body, end)
+    builder.position_at_end(body)
+    yield
+    builder.cbranch(condition().value, body, end)
+    builder.position_at_end(end)
 
 
 def when(condition: Vec) -> Any:

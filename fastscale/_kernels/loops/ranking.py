@@ -1,83 +1,52 @@
-"""The loops that give each value the target of its rank.
-
-Sorting is several times faster than sorting indirectly. So a value's *key* is the value with
-its position written over its lowest bits, and the keys are sorted.
-"""
+"""The loop that gives each value what its rank earns. Tied values share the mean of theirs."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
+from numba.core import types
 
 from fastscale._kernels.language.arrays import Array, array_type, inline
 from fastscale._kernels.language.cache import Kernel, kernel
 
-_VALUES, _KEYS = array_type(np.float64, 2), array_type(np.int64, 2)
-_COUNTS = array_type(np.int64, 1)
-
 
 @kernel
-def settle() -> tuple[Kernel, tuple[Any, ...]]:
-    """Build `loop(x, keys, mask, counts)`, which puts sorted keys in their values' true order.
+def assign_by_rank(dtype: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
+    """Build `loop(ordered, positions, counts, target, offset, out)` for what a sort left.
 
-    A key's position is `key & mask`. It gives up, and returns False, if that takes many moves.
+    A rank earns its quantile of `target`, or without one `(rank - offset) / (n - 2 offset + 1)`.
     """
-    item = inline(Array.item)
+    item, put = inline(Array.item), inline(lambda x, f, j, value: x.set_item(f, j, value=value))
 
-    def loop(x: Any, keys: Any, mask: int, counts: Any) -> bool:
-        moves = 4 * x.size
-        for f in range(len(x)):
-            for rank in range(1, counts[f]):
-                key, place = item(keys, f, rank), rank
-                # Only neighbours that agree in all other bits can be out of order.
-                if (key ^ item(keys, f, rank - 1)) & ~mask:
-                    continue
-                while place and x[f, keys[f, place - 1] & mask] > x[f, key & mask]:
-                    keys[f, place] = keys[f, place - 1]
-                    place -= 1
-                keys[f, place] = key
-                moves -= rank - place
-                if moves < 0:
-                    return False
-        return True
-
-    return loop, (_VALUES, _KEYS, _KEYS.dtype, _COUNTS)
-
-
-@kernel
-def assign_by_rank() -> tuple[Kernel, tuple[Any, ...]]:
-    """Build `loop(x, keys, mask, counts, target)`, which replaces values by their targets.
-
-    The first `counts[f]` keys of a row list its observed values in order.
-    """
-    item = inline(Array.item)
-    put = inline(lambda x, f, j, value: x.set_item(f, j, value=value))
-
-    def loop(x: Any, keys: Any, mask: int, counts: Any, target: Any) -> None:
+    def loop(
+        ordered: Any, positions: Any, counts: Any, target: Any, offset: float, out: Any
+    ) -> None:
         last = len(target) - 1
-        for f in range(len(x)):
+        for f in range(len(ordered)):
             count, start = counts[f], 0
             while start < count:
-                position, stop = item(keys, f, start) & mask, start + 1
-                value = item(x, f, position)
-                while stop < count and item(x, f, item(keys, f, stop) & mask) == value:
+                stop = start + 1
+                while stop < count and item(ordered, f, stop) == item(ordered, f, start):
                     stop += 1
-                if stop == start + 1 and count > last:
-                    put(x, f, position, item(target, start))
+                if last < 0:
+                    span = count + 1 - 2 * offset
+                    earned = ((start + stop + 1) / 2 - offset) / span if span else 0.5
+                elif count > last and stop == start + 1:
+                    earned = item(target, start)
                 else:
-                    mean = 0.0
+                    earned = 0.0
                     for rank in range(start, stop):
-                        if count > last:
-                            height = target[rank]
-                        else:
-                            place = rank * last / (count - 1) if count > 1 else last / 2
-                            below, part = int(place), place - int(place)
-                            above = min(below + 1, last)
-                            height = target[below] * (1 - part) + target[above] * part
-                        mean += height / (stop - start)
-                    for rank in range(start, stop):
-                        x[f, keys[f, rank] & mask] = mean
+                        place = rank * last / (count - 1) if count > 1 else last / 2
+                        below, part = int(place), place - int(place)
+                        height = target[below] * (1 - part) + target[min(below + 1, last)] * part
+                        earned += height / (stop - start)
+                for rank in range(start, stop):
+                    put(out, f, np.int64(positions[f, rank]), earned)
                 start = stop
+            for rank in range(count, ordered.shape[1]):
+                out[f, positions[f, rank]] = np.nan
 
-    return loop, (_VALUES, _KEYS, _KEYS.dtype, _COUNTS, array_type(np.float64, 1))
+    rows = array_type(dtype, 2), array_type(np.dtype(f"i{dtype.itemsize}"), 2)
+    others = array_type(np.int64, 1), array_type(np.float64, 1), types.float64
+    return loop, (*rows, *others, array_type(np.float64, 2))

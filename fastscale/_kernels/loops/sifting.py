@@ -9,8 +9,8 @@ from llvmlite import ir
 
 from fastscale._kernels.language.arrays import Array, Window, array_type, inline
 from fastscale._kernels.language.cache import Kernel, kernel, subroutine, target_has
-from fastscale._kernels.language.simd import INT32, INT64, Vec, call, is_number, where
-from fastscale._kernels.language.simd import type_suffix as suffix
+from fastscale._kernels.language.compress import count_of, register_lanes, to_front
+from fastscale._kernels.language.simd import INT32, INT64, Vec, is_number, where
 from fastscale._kernels.loops.transpose import transpose
 
 #: Bytes sifted through every window while they are in the first-level cache.
@@ -19,43 +19,11 @@ CHUNK_BYTES = 16384
 SLACK = 16
 
 
-def _compress_in_register(x: Vec, keep: Vec) -> Vec:
-    kind = x.value.type
-    name = f"llvm.experimental.vector.compress.{suffix(kind)}"
-    return x.wrap(call(x.builder, name, kind, x.value, keep.value, kind(ir.Undefined)))
-
-
-def _compress_by_table(x: Vec, keep: Vec) -> Vec:
-    """Look up the permutation of eight 32-bit words that brings the kept lanes to the front."""
-    builder, words = x.builder, ir.VectorType(INT32, 8)
-    name = f"compressions_of_{x.lanes}"
-    table = builder.module.globals.get(name)
-    if table is None:
-        orders = [
-            words(sorted(range(8), key=lambda word: not mask >> (word * x.lanes // 8) & 1))
-            for mask in range(2**x.lanes)
-        ]
-        table = ir.GlobalVariable(builder.module, ir.ArrayType(words, len(orders)), name)
-        table.initializer = ir.Constant(table.value_type, orders)
-        table.linkage, table.global_constant = "internal", True
-    order = builder.load(
-        builder.gep(table, [INT64(0), keep.packed().to(INT64, signed=False).value])
-    )
-    source, result = builder.bitcast(x.value, words), words(None)
-    if target_has("avx2"):  # LLVM does not find this instruction in the loop below.
-        result = call(builder, "llvm.x86.avx2.permd", words, source, order)
-    else:
-        for word in map(INT32, range(8)):
-            picked = builder.extract_element(source, builder.extract_element(order, word))
-            result = builder.insert_element(result, picked, word)
-    return x.wrap(builder.bitcast(result, x.value.type))
-
-
 def _tally(count: Vec, condition: Vec) -> Vec:
     """Add the true lanes to one count, or to a count for each lane."""
     if count.lanes:
         return count - condition.to(count.element)
-    return count + condition.packed().to(INT64, signed=False).intrinsic("ctpop")
+    return count + count_of(condition)
 
 
 @kernel
@@ -74,8 +42,7 @@ def sift_runs(
       dtype `narrow`, which is the runs' own or an integer of one or two bytes.
     """
     is_wide = target_has("avx512f")
-    lanes = (64 if is_wide else 32) // dtype.itemsize
-    compress = _compress_in_register if is_wide else _compress_by_table
+    lanes = register_lanes(dtype.itemsize)
     chunk, stride = CHUNK_BYTES // dtype.itemsize, 8 * lanes
 
     def load(runs: Array, f: Vec, j: Vec, count: Vec | None) -> Vec:
@@ -125,7 +92,7 @@ def sift_runs(
         for x in loaded(runs, f, j, count):
             is_low = x <= low
             inside = ~is_low & (x < high)
-            scratch.store(at=Window(tallies[0], None, lanes), value=compress(x, inside))
+            scratch.store(at=Window(tallies[0], None, lanes), value=to_front(x, inside))
             if with_ties:
                 tallies = tallied(tallies, inside, is_low, x.equals(low), x.equals(high))
             else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -15,6 +16,11 @@ from fastscale._checks import check_choice
 #: Long features, which take passes, selection and a power profile's bins; and short ones, which
 #: lie in columns, in runs, or in runs that are turned.
 _SHAPES = (140_000, 8), (100, 300), (4, 300)
+
+
+def _zscore_of_constants(X: Any) -> None:
+    with warnings.catch_warnings(action="ignore"):
+        fs.zscore(np.ones_like(X))
 
 
 def _calls() -> dict[str, list[Callable[[Any], object]]]:
@@ -35,7 +41,7 @@ def _calls() -> dict[str, list[Callable[[Any], object]]]:
             lambda X: fs.fit.standard(iter([X, X])),
             in_place(fs.scale),
             fs.zscore,
-            lambda X: fs.zscore(0 * X),
+            _zscore_of_constants,
         ],
         "minmax": [
             both_ways(fs.fit.minmax),
@@ -48,8 +54,9 @@ def _calls() -> dict[str, list[Callable[[Any], object]]]:
         "mean_range": [both_ways(fs.fit.mean_range), in_place(fs.mean_normalize)],
         "robust": [
             both_ways(fs.fit.robust),
+            fs.robust_scale,
             lambda X: fs.fit.robust(X.round()),
-            functools.partial(fs.fit.robust, spread="mad"),
+            functools.partial(fs.robust_scale, spread="mad"),
             lambda X: fs.fit.robust(iter([X, X]), rank_error=0.01),
         ],
         "winsor": [both_ways(fs.fit.winsor)],

@@ -88,7 +88,7 @@ def has_network(data: Dense) -> bool:
 
 
 def sorted_side_by_side(data: Dense, box: Box) -> Array:
-    """Return a box as (features, values), each feature in order with its NaNs last."""
+    """Return a box as (values, features), each feature in order with its NaNs last."""
     x, dtype, length = data.read(box), exact_float(data.values.dtype), data.length
     features = x.size // length
     if data.layout.in_columns:
@@ -101,4 +101,4 @@ def sorted_side_by_side(data: Dense, box: Box) -> Array:
     # An odd pitch keeps the rows out of each other's cache sets.
     ordered = allocate((length, (-(-features // lanes) | 1) * lanes), (2, 1), dtype)
     sort_columns(columns.dtype, dtype)(columns, ordered, comparators(length))
-    return ordered[:, :features].T
+    return ordered[:, :features]

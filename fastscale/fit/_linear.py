@@ -272,6 +272,13 @@ def robust(
     -------
     LinearMap
     """
+    recipe = robust_recipe(with_centering, with_scaling, quantile_range, unit_variance, spread)
+    return robust_map(recipe, rank_error, source_of(X, axis, progress))
+
+
+def robust_recipe(
+    with_centering: bool, with_scaling: bool, quantile_range: Any, unit_variance: bool, spread: str
+) -> Recipe:
     check_flags(
         with_centering=with_centering, with_scaling=with_scaling, unit_variance=unit_variance
     )
@@ -288,20 +295,28 @@ def robust(
             )
         factor = 1 / (statistics.NormalDist().inv_cdf(high) - statistics.NormalDist().inv_cdf(low))
         factor *= 2 if spread == "mad" else 1  # A symmetric distribution's IQR is twice its MAD.
-    if isinstance(given := source_of(X, axis, progress), Source) and with_centering:
+    constants = {"gain": factor, "centers": with_centering, "scales": with_scaling}
+    rule = linear.MAD if spread == "mad" else linear.ROBUST
+    return Recipe(QuantileSketch, (rule,), constants | {"first": low, "third": high})
+
+
+def robust_rows(
+    recipe: Recipe, given: Source | Summary, rank_error: float | None
+) -> tuple[Any, Array]:
+    """Return the source of the quantiles, and those that the recipe's rule needs, in its order."""
+    if isinstance(given, Source) and recipe.constants["centers"]:
         given.refuse_centering("with_centering")
     source = quantile_source(given, rank_error)
-    constants = {"gain": factor, "centers": with_centering, "scales": with_scaling}
-    if spread == "mad":
-        (median,) = quantiles_of(source, Probabilities.of(0.5), rank_error)
-        (mad,) = quantiles_of(
-            distances(source, np.asarray(median)), Probabilities.of(0.5), rank_error
-        )
-        rule, found = linear.MAD, np.array([median, mad])
-    else:
-        rule, found = (
-            linear.ROBUST,
-            quantiles_of(source, Probabilities.of(low, 0.5, high), rank_error),
-        )
-    rows = dict(zip(rule.needs, np.ascontiguousarray(found).reshape(len(found), -1), strict=False))
-    return Recipe(QuantileSketch, (rule,), constants).of_rows(rows, source, found.shape[1:])[1]  # type: ignore[no-any-return]
+    if recipe.rules == (linear.ROBUST,):
+        q = Probabilities.of(recipe.constants["first"], 0.5, recipe.constants["third"])
+        return source, quantiles_of(source, q, rank_error)
+    median = quantiles_of(source, Probabilities.of(0.5), rank_error)
+    mad = quantiles_of(distances(source, median[0, ...]), Probabilities.of(0.5), rank_error)
+    return source, np.concatenate([median, mad])
+
+
+def robust_map(recipe: Recipe, rank_error: float | None, given: Source | Summary) -> LinearMap:
+    source, rows = robust_rows(recipe, given, rank_error)
+    flat = np.ascontiguousarray(rows).reshape(len(rows), -1)
+    named = dict(zip(recipe.rules[0].needs, flat, strict=False))
+    return recipe.of_rows(named, source, rows.shape[1:])[1]  # type: ignore[no-any-return]

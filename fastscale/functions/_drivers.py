@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from fastscale._checks import check_flags
 from fastscale._engine.data import Data, InMemory
 from fastscale._engine.schedules import fit_and_apply
 from fastscale._kernels.formulas.linear import linear_steps
-from fastscale._kernels.language.steps import Step
-from fastscale.fit._linear import Recipe
+from fastscale._kernels.language.steps import Step, program
+from fastscale.fit._linear import Recipe, robust_map, robust_rows
 from fastscale.maps.base import Map
 from fastscale.maps.linear import range_constants
 
@@ -34,4 +37,20 @@ def scale_linearly(
     result = data.output(out, dtype, copy)
     run = fit_and_apply(totals + recipe.rules, linear_steps(ranged=bool(ends)))
     run(recipe.constants | ends, recipe.fit, data, result)
+    return result
+
+
+def scale_robustly(
+    recipe: Recipe, data: Data, rank_error: float | None, out: Any, dtype: Any, copy: bool
+) -> Any:
+    """Find the quantiles. Then run the steps of the rule and the map, without keeping a map."""
+    if not isinstance(data, InMemory):
+        return fit_and_map(
+            functools.partial(robust_map, recipe, rank_error), data, out, dtype, copy
+        )
+    check_flags(copy=copy)
+    result = data.output(out, dtype, copy)
+    rows = np.ascontiguousarray(data.flatten(robust_rows(recipe, data, rank_error)[1]))
+    values = recipe.constants | dict(zip(recipe.rules[0].needs, rows, strict=False))
+    data.run(program(*recipe.rules, *linear_steps(ranged=False)), values, result)
     return result

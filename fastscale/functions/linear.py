@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
-from fastscale import fit
 from fastscale._engine.data import Axis
 from fastscale._engine.sparse import in_format
 from fastscale._errors import ParameterError
@@ -18,9 +16,10 @@ from fastscale.fit._linear import (
     maxabs_recipe,
     minmax_recipe,
     percentiles_of,
+    robust_recipe,
     standard_recipe,
 )
-from fastscale.functions._drivers import fit_and_map, scale_linearly
+from fastscale.functions._drivers import fit_and_map, scale_linearly, scale_robustly
 
 _MOMENT_STEPS = moment_steps(weighted=False)
 
@@ -171,13 +170,5 @@ def robust_scale(
     -------
     ndarray, sparse matrix or lazy Dask collection
     """
-    rule = functools.partial(
-        fit.robust,
-        with_centering=with_centering,
-        with_scaling=with_scaling,
-        quantile_range=quantile_range,
-        unit_variance=unit_variance,
-        spread=spread,
-        rank_error=rank_error,
-    )
-    return fit_and_map(rule, read_data(X, axis), out, dtype, copy)
+    recipe = robust_recipe(with_centering, with_scaling, quantile_range, unit_variance, spread)
+    return scale_robustly(recipe, read_data(X, axis), rank_error, out, dtype, copy)

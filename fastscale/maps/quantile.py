@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from fastscale._engine.data import InMemory, Values
+from fastscale._engine.dense import Dense
 from fastscale._engine.numbers import Array
-from fastscale._kernels.formulas.interpolation import interpolation
+from fastscale._kernels.formulas.interpolation import BUCKETS, LEADING_BITS, interpolation
 from fastscale._kernels.language.steps import Program, program
 from fastscale._records import public
 from fastscale.maps.base import Map
@@ -29,6 +30,23 @@ def _tied_heights(knots: Array, heights: Array) -> Array:
     )[:, ::-1]
     middle = (heights[first] + heights[last]) / 2
     return np.where(first == 0, 0.0, np.where(last == count - 1, 1.0, middle))
+
+
+@np.errstate(all="ignore")
+def _buckets(knots: Array) -> tuple[dict[str, Array], Array]:
+    """Return each feature's parameters of the buckets, and the last knot up to each bucket."""
+    features, count = knots.shape
+    lower, middle, upper = (knots[:, count * k // 4].copy() for k in (1, 2, 3))
+    width = np.where(upper > lower, upper - lower, knots[:, -1] - knots[:, 0])
+    rows = {"middle": middle, "width": np.fmin(np.fmax(width, 1e-300), 1e300)}
+    Dense(knots, 1).run(program(LEADING_BITS), rows, bits := np.empty(knots.shape))
+    rows["least"], size = bits[:, 0].copy(), BUCKETS * count
+    rows["density"] = size / np.maximum(bits[:, -1] - bits[:, 0], 1)
+    bucket = np.fmin((bits - bits[:, :1]) * rows["density"][:, None], size - 1).astype(np.int64)
+    filled = np.bincount(
+        (bucket + size * np.arange(features)[:, None]).ravel(), None, features * size
+    )
+    return rows, np.maximum(filled.reshape(features, size).cumsum(axis=1) - 1, 0)
 
 
 @public
@@ -63,15 +81,31 @@ class QuantileMap(Map):
 
     def _program(self, *, inverse: bool) -> tuple[Program, Values]:
         count = len(self.references)
-        knots = np.ascontiguousarray(self.quantiles.reshape(count, -1).T)
-        # The lookup array: the count, the references, each feature's quantiles, its tied heights.
-        own, shared = 1.0 + count + count * np.arange(len(knots)), np.ones(len(knots))
+        knots = np.ascontiguousarray(self.quantiles.reshape(count, -1).T, np.float64)
+        # The lookup array: the count, the references, each feature's quantiles, its tied heights,
+        # and the integers of its buckets. The inverse's knots are the references, which all share.
+        each, shared = np.arange(len(knots), dtype=float), np.ones(len(knots))
+        own = 1 + count + count * each
         parts: list[Any] = [[count], self.references, knots.ravel()]
+        rows, lasts = _buckets(self.references[None].astype(float) if inverse else knots)
         if inverse:
-            rows = {"knots": shared, "heights": own, "ties": own}
+            rows = {name: row * shared for name, row in rows.items()}
+            rows |= {
+                "knots": shared,
+                "heights": own,
+                "ties": own,
+                "lasts": shared * (own[0] + knots.size),
+            }
         else:
-            rows = {"knots": own, "heights": shared, "ties": own + knots.size}
+            first_bucket = own[0] + 2 * knots.size + lasts.shape[1] * each
+            rows |= {
+                "knots": own,
+                "heights": shared,
+                "ties": own + knots.size,
+                "lasts": first_bucket,
+            }
             parts.append(_tied_heights(knots, self.references).ravel())
+        parts.append(lasts.ravel().view(np.float64))
         formula = interpolation(count, normal=self.output_distribution == "normal", inverse=inverse)
         return program(formula), rows | {"lookup": np.concatenate(parts, dtype=np.float64)}
 

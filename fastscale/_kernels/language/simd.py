@@ -159,10 +159,13 @@ class Vec:
         single = self.builder.insert_element(empty, self.value, INT32(0))
         return self.wrap(single).shuffle([0] * lanes)
 
+    def first(self) -> Vec:
+        return self.wrap(self.builder.extract_element(self.value, INT32(0)))
+
     def fold(self, combine: Callable[[Vec, Vec], Vec]) -> Vec:
         """Combine the lanes into a scalar, pairwise."""
         if self.lanes == 1:
-            return self.wrap(self.builder.extract_element(self.value, INT32(0)))
+            return self.first()
         picks, half = list(range(self.lanes)), self.lanes // 2
         return combine(self.shuffle(picks[:half]), self.shuffle(picks[half:])).fold(combine)
 

@@ -11,12 +11,11 @@ from numba.core import types
 from fastscale._kernels.formulas.quantiles import interpolate, locate
 from fastscale._kernels.language.arrays import Array, array_type, inline
 from fastscale._kernels.language.cache import Kernel, kernel
-from fastscale._kernels.language.control import Variables, least, span, when
+from fastscale._kernels.language.control import Variables, least, span, when, windows
 from fastscale._kernels.language.simd import (
     FLOAT64,
     INT64,
     Vec,
-    at_least,
     is_infinite,
     is_number,
     where,
@@ -24,21 +23,11 @@ from fastscale._kernels.language.simd import (
 from fastscale._kernels.loops.quicksort import Sorter
 from fastscale._kernels.loops.sorting import MOST_SELECTED, holds_any
 
-
-def _survey_sorted(run: Array) -> tuple[Vec, ...]:
-    """Return how many values are not NaN, and whether any is infinite."""
-    (length,) = run.shape
-    observed = Variables(length)
-    with when(~is_number(run.item(length - 1))):
-        observed.set([length.like(0)])
-        for j in span(0, length):
-            observed.set([observed.get()[0] + where(is_number(run.item(j)), j.like(1), 0)])
-    (count,) = observed.get()
-    return count, is_infinite(run.item(0)) | is_infinite(run.item(at_least(count - 1, 0)))
+_LANES = 8
 
 
 def _select(run: Array, numerators: Array, *method: Vec) -> tuple[Vec, ...]:
-    """Return the same, and put the values that the quantiles need in their places."""
+    """Put the values that the quantiles need in place. Return the count, and any infinity."""
     sorter, wanted = Sorter(run), numerators.shape[0] * 2
     count, has_infinity = sorter.without_missing(run.shape[0])
     ranks = Array.on_stack(count.builder, INT64, MOST_SELECTED).starting_at(0, shape=(wanted,))
@@ -50,15 +39,10 @@ def _select(run: Array, numerators: Array, *method: Vec) -> tuple[Vec, ...]:
     return count, has_infinity
 
 
-def _read_off(
-    is_sorted: bool, runs: Array, numerators: Array, denominator: Vec, stepwise: Vec, out: Array
-) -> Vec:
+def _from_runs(runs: Array, numerators: Array, denominator: Vec, stepwise: Vec, out: Array) -> Vec:
     infinite = Variables(runs.shape[0] < 0)
     for f in span(0, runs.shape[0]):
-        run = runs.without(0, f)
-        count, has_infinity = (
-            _survey_sorted(run) if is_sorted else _select(run, numerators, denominator, stepwise)
-        )
+        count, has_infinity = _select(runs.without(0, f), numerators, denominator, stepwise)
         infinite.set([infinite.get()[0] | has_infinity])
         for k in span(0, numerators.shape[0]):
             *ranks, fraction = locate(count.to(FLOAT64), numerators.item(k), denominator, stepwise)
@@ -67,17 +51,54 @@ def _read_off(
     return infinite.get()[0]
 
 
+def _from_sorted_columns(
+    x: Array, numerators: Array, denominator: Vec, stepwise: Vec, out: Array
+) -> Vec:
+    (length, features), infinite = x.shape, Variables(x.shape[0] < 0)
+    for at in windows(0, features, _LANES):
+        last = x.load(length - 1, at=at)
+        is_full, ends = ~(~is_number(last)).any(), Variables(length.to(FLOAT64).splat(_LANES), last)
+        with when(~is_full):
+            ends.set([last.like(0), last])
+            for r in span(0, length):
+                (count, last), value = ends.get(), x.load(r, at=at)
+                ends.set(
+                    [
+                        where(is_number(value), count + 1, count),
+                        where(is_number(value), value, last),
+                    ]
+                )
+        count, last = ends.get()
+        infinite.set(
+            [infinite.get()[0] | (is_infinite(x.load(0, at=at)) | is_infinite(last)).any()]
+        )
+        for k in span(0, numerators.shape[0]):
+            method = (
+                number.splat(_LANES) for number in (numerators.item(k), denominator, stepwise)
+            )
+            *ranks, fraction = locate(count, *method)
+            # Without gaps, the first lane's ranks serve them all.
+            found = Variables(*(x.load(rank.first().to(INT64), at=at) for rank in ranks))
+            with when(~is_full):
+                for r in span(0, length):
+                    is_here = (rank.equals(r.to(FLOAT64).splat(_LANES)) for rank in ranks)
+                    found.set(map(where, is_here, [x.load(r, at=at)] * 2, found.get()))
+            low, high = found.get()
+            out.store(k, at=at, value=interpolate(count, low, high, fraction)[0])
+    return infinite.get()[0]
+
+
 @kernel
 def read_off(source: np.dtype[Any], is_sorted: bool) -> tuple[Kernel, tuple[Any, ...]]:
-    """Build `loop(runs, *probabilities, out)`, which returns whether any value is infinite.
+    """Build `loop(x, *probabilities, out)`, which returns whether any value is infinite.
 
-    `runs` is (features, values): sorted with NaN last, or else contiguous and free to be spoilt.
-    `out` is (quantiles, features).
+    x is sorted columns with NaN last, or else (features, values), which it reorders. `out` is
+    (quantiles, features).
     """
-    body = inline(functools.partial(_read_off, is_sorted))
+    body = inline(_from_sorted_columns if is_sorted else _from_runs)
 
-    def loop(runs: Any, numerators: Any, denominator: float, stepwise: float, out: Any) -> Any:
-        return body(runs, numerators, denominator, stepwise, out)
+    def loop(x: Any, numerators: Any, denominator: float, stepwise: float, out: Any) -> Any:
+        return body(x, numerators, denominator, stepwise, out)
 
     probabilities = array_type(np.float64, 1), types.float64, types.float64
     return loop, (array_type(source, 2), *probabilities, array_type(np.float64, 2))

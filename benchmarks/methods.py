@@ -64,6 +64,11 @@ def robust(X, lib=np):
     return (X - median) / np.where(third > first, third - first, 1)
 
 
+def by_mad(X):
+    centered = X - np.median(X, axis=0)
+    return centered / np.median(np.abs(centered), axis=0)
+
+
 def power(transform):
     return lambda X: standardize(np.transpose([transform(column)[0] for column in X.T]))
 
@@ -152,6 +157,13 @@ METHODS = {
             "polars": polars(polars_robust),
             "numbagg": lambda lib, X: robust(X, lib),
         },
+    ),
+    "robust_scale by MAD": with_numpy(lambda X: fs.robust_scale(X, spread="mad"), by_mad),
+    "rank_transform": Method(
+        fs.rank_transform,
+        lambda X: (stats.rankdata(X, axis=0) - 0.5) / len(X),
+        {"polars": polars(lambda c: (c.rank() - 0.5) / c.count())},
+        replaces_peer=False,
     ),
     "winsorize": with_numpy(fs.winsorize, lambda X: X.clip(*np.quantile(X, [0.05, 0.95], axis=0))),
     "nanquantile": with_numpy(

@@ -40,7 +40,9 @@ def cases():
             yield "power_transform box-cox", shape, layout, [faster(300, "scikit-learn")]
             yield "power_transform yeo-johnson", shape, layout, [faster(60, "scikit-learn")]
         yield "quantile_transform", MEDIUM, layout, [faster(20, "scikit-learn")]
-        yield "quantile_normalize", (20_000, 500), layout, [faster(3, "qnorm")]
+        yield "quantile_normalize", (20_000, 500), layout, [faster(4, "qnorm")]
+        yield "robust_scale by MAD", TALL, layout, [at_most(3, "R + C")]
+        yield "rank_transform", TALL, layout, [faster(3, "polars")]
     for name in "winsorize", "nanquantile", "logit", "log_softmax", "yeojohnson":
         yield name, TALL, "float64 C", []
 
@@ -129,4 +131,21 @@ def test_fit_and_transform(measure, share, step, layout):
         baselines=floors(X),
         targets=targets,
         nbytes=X.nbytes,
+    )
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_quantile_map(measure, share, layout):
+    X = table(int(TALL[0] * share), TALL[1], layout)
+    fitted = fs.fit.quantile(X, random_state=0)
+    pairs = zip(X.T, fitted.quantiles.T, strict=True)
+    expected = np.transpose([np.interp(x, knots, fitted.references) for x, knots in pairs])
+    measure(
+        f"Fit and transform: a quantile map, {layout}",
+        OURS,
+        lambda: fitted.transform(X),
+        lambda result: error_of(result, expected),
+        METHODS["quantile_transform"].tolerance,
+        baselines=floors(X),
+        targets=[at_most(5, "C")],
     )

@@ -28,17 +28,18 @@ def kll(module, X, error):
     return sketch
 
 
+@pytest.mark.parametrize("is_batched", [False, True])
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_approximate_robust_fit(measure, share, layout):
+def test_approximate_robust_fit(measure, share, layout, is_batched):
     X = table(int(1_000_000 * share), 32, layout)
     measure(
-        f"Sketches: fit.robust at rank_error 0.01, {layout}",
+        f"Sketches: fit.robust at rank_error 0.01, {layout}{', 20 batches' * is_batched}",
         OURS,
-        lambda: fs.fit.robust(X, rank_error=0.01),
+        lambda: fs.fit.robust(iter(np.split(X, 20)) if is_batched else X, rank_error=0.01),
         lambda fitted: rank_error(X, fitted.center[None], 0.5),
         0.01,
         baselines=floors(X),
-        targets=[at_most(2.5, "R")],
+        targets=[at_most(5 if is_batched else 2.5, "R")],
         nbytes=X.nbytes,
         bytes_per_feature=len(pickle.dumps(fs.QuantileSketch.of(X, rank_error=0.01))) // 32,
     )

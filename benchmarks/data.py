@@ -27,6 +27,17 @@ def table(rows, columns, layout="float64 C"):
     return values(rows * columns).reshape(rows, columns).astype(dtype, order)
 
 
+def mixed_frame(rows, missing):
+    """Return a pandas frame of numbers, text, flags and times, with a share of some floats null."""
+    import pandas as pd
+
+    rng, (delay, km, fare, tip) = np.random.default_rng(2), values(4 * rows).reshape(4, rows)
+    delay, fare = (np.where(rng.random(rows) < missing, np.nan, own) for own in (delay, fare))
+    columns = {"city": rng.choice(["Lima", "Oslo", "Pune"], rows), "delay": delay, "km": km}
+    columns |= {"seats": rng.integers(2, 400, rows), "paid": rng.random(rows) < 0.5, "fare": fare}
+    return pd.DataFrame(columns | {"when": np.arange(rows).astype("M8[ms]"), "tip": tip})
+
+
 def _with_nan(v):
     return np.where(np.random.default_rng(1).random(len(v)) < 0.05, np.nan, v).reshape(-1, 32)
 

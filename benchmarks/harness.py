@@ -1,8 +1,11 @@
 """Checking an answer, then timing it beside the floors, and recording it for the report."""
 
 import importlib
+import json
 import math
 import statistics
+import subprocess
+import sys
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -132,3 +135,34 @@ class Harness:
         info["seconds"] = self.benchmark.stats.stats.median / repeats
         info["baselines"] = {name: statistics.median(each) for name, each in times.items()}
         self.benchmark.extra_info.update(info, calls_per_round=repeats, notes=notes)
+
+
+_PEAK = """
+import resource, sys
+def peak():
+    if sys.platform == "linux":  # There, getrusage starts from the parent's peak.
+        return 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+"""
+
+
+def in_a_process(source, *arguments):
+    """Return the JSON that a script prints. It can call `peak()` for its memory."""
+    command = [sys.executable, "-c", _PEAK + source, *map(str, arguments)]
+    return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+
+
+def record_memory(benchmark, group, call, limits, tolerance=1e-9):
+    """Time one call, which returns its peak and its error. A limit is a ratio, and of how much."""
+    benchmark.group = group
+    peak, error = benchmark.pedantic(call)
+    assert error < tolerance
+    if not benchmark.disabled:
+        benchmark.extra_info.update(
+            who=OURS,
+            error=error,
+            peak=peak,
+            seconds=benchmark.stats.stats.median,
+            sizes={name: size for name, (_, size) in limits.items()},
+            targets=[at_most(ratio, name) for name, (ratio, _) in limits.items()],
+        )

@@ -1,8 +1,6 @@
 """Batches, a long stream, and Dask."""
 
-import json
 import os
-import subprocess
 import sys
 from unittest.mock import patch
 
@@ -11,20 +9,24 @@ import pytest
 
 import fastscale as fs
 from benchmarks.data import table
-from benchmarks.harness import OURS, at_most, error_of, faster, peer_module
+from benchmarks.harness import (
+    OURS,
+    at_most,
+    error_of,
+    faster,
+    in_a_process,
+    peer_module,
+    record_memory,
+)
 
 FITS = {"standard": {}, "minmax": {}, "robust": {"rank_error": 0.001}, "power": {}}
 
 STREAM = """
-import resource, sys, numpy as np, fastscale as fs
+import numpy as np, fastscale as fs
 batch = np.random.default_rng(0).normal(size=(65_536, 32))
 count = max(int(float(sys.argv[2]) / batch.nbytes), 1)
 fitted = getattr(fs.fit, sys.argv[1])(batch + i % 2 for i in range(count))
-if sys.platform == "linux":  # There, getrusage starts from the parent's peak.
-    peak = 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
-else:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-print([peak, float(np.abs(fitted.center - count // 2 / count).max())])
+print([peak(), float(np.abs(fitted.center - count // 2 / count).max())])
 """
 
 
@@ -45,25 +47,15 @@ def test_batches(measure, share, name):
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no getrusage")
 @pytest.mark.parametrize("name", ["standard", "robust"])
 def test_memory_over_a_stream(benchmark, share, name):
-    def stream(nbytes):
-        command = [sys.executable, "-c", STREAM, name, str(nbytes)]
-        peak, error = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
-        assert error < 0.03
-        return peak, error
-
-    stream(0)  # Compiling takes memory of its own.
-    short, _ = stream(4e9 * share)
-    benchmark.group = f"Large data: fit.{name} over a stream of {40 * share:g} GB"
-    peak, error = benchmark.pedantic(stream, (40e9 * share,))
-    if not benchmark.disabled:
-        benchmark.extra_info.update(
-            who=OURS,
-            error=error,
-            peak=peak,
-            seconds=benchmark.stats.stats.median,
-            sizes={"500 MB": 500e6, "the peak over a tenth": short},
-            targets=[at_most(1, "500 MB"), at_most(1.05, "the peak over a tenth")],
-        )
+    in_a_process(STREAM, name, 0)  # Compiling takes memory of its own.
+    short, _ = in_a_process(STREAM, name, 4e9 * share)
+    record_memory(
+        benchmark,
+        f"Large data: fit.{name} over a stream of {40 * share:g} GB",
+        lambda: in_a_process(STREAM, name, 40e9 * share),
+        {"500 MB": (1, 500e6), "the peak over a tenth": (1.05, short)},
+        tolerance=0.03,
+    )
 
 
 @pytest.fixture(scope="module")

@@ -31,6 +31,7 @@ _NAMES = {
     "maps.clip": ["ClipMap"],
     "maps.linear": ["LinearMap"],
     "maps.log": ["LogMap"],
+    "maps.plan": ["Plan"],
     "maps.power": ["PowerMap"],
     "maps.quantile": ["QuantileMap"],
     "summaries.extrema": ["Extrema"],

@@ -45,6 +45,7 @@ from fastscale.functions.zscore import zscore as zscore
 from fastscale.maps.clip import ClipMap as ClipMap
 from fastscale.maps.linear import LinearMap as LinearMap
 from fastscale.maps.log import LogMap as LogMap
+from fastscale.maps.plan import Plan as Plan
 from fastscale.maps.power import PowerMap as PowerMap
 from fastscale.maps.quantile import QuantileMap as QuantileMap
 from fastscale.summaries.extrema import Extrema as Extrema

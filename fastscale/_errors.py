@@ -21,6 +21,12 @@ class AxisError(ParameterError, np.exceptions.AxisError):
     """An axis that the input lacks. Callers of NumPy and SciPy catch the second base."""
 
 
+class ColumnError(ValueError, KeyError):
+    """A column that is missing. It is a bad argument to some callers, and a bad key to others."""
+
+    __str__ = ValueError.__str__
+
+
 class ConversionError(ValueError, TypeError):
     """An estimator that has no counterpart of the kind asked for."""
 

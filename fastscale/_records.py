@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from fastscale._engine.data import Names
+from fastscale._display import Table, table_of
+from fastscale._engine.features import Features
 
 Class = TypeVar("Class", bound=type)
 
@@ -20,13 +22,8 @@ def public(cls: Class) -> Class:
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Record:
+class Record(Features):
     """Read-only arrays with a value for each feature, and a few plain options."""
-
-    #: The summarised axes.
-    axis: tuple[int, ...]
-    #: The names of the features, if they were the columns of a frame.
-    names: Names | None = None
 
     #: The fields that are shaped as the features are.
     _statistics: ClassVar[tuple[str, ...]]
@@ -34,6 +31,9 @@ class Record:
     _tables: ClassVar[tuple[str, ...]] = ()
     #: The arrays that may hold infinity.
     _unbounded: ClassVar[tuple[str, ...]] = ()
+    #: What its table shows: attributes for each feature, and options.
+    _shown: ClassVar[tuple[str, ...]]
+    _options: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
         state = vars(self)
@@ -77,19 +77,47 @@ class Record:
         vars(self).update(state | shared)
         self.__post_init__()
 
+    def _changed(self, change: Callable[[Any], Any], **fields: Any) -> Self:
+        """Return the record with a change to each array that ends in the features' axes."""
+        arrays = {name: change(getattr(self, name)) for name in self._statistics}
+        return dataclasses.replace(self, **arrays | fields)
+
+    def _numbers(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._shown}
+
+    def _degenerate(self) -> tuple[Any, Any]:
+        """Tell which features had no values, and which no spread."""
+        raise NotImplementedError
+
+    def _table(self) -> Table:
+        marks = dict(zip(("no values", "no spread"), self._degenerate(), strict=True))
+        options = {name: getattr(self, name) for name in self._options}
+        return table_of(self, options, self._numbers(), marks)
+
     def __repr__(self) -> str:
-        return f"<fastscale.{type(self).__name__} of shape {self.shape}, along axis {self.axis}>"
+        return self._table().text()
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
+
+    @property
+    def _feature_shape(self) -> tuple[int, ...]:
+        """The shape of one group's features."""
+        return self.shape if self.groups is None else self.shape[1:]
 
     def _is_consistent(self) -> bool:
         """Tell whether fields that came from a file agree with each other."""
-        dimensions = len(self.shape) + len(self.axis)
+        dimensions = len(self._feature_shape) + len(self.axis)
         bounded = set(self._statistics + self._tables) - set(self._unbounded)
         return (
             all(getattr(self, name).shape == self.shape for name in self._statistics)
             and not any(np.isinf(getattr(self, name)).any() for name in bounded)
             and list(self.axis) == sorted(set(self.axis))
             and all(0 <= a < dimensions for a in self.axis)
-            and (self.names is None or self.shape == (len(self.names),))
+            and (self.names is None or self._feature_shape == (len(self.names),))
+            and (self.columns is None or len(set(self.columns)) == len(self.columns) > 0)
+            and (self.columns is None or self.names in (None, self.columns))
+            and (self.dims is None or len(set(self.dims)) == len(self.dims) == dimensions)
         )
 
 

@@ -9,9 +9,14 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import polars as pl
+import pyarrow as pa
 import pytest
 
+import fastscale as fs
+
 ROOT = Path(__file__).parent.parent
+FITS = [name for name in fs.fit.__all__ if name != "plan"]
 ESTIMATORS = [
     "LogScaler",
     "MaxAbsScaler",
@@ -146,3 +151,25 @@ def finish(process):
 
 def run_python(source, cwd=ROOT, **variables):
     return finish(start_python(source, cwd, **variables))
+
+
+def _dask_frame(frame):
+    import dask.dataframe
+
+    return dask.dataframe.from_pandas(frame, 3)
+
+
+#: Each kind of frame, from pandas'.
+KINDS = {
+    "pandas": lambda frame: frame,
+    "polars": pl.from_pandas,
+    "Arrow": pa.Table.from_pandas,
+    "LazyFrame": lambda frame: pl.from_pandas(frame).lazy(),
+    "Dask": _dask_frame,
+}
+
+
+def as_pandas(frame):
+    for method in "collect", "to_pandas", "compute":
+        frame = getattr(frame, method)() if hasattr(type(frame), method) else frame
+    return frame

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastscale as fs
-from tests.support import ORACLES
+from tests.support import FITS, ORACLES
 
 ONE_SHOTS = [name for name in ORACLES if name != "winsorize"]
 ONE_SHOTS += ["log_scale", "power_transform", "quantile_transform", "quantile_normalize"]
@@ -25,7 +25,7 @@ def test_infinity_names_its_feature_and_nothing_is_written(rng, name, rows, orde
         assert_array_equal(X, before)
 
 
-@pytest.mark.parametrize("name", fs.fit.__all__)
+@pytest.mark.parametrize("name", FITS)
 @pytest.mark.parametrize("direction", ["transform", "inverse_transform"])
 def test_maps_check_their_input(rng, name, direction):
     X = rng.uniform(2, 3, (1000, 4))

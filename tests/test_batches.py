@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastscale as fs
-from tests.support import extra_memory
+from tests.support import FITS, extra_memory
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def frame(rng):
     return pd.DataFrame(rng.lognormal(1, 0.4, (3000, 3)), columns=["a", "b", "c"])
 
 
-@pytest.mark.parametrize("name", fs.fit.__all__)
+@pytest.mark.parametrize("name", FITS)
 @pytest.mark.parametrize(
     "kind", [np.asarray, pd.DataFrame, pl.from_pandas, pa.RecordBatch.from_pandas]
 )

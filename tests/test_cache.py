@@ -114,7 +114,7 @@ warnings.simplefilter("ignore")
 values = np.random.default_rng(5).lognormal(size=300_000) + 1
 for shape in (50_000, 6), (100, 3000), (3, 100_000):
     for X in values.reshape(shape), values.reshape(shape, order="F"), values.reshape(shape).round():
-        for name in fs.fit.__all__:
+        for name in set(fs.fit.__all__) - {"plan"}:
             if len(X) > 100 or name not in ("power", "quantile"):
                 fitted = getattr(fs.fit, name)(X + 1)
                 fitted.inverse_transform(fitted.transform(X + 1))

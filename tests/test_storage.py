@@ -14,11 +14,11 @@ from numpy.testing import assert_allclose
 
 import fastscale as fs
 from tests.fixtures.make import FRAME, SUMMARIES, answer
-from tests.support import ESTIMATORS, run_python
+from tests.support import ESTIMATORS, FITS, run_python
 
 FIXTURES = Path(__file__).parent / "fixtures"
 MAKERS = {name: getattr(fs, name).of for name in SUMMARIES}
-MAKERS |= {name: getattr(fs.fit, name) for name in fs.fit.__all__}
+MAKERS |= {name: getattr(fs.fit, name) for name in FITS}
 pytestmark = pytest.mark.filterwarnings("ignore:n_quantiles")
 
 

@@ -12,8 +12,8 @@ SECTIONS = {
     "Logs and powers": "log_scale power_transform boxcox inv_boxcox yeojohnson",
     "Sigmoid and softmax": "expit logit softmax log_softmax",
     "Fitting": " ".join(f"fit.{name}" for name in fs.fit.__all__),
-    "Maps": "LinearMap LinearMap.transform LinearMap.inverse_transform ClipMap LogMap "
-    "PowerMap QuantileMap",
+    "Maps": "LinearMap LinearMap.of LinearMap.transform LinearMap.inverse_transform ClipMap LogMap "
+    "PowerMap QuantileMap Plan Plan.transform Plan.inverse_transform",
     "Summaries": "Moments Moments.of Moments.merge Moments.var Moments.std Extrema Extrema.of "
     "QuantileSketch QuantileSketch.of QuantileSketch.quantile PowerProfile PowerProfile.of",
     "Estimators": "StandardScaler StandardScaler.to_map StandardScaler.to_sklearn MinMaxScaler "
@@ -24,10 +24,10 @@ SECTIONS = {
 INTRODUCTION = """# Reference
 
 Every name is an attribute of `fastscale`; `sigmoid` is another name for `expit`. *Data* is an
-array-like, a sparse matrix, a frame, a Dask collection or an iterator of batches. All maps have
-`transform` and `inverse_transform`, all summaries `merge`, and all estimators `to_map` and
-`to_sklearn`. Maps and summaries also show `axis`, `names` and `shape`, and come from fits, not
-from their constructors. [The contract](contract.md) holds for all of them.
+array-like, a sparse matrix, a frame, a store, a lazy collection or an iterator of batches. All maps
+have `transform`, `inverse_transform` and `map[name]`, all summaries `merge`, and all estimators
+`to_map` and `to_sklearn`. Maps and summaries also show `axis`, `names` and `shape`, and come
+from fits, not from their constructors. [The contract](contract.md) holds for all of them.
 
 `python docs/scripts/reference.py > docs/reference.md` writes this page from the docstrings."""
 

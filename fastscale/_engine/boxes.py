@@ -22,7 +22,6 @@ class Boxed(InMemory):
     size: int
     #: Whether it is small, and kernels can read all of it as it lies.
     is_direct: bool
-    shows_progress = False
 
     def boxes(
         self,
@@ -51,16 +50,19 @@ class Boxed(InMemory):
 
     def feature_boxes(self, size: int) -> Sequence[Box]:
         """Cut the input between features only."""
-        if self.size <= size:
-            return [self.layout.whole] if self.size else []
-        return boxes_of(self.layout, size, whole_features=True)
+        return boxes_of(self.layout, min(size, self.size), whole_features=True) if self.size else []
 
     def _largest_view(self) -> int:
         """Return the size of the largest box that kernels can read where it lies."""
         return self.size * self.is_viewable(self.values)
 
-    def is_viewable(self, array: Array) -> bool:
-        return array.dtype in READABLE and self.view(array, self.layout.whole) is not None
+    def is_viewable(self, array: Any) -> bool:
+        return self.view_of(array, self.layout.whole) is not None
+
+    def view_of(self, array: Any, box: Box) -> Array | None:
+        """Return a box of an array like the input, if kernels can work on it where it lies."""
+        is_plain = type(array) is np.ndarray and array.dtype in READABLE
+        return self.view(array[box.where], box) if is_plain else None
 
     def view(self, cut: Array, box: Box) -> Array | None:
         """Return a box, cut from an array like the input, as (planes, rows, width), if it is."""
@@ -84,11 +86,12 @@ class Boxed(InMemory):
             return self.values.reshape(box.shape)  # type: ignore[no-any-return]
         return self.view_or_copy(readable(self.values[box.where]), box)
 
-    def store(self, box: Box, values: Array, out: Array) -> None:
-        target = out[box.where].transpose(self.layout.order)
+    def store(self, box: Box, values: Array, out: Any) -> None:
+        order = self.layout.order
         with np.errstate(over="ignore"):
             values = converted(values, FLOAT16) if out.itemsize == 2 else values
-            target[...] = values.reshape(target.shape)
+            lengths = [len(range(self.shape[a])[box.where[a]]) for a in order]
+            out[box.where] = values.reshape(lengths).transpose(np.argsort(order))
 
     def each(
         self,
@@ -102,7 +105,7 @@ class Boxed(InMemory):
 
         If `work` makes large `copies`, no more than a quarter of the boxes are in hand at once.
         """
-        most = max(len(boxes) // 4, 2) if copies else len(boxes)
+        most = min(max(len(boxes) // 4, 2) if copies else len(boxes), self.layout.most_threads)
         if not self.shows_progress:
             threads.run(work, boxes, collect, most)
             return

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import math
 import operator
 from abc import ABC, abstractmethod
@@ -11,13 +12,13 @@ from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
+from fastscale._engine.features import Names, name_feature
 from fastscale._engine.numbers import Array, DType, as_floats
 from fastscale._errors import AxisError, bad_parameter
 from fastscale._kernels.formulas.moments import EXTREMA_ROWS, EXTREMA_STEPS
 from fastscale._kernels.language.steps import Program, program
 
-Axis: TypeAlias = int | Sequence[int] | None
-Names: TypeAlias = tuple[str | int, ...]
+Axis: TypeAlias = int | str | Sequence[int] | Sequence[str] | None
 #: What a program needs, by name: flat, contiguous float64 rows, and constants.
 Values: TypeAlias = Mapping[str, Any]
 #: Writes the result for an input in memory to an array of its shape.
@@ -36,6 +37,15 @@ Merged = TypeVar("Merged", bound=Mergeable)
 Measure: TypeAlias = Callable[["InMemory", Any, Merged | None], Merged]
 
 
+def extending(measure: Callable[[Any], Merged]) -> Measure[Merged]:
+    """Make a `Measure` of a function of one piece."""
+    return functools.partial(_extend, measure)
+
+
+def _extend(measure: Callable[[Any], Merged], data: Any, _: None, before: Merged | None) -> Merged:
+    return measure(data) if before is None else before.merge(measure(data))
+
+
 def summarised_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     if axis is None:
         return tuple(range(ndim))
@@ -43,7 +53,11 @@ def summarised_axes(axis: Any, ndim: int) -> tuple[int, ...]:
         return (axis,)
     given = axis if isinstance(axis, tuple | list) else (axis,)
     if not all(isinstance(a, int | np.integer) and not isinstance(a, bool) for a in given):
-        raise bad_parameter("axis", "an integer, a tuple of integers or None", axis)
+        raise bad_parameter(
+            "axis",
+            "an integer, a tuple of integers, None, or names of a DataArray's dimensions",
+            axis,
+        )
     if not all(-ndim <= a < ndim for a in given):
         raise AxisError(f"axis {axis} is out of bounds for an input of dimension {ndim}.")
     axes = sorted({operator.index(a) % ndim for a in given})
@@ -52,21 +66,12 @@ def summarised_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     return tuple(axes)
 
 
-def name_feature(flags: Array, names: Names | None) -> str:
-    """Name the first flagged feature, for a message."""
-    index = tuple(map(int, np.unravel_index(np.argmax(flags), np.shape(flags))))
-    if not index:
-        return "the data"
-    if names is not None:
-        return f"feature {names[index[0]]!r}"
-    return f"feature {index[0] if len(index) == 1 else index}"
-
-
 class Source(ABC):
     """An input, and the axes along which it is summarised."""
 
     #: Whether it is a sparse matrix; and whether it can be read again, but is not all at hand.
     is_sparse = is_lazy = False
+    shows_progress = False
     #: Whether infinity is an ordinary value, and whether a sparse matrix's unstored zeros count.
     admits_infinity, counts_zeros = False, True
 
@@ -77,7 +82,8 @@ class Source(ABC):
         return result
 
     @property
-    def options(self) -> dict[str, bool]:
+    def options(self) -> dict[str, Any]:
+        """What each piece has to be told."""
         return {"admits_infinity": self.admits_infinity, "counts_zeros": self.counts_zeros}
 
     def refuse_sparse(self, reason: str) -> None:
@@ -101,8 +107,18 @@ class Data(Source):
     #: The dtype of its scaled form.
     dtype: DType
 
-    #: The names of the features, where those are the columns of a frame.
+    #: As in `Features`.
     names: Names | None = None
+    columns: Names | None = None
+    dims: Names | None = None
+    units: str | None = None
+    groups: tuple[Any, ...] | None = None
+    by: Names | None = None
+
+    #: Whether `write` gives the input's own kind of container, and not an array.
+    keeps_kind = False
+    #: Which cells are masked, if the input has a mask.
+    mask: Array | None = None
 
     def __init__(self, shape: tuple[int, ...], axis: Axis) -> None:
         self.shape = shape
@@ -115,6 +131,10 @@ class Data(Source):
     @abstractmethod
     def write(self, fill: Fill, out: Any, dtype: Any, copy: bool = True, axes: Any = None) -> Any:
         """Return the result of `fill`, which needs all of some axes at once, or all features."""
+
+    def in_kind(self, result: Any) -> Any:
+        """Return an array of results as the input's kind of container."""
+        return result
 
     def check_output(self, out: Any, dtype: Any) -> None:
         """Refuse, before a long fit, what `write` would refuse after it."""
@@ -156,6 +176,8 @@ class InMemory(Data):
     is_short = False
     #: Whether that order is C's.
     has_ordered_features = True
+    #: The input that this one is a part of, which knows what to call a feature.
+    whole: InMemory | None = None
 
     def summarize(self, measure: Measure[Merged], weights: Any = None) -> Merged:
         return measure(self, weights, None)
@@ -163,11 +185,11 @@ class InMemory(Data):
     def write(self, fill: Fill, out: Any, dtype: Any, copy: bool = True, axes: Any = None) -> Any:
         result = self.output(out, dtype, copy)
         fill(self, result)
-        return result
+        return self.in_kind(result) if self.keeps_kind and out is None else result
 
     def masked_counts(self) -> Array | int:
         """Return how many values of each feature are missing because of a mask, and not NaN."""
-        return 0
+        return 0 if self.mask is None else self.mask.sum(self.axis)
 
     def flatten(self, statistics: Array) -> Array:
         """Turn (k, *feature shape) into (k, features)."""
@@ -178,10 +200,12 @@ class InMemory(Data):
         return flat.reshape(flat.shape[:-1] + self.feature_shape)
 
     def name(self, flags: Array) -> str:
-        return name_feature(self.unflatten(flags), self.names)
+        return name_feature(self.unflatten(flags), self)
 
     def refuse_infinite(self, infinite: Array) -> None:
         if not self.admits_infinity and infinite.any():
+            if self.whole is not None:
+                self.whole.extrema()
             raise ValueError(f"Input X contains infinity in {self.name(infinite)}.")
 
     def extrema(self) -> Array:

@@ -8,24 +8,27 @@ import numpy as np
 
 from fastscale._engine import limits, threads
 from fastscale._engine.boxes import Boxed
-from fastscale._engine.data import NO_VALUES, Axis, Values, summarised_axes
+from fastscale._engine.data import NO_VALUES, Axis, Fill, InMemory, Values, summarised_axes
 from fastscale._engine.folding import run_box
 from fastscale._engine.layout import Box, layout_of
-from fastscale._engine.numbers import FLOAT32, FLOAT64, READABLE, Array, readable
+from fastscale._engine.numbers import FLOAT32, FLOAT64, Array, readable
 from fastscale._engine.output import (
     allocate,
+    check_form,
     check_out,
     chosen_dtype,
     is_same_view,
     overlaps_itself,
+    plain,
 )
 from fastscale._engine.schedules import in_passes, of_features
+from fastscale._engine.stores import ChunkedLayout, Stored, common_chunks, is_store
 from fastscale._kernels.language.steps import Program, Reduction
 from fastscale._kernels.loops.dense import COLUMNS, RUNS, TURNED, dense
 
 
 class Dense(Boxed):
-    """A NumPy array. Adapters for other dense containers subclass it."""
+    """A NumPy array, or cells that give an array for an index. Adapters subclass it."""
 
     def __init__(self, values: Any, axis: Axis) -> None:
         key = (
@@ -36,10 +39,27 @@ class Dense(Boxed):
         if type(values) is not np.ndarray:
             self.is_direct = False
 
+    def in_chunks(self, chunks: tuple[int, ...]) -> Dense:
+        """Return the same input, to be read along the chunks of a store."""
+        return self.reading(**ChunkedLayout(self.shape, chunks, self.values.dtype, self.axis).facts)
+
+    def write(self, fill: Fill, out: Any, dtype: Any, copy: bool = True, axes: Any = None) -> Any:
+        if out is None or not is_store(out):
+            return InMemory.write(self, fill, out, dtype, copy)
+        check_form(out, self.shape, dtype)
+        target = Stored(out)
+        chunks = target.chunks
+        if isinstance(self.values, Stored):
+            chunks = common_chunks(self.values.chunks, chunks, self.shape)
+            is_same = type(out) is type(self.values.store) and out == self.values.store
+            target = self.values if is_same else target
+        fill(self.in_chunks(chunks), target)
+        return out
+
     def alike(self, result: Any) -> Dense:
         """The result may lie otherwise in memory, but its features are numbered as these are."""
         data = object.__new__(Dense)
-        data.__dict__ = self.layout.facts | {"values": np.asarray(result), "is_direct": False}
+        data.__dict__ = self.layout.facts | {"values": plain(result), "is_direct": False}
         return data
 
     def flatten(self, statistics: Array) -> Array:
@@ -68,7 +88,7 @@ class Dense(Boxed):
         inputs, weights = program.arguments(values), weights if program.is_weighted else None
         kept = np.empty((len(program.kept), self.n_features)) if program.kept else None
         if out is not None and type(out) is not np.ndarray:
-            out = np.asarray(out)
+            out = plain(out)
         if program.reduces and not self.is_short:
             return 0, self._totals(program, inputs, weights)
         if 0 < self.size <= limits.LEAST_COPY and not self.shows_progress:
@@ -112,7 +132,7 @@ class Dense(Boxed):
         if weights is not None:
             weights, form = self._weights_of(box, weights), RUNS if form == TURNED else form
         if out is not None:
-            into = view = self.view(out[box.where], box) if out.dtype in READABLE else None
+            into = view = self.view_of(out, box)
             if view is None:
                 into = np.empty(box.shape, FLOAT64 if out.itemsize == 8 else FLOAT32)
         if program.reduces and self.is_short:
@@ -165,15 +185,15 @@ class Dense(Boxed):
         """Return a feature's values in the order of its runs, if they are integers."""
         if self.values.dtype.kind not in "iuO":
             return None
-        kept = [a for a in self.layout.order if a not in self.axis]
-        cells = np.asarray(self.values).transpose(
-            *kept, *(a for a in self.layout.order if a in self.axis)
-        )
-        return cells[np.unravel_index(feature, cells.shape[: len(kept)])].ravel()  # type: ignore[no-any-return]
+        is_it = self.unflatten(np.arange(self.n_features) == feature)
+        index = iter(np.unravel_index(is_it.argmax(), self.feature_shape))
+        starts = [None if a in self.axis else int(next(index)) for a in range(len(self.shape))]
+        where = tuple(slice(None) if i is None else slice(i, i + 1) for i in starts)
+        return np.asarray(self.values[where]).transpose(self.layout.order).ravel()
 
     def arrays(self) -> list[Array]:
         """Return the memory that the input lies in."""
-        return [self.values]
+        return [self.values] if isinstance(self.values, np.ndarray) else []
 
     def is_overwritten_by(self, out: Any) -> bool:
         return is_same_view(self.values, out)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,8 @@ class Box(NamedTuple):
 
 class Layout:
     """The role of each axis. Features are numbered in the order of memory."""
+
+    is_chunked, most_threads = False, sys.maxsize
 
     def __init__(
         self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, axis: Any

@@ -32,3 +32,10 @@ NETWORK_COLUMN, NETWORK_RUN, NETWORK_FEATURES = 100, 24, 256
 COPIED = 40_000
 #: So are this many features below this length, whose windows would be much of the input.
 MANY, SELECTED_TOGETHER = 48, 200_000
+
+#: A box of a store, unless one chunk is larger; and a box of its whole features.
+STORED_BOX, STORED_BAND = 1 << 19, 1 << 20
+#: The rows in a batch of a lazy frame are about this many values.
+BATCH = 1 << 19
+#: Frames with fewer cells are converted whole, which is quicker than column by column.
+SMALL_FRAME = 1 << 15

@@ -24,14 +24,20 @@ def check_numeric(dtype: DType, subject: str = "The input") -> None:
         raise ValueError(f"Complex data not supported: {subject.lower()} has dtype {dtype}.")
     if dtype.kind in "SUT":
         raise ValueError(f"{subject} holds text, and fastscale does not convert a string to float.")
-    if dtype.kind not in "biufO":
+    if dtype.names:
+        raise ValueError(f"{subject} is a structured array. Pass it as a DataFrame, or one field.")
+    if dtype.kind not in "biufO" and not np.can_cast(dtype, FLOAT32):  # bfloat16 has the kind V.
         raise ValueError(f"{subject} has dtype {dtype}, which is not numeric.")
 
 
 @functools.cache
 def result_dtype(dtype: DType) -> DType:
     """Return the dtype of a scaled array: a float keeps its width, and the rest get float64."""
-    return np.dtype(dtype.type) if dtype.kind == "f" and dtype.itemsize <= 8 else FLOAT64
+    return np.dtype(dtype.type) if is_result_dtype(dtype) else FLOAT64
+
+
+def is_result_dtype(dtype: DType) -> bool:
+    return dtype.type in (np.float16, np.float32, np.float64)
 
 
 def exact_float(dtype: DType) -> DType:
@@ -54,7 +60,7 @@ def readable(piece: Any) -> Array:
         return _from_objects(plain)
     if plain.dtype.kind == "b":
         return plain.astype(np.uint8)
-    native = plain.dtype.newbyteorder("=")
+    native = plain.dtype if plain.dtype.isnative else plain.dtype.newbyteorder("=")
     return converted(plain, native if native in READABLE else exact_float(native))
 
 

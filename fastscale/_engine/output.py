@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastscale._engine import limits, threads
-from fastscale._engine.numbers import Array, DType
+from fastscale._engine.numbers import Array, DType, is_result_dtype
 from fastscale._errors import ParameterError, bad_parameter
 
 _HUGE_PAGE = 2 << 20
@@ -25,10 +25,6 @@ def chosen_dtype(dtype: Any, default: DType) -> DType:
     if not is_result_dtype(chosen):
         raise bad_parameter("dtype", "float16, float32 or float64", dtype)
     return chosen
-
-
-def is_result_dtype(dtype: DType) -> bool:
-    return dtype.kind == "f" and dtype.itemsize <= 8
 
 
 def allocate(shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType) -> Array:
@@ -55,6 +51,11 @@ def copied(array: Array) -> Array:
     return result
 
 
+def plain(cells: Any) -> Any:
+    """Return an array of a subclass, such as a memory map, as a plain one."""
+    return np.asarray(cells) if isinstance(cells, np.ndarray) else cells
+
+
 def _address(array: Array) -> int:
     return int(array.__array_interface__["data"][0])
 
@@ -62,6 +63,7 @@ def _address(array: Array) -> int:
 def is_same_view(a: Any, b: Array) -> bool:
     return a is b or (
         isinstance(a, np.ndarray)
+        and isinstance(b, np.ndarray)
         and np.may_share_memory(a, b)
         and (_address(a), a.itemsize) == (_address(b), b.itemsize)
         and all(s == t or n == 1 for s, t, n in zip(a.strides, b.strides, a.shape, strict=True))
@@ -70,19 +72,27 @@ def is_same_view(a: Any, b: Array) -> bool:
 
 def check_out(out: Any, shape: tuple[int, ...], dtype: Any, inputs: list[Array]) -> None:
     if not isinstance(out, np.ndarray) or isinstance(out, np.ma.MaskedArray):
-        raise bad_parameter("out", "a NumPy array without a mask", type(out))
+        raise bad_parameter("out", "a NumPy array without a mask, or a zarr or HDF5 one", type(out))
+    check_form(out, shape, dtype)
+    _check_memory(out, inputs)
+
+
+def check_form(out: Any, shape: tuple[int, ...], dtype: Any) -> None:
     if out.shape != shape:
         raise ParameterError(f"out has shape {out.shape}, but the result has shape {shape}.")
     if not is_result_dtype(out.dtype):
         raise ParameterError(f"out has dtype {out.dtype}, not float16, float32 or float64.")
     if chosen_dtype(dtype, out.dtype) != out.dtype:
         raise ParameterError(f"out has dtype {out.dtype}, but dtype={np.dtype(dtype)} was given.")
+
+
+def _check_memory(out: Array, inputs: list[Array]) -> None:
     if not out.flags.writeable:
         raise ParameterError("out is read-only.")
     if overlaps_itself(out):
         raise ParameterError("The cells of out overlap, as those of a broadcast or window view do.")
     for array in inputs:
-        if _overlaps(array, out) and not (array.shape == shape and is_same_view(array, out)):
+        if _overlaps(array, out) and not (array.shape == out.shape and is_same_view(array, out)):
             raise ParameterError(
                 "out partly overlaps the input. Pass the input itself, or none of it."
             )

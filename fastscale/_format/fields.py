@@ -15,7 +15,7 @@ _SPECIAL_BITS = {"NaN": 0x7FF8 << 48, "Infinity": 0x7FF0 << 48, "-Infinity": 0xF
 _SPECIAL_NAMES = {bits: name for name, bits in _SPECIAL_BITS.items()}
 
 
-def encode_array(array: Array) -> dict[str, Any]:
+def _encode_array(array: Array) -> dict[str, Any]:
     flat = array.ravel()
     values = flat.tolist()
     for i in np.flatnonzero(~np.isfinite(flat)).tolist():
@@ -66,6 +66,8 @@ def _floats(value: Any) -> Array:
     return _decode_array(value)
 
 
+#: JSON takes the other types as they are.
+ENCODERS: dict[str, Callable[[Any], Any]] = {"floats": _encode_array, "numbers": _encode_array}
 DECODERS: dict[str, Callable[[Any], Any]] = {
     "axes": lambda value: _items(value, int),
     "names": lambda value: None if value is None else _items(value, str, int),

@@ -1,4 +1,4 @@
-"""Saving a map or a summary as a JSON file, and refusing a file that is not one."""
+"""Saving a map, a plan or a summary as a JSON file, and refusing a file that is not one."""
 
 from __future__ import annotations
 
@@ -12,43 +12,53 @@ import numpy as np
 
 import fastscale
 from fastscale._files import write_atomically
-from fastscale._format.fields import DECODERS, encode_array
-from fastscale._format.schema import SCHEMAS, VERSION, upgraded
-from fastscale._records import Record
+from fastscale._format.fields import DECODERS, ENCODERS
+from fastscale._format.schema import OPTIONAL, SCHEMAS, VERSION
+from fastscale.maps.base import Map
 
 FORMAT = "fastscale"
 LARGEST_FILE = 256 << 20
 #: The most levels of nesting; the most brackets and keys; and the digits of the largest float.
-_DEEPEST, _MOST_MARKS, _MOST_DIGITS = 4, 10_000, 310
+_DEEPEST, _MOST_MARKS, _MOST_DIGITS = 9, 100_000, 310
 #: Skips values, and strings whatever they hold, up to the next bracket or colon.
 _NEXT_MARK = re.compile(r'(?:[^"\[\]{}:]++|"(?:[^"\\]++|\\.)*+")*+([\[\]{}:])')
 
 
-def save(obj: Record, path: str | os.PathLike[str]) -> None:
-    """Write a map or a summary to a JSON file. A failed save leaves the old file whole.
+def save(obj: Any, path: str | os.PathLike[str]) -> None:
+    """Write a map, a plan or a summary to a JSON file. A failed save leaves the old file whole.
 
     Parameters
     ----------
-    obj : map or summary
+    obj : map, plan or summary
         For an estimator, save its ``to_map()``.
     path : str or path-like
 
     Raises
     ------
     ValueError
-        If the file would be larger than the 256 MiB that `load` accepts.
+        If the file would be beyond the limits of `load`.
     """
-    schema = SCHEMAS[VERSION].get(type(obj).__name__)
-    if schema is None or type(obj) is not getattr(fastscale, type(obj).__name__):
-        raise TypeError(f"Cannot save {type(obj).__name__}: expected a map or a summary.")
+    document = {"format": FORMAT, "version": VERSION, **_encode(obj)}
+    text = json.dumps(document, allow_nan=False) + "\n"
+    _check_size(len(text))
+    _check_structure(text)
+    write_atomically(Path(path).resolve(), text.encode())
+
+
+def _encode(obj: Any) -> dict[str, Any]:
+    name = type(obj).__name__
+    schema = SCHEMAS[VERSION].get(name)
+    if schema is None or type(obj) is not getattr(fastscale, name):
+        raise TypeError(f"Cannot save {name}: expected a plan, a map or a summary.")
     if not obj._is_consistent():
-        raise ValueError(f"This {type(obj).__name__} is inconsistent, and would not load again.")
-    values = {name: getattr(obj, name) for name in schema}
-    fields = {n: encode_array(v) if isinstance(v, np.ndarray) else v for n, v in values.items()}
-    document = {"format": FORMAT, "version": VERSION, "kind": type(obj).__name__, "fields": fields}
-    content = json.dumps(document, allow_nan=False).encode() + b"\n"
-    _check_size(len(content))
-    write_atomically(Path(path).resolve(), content)
+        raise ValueError(f"This {name} is inconsistent, and would not load again.")
+    encoders = ENCODERS | {"maps": lambda maps: list(map(_encode, maps))}
+    fields = {
+        field: encoders[form](value) if form in encoders else value
+        for field, form in schema.items()
+        if (value := getattr(obj, field)) is not None or field not in OPTIONAL
+    }
+    return {"kind": name, "fields": fields}
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -60,13 +70,13 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     Returns
     -------
-    map or summary
+    map, plan or summary
 
     Raises
     ------
     ValueError
         If the file is truncated, foreign, inconsistent, of a newer version, larger than
-        256 MiB, nested deeper than the format's four levels, or has over 10,000 brackets and keys.
+        256 MiB, nested deeper than the format's nine levels, or has over 100,000 brackets and keys.
     """
     try:
         _check_size(Path(path).stat().st_size)
@@ -93,7 +103,7 @@ def _check_structure(text: str) -> None:
             return
         position, depth = found.end(), depth + (found[1] in "[{") - (found[1] in "]}")
         if depth > _DEEPEST:
-            raise ValueError("it is nested too deeply: the nesting limit is four levels.")
+            raise ValueError("it is nested too deeply: the nesting limit is nine levels.")
     raise ValueError(f"it has too many parts: the limit is {_MOST_MARKS:,} brackets and keys.")
 
 
@@ -116,28 +126,42 @@ def _parse(content: bytearray) -> Any:
         raise ValueError(f"it is truncated, or is not valid JSON ({error}).") from None
 
 
-def _decode(document: Any) -> Record:
+def _decode(document: Any) -> Any:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError('it is not a fastscale file: it lacks "format": "fastscale".')
-    version, name, fields = (document.get(key) for key in ("version", "kind", "fields"))
+    version = document.get("version")
     if type(version) is not int or version < 1:
         raise ValueError("it has no valid format version.")
     if version > VERSION:
         raise ValueError(
             f"its format version {version} is newer than {VERSION}. Upgrade fastscale."
         )
+    return _decode_record(document, version)
+
+
+def _decode_map(document: Any, version: int) -> Map:
+    if not isinstance(document, dict) or not isinstance(
+        found := _decode_record(document, version), Map
+    ):
+        raise ValueError
+    return found
+
+
+def _decode_record(document: dict[str, Any], version: int) -> Any:
+    name, fields = document.get("kind"), document.get("fields")
     if not isinstance(name, str) or (schema := SCHEMAS[version].get(name)) is None:
         raise ValueError(f"its kind is unknown: expected one of {', '.join(SCHEMAS[version])}.")
     fields = fields if isinstance(fields, dict) else {}
-    if odd := set(schema) ^ set(fields):
+    if odd := (set(schema) - set(fields) - set(OPTIONAL)) | (set(fields) - set(schema)):
         raise ValueError(f"it is inconsistent: these fields are missing or unknown: {sorted(odd)}.")
     values: dict[str, Any] = {}
-    for field, kind in schema.items():
+    decoders = DECODERS | {"maps": lambda maps: tuple(_decode_map(each, version) for each in maps)}
+    for field, value in fields.items():
         try:
-            values[field] = DECODERS[kind](fields[field])
+            values[field] = decoders[schema[field]](value)
         except (ValueError, TypeError, KeyError, OverflowError):
             raise ValueError(f"it is inconsistent: the field {field!r} is malformed.") from None
-    record: Record = getattr(fastscale, name)(**upgraded(name, values))
+    record = getattr(fastscale, name)(**values)
     with np.errstate(all="ignore"):
         if not record._is_consistent():
             raise ValueError(f"it is inconsistent: its shapes or values do not form a {name}.")

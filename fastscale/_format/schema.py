@@ -29,14 +29,26 @@ _VERSION_1 = {
         "min max points", count="numbers", levels="numbers", rank_error="number"
     ),
 }
-_VERSION_2 = _VERSION_1 | {"LinearMap": _VERSION_1["LinearMap"] | {"center_residual": "floats"}}
+
+#: What version 2 adds to some kinds. From version 1, these arrays are zeros.
+_ADDED = {
+    "LinearMap": ("center_residual", "is_flat"),
+    "LogMap": ("is_flat",),
+    "PowerMap": ("is_flat",),
+}
+#: Fields of version 2 that are left out where they are None.
+OPTIONAL = {"columns": "names", "dims": "names", "units": "text"}
+_VERSION_2 = {
+    kind: fields | dict.fromkeys(_ADDED.get(kind, ()), "floats") | OPTIONAL
+    for kind, fields in _VERSION_1.items()
+} | {"Plan": {"maps": "maps"}}
 
 #: For each version and kind, the type of each field.
 SCHEMAS = {1: _VERSION_1, 2: _VERSION_2}
 
 
 def upgraded(kind: str, fields: dict[str, Any]) -> dict[str, Any]:
-    """Return the fields of any version, from a file or a pickle, as those of the newest."""
-    if kind == "LinearMap" and fields.get("center_residual") is None:
-        return fields | {"center_residual": np.zeros(np.shape(fields["center"]))}
-    return fields
+    """Return the fields that an earlier version lacks, in a file or a pickle."""
+    missing = [name for name in _ADDED.get(kind, ()) if fields.get(name) is None]
+    model = missing and next(fields[n] for n, form in _VERSION_1[kind].items() if form == "floats")
+    return {name: np.zeros(np.shape(model)) for name in missing}

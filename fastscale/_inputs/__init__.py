@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,75 +10,118 @@ import numpy as np
 from fastscale._checks import check_flags
 from fastscale._engine.data import Axis, Data, InMemory, Source
 from fastscale._engine.dense import Dense
-from fastscale._engine.numbers import READABLE, check_numeric
+from fastscale._engine.features import Names
+from fastscale._engine.numbers import READABLE
 from fastscale._engine.sparse import Sparse, is_sparse
-from fastscale._inputs.batches import Batches
+from fastscale._errors import ParameterError
+from fastscale._inputs.arrays import read_array, unwrapped
+from fastscale._inputs.batches import Batches, as_iterator
 from fastscale._inputs.dask import Lazy, is_lazy
-from fastscale._inputs.frames import Column, Frame, column_library, frame_library
-from fastscale._inputs.masked import Masked
+from fastscale._inputs.frames import Column, Frame, chosen_names
+from fastscale._inputs.libraries import column_library, frame_library
+from fastscale._inputs.pieces import LazyFrame, empty_frame, is_lazy_frame
+from fastscale._inputs.xarray import is_labelled, read_labelled
 
 
-def read(X: Any, axis: Axis, *, progress: bool = False) -> Source:
+def read(X: Any, axis: Axis, columns: Any = None, *, progress: bool = False) -> Source:
     """Read the input of a fit, which may be a stream of batches."""
     check_flags(progress=progress)
     if isinstance(X, Source):
         return X
-    if hasattr(type(X), "read_next_batch"):  # An Arrow reader is iterable, but no iterator.
-        X = iter(X)
-    if isinstance(X, Iterator):
-        return Batches(X, functools.partial(_read_batch, axis=axis), progress=progress)
-    data = read_data(X, axis)
+    if (batches := as_iterator(X)) is not None:
+        reader = functools.partial(_read_batch, axis=axis, columns=columns)
+        return Batches(batches, reader, progress=progress)
+    data = read_data(X, axis, columns)
     return data.reading(shows_progress=True) if progress else data
 
 
-def read_data(X: Any, axis: Axis, allow_empty: bool = False) -> Data:
+def read_data(X: Any, axis: Axis, columns: Any = None, *, allow_empty: bool = False) -> Data:
     """Read the input of a transform."""
     data: Data
-    if type(X) is np.ndarray and X.dtype in READABLE:
+    if type(X) is np.ndarray and X.dtype in READABLE and columns is None:
         data = Dense(X, axis)
     elif isinstance(X, Data):
         data = X
     else:
-        data = Lazy(X, axis, read_in_memory) if is_lazy(X) else read_in_memory(X, axis)
+        _refuse_columns(X, columns)
+        if is_labelled(X):
+            data = read_labelled(X, axis, functools.partial(read_data, allow_empty=True))
+        elif is_lazy_frame(X):
+            data = LazyFrame(X, axis, read_in_memory, columns)
+        elif is_lazy(X):
+            data = Lazy(X, axis, read_in_memory, columns)
+        else:
+            data = read_in_memory(X, axis, columns)
     if not allow_empty and 0 in data.shape:
         data.refuse_empty()
     return data
 
 
-def read_dense(X: Any, axis: Axis, reason: str, allow_empty: bool = False) -> Data:
+def read_dense(
+    X: Any, axis: Axis, reason: str, columns: Any = None, *, allow_empty: bool = False
+) -> Data:
     """Read the input of a transform that would fill a sparse matrix, for a reason."""
-    data = read_data(X, 0 if type(X) is not np.ndarray and is_sparse(X) else axis, allow_empty)
+    axis = 0 if type(X) is not np.ndarray and is_sparse(X) else axis
+    data = read_data(X, axis, columns, allow_empty=allow_empty)
     if data.is_sparse:
         data.refuse_sparse(reason)
     return data
 
 
-def read_in_memory(X: Any, axis: Axis) -> InMemory:
-    if type(X) is not np.ndarray:
-        if is_sparse(X):
-            return Sparse(X, axis)
-        if library := frame_library(X):
-            return Frame(X, axis, library)
-        if library := column_library(X):
-            return Column(X, axis, library)
-        X = _as_array(X)
-    check_numeric(X.dtype)
-    return Dense(X, axis) if type(X) is np.ndarray else Masked(X, axis)
+def read_in_memory(X: Any, axis: Axis, columns: Any = None) -> InMemory:
+    if library := frame_library(X):
+        return Frame(X, axis, library, columns)
+    _refuse_columns(X, columns)
+    if is_sparse(X):
+        return Sparse(X, axis)
+    if library := column_library(X):
+        return Column(X, axis, library)
+    if is_labelled(X):
+        return read_labelled(X.compute(), axis, read_in_memory)  # type: ignore[return-value]
+    return read_array(X, axis)
 
 
-def _read_batch(batch: Any, axis: Axis) -> InMemory:
-    is_nothing = isinstance(batch, list | tuple) and not batch
-    return read_in_memory(batch, None if is_nothing else axis)
+def _read_batch(batch: Any, axis: Axis, columns: Any) -> InMemory:
+    if isinstance(batch, list | tuple) and not batch:
+        return read_array(batch, None)
+    return read_in_memory(batch, axis, columns)
 
 
-def _as_array(X: Any) -> Any:
-    if isinstance(X, Iterator):
-        raise TypeError(
-            "An iterator can be read only once. Fit on it with fastscale.fit, then call the "
-            "map's transform on each batch."
-        )
-    if isinstance(X, np.ma.MaskedArray) and X.mask is not np.ma.nomask:
+def frame_of(X: Any) -> Any:
+    """Return a frame in memory with the columns of X, or None if X is no frame of any kind."""
+    frame = empty_frame(X) if is_lazy_frame(X) else getattr(X, "_meta", X) if is_lazy(X) else X
+    return frame if frame_library(frame) else None
+
+
+def features_frame(X: Any) -> Any:
+    """Return X as scikit-learn is to see it when it reads the names of features."""
+    if (library := frame_library(frame := frame_of(X))) is None:
         return X
-    if X is None:
-        raise ValueError("Expected an array, got None.")
-    return np.asarray(X)
+    index = library.index_names(frame)
+    return frame.drop_columns(list(index)) if index else frame
+
+
+def _refuse_columns(X: Any, columns: Any) -> None:
+    if columns is not None and not is_lazy_frame(X) and frame_of(X) is None:
+        raise ParameterError(
+            f"columns needs a pandas, polars, Arrow or Dask frame, not a {type(X).__name__}."
+        )
+
+
+def names_in(X: Any, columns: Any) -> Names:
+    """Return the names that `columns` stands for in a frame of any kind."""
+    _refuse_columns(X, columns)
+    frame = frame_of(X)
+    return chosen_names(frame, frame_library(frame), columns)  # type: ignore[arg-type]
+
+
+def holds_index(X: Any, names: Names | None) -> bool:
+    """Tell whether some of the names are those of an index that a frame stores as columns."""
+    library = frame_library(X)
+    return bool(library and names and set(library.index_names(X)).intersection(names))
+
+
+def dimensions_of(X: Any) -> int:
+    if is_lazy_frame(X):
+        return 2
+    return len(X.shape if hasattr(X, "shape") else unwrapped(X)[0].shape)

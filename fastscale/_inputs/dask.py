@@ -12,11 +12,12 @@ import numpy as np
 
 from fastscale._engine import threads
 from fastscale._engine.data import Axis, Data, Fill, InMemory, Measure, Merged
+from fastscale._engine.features import features_of
 from fastscale._engine.numbers import check_numeric, result_dtype
 from fastscale._engine.output import chosen_dtype
 from fastscale._engine.sparse import is_sparse
 from fastscale._errors import ParameterError
-from fastscale._inputs.frames import column_names, frame_values, like_pandas, series_values
+from fastscale._inputs.frames import like_pandas, series_values
 
 #: Summaries merged by one task.
 _FAN_IN = 8
@@ -36,9 +37,12 @@ class Lazy(Data):
     """A Dask collection. Lengths that Dask does not know are NaN in its shape."""
 
     is_lazy = True
+    #: As in `Pieces`. The values that a pass keeps go to one worker.
+    most_kept, finest_guide = 1 << 25, 0.002
 
-    def __init__(self, X: Any, axis: Axis, read: Callable[..., InMemory]) -> None:
-        self._X, self._read = X, read
+    def __init__(self, X: Any, axis: Axis, read: Callable[..., Any], columns: Any) -> None:
+        self._X = self._needed = X
+        self._read = functools.partial(read, columns=columns)
         self._is_array, self.is_sparse = _is_array(X), is_sparse(X._meta)
         if self._is_array:
             check_numeric(X.dtype)
@@ -48,15 +52,17 @@ class Lazy(Data):
             super().__init__((math.nan,), axis)  # type: ignore[arg-type]
             dtype = series_values(X._meta).dtype
         else:
-            super().__init__((math.nan, len(X.columns)), axis)  # type: ignore[arg-type]
-            self.names = column_names(X._meta) if self.axis == (0,) else None
-            dtype = frame_values(X._meta, "pandas").dtype
+            model = self._read(X._meta, axis)
+            super().__init__((math.nan, model.shape[1]), axis)  # type: ignore[arg-type]
+            vars(self).update(features_of(model))
+            dtype, self._read = model.dtype, functools.partial(read, columns=model.columns)
+            if model.columns:  # Dask then leaves the others on disk.
+                self._needed = X[list(X.columns[model.positions])]
         self.dtype = result_dtype(dtype)
 
     @property
-    def prototype(self) -> Any:
-        """An empty object of the chunks' kind, with their columns."""
-        return self._X._meta
+    def options(self) -> dict[str, Any]:
+        return super().options | {"dims": self.dims}
 
     @property
     def chunks(self) -> int:
@@ -87,7 +93,7 @@ class Lazy(Data):
         return self._joined([a for a in range(len(self.shape)) if a not in self.axis])
 
     def summarize(self, measure: Measure[Merged], weights: Any = None) -> Merged:
-        return self._tree(measure, self._with_all_features(), weights)
+        return self._tree(measure, self.reading(_X=self._needed)._with_all_features(), weights)
 
     def _tree(self, measure: Measure[Merged], X: Any, weights: Any = None) -> Merged:
         dask = sys.modules["dask"]
@@ -143,7 +149,8 @@ class Lazy(Data):
         result = X.map_blocks(
             task, meta=X._meta.astype(dtype) if self.is_sparse else np.empty((0,) * X.ndim, dtype)
         )
-        return result if math.isnan(self._X.size) else result.rechunk(self._X.chunks)
+        result = result if math.isnan(self._X.size) else result.rechunk(self._X.chunks)
+        return self.in_kind(result) if self.keeps_kind else result
 
     def summarize_whole_features(self, measure: Measure[Merged]) -> Merged:
         return self._tree(measure, self._joined(self.axis))
@@ -159,7 +166,7 @@ def _measure_chunk(
     measure: Measure[Merged],
     read: Callable[..., InMemory],
     axis: Axis,
-    options: dict[str, bool],
+    options: dict[str, Any],
     chunk: Any,
     weights: Any,
 ) -> Merged | None:
@@ -183,7 +190,7 @@ def _fill_chunk(
 ) -> Any:
     data = read(chunk, axis)
     with threads.single_threaded():
-        result = (
-            data.output(None, dtype, True) if 0 in data.shape else data.write(fill, None, dtype)
-        )
-    return result.asformat(chunk.format) if data.is_sparse else like_pandas(result, chunk)
+        result = data.write(fill if all(data.shape) else lambda data, out: None, None, dtype)
+    if data.is_sparse:
+        return result.asformat(chunk.format)
+    return result if data.keeps_kind else like_pandas(result, chunk)

@@ -1,38 +1,21 @@
-"""pandas, polars and Arrow tables. None of those libraries is imported unless it is in use."""
+"""A frame of any library, or some of its columns, read where they lie."""
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable
+import collections
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from fastscale._engine import limits
-from fastscale._engine.data import Axis, Names
+from fastscale._engine.data import Axis
 from fastscale._engine.dense import Dense
-from fastscale._engine.numbers import (
-    FLOAT32,
-    FLOAT64,
-    READABLE,
-    Array,
-    DType,
-    check_numeric,
-    readable,
-)
-
-#: Frames with fewer cells are converted whole, which is quicker than column by column.
-_SMALL = 1 << 15
-
-
-class _Converted:
-    """A column that has no NumPy view, converted a slice at a time."""
-
-    def __init__(self, column: Any, dtype: DType, convert: Callable[[Any], Array]) -> None:
-        self._column, self.dtype, self._convert = column, dtype, convert
-
-    def __getitem__(self, rows: slice) -> Array:
-        return self._convert(self._column[rows])
+from fastscale._engine.features import Names
+from fastscale._engine.numbers import FLOAT64, READABLE, Array, readable
+from fastscale._errors import ColumnError, ParameterError, bad_parameter
+from fastscale._inputs.libraries import PANDAS, column_library, frame_library
+from fastscale._inputs.libraries.base import Library, as_name
 
 
 class Columns:
@@ -59,24 +42,82 @@ class Columns:
         return joined.T
 
 
+def listed(given: Any, parameter: str) -> Names:
+    """Return one name, or several, as a tuple."""
+    if isinstance(given, str | int | np.integer) and not isinstance(given, bool):
+        return (as_name(given),)
+    if not isinstance(given, Iterable) or isinstance(given, Mapping | bytes):
+        raise bad_parameter(parameter, "a column's name, or a list of names", given)
+    names = tuple(map(as_name, given))
+    if not names:
+        raise ParameterError(f"{parameter} is empty: it needs the name of at least one column.")
+    if len(set(names)) < len(names):
+        doubled = collections.Counter(names).most_common(1)[0][0]
+        raise ParameterError(f"{parameter} names column {doubled!r} twice.")
+    return names
+
+
+def positions_of(wanted: Names, names: Names) -> list[int]:
+    places, counts = {name: k for k, name in enumerate(names)}, collections.Counter(names)
+    if missing := [name for name in wanted if name not in places]:
+        raise ColumnError(
+            f"The frame lacks the columns {missing[:10]}. It has {list(names[:20])}"
+            + (" and more." if len(names) > 20 else ".")
+        )
+    if doubled := [name for name in wanted if counts[name] > 1]:
+        raise ValueError(f"The frame has more than one column named {doubled[0]!r}.")
+    return [places[name] for name in wanted]
+
+
+def chosen_names(frame: Any, library: Library, columns: Any) -> Names:
+    """Return the names that `columns` stands for."""
+    if not (isinstance(columns, str) and columns == "numeric"):
+        return listed(columns, "columns")
+    aside, pairs = (
+        library.index_names(frame),
+        zip(library.names(frame), library.columns(frame), strict=True),
+    )
+    names = tuple(name for name, own in pairs if name not in aside and library.is_numeric(own))
+    if not names:
+        raise ValueError('columns="numeric" found no numeric column in the frame.')
+    return names
+
+
 class Frame(Dense):
-    def __init__(self, frame: Any, axis: Axis, library: str) -> None:
-        super().__init__(frame_values(frame, library), axis)
-        self.names = column_names(frame) if self.axis == (0,) else None
-        self._frame, self._library = frame, library
+    def __init__(self, frame: Any, axis: Axis, library: Library, columns: Any = None) -> None:
+        names = library.names(frame)
+        if columns is not None:
+            own = chosen_names(frame, library, columns)
+            positions = positions_of(own, names)
+        else:
+            index = library.index_names(frame)
+            positions = [k for k, name in enumerate(names) if name not in index]
+            own = tuple([names[k] for k in positions])
+        values = library.block(frame) if columns is None else None
+        super().__init__(_joined(frame, library, positions) if values is None else values, axis)
+        self.names = own if self.axis == (0,) else None
+        if columns is not None:
+            self.columns, self.keeps_kind = own, True
+        self.frame, self._library = frame, library
+        #: Where the columns that are read stand in the frame.
+        self.positions = positions
+
+    def in_kind(self, result: Any) -> Any:
+        if self.columns is None:
+            return self._library.like(self.frame, self.positions, result)
+        results = zip(self.positions, np.ascontiguousarray(result.T), strict=True)
+        return self._library.replaced(self.frame, dict(results))
 
     def integers(self, feature: int) -> Array | None:
-        if self.axis == (0,):
-            return _integers(_columns(self._frame, self._library)[feature], self._library)
-        columns = [_integers(c, self._library) for c in _columns(self._frame, self._library)]
-        if any(column is None for column in columns):
+        columns = self._library.columns(self.frame)
+        positions = self.positions[feature : feature + 1] if self.axis == (0,) else self.positions
+        own = [self._library.integers(columns[k]) for k in positions]
+        if any(column is None for column in own):
             return None
-        cells = np.array(columns, object).T
-        return (
-            cells[feature]
-            if self.axis == (1,)
-            else cells.ravel("C" if self.layout.order[0] == 0 else "F")
-        )
+        cells = np.array(own, object).T
+        if self.axis == (1,):
+            return cells[feature]  # type: ignore[no-any-return]
+        return cells.transpose(self.layout.order).ravel()
 
     def _largest_view(self) -> int:
         if not isinstance(self.values, Columns):
@@ -85,176 +126,40 @@ class Frame(Dense):
         return self.length * (is_long and self.values.are_arrays)
 
     def arrays(self) -> list[Array]:
-        return self.values.arrays if isinstance(self.values, Columns) else [self.values]
+        return self.values.arrays if isinstance(self.values, Columns) else super().arrays()
+
+
+def _joined(frame: Any, library: Library, positions: list[int]) -> Array | Columns:
+    names, columns = library.names(frame), library.columns(frame)
+    own = [library.values(columns[k], f"Column {names[k]!r}") for k in positions]
+    values = Columns(own, len(frame))
+    if len(frame) * len(own) >= limits.SMALL_FRAME:
+        return values
+    joined = values[:, :].astype(values.dtype, copy=False).view()
+    joined.flags.writeable = False  # A lone column is the frame's own memory.
+    return joined
 
 
 class Column(Dense):
     """A lone Series, or an Arrow array."""
 
-    def __init__(self, column: Any, axis: Axis, library: str) -> None:
+    def __init__(self, column: Any, axis: Axis, library: Library) -> None:
         super().__init__(series_values(column), axis)
         self._column, self._library = column, library
 
     def integers(self, feature: int) -> Array | None:
-        return _integers(self._column, self._library) if self.axis else None
-
-
-def _integers(column: Any, library: str) -> Array | None:
-    """Return a column of integers exactly, with 0 for a null."""
-    if "int" not in str(column.type if library == "pyarrow" else column.dtype).lower():
-        return None
-    filled = column.fillna(0) if library == "pandas" else column.fill_null(0)
-    return np.array(filled.to_pylist() if library == "pyarrow" else filled.to_list(), object)
-
-
-def _columns(frame: Any, library: str) -> list[Any]:
-    if library == "pandas":
-        return [column for _, column in frame.items()]
-    return list(frame.get_columns() if library == "polars" else frame.columns)
-
-
-def _library(X: Any, *classes: str) -> str | None:
-    for name in "pandas", "polars", "pyarrow":
-        module = sys.modules.get(name)
-        if module and isinstance(X, tuple(getattr(module, c, ()) for c in classes)):
-            return name
-    return None
-
-
-def frame_library(X: Any) -> str | None:
-    return _library(X, "DataFrame", "RecordBatch", "Table")
-
-
-def column_library(X: Any) -> str | None:
-    return _library(X, "Series", "Array", "ChunkedArray")
-
-
-def column_names(frame: Any) -> Names:
-    labels = frame.column_names if frame_library(frame) == "pyarrow" else frame.columns
-    labels = labels if isinstance(labels, list) else labels.tolist()
-    return tuple([label if type(label) in (str, int) else str(label) for label in labels])
+        integers = self._library.integers(self._column) if self.axis else None
+        return None if integers is None else np.array(integers, object)
 
 
 def series_values(X: Any) -> Any:
     """Return a lone column as an array, or anything else as it is."""
     library = column_library(X)
-    return _COLUMN_READERS[library](X, "The input")[:] if library else X
-
-
-def frame_values(frame: Any, library: str) -> Array | Columns:
-    if library == "pandas" and (block := _pandas_block(frame)) is not None:
-        return block
-    named = zip(_columns(frame, library), column_names(frame), strict=True)
-    columns = [_COLUMN_READERS[library](column, f"Column {name!r}") for column, name in named]
-    values = Columns(columns, len(frame))
-    if len(frame) * len(columns) < _SMALL:
-        return values[:, :].astype(values.dtype, copy=False)
-    return values
-
-
-def _pandas_block(frame: Any) -> Array | None:
-    """Return the values of a small frame, or of one that is a single array already."""
-    if frame.size >= _SMALL:
-        head = frame.iloc[:1].to_numpy()
-        if not np.may_share_memory(head, frame.iloc[:1, 0].to_numpy()):
-            return None
-    values: Array = frame.to_numpy()
-    if values.dtype.kind not in "biuf":
-        return None
-    # Older pandas hands out its own memory as writable, and a frame is never scaled in place.
-    values = values.view()
-    values.flags.writeable = False
-    return values
-
-
-def _not_numeric(subject: str, dtype: object) -> ValueError:
-    return ValueError(
-        f"{subject} has type {dtype}, which is not numeric. Drop or encode it: fastscale does "
-        "not convert text or a string to float."
-    )
-
-
-def _nullable_dtype(kind: str, itemsize: int) -> DType:
-    return FLOAT32 if kind == "f" and itemsize <= 4 else FLOAT64
-
-
-def _pandas_column(series: Any, subject: str) -> Array | _Converted:
-    dtype = series.dtype
-    if dtype.name == "category":
-        if dtype.categories.dtype.kind not in "biuf":
-            raise _not_numeric(subject, "category")
-        return _Converted(series.array, FLOAT64, lambda part: np.asarray(part.astype(FLOAT64)))
-    if isinstance(dtype, np.dtype):
-        check_numeric(dtype, subject)
-        values: Array = series.to_numpy()
-        try:
-            return readable(values) if dtype.kind == "O" else values
-        except ValueError as error:
-            raise _not_numeric(subject, dtype) from error
-    if dtype.kind not in "biuf" and not dtype.name.startswith("decimal"):
-        raise _not_numeric(subject, dtype)
-    into = _nullable_dtype(dtype.kind, getattr(dtype, "itemsize", 8))
-    return _Converted(series.array, into, lambda part: part.to_numpy(into, na_value=np.nan))
-
-
-def _polars_column(series: Any, subject: str) -> Array | _Converted:
-    polars, dtype = sys.modules["polars"], series.dtype
-    if not (dtype.is_numeric() or dtype in (polars.Boolean, polars.Null)):
-        raise _not_numeric(subject, dtype)
-    is_plain = dtype.is_float() or (dtype.is_integer() and "128" not in str(dtype))
-    if is_plain and series.n_chunks() == 1 and not series.null_count():
-        return series.to_numpy()  # type: ignore[no-any-return]
-    narrow = dtype == polars.Float32
-    cast, into = (polars.Float32, FLOAT32) if narrow else (polars.Float64, FLOAT64)
-    return _Converted(series, into, lambda part: part.cast(cast).to_numpy())
-
-
-def _arrow_column(array: Any, subject: str) -> Array | _Converted:
-    arrow, kind = sys.modules["pyarrow"], array.type
-    is_plain = arrow.types.is_floating(kind) or arrow.types.is_integer(kind)
-    if not (is_plain or arrow.types.is_decimal(kind) or kind in (arrow.bool_(), arrow.null())):
-        raise _not_numeric(subject, kind)
-    if is_plain and getattr(array, "num_chunks", 1) == 1 and not array.null_count:
-        return np.asarray(array)
-    into = FLOAT32 if kind == arrow.float32() else FLOAT64
-    return _Converted(array, into, lambda part: np.asarray(part.cast(into.name, safe=False)))
-
-
-_COLUMN_READERS = {"pandas": _pandas_column, "polars": _polars_column, "pyarrow": _arrow_column}
-
-
-def like_frame(values: Any, model: Any) -> Any:
-    """Return values as a frame of the model's kind, columns and index, if it is a frame."""
-    library = frame_library(model)
-    if library == "pandas":
-        pandas = sys.modules["pandas"]
-        return pandas.DataFrame(values, index=model.index, columns=model.columns, copy=False)
-    if library == "polars":
-        return sys.modules["polars"].DataFrame(dict(zip(model.columns, values.T, strict=True)))
-    if library == "pyarrow":
-        return type(model).from_arrays(list(values.T), names=model.column_names)
-    return values
+    return library.values(X, "The input")[:] if library else X
 
 
 def like_pandas(values: Array, model: Any) -> Any:
     """Return values as a pandas frame or series, if the model is one, as a ufunc would."""
-    if _library(model, "Series") == "pandas":
+    if column_library(model) is PANDAS:
         return type(model)(values, index=model.index, name=model.name, copy=False)
-    return like_frame(values, model) if frame_library(model) == "pandas" else values
-
-
-def check_names(expected: Names | None, given: Names | None) -> None:
-    """Refuse columns that differ from those expected, where both have names."""
-    if expected is None or given is None or expected == given:
-        return
-    known, present = set(expected), set(given)
-    missing = [name for name in expected if name not in present]
-    unknown = [name for name in given if name not in known]
-    causes = [
-        f"{what} {names[:10]}" for what, names in (("lacks", missing), ("adds", unknown)) if names
-    ]
-    if not causes:
-        pairs = zip(given, expected, strict=False)
-        moved = next((f": {a!r} stands where {b!r} stood" for a, b in pairs if a != b), "")
-        causes = [f"has them in another order or number{moved}"]
-    raise ValueError(f"The columns differ from those fitted: the input {' and '.join(causes)}.")
+    return PANDAS.like(model, [], values) if frame_library(model) is PANDAS else values

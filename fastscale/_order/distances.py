@@ -32,17 +32,9 @@ class _Cells:
         return result
 
 
-class _Distances(Dense):
-    admits_infinity = True  # A distance may overflow, but never the median of them.
-
-    def _largest_view(self) -> int:
-        return 0
-
-
 def distances_from(center: Array, data: InMemory) -> InMemory:
     """A sparse matrix stays as it is, and `sparse_order` measures from its `center`."""
     if not isinstance(data, Dense):
         return data.reading(center=center)
-    distances = _Distances(_Cells(data, center), data.axis)
-    distances.names = data.names
-    return distances
+    # A distance may overflow, but never the median of them.
+    return data.reading(values=_Cells(data, center), is_direct=False, admits_infinity=True)

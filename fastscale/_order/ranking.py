@@ -9,6 +9,7 @@ import numpy as np
 from fastscale._engine.dense import Dense
 from fastscale._engine.layout import Box
 from fastscale._engine.numbers import FLOAT64, Array
+from fastscale._engine.output import plain
 from fastscale._kernels.loops.ranking import assign_by_rank
 from fastscale._order.ranks import has_infinity, observed, pick
 from fastscale._order.runs import runs_of, store_runs
@@ -38,7 +39,7 @@ def assign(
             from scipy.special import ndtri
 
             ndtri(result, out=result)
-        store_runs(data, box, result, np.asarray(out))
+        store_runs(data, box, result, plain(out))
 
     # Long columns come a few at a time, since each takes three times its own memory.
     size = max(min(max(data.size // 32, 1 << 15), 1 << 17), min(data.size // 16, 8 * data.length))

@@ -7,7 +7,7 @@ import numpy as np
 from fastscale._engine import limits
 from fastscale._engine.dense import Dense
 from fastscale._engine.layout import Box
-from fastscale._engine.numbers import READABLE, Array, DType, exact_float
+from fastscale._engine.numbers import Array, DType, exact_float
 from fastscale._engine.output import allocate
 from fastscale._kernels.loops.network import TILE_BYTES, comparators, sort_columns
 from fastscale._kernels.loops.transpose import transpose
@@ -58,7 +58,7 @@ def runs_of(data: Dense, box: Box, *, copy: bool = False) -> Array:
 def store_runs(data: Dense, box: Box, runs: Array, out: Array) -> None:
     planes, rows, width = box.shape
     if data.layout.in_columns:
-        view = data.view(out[box.where], box) if out.dtype in READABLE else None
+        view = data.view_of(out, box)
         runs = transposed(runs.reshape(planes, width, rows), runs.dtype, view)
         if runs is view:
             return

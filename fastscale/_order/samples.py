@@ -34,7 +34,7 @@ def _boxes(data: Dense) -> Sequence[Box]:
     return data.feature_boxes(min(max(data.size // 32, 1 << 15), 1 << 18))
 
 
-def mean_distribution(data: Any, weights: None, before: Any) -> Distribution:
+def mean_distribution(data: Any) -> Distribution:
     infinite = np.zeros(data.n_features, bool)
     total = Distribution(np.full(data.length, np.nan), 0)
 

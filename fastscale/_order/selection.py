@@ -40,7 +40,7 @@ def exact_quantiles(data: InMemory, q: Probabilities) -> Array:
         return q.quantiles(*sparse_order(data))
     assert isinstance(data, Dense)
     is_one_of_many = data.length < limits.SELECTED_TOGETHER and data.n_features >= limits.MANY
-    if data.length <= limits.COPIED or is_one_of_many:
+    if data.length <= limits.COPIED or is_one_of_many or data.layout.is_chunked:
         return data.unflatten(_from_copies(data, q))
     # This size balances the cost of sorting the sample with that of settling the windows.
     size = min(max(int(1.6 * data.length ** (2 / 3)), 2048), 1 << 20)

@@ -35,19 +35,22 @@ class Sifted(NamedTuple):
     kept: Array
 
     def merge(self, other: Sifted) -> Sifted:
-        kept = np.concatenate([self.padded(), other.padded()], axis=-1)
-        kept = sort_rows(np.ascontiguousarray(kept).reshape(self.inside.size, -1)).reshape(
-            kept.shape
-        )
         inside = self.inside + other.inside
-        kept = kept[..., : inside.max()].copy()
+        kept = np.empty((*inside.shape, inside.max()), np.result_type(self.kept, other.kept))
+        places = np.arange(kept.shape[2])
+        is_mine = places < self.inside[..., None]
+        kept[is_mine] = self.kept[self._is_used()]
+        kept[~is_mine & (places < inside[..., None])] = other.kept[other._is_used()]
         return Sifted(
             self.edges, self.observed + other.observed, self.counts + other.counts, inside, kept
         )
 
     def padded(self) -> Array:
         """Return the kept values, with NaN in the unused room."""
-        return np.where(np.arange(self.kept.shape[2]) < self.inside[..., None], self.kept, np.nan)
+        return np.where(self._is_used(), self.kept, np.nan)
+
+    def _is_used(self) -> Array:
+        return np.arange(self.kept.shape[2]) < self.inside[..., None]
 
     def resolve(self, ranks: Array, found: Array) -> None:
         """Write to `found` the value of each rank, (..., features), that lies in a window."""

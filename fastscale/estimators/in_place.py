@@ -17,7 +17,7 @@ import numpy as np
 
 import fastscale
 from fastscale._engine.sparse import is_sparse
-from fastscale._inputs.frames import frame_library
+from fastscale._inputs.libraries import PANDAS, frame_library
 from fastscale.estimators import versions
 from fastscale.estimators.conversion import standard_scaler
 from fastscale.estimators.shell import overridden
@@ -80,9 +80,9 @@ def _is_taken(X: Any) -> bool:
     """Tell whether we would give the kind of result that scikit-learn gives."""
     if type(X) in (np.ndarray, np.memmap) or is_sparse(X):
         return X.ndim <= 2 and X.dtype.char not in "gO"
-    if frame_library(X) == "pandas":
+    if (library := frame_library(X)) is PANDAS:
         return not any(dtype.name.startswith("Sparse") for dtype in set(X.dtypes))
-    return type(X) is list or frame_library(X) is not None
+    return type(X) is list or (library is not None and not library.index_names(X))
 
 
 def fast_method(base: type, name: str) -> Callable[..., Any]:

@@ -50,7 +50,7 @@ class PowerTransformer(Resumable, MapEstimator):
     def _learn(self, data: Data, before: Any, **options: Any) -> Learned:
         check_choice("method", self.method, METHODS)
         check_flags(standardize=self.standardize)
-        profile = PowerProfile._of(data, 0)
+        profile = PowerProfile._of(data)
         profile = profile if before is None else before.merge(profile)
         fitted = power_map(
             profile, self.method, self.standardize, data.dtype, is_portable=self._is_portable

@@ -33,7 +33,7 @@ _NO_PARTIAL_FIT = "An exact quantile fit leaves nothing to merge: set rank_error
 def extended_sketch(data: Data, before: Any, rank_error: float) -> QuantileSketch:
     if isinstance(data, InMemory):
         return QuantileSketch._extend(data, None, before, rank_error=rank_error)
-    sketch = QuantileSketch._of(data, 0, rank_error=rank_error)
+    sketch = QuantileSketch._of(data, rank_error=rank_error)
     return sketch if before is None else before.merge(sketch)
 
 
@@ -193,7 +193,7 @@ class Winsorizer(_QuantileEstimator):
         if self.sigmas is None:
             source = self._source(data.reading(admits_infinity=True), before)
         else:
-            source = Moments._of(data, 0)
+            source = Moments._of(data)
             source = source if before is None else before.merge(source)
         fitted = fit.winsor(
             source, quantiles=self.quantiles, sigmas=self.sigmas, rank_error=self.rank_error

@@ -12,7 +12,8 @@ from sklearn.utils.validation import validate_data
 
 from fastscale._engine.data import Data
 from fastscale._errors import ConversionError
-from fastscale._inputs import read_data
+from fastscale._inputs import dimensions_of, features_frame, read_data
+from fastscale._inputs.arrays import unwrapped
 from fastscale.maps.base import Map
 
 
@@ -46,19 +47,19 @@ class Shell(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ign
     def _read(self, X: Any, axis: int = 0) -> Data:
         if type(X) is np.ndarray and X.ndim == 2:
             return read_data(X, axis)
-        if not hasattr(X, "shape") and not hasattr(X, "__next__") and X is not None:
-            X = np.asarray(X)
-        if len(shape := getattr(X, "shape", (0, 0))) != 2:
+        if isinstance(X, list | tuple):
+            X = unwrapped(X)[0]
+        if X is not None and not hasattr(X, "__next__") and (ndim := dimensions_of(X)) != 2:
             raise ValueError(
-                f"Expected 2D array, got {len(shape)}D array instead. Reshape your data to "
+                f"Expected 2D array, got {ndim}D array instead. Reshape your data to "
                 "(samples, features), or use fastscale.fit, which takes any dimensions."
             )
         return read_data(X, axis)
 
     def _check_features(self, X: Any, data: Data, *, reset: bool) -> None:
         """Record the number and names of the features, or compare them with the record."""
-        if data.is_lazy and hasattr(X, "columns"):
-            X = data.prototype  # type: ignore[attr-defined]
+        if type(X) is not np.ndarray:
+            X = features_frame(X)
         if not hasattr(X, "columns") and not hasattr(self, "feature_names_in_"):
             if reset:
                 self.n_features_in_ = data.shape[1]

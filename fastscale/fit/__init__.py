@@ -1,12 +1,13 @@
 """Fit a map once, and apply it anywhere.
 
 Each function takes data or its summary, and returns an immutable map with `transform` and
-`inverse_transform`. Data is an array-like, a sparse matrix, a frame, a Dask collection or an
-iterator of batches.
+`inverse_transform`. Data is an array-like, a sparse matrix, a frame, a lazy collection or an
+iterator of batches. `plan` fits several maps of a frame's columns.
 """
 
 from fastscale.fit._linear import maxabs, mean_range, minmax, robust, standard
 from fastscale.fit._log import log
+from fastscale.fit._plan import plan
 from fastscale.fit._power import power
 from fastscale.fit._quantile import quantile
 from fastscale.fit._winsor import winsor
@@ -16,6 +17,7 @@ __all__ = [
     "maxabs",
     "mean_range",
     "minmax",
+    "plan",
     "power",
     "quantile",
     "robust",

@@ -1,4 +1,4 @@
-"""Exact quantiles of a Dask collection: a pass to sketch, perhaps one to narrow, one to sift."""
+"""Exact quantiles of data in pieces: a pass to sketch, perhaps some to narrow, one to sift."""
 
 from __future__ import annotations
 
@@ -9,36 +9,39 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastscale._engine.data import InMemory
+from fastscale._engine import limits
+from fastscale._engine.data import InMemory, extending
 from fastscale._engine.dense import Dense
 from fastscale._engine.numbers import Array
 from fastscale._engine.sparse import Sparse
+from fastscale._inputs.pieces import Pieces
 from fastscale._order.ranks import Probabilities
+from fastscale._order.selection import exact_quantiles
 from fastscale._order.sifting import Sifted, sift
 from fastscale._order.windows import edges_of, select, windows
 from fastscale.summaries.sketch import QuantileSketch
 
-#: The most values that one worker is sent.
-_KEPT_BY_DASK = 1 << 25
-_DASK_RANK_ERRORS = 0.002, 0.01
+_COARSEST_GUIDE = 0.01
+#: The features of a store whose sketches are held at once.
+_GUIDED_TOGETHER = 64
 
 
 def _guide_chunk(
-    error: float, chunks: int, data: InMemory, weights: None, before: None
+    error: float, chunks: int, data: InMemory, weights: None, before: QuantileSketch | None
 ) -> QuantileSketch:
     """Sketch a chunk as coarsely as its share of all chunks allows, if they are alike.
 
     If they are not, the bound fails, and selection needs another pass.
     """
     return QuantileSketch._extend(
-        data, None, None, rank_error=error, seen=data.length * (chunks - 1) / 2
+        data, None, before, rank_error=error, seen=data.length * (chunks - 1) / 2
     )
 
 
 def lazy_quantiles(data: Any, q: Probabilities) -> Array:
     # As coarse as it takes to sample about one value in 16. Lengths may be unknown.
     length = data.length if data.length > 0 else data.chunks * 250_000
-    error = float(np.clip(np.sqrt(200 / length), *_DASK_RANK_ERRORS))
+    error = float(np.clip(np.sqrt(200 / length), data.finest_guide, _COARSEST_GUIDE))
     sketch = data.summarize(functools.partial(_guide_chunk, error, data.chunks))
     count = sketch.count.ravel()
     if sketch._is_exact:
@@ -48,24 +51,43 @@ def lazy_quantiles(data: Any, q: Probabilities) -> Array:
     return flat.reshape(-1, *sketch.shape)
 
 
+def stored_quantiles(data: Any, q: Probabilities) -> Array:
+    """Select from copies of whole features where those are small, and else in pieces."""
+    if data.length <= limits.COPIED or data.layout.breadth * data.length <= limits.STORED_BAND:
+        return exact_quantiles(data, q)
+    flat = np.empty((len(q.numerators), data.n_features))
+
+    def read(where: Any) -> Dense:
+        return Dense(data.values[where], data.axis).reading(whole=data)
+
+    for band in data.layout.bands(_GUIDED_TOGETHER):
+        pieces = Pieces(functools.partial(iter, data.layout.down(band)), read)
+        found = lazy_quantiles(pieces.reading(**data.options), q)
+        flat[:, band.features] = found.reshape(len(flat), -1)
+    return data.unflatten(flat)  # type: ignore[no-any-return]
+
+
 def _passes_from_sketch(data: Any, q: Probabilities, sketch: QuantileSketch) -> Iterator[Sifted]:
     count, p = sketch.count.ravel(), q.values
     for margin in (sketch.rank_error * 4**attempt for attempt in itertools.count()):
-        is_too_much = 2 * margin * count.sum() > _KEPT_BY_DASK / min(len(p), 3)
+        excess = 2 * margin * count.sum() * min(len(p), 3) / data.most_kept
+        is_too_much = excess > 1
         spans = np.array([p - margin, p + margin]).T if is_too_much else windows(p, margin)
         edges = edges_of(spans, np.zeros(len(count)), count, sketch._at_ranks)
         together = (
             len(p)
             if is_too_much
-            else max(int(_KEPT_BY_DASK / (np.diff(spans).max() * count.sum())), 1)
+            else max(int(data.most_kept / (np.diff(spans).max() * count.sum())), 1)
         )
-        if is_too_much:
+        while excess > 1:
             edges = _narrowed(data, edges, q.locate(count)[0], margin)
+            excess *= 2 * margin if margin <= _COARSEST_GUIDE else 0
         for first in range(0, len(spans), together):
-            yield data.summarize(functools.partial(_sift_chunk, edges[:, first : first + together]))
+            own = edges[:, first : first + together]
+            yield data.summarize(extending(functools.partial(_sift_chunk, own)))
 
 
-def _sift_chunk(edges: Array, data: Any, weights: None, before: None) -> Sifted:
+def _sift_chunk(edges: Array, data: Any) -> Sifted:
     """Sift one chunk. Chunks may differ in memory order, so features go in C order."""
     if isinstance(data, Sparse):
         data = Dense(data.matrix.toarray(), data.axis).reading(**data.options)
@@ -85,15 +107,16 @@ class _Sketched(NamedTuple):
         return _Sketched(self.to_low + other.to_low, self.inside.merge(other.inside))
 
 
-def _sketch_chunk(edges: Array, data: Any, weights: None, before: None) -> _Sketched:
-    sifted = _sift_chunk(edges, data, weights, before)
+def _sketch_chunk(edges: Array, error: float, data: Any) -> _Sketched:
+    sifted = _sift_chunk(edges, data)
     kept = np.pad(sifted.padded(), [(0, 0), (0, 0), (0, 1)], constant_values=np.nan)
-    return _Sketched(sifted.counts[..., 1], QuantileSketch.of(kept, 2, _DASK_RANK_ERRORS[0]))
+    return _Sketched(sifted.counts[..., 1], QuantileSketch.of(kept, 2, error))
 
 
 def _narrowed(data: Any, edges: Array, ranks: Array, margin: float) -> Array:
-    """Spend a pass on shrinking one window for each quantile, some hundreds of times."""
-    to_low, sketch = data.summarize(functools.partial(_sketch_chunk, edges))
+    """Spend a pass on shrinking one window for each quantile, to twice the margin of itself."""
+    measure = extending(functools.partial(_sketch_chunk, edges, data.finest_guide))
+    to_low, sketch = data.summarize(measure)
     count = sketch.count.ravel()
     slack = np.ceil(margin * count).astype(np.int64)
     wanted = (ranks.transpose(0, 2, 1) - to_low).reshape(2, -1) + np.array([-slack, slack])

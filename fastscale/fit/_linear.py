@@ -11,6 +11,7 @@ import numpy as np
 
 from fastscale._checks import check_choice, check_flags, check_number, check_pair
 from fastscale._engine.data import Axis, Source
+from fastscale._engine.features import features_of
 from fastscale._engine.numbers import Array
 from fastscale._engine.schedules import evaluate
 from fastscale._errors import ParameterError
@@ -21,7 +22,6 @@ from fastscale._order.ranks import Probabilities
 from fastscale.fit._sources import (
     dense_source,
     distances,
-    features_of,
     quantile_source,
     quantiles_of,
     source_of,
@@ -60,15 +60,15 @@ class Recipe(NamedTuple):
         steps = _program(self.rules, extra)
         reports, table = evaluate(steps, rows | self.constants, math.prod(shape))
         table.setflags(write=False)
+        own = len(linear.LINEAR_ROWS)
         fitted = LinearMap._from_rows(
             linear.LINEAR_ROWS,
-            table if len(shape) == 1 else table[:4].reshape(4, *shape),
-            axis=source.axis,
-            names=source.names,
+            table if len(shape) == 1 else table[:own].reshape(own, *shape),
+            **features_of(source),
             feature_range=self.feature_range,
             clip=self.clip,
         )
-        return reports, fitted, table[4:]
+        return reports, fitted, table[own:]
 
 
 @functools.cache
@@ -108,6 +108,7 @@ def standard(
     with_std: bool = True,
     ddof: float = 0,
     sample_weight: Any = None,
+    columns: Any = None,
     progress: bool = False,
 ) -> LinearMap:
     """Fit ``(x - mean) / std``. A constant feature gets the scale 1.
@@ -115,14 +116,17 @@ def standard(
     Parameters
     ----------
     X : data or Moments
-    axis : int, tuple of int or None, default=0
-        The axes to summarise.
+    axis : int, str, tuple of those or None, default=0
+        The axes to summarise. A map fitted on named dimensions matches a DataArray's by name.
     with_mean, with_std : bool, default=True
         Whether to subtract the mean, and whether to divide by the deviation.
     ddof : float, default=0
         The variance's divisor is ``count - ddof``.
     sample_weight : array-like, optional
         As for `Moments.of`.
+    columns : name or list of names, optional
+        The columns of a frame to fit, or "numeric". The map finds them by name, in any order, and
+        lets the rest pass through.
     progress : bool, default=False
         Whether to show a progress bar.
 
@@ -130,7 +134,10 @@ def standard(
     -------
     LinearMap
     """
-    recipe, source = standard_recipe(with_mean, with_std, ddof), source_of(X, axis, progress)
+    recipe, source = (
+        standard_recipe(with_mean, with_std, ddof),
+        source_of(X, axis, columns, progress),
+    )
     if with_mean and isinstance(source, Source):
         source.refuse_centering("with_mean")
     return recipe.fit(source, sample_weight)
@@ -153,6 +160,7 @@ def minmax(
     axis: Axis = 0,
     clip: bool = False,
     quantile_range: tuple[float, float] | None = None,
+    columns: Any = None,
     progress: bool = False,
 ) -> LinearMap:
     """Fit ``low + (high - low) (x - min) / (max - min)``. The extrema map exactly to the ends.
@@ -166,7 +174,7 @@ def minmax(
         Whether to keep later data within the range.
     quantile_range : tuple of float, optional
         Percentiles to use in place of the extrema. Of summaries, only a sketch has those.
-    axis, progress
+    axis, columns, progress
         As for `fit.standard`.
 
     Returns
@@ -175,7 +183,7 @@ def minmax(
     """
     recipe, source = (
         minmax_recipe(feature_range, clip),
-        dense_source(X, axis, progress, MINMAX_FILLS),
+        dense_source(X, axis, columns, progress, MINMAX_FILLS),
     )
     return recipe.fit(source if quantile_range is None else percentiles_of(source, quantile_range))
 
@@ -200,7 +208,9 @@ def percentiles_of(given: Source | Summary, quantile_range: Any) -> Extrema:
     return Extrema(count=~np.isnan(low) * 1, min=low, max=high, **features_of(source))
 
 
-def maxabs(X: Any, *, axis: Axis = 0, clip: bool = False, progress: bool = False) -> LinearMap:
+def maxabs(
+    X: Any, *, axis: Axis = 0, clip: bool = False, columns: Any = None, progress: bool = False
+) -> LinearMap:
     """Fit ``x / max(|x|)``. Zeros stay zero, so sparse data stays sparse.
 
     Parameters
@@ -208,18 +218,23 @@ def maxabs(X: Any, *, axis: Axis = 0, clip: bool = False, progress: bool = False
     X : data or any summary
     clip : bool, default=False
         Whether to keep later data within [-1, 1].
-    axis, progress
+    axis, columns, progress
         As for `fit.standard`.
 
     Returns
     -------
     LinearMap
     """
-    return maxabs_recipe(clip).fit(source_of(X, axis, progress))
+    return maxabs_recipe(clip).fit(source_of(X, axis, columns, progress))
 
 
 def mean_range(
-    X: Any, *, axis: Axis = 0, sample_weight: Any = None, progress: bool = False
+    X: Any,
+    *,
+    axis: Axis = 0,
+    sample_weight: Any = None,
+    columns: Any = None,
+    progress: bool = False,
 ) -> LinearMap:
     """Fit ``(x - mean) / (max - min)``, from one pass.
 
@@ -228,14 +243,16 @@ def mean_range(
     X : data or Moments
     sample_weight : array-like, optional
         As for `Moments.of`. A sample without weight is no part of the range.
-    axis, progress
+    axis, columns, progress
         As for `fit.standard`.
 
     Returns
     -------
     LinearMap
     """
-    return MEAN_RANGE_RECIPE.fit(dense_source(X, axis, progress, MEAN_FILLS), sample_weight)
+    return MEAN_RANGE_RECIPE.fit(
+        dense_source(X, axis, columns, progress, MEAN_FILLS), sample_weight
+    )
 
 
 def robust(
@@ -248,6 +265,7 @@ def robust(
     unit_variance: bool = False,
     spread: str = "iqr",
     rank_error: float | None = None,
+    columns: Any = None,
     progress: bool = False,
 ) -> LinearMap:
     """Fit ``(x - median) / (q3 - q1)``. A zero range gives the scale 1.
@@ -265,7 +283,7 @@ def robust(
         "mad" divides by ``median(|x - median|)`` instead, and takes no `quantile_range`.
     rank_error : float, optional
         Allow this error in rank, for speed. By default quantiles are exact; batches use 0.001.
-    axis, progress
+    axis, columns, progress
         As for `fit.standard`.
 
     Returns
@@ -273,7 +291,7 @@ def robust(
     LinearMap
     """
     recipe = robust_recipe(with_centering, with_scaling, quantile_range, unit_variance, spread)
-    return robust_map(recipe, rank_error, source_of(X, axis, progress))
+    return robust_map(recipe, rank_error, source_of(X, axis, columns, progress))
 
 
 def robust_recipe(

@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 
 from fastscale._engine.data import Axis
+from fastscale._engine.features import features_of
 from fastscale._errors import bad_parameter
-from fastscale.fit._sources import dense_source, features_of, summary_of
+from fastscale.fit._sources import dense_source, summary_of
 from fastscale.maps.log import LogMap, check_log_domain
 from fastscale.summaries.extrema import Extrema
 
 
-def log(X: Any, *, shift: Any = 0.0, axis: Axis = 0, progress: bool = False) -> LogMap:
+def log(
+    X: Any, *, shift: Any = 0.0, axis: Axis = 0, columns: Any = None, progress: bool = False
+) -> LogMap:
     """Fit ``log(x + shift) / log(max + shift)``.
 
     Parameters
@@ -21,7 +24,7 @@ def log(X: Any, *, shift: Any = 0.0, axis: Axis = 0, progress: bool = False) -> 
     X : data or any summary
     shift : float or array-like, default=0
         One for all features, or one for each.
-    axis, progress
+    axis, columns, progress
         As for `fit.standard`.
 
     Returns
@@ -36,9 +39,10 @@ def log(X: Any, *, shift: Any = 0.0, axis: Axis = 0, progress: bool = False) -> 
     given = np.asarray(shift)
     if given.dtype.kind not in "iuf" or not np.isfinite(given).all():
         raise bad_parameter("shift", "a finite number, or one for each feature", shift)
-    extrema = summary_of(Extrema, dense_source(X, axis, progress, "zero has no log"))
+    extrema = summary_of(Extrema, dense_source(X, axis, columns, progress, "zero has no log"))
     if given.shape not in ((), extrema.shape):
         raise bad_parameter("shift", f"a number, or of the features' shape {extrema.shape}", shift)
     shifts = np.full(extrema.shape, given, np.float64)
-    check_log_domain(extrema.min, extrema.max, shifts, extrema.names)
-    return LogMap(max=extrema.max, shift=shifts, **features_of(extrema))
+    check_log_domain(extrema.min, extrema.max, shifts, extrema)
+    is_flat = np.asarray(extrema.min == extrema.max, np.float64)
+    return LogMap(max=extrema.max, shift=shifts, is_flat=is_flat, **features_of(extrema))

@@ -9,11 +9,12 @@ import numpy as np
 
 from fastscale._checks import check_choice, check_flags
 from fastscale._engine import threads
-from fastscale._engine.data import Axis, Data, name_feature
+from fastscale._engine.data import Axis, Data
+from fastscale._engine.features import features_of, name_feature
 from fastscale._engine.numbers import FLOAT64, Array, DType
 from fastscale._errors import warn
 from fastscale.fit._likelihood import Likelihood
-from fastscale.fit._sources import features_of, source_of, summary_of
+from fastscale.fit._sources import source_of, summary_of
 from fastscale.maps.power import METHODS, PowerMap, check_positive
 from fastscale.summaries.base import Summary
 from fastscale.summaries.profile import PowerProfile
@@ -28,6 +29,7 @@ def power(
     method: str = "yeo-johnson",
     standardize: bool = True,
     axis: Axis = 0,
+    columns: Any = None,
     progress: bool = False,
 ) -> PowerMap:
     """Fit the Box-Cox or Yeo-Johnson lambda that makes each feature most nearly normal.
@@ -43,7 +45,7 @@ def power(
     standardize : bool, default=True
         Whether the result has mean 0 and variance 1. If not, lambda is limited as SciPy limits
         it, so that the result is finite.
-    axis, progress
+    axis, columns, progress
         As for `fit.standard`.
 
     Returns
@@ -52,7 +54,7 @@ def power(
     """
     check_choice("method", method, METHODS)
     check_flags(standardize=standardize)
-    data = source_of(X, axis, progress)
+    data = source_of(X, axis, columns, progress)
     dtype = data.dtype if isinstance(data, Data) else FLOAT64
     return power_map(summary_of(PowerProfile, data), method, standardize, dtype)
 
@@ -67,8 +69,8 @@ def power_map(
 ) -> PowerMap:
     """A portable map has no anchor, so it keeps to the lambdas and scales that `dtype` resolves."""
     if method == "box-cox":
-        check_positive(profile.min, profile.names)
-    table = np.empty((4, profile.count.size))
+        check_positive(profile.min, profile)
+    table = np.empty((len(PowerMap._statistics), profile.count.size))
 
     def solve(own: slice) -> None:
         likelihood = Likelihood(profile, method, own)
@@ -88,14 +90,17 @@ def power_map(
             likelihood.anchor,
             mean,
             np.where(is_constant, np.fmax(std, 1 / base), std),
+            is_constant,
         )
 
     # A limit warns once, of all features. Otherwise their search is shared out among the threads.
     share = _SHARE if standardize and not is_portable else table.shape[1]
     threads.run(solve, threads.shares(table.shape[1], share))
-    shaped = table.reshape(4, *profile.shape)
+    shaped = table.reshape(len(table), *profile.shape)
     if not standardize:
-        return PowerMap._plain(method, shaped[0, ...], **features_of(profile))
+        return PowerMap._plain(
+            method, shaped[0, ...], is_flat=shaped[-1, ...], **features_of(profile)
+        )
     fitted = PowerMap._from_rows(
         PowerMap._statistics, shaped, method=method, **features_of(profile)
     )
@@ -110,7 +115,7 @@ def power_map(
 def refuse_unobserved(fitted: PowerMap) -> PowerMap:
     """Refuse, as scikit-learn does, a finished Box-Cox fit of a feature without values."""
     if fitted.method == "box-cox" and (is_empty := np.isnan(fitted.lambdas)).any():
-        raise ValueError(f"Column must not be all nan: see {name_feature(is_empty, fitted.names)}.")
+        raise ValueError(f"Column must not be all nan: see {name_feature(is_empty, fitted)}.")
     return fitted
 
 
@@ -129,7 +134,7 @@ def limit_lambda(lambdas: Array, extrema: Summary, method: str, dtype: DType) ->
         if overflows.any():
             warn(
                 f"The optimal lambda is {lambdas[overflows][0]} for "
-                f"{name_feature(overflows, extrema.names)}, but the returned lambda is the "
+                f"{name_feature(overflows, extrema)}, but the returned lambda is the "
                 f"constrained optimum, which does not overflow in {dtype}."
             )
         return np.where(overflows, exponent / t, lambdas)

@@ -9,13 +9,13 @@ import numpy as np
 from fastscale._checks import check_choice, check_count, check_flags
 from fastscale._engine.data import Axis, Source
 from fastscale._engine.dense import Dense
+from fastscale._engine.features import features_of
 from fastscale._engine.numbers import Array
 from fastscale._engine.sparse import Sparse
 from fastscale._errors import ParameterError, warn
 from fastscale._order.ranks import Probabilities
 from fastscale.fit._sources import (
     STREAM_RANK_ERROR,
-    features_of,
     quantile_source,
     quantiles_of,
     source_of,
@@ -35,6 +35,7 @@ def quantile(
     subsample: int | None = 100_000,
     random_state: Any = None,
     rank_error: float | None = None,
+    columns: Any = None,
     progress: bool = False,
 ) -> QuantileMap:
     """Fit ``F(x)`` or ``ndtri(F(x))``, where F interpolates a feature's quantiles.
@@ -54,7 +55,7 @@ def quantile(
         For drawing the samples.
     rank_error : float, optional
         Allow this error in rank, and ignore `subsample`. Batches and Dask use 0.001 by default.
-    axis, progress
+    axis, columns, progress
         As for `fit.standard`.
 
     Returns
@@ -62,7 +63,7 @@ def quantile(
     QuantileMap
     """
     return quantile_map(
-        source_of(X, axis, progress),
+        source_of(X, axis, columns, progress),
         n_quantiles=n_quantiles,
         output_distribution=output_distribution,
         ignore_implicit_zeros=ignore_implicit_zeros,

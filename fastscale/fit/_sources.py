@@ -16,7 +16,7 @@ from fastscale._order.distances import distances_from
 from fastscale._order.ranks import Probabilities
 from fastscale._order.sampling import approximate_quantiles
 from fastscale._order.selection import exact_quantiles
-from fastscale.fit._lazy_quantiles import lazy_quantiles
+from fastscale.fit._lazy_quantiles import lazy_quantiles, stored_quantiles
 from fastscale.summaries.base import Summary
 from fastscale.summaries.extrema import Extrema
 from fastscale.summaries.sketch import QuantileSketch, check_rank_error
@@ -28,12 +28,16 @@ STREAM_RANK_ERROR = 0.001
 ZERO_WEIGHTS = "sample_weight is all zero: at least one weight must be positive."
 
 
-def source_of(X: Any, axis: Axis, progress: bool) -> Source | Summary:
-    return X if isinstance(X, Summary) else read(X, axis, progress=progress)
+def source_of(X: Any, axis: Axis, columns: Any, progress: bool) -> Source | Summary:
+    if not isinstance(X, Summary):
+        return read(X, axis, columns, progress=progress)
+    if columns is not None:
+        raise ParameterError("columns cannot be applied to a summary. Summarise those columns.")
+    return X
 
 
-def dense_source(X: Any, axis: Axis, progress: bool, reason: str) -> Source | Summary:
-    if isinstance(source := source_of(X, axis, progress), Source):
+def dense_source(X: Any, axis: Axis, columns: Any, progress: bool, reason: str) -> Source | Summary:
+    if isinstance(source := source_of(X, axis, columns, progress), Source):
         source.refuse_sparse(reason)
     return source
 
@@ -41,7 +45,7 @@ def dense_source(X: Any, axis: Axis, progress: bool, reason: str) -> Source | Su
 def summary_of(kind: type[Kind], X: Source | Summary, weights: Any = None) -> Kind:
     """Every summary has the extrema, and serves as those."""
     if isinstance(X, Source):
-        summary = kind._of(X, None, weights)
+        summary = kind._of(X, weights)
         refuse_zero_weights(summary, weights)
         return summary
     if kind is Extrema:
@@ -58,11 +62,6 @@ def refuse_zero_weights(summary: Summary, weights: Any) -> None:
         raise ValueError(ZERO_WEIGHTS)
 
 
-def features_of(source: Any) -> dict[str, Any]:
-    """Return what a map keeps of where its features came from."""
-    return {"axis": source.axis, "names": source.names}
-
-
 def quantile_source(source: Source | Summary, rank_error: float | None) -> QuantileSketch | Data:
     """Return the data itself where it is in memory or its quantiles are exact, else a sketch."""
     if rank_error is not None:
@@ -71,7 +70,7 @@ def quantile_source(source: Source | Summary, rank_error: float | None) -> Quant
         return summary_of(QuantileSketch, source)
     if isinstance(source, Data) and (rank_error is None or not source.is_lazy):
         return source
-    return QuantileSketch._of(source, None, rank_error=float(rank_error or STREAM_RANK_ERROR))
+    return QuantileSketch._of(source, rank_error=float(rank_error or STREAM_RANK_ERROR))
 
 
 def quantiles_of(
@@ -79,6 +78,8 @@ def quantiles_of(
 ) -> Array:
     if isinstance(source, Dense) and rank_error is not None:
         return approximate_quantiles(source, q, rank_error)
+    if isinstance(source, Dense) and source.layout.is_chunked:
+        return stored_quantiles(source, q)
     if isinstance(source, InMemory):
         return exact_quantiles(source, q)
     return source._quantiles(q) if isinstance(source, Summary) else lazy_quantiles(source, q)

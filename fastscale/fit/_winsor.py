@@ -8,11 +8,11 @@ import numpy as np
 
 from fastscale._checks import check_pair, is_finite_number
 from fastscale._engine.data import Axis, Source
+from fastscale._engine.features import features_of
 from fastscale._errors import ParameterError, bad_parameter
 from fastscale._order.ranks import Probabilities
 from fastscale.fit._sources import (
     dense_source,
-    features_of,
     quantile_source,
     quantiles_of,
     summary_of,
@@ -31,6 +31,7 @@ def winsor(
     sigmas: float | Sides | None = None,
     axis: Axis = 0,
     rank_error: float | None = None,
+    columns: Any = None,
     progress: bool = False,
 ) -> ClipMap:
     """Fit ``min(max(x, lower), upper)``, with limits at quantiles or at ``mean +- k std``.
@@ -45,14 +46,14 @@ def winsor(
         k, instead of quantiles; or a pair for the two sides, of which either may be None.
     rank_error : float, optional
         Allow this error in rank, for speed. By default quantiles are exact; batches use 0.001.
-    axis, progress
+    axis, columns, progress
         As for `fit.standard`.
 
     Returns
     -------
     ClipMap
     """
-    source: Any = dense_source(X, axis, progress, "clipping may fill it")
+    source: Any = dense_source(X, axis, columns, progress, "clipping may fill it")
     if sigmas is None:
         low, high = check_pair(
             "quantiles", DEFAULT_QUANTILES if quantiles is None else quantiles, open_ended=True

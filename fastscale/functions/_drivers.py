@@ -34,10 +34,8 @@ def scale_linearly(
         return fit_and_map(recipe.fit, data, out, dtype, copy)
     check_flags(copy=copy)
     ends = range_constants(recipe.feature_range, recipe.clip)
-    result = data.output(out, dtype, copy)
     run = fit_and_apply(totals + recipe.rules, linear_steps(ranged=bool(ends)))
-    run(recipe.constants | ends, recipe.fit, data, result)
-    return result
+    return data.write(functools.partial(run, recipe.constants | ends, recipe.fit), out, dtype, copy)
 
 
 def scale_robustly(
@@ -49,8 +47,10 @@ def scale_robustly(
             functools.partial(robust_map, recipe, rank_error), data, out, dtype, copy
         )
     check_flags(copy=copy)
-    result = data.output(out, dtype, copy)
-    rows = np.ascontiguousarray(data.flatten(robust_rows(recipe, data, rank_error)[1]))
-    values = recipe.constants | dict(zip(recipe.rules[0].needs, rows, strict=False))
-    data.run(program(*recipe.rules, *linear_steps(ranged=False)), values, result)
-    return result
+
+    def fill(whole: InMemory, result: Any) -> None:
+        rows = np.ascontiguousarray(whole.flatten(robust_rows(recipe, whole, rank_error)[1]))
+        values = recipe.constants | dict(zip(recipe.rules[0].needs, rows, strict=False))
+        whole.run(program(*recipe.rules, *linear_steps(ranged=False)), values, result)
+
+    return data.write(fill, out, dtype, copy)

@@ -12,6 +12,7 @@ from fastscale._engine.data import NO_VALUES, Axis, InMemory
 from fastscale._engine.launches import relaunch
 from fastscale._engine.numbers import FLOAT64
 from fastscale._inputs import read_data, read_dense
+from fastscale._inputs.arrays import masked_as
 from fastscale._inputs.frames import like_pandas
 from fastscale._kernels.formulas import exponential
 from fastscale._kernels.language.steps import Program
@@ -65,15 +66,14 @@ def _as_ufunc(steps: Program, x: Any, out: Any, dtype: Any) -> Any:
         and (quick := relaunch(steps, NO_VALUES, x, None, ())) is not None
     ):
         return quick
-    data = read_dense(x, None, "the result would be full", True)
+    data = read_dense(x, None, "the result would be full", allow_empty=True)
     if dtype is None and out is None and data.dtype.itemsize == 2:
         dtype = FLOAT64
     result = data.write(functools.partial(_fill, steps), out, dtype, axes=())
     if out is not None or data.is_lazy:
         return result
-    if isinstance(x, np.ma.MaskedArray):
-        return np.ma.MaskedArray(result, x.mask.copy())
-    return like_pandas(result, x) if result.ndim else result[()]
+    result = masked_as(result, x)
+    return like_pandas(result, x) if result.ndim or np.ma.isMA(result) else result[()]
 
 
 def softmax(x: Any, axis: Axis = None, *, out: Any = None, dtype: Any = None) -> Any:
@@ -111,11 +111,11 @@ def log_softmax(x: Any, axis: Axis = None, *, out: Any = None, dtype: Any = None
 
 
 def _over_slices(steps: Program, x: Any, axis: Axis, out: Any, dtype: Any) -> Any:
-    data = read_dense(x, axis, "the result would be full", True)
+    data = read_dense(x, axis, "the result would be full", allow_empty=True)
     if not data.length:
         data.refuse_empty()
     result = data.write(functools.partial(_fill, steps), out, dtype, axes=data.axis)
-    return result if result.ndim or out is not None else result[()]
+    return result if data.shape or out is not None else result[()]
 
 
 def log_scale(
@@ -124,6 +124,7 @@ def log_scale(
     shift: Any = 0.0,
     axis: Axis = 0,
     copy: bool = True,
+    columns: Any = None,
     out: Any = None,
     dtype: Any = None,
 ) -> Any:
@@ -134,12 +135,12 @@ def log_scale(
     X : array-like, frame or Dask collection
     shift : float or array-like, default=0
         One for all features, or one for each.
-    axis, copy, out, dtype
+    axis, columns, copy, out, dtype
         As for `scale`.
 
     Returns
     -------
-    ndarray or lazy Dask collection
+    ndarray, frame, DataArray or lazy collection
 
     Raises
     ------
@@ -147,4 +148,4 @@ def log_scale(
         Unless ``x + shift > 0`` and ``max + shift > 1``. It names a shift that would do.
     """
     rule = functools.partial(fit.log, shift=shift)
-    return fit_and_map(rule, read_data(X, axis), out, dtype, copy)
+    return fit_and_map(rule, read_data(X, axis, columns), out, dtype, copy)

@@ -32,6 +32,7 @@ def scale(
     with_std: bool = True,
     copy: bool = True,
     ddof: float = 0,
+    columns: Any = None,
     out: Any = None,
     dtype: Any = None,
 ) -> Any:
@@ -41,24 +42,27 @@ def scale(
     ----------
     X : array-like, sparse matrix, frame or Dask collection
         NaN and masked values are skipped, and are NaN in the result.
-    axis : int, tuple of int or None, default=0
-        The axes to summarise.
+    axis : int, str, tuple of those or None, default=0
+        The axes to summarise. Names are dimensions of a DataArray, and give a DataArray.
     with_mean, with_std : bool, default=True
         Whether to subtract the mean, and whether to divide by the deviation.
     copy : bool, default=True
         False scales a writable float array in place.
     ddof : float, default=0
         The variance's divisor is ``count - ddof``.
-    out : ndarray, optional
+    columns : name or list of names, optional
+        The columns of a frame to scale. The result is then that frame with those replaced.
+        "numeric" takes all that hold numbers, and no booleans.
+    out : ndarray, zarr array or h5py dataset, optional
         A float array of X's shape to write to. It may be X itself.
     dtype : {float16, float32, float64}, optional
         Of the result. By default a float keeps its dtype, and the rest give float64.
 
     Returns
     -------
-    ndarray, sparse matrix or lazy Dask collection
+    ndarray, sparse matrix, frame, DataArray or lazy collection
     """
-    recipe, data = standard_recipe(with_mean, with_std, ddof), read_data(X, axis)
+    recipe, data = standard_recipe(with_mean, with_std, ddof), read_data(X, axis, columns)
     if not data.is_sparse:
         return scale_linearly(recipe, _MOMENT_STEPS, data, out, dtype, copy)
     if axis != 0 and not data.is_lazy:
@@ -76,6 +80,7 @@ def minmax_scale(
     copy: bool = True,
     quantile_range: tuple[float, float] | None = None,
     clip: bool = False,
+    columns: Any = None,
     out: Any = None,
     dtype: Any = None,
 ) -> Any:
@@ -90,14 +95,14 @@ def minmax_scale(
         Percentiles to use in place of the extrema, such as ``(1, 99.8)``.
     clip : bool, default=False
         Whether to keep the values beyond those percentiles within the range.
-    axis, copy, out, dtype
+    axis, columns, copy, out, dtype
         As for `scale`.
 
     Returns
     -------
-    ndarray or lazy Dask collection
+    ndarray, frame, DataArray or lazy collection
     """
-    recipe, data = minmax_recipe(feature_range, clip), read_dense(X, axis, MINMAX_FILLS)
+    recipe, data = minmax_recipe(feature_range, clip), read_dense(X, axis, MINMAX_FILLS, columns)
     if quantile_range is not None:
         return fit_and_map(
             lambda whole: recipe.fit(percentiles_of(whole, quantile_range)), data, out, dtype, copy
@@ -106,39 +111,53 @@ def minmax_scale(
 
 
 def maxabs_scale(
-    X: Any, *, axis: Axis = 0, copy: bool = True, out: Any = None, dtype: Any = None
+    X: Any,
+    *,
+    axis: Axis = 0,
+    copy: bool = True,
+    columns: Any = None,
+    out: Any = None,
+    dtype: Any = None,
 ) -> Any:
     """Scale each feature into [-1, 1], keeping its zeros: ``x / max(|x|)``.
 
     Parameters
     ----------
     X : array-like, sparse matrix, frame or Dask collection
-    axis, copy, out, dtype
+    axis, columns, copy, out, dtype
         As for `scale`.
 
     Returns
     -------
-    ndarray, sparse matrix or lazy Dask collection
+    ndarray, sparse matrix, frame, DataArray or lazy collection
     """
-    return scale_linearly(maxabs_recipe(False), EXTREMA_STEPS, read_data(X, axis), out, dtype, copy)
+    return scale_linearly(
+        maxabs_recipe(False), EXTREMA_STEPS, read_data(X, axis, columns), out, dtype, copy
+    )
 
 
 def mean_normalize(
-    X: Any, *, axis: Axis = 0, copy: bool = True, out: Any = None, dtype: Any = None
+    X: Any,
+    *,
+    axis: Axis = 0,
+    copy: bool = True,
+    columns: Any = None,
+    out: Any = None,
+    dtype: Any = None,
 ) -> Any:
     """Centre each feature and divide it by its range: ``(x - mean) / (max - min)``.
 
     Parameters
     ----------
     X : array-like, frame or Dask collection
-    axis, copy, out, dtype
+    axis, columns, copy, out, dtype
         As for `scale`.
 
     Returns
     -------
-    ndarray or lazy Dask collection
+    ndarray, frame, DataArray or lazy collection
     """
-    data = read_dense(X, axis, MEAN_FILLS)
+    data = read_dense(X, axis, MEAN_FILLS, columns)
     return scale_linearly(MEAN_RANGE_RECIPE, _MOMENT_STEPS, data, out, dtype, copy)
 
 
@@ -153,6 +172,7 @@ def robust_scale(
     unit_variance: bool = False,
     spread: str = "iqr",
     rank_error: float | None = None,
+    columns: Any = None,
     out: Any = None,
     dtype: Any = None,
 ) -> Any:
@@ -163,12 +183,12 @@ def robust_scale(
     X : array-like, sparse matrix, frame or Dask collection
     with_centering, with_scaling, quantile_range, unit_variance, spread, rank_error
         As for `fastscale.fit.robust`. Quantiles are exact unless `rank_error` is given.
-    axis, copy, out, dtype
+    axis, columns, copy, out, dtype
         As for `scale`.
 
     Returns
     -------
-    ndarray, sparse matrix or lazy Dask collection
+    ndarray, sparse matrix, frame, DataArray or lazy collection
     """
     recipe = robust_recipe(with_centering, with_scaling, quantile_range, unit_variance, spread)
-    return scale_robustly(recipe, read_data(X, axis), rank_error, out, dtype, copy)
+    return scale_robustly(recipe, read_data(X, axis, columns), rank_error, out, dtype, copy)

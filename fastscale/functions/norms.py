@@ -10,6 +10,7 @@ import numpy as np
 from fastscale._checks import check_choice, check_flags
 from fastscale._engine.data import Axis, Data, InMemory
 from fastscale._engine.numbers import Array
+from fastscale._engine.output import chosen_dtype
 from fastscale._engine.schedules import fit_and_apply
 from fastscale._engine.sparse import in_format
 from fastscale._errors import ParameterError
@@ -28,6 +29,7 @@ def normalize(
     axis: Axis = 1,
     copy: bool = True,
     return_norm: bool = False,
+    columns: Any = None,
     out: Any = None,
     dtype: Any = None,
 ) -> Any:
@@ -42,18 +44,18 @@ def normalize(
         The axes that a norm spans.
     return_norm : bool, default=False
         Whether to return the divisors too: the norms, with 1 for a sample of zeros.
-    copy, out, dtype
+    columns, copy, out, dtype
         As for `scale`.
 
     Returns
     -------
-    ndarray, sparse matrix or lazy Dask collection
+    ndarray, sparse matrix, frame, DataArray or lazy collection
     norms : ndarray
         Only if `return_norm`.
     """
     check_choice("norm", norm, NORMS)
     check_flags(copy=copy, return_norm=return_norm)
-    data = read_data(X, axis)
+    data = read_data(X, axis, columns)
     if data.is_sparse:
         data = data.reading(counts_zeros=False)
     norms = _norms(data, norm) if return_norm else None
@@ -63,7 +65,7 @@ def normalize(
     if norms is None:
         return result
     with np.errstate(over="ignore"):
-        return result, norms.astype(result.dtype)
+        return result, norms.astype(chosen_dtype(dtype, getattr(out, "dtype", data.dtype)))
 
 
 def _fill(norm: str, data: InMemory, out: Any) -> None:
@@ -72,7 +74,7 @@ def _fill(norm: str, data: InMemory, out: Any) -> None:
 
 def _norms(data: Data, norm: str) -> Array:
     if not isinstance(data, InMemory):
-        raise ParameterError("return_norm is not available for a Dask collection.")
+        raise ParameterError("return_norm is not available for a lazy input.")
     if data.is_sparse and norm != "max":
         raise NotImplementedError(
             "As in scikit-learn, return_norm of sparse data needs norm='max'."

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastscale._checks import check_choice, check_flags, is_finite_number
-from fastscale._engine.data import Axis, Data, InMemory, name_feature
+from fastscale._engine.data import Axis, Data, InMemory, extending
+from fastscale._engine.features import name_feature
 from fastscale._engine.numbers import FLOAT32, FLOAT64, Array, DType, as_floats
 from fastscale._engine.output import chosen_dtype
 from fastscale._errors import ParameterError, bad_parameter, warn
@@ -30,6 +31,7 @@ def power_transform(
     standardize: bool = True,
     copy: bool = True,
     axis: Axis = 0,
+    columns: Any = None,
     out: Any = None,
     dtype: Any = None,
 ) -> Any:
@@ -42,23 +44,21 @@ def power_transform(
         Box-Cox needs positive data. `PowerMap` has both formulas.
     standardize : bool, default=True
         Whether the result has mean 0 and variance 1.
-    axis, copy, out, dtype
+    axis, columns, copy, out, dtype
         As for `scale`.
 
     Returns
     -------
-    ndarray or lazy Dask collection
+    ndarray, frame, DataArray or lazy collection
     """
     check_choice("method", method, METHODS)
     check_flags(standardize=standardize)
 
     def rule(data: Any) -> PowerMap:
         limits = _narrowest(data.dtype, out, dtype)
-        return refuse_unobserved(
-            power_map(PowerProfile._of(data, axis), method, standardize, limits)
-        )
+        return refuse_unobserved(power_map(PowerProfile._of(data), method, standardize, limits))
 
-    return fit_and_map(rule, read_data(X, axis), out, dtype, copy)
+    return fit_and_map(rule, read_data(X, axis, columns), out, dtype, copy)
 
 
 def _narrowest(default: DType, out: Any, dtype: Any) -> DType:
@@ -119,12 +119,10 @@ def boxcox(
         return np.asarray(x)
     profile, is_lost = _profile(data, nan_policy, "Box-Cox needs positive, finite, real numbers")
     if (is_constant := (profile.min == profile.max) & ~is_lost).any():
-        raise ValueError(
-            f"Data must not be constant, as {name_feature(is_constant, data.names)} is."
-        )
+        raise ValueError(f"Data must not be constant, as {name_feature(is_constant, data)} is.")
     if (is_bad := profile.min <= 0).any():
         raise ValueError(
-            f"Data must be positive, and {name_feature(is_bad, data.names)} is not. "
+            f"Data must be positive, and {name_feature(is_bad, data)} is not. "
             "Yeo-Johnson takes values of any sign."
         )
     likelihood = Likelihood(profile, "box-cox")
@@ -215,7 +213,7 @@ class _Counted(NamedTuple):
         return _Counted(self.profile.merge(other.profile), self.length + other.length)
 
 
-def _measure(requirement: str, data: InMemory, weights: None, before: None) -> _Counted:
+def _measure(requirement: str, data: InMemory) -> _Counted:
     try:
         return _Counted(PowerProfile._measure(data), data.length)
     except ValueError as error:
@@ -224,11 +222,11 @@ def _measure(requirement: str, data: InMemory, weights: None, before: None) -> _
 
 def _profile(data: Data, nan_policy: str | None, requirement: str) -> tuple[PowerProfile, Array]:
     """Return the profile, and the features that NaN leaves without a lambda."""
-    profile, length = data.summarize(functools.partial(_measure, requirement))
+    profile, length = data.summarize(extending(functools.partial(_measure, requirement)))
     has_nan = np.asarray(profile.count < length)
     if nan_policy in (None, "raise") and has_nan.any():
         raise ValueError(
-            f"{requirement}. The input contains NaN in {name_feature(has_nan, data.names)}. "
+            f"{requirement}. The input contains NaN in {name_feature(has_nan, data)}. "
             "To skip nan values, pass nan_policy='omit'."
         )
     return profile, np.asarray(profile.count == 0) if nan_policy == "omit" else has_nan
@@ -293,7 +291,7 @@ def _at_lambda(
     is_usual = is_number and out is None and dtype is None and nan_policy != "raise"
     if is_usual and (quick := _map_of_number(method, lmbda)._relaunch(x, inverse)) is not None:
         return quick
-    data = read_dense(x, None, "the result would be full", True)
+    data = read_dense(x, None, "the result would be full", allow_empty=True)
     if dtype is None and out is None and not (method == "yeo-johnson" and is_number):
         is_narrow = data.dtype.itemsize <= 4 and (is_number or np.asarray(lmbda).dtype == FLOAT32)
         dtype = FLOAT32 if is_narrow else FLOAT64
@@ -308,12 +306,12 @@ def _at_lambda(
         ):
             x = np.broadcast_to(x, shape)
         lambdas = lambdas.reshape((1,) * (len(np.shape(x)) - lambdas.ndim) + lambdas.shape)
-        data = read_data(x, [a for a, n in enumerate(lambdas.shape) if n == 1], True)
+        data = read_data(x, [a for a, n in enumerate(lambdas.shape) if n == 1], allow_empty=True)
         spanned = [a for a, n in enumerate(lambdas.shape) if n != 1]
         fitted = PowerMap._plain(method, lambdas.reshape(data.feature_shape).copy(), axis=data.axis)
     fill = functools.partial(_fill, fitted, inverse, nan_policy)
     result = data.write(fill, out, dtype, axes=spanned)
-    return result if result.ndim or out is not None else result[()]
+    return result if data.shape or out is not None else result[()]
 
 
 def _fill(

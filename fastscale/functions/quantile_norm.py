@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from fastscale._checks import check_flags
-from fastscale._engine.data import Axis, Data
+from fastscale._engine.data import Axis, Data, extending
 from fastscale._engine.numbers import Array, as_floats
 from fastscale._errors import ParameterError
 from fastscale._inputs import read_data
-from fastscale._inputs.frames import like_frame
 from fastscale._order.ranking import assign
 from fastscale._order.samples import Distribution, mean_distribution
 
@@ -25,6 +24,7 @@ def quantile_normalize(
     axis: Axis = 0,
     target: Any = None,
     copy: bool = True,
+    columns: Any = None,
     out: Any = None,
     dtype: Any = None,
 ) -> Any:
@@ -42,7 +42,7 @@ def quantile_normalize(
     target : array-like, optional
         The distribution: as many values as a sample has, in any order. By default, the mean
         of the sorted samples.
-    copy, out, dtype
+    columns, copy, out, dtype
         As for `scale`.
 
     Returns
@@ -51,11 +51,10 @@ def quantile_normalize(
         Of X's kind.
     """
     check_flags(copy=copy)
-    data = read_data(X, axis)
+    data = read_data(X, axis, columns).reading(keeps_kind=True)
     if target is not None:
         target = check_target(target, data.length)
-    result = normalize_to(data, target, copy=copy, out=out, dtype=dtype)
-    return result if out is not None else like_frame(result, X)
+    return normalize_to(data, target, copy=copy, out=out, dtype=dtype)
 
 
 def normalize_to(
@@ -74,7 +73,7 @@ def normalize_to(
 
 def distribution_of(data: Data) -> Distribution:
     data.refuse_sparse(_FILLS)
-    distribution: Distribution = data.summarize_whole_features(mean_distribution)
+    distribution: Distribution = data.summarize_whole_features(extending(mean_distribution))
     return distribution
 
 

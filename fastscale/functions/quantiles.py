@@ -14,6 +14,7 @@ from fastscale._engine.dense import Dense
 from fastscale._engine.sparse import in_format
 from fastscale._errors import warn
 from fastscale._inputs import read_data
+from fastscale._inputs.xarray import like_quantiles
 from fastscale._order.ranks import Probabilities
 from fastscale.fit._sources import quantiles_of
 from fastscale.fit._winsor import Sides
@@ -73,6 +74,8 @@ def nanquantile(
         dtype = np.result_type(data.dtype, q if type(q) in (int, float) else np.asarray(q))
     result = Dense(values, None).output(out, dtype, False)
     result[...] = values
+    if data.dims and out is None:
+        return like_quantiles(a, data.axis, result, q, keepdims)
     return result if result.ndim or out is not None else result[()]
 
 
@@ -84,6 +87,7 @@ def winsorize(
     axis: Axis = 0,
     rank_error: float | None = None,
     copy: bool = True,
+    columns: Any = None,
     out: Any = None,
     dtype: Any = None,
 ) -> Any:
@@ -99,15 +103,15 @@ def winsorize(
         Clip at ``mean +- sigmas std`` instead. A pair sets the two sides; None leaves one open.
     rank_error : float, optional
         Allow this error in rank, for speed. By default quantiles are exact.
-    axis, copy, out, dtype
+    axis, columns, copy, out, dtype
         As for `scale`.
 
     Returns
     -------
-    ndarray or lazy Dask collection
+    ndarray, frame, DataArray or lazy collection
     """
     rule = functools.partial(fit.winsor, quantiles=quantiles, sigmas=sigmas, rank_error=rank_error)
-    return fit_and_map(rule, read_data(X, axis), out, dtype, copy)
+    return fit_and_map(rule, read_data(X, axis, columns), out, dtype, copy)
 
 
 def quantile_transform(
@@ -121,6 +125,7 @@ def quantile_transform(
     random_state: Any = None,
     copy: bool = True,
     rank_error: float | None = None,
+    columns: Any = None,
     out: Any = None,
     dtype: Any = None,
 ) -> Any:
@@ -131,12 +136,12 @@ def quantile_transform(
     X : array-like, sparse matrix, frame or Dask collection
     n_quantiles, output_distribution, ignore_implicit_zeros, subsample, random_state, rank_error
         As for `fastscale.fit.quantile`.
-    axis, copy, out, dtype
+    axis, columns, copy, out, dtype
         As for `scale`.
 
     Returns
     -------
-    ndarray, sparse matrix or lazy Dask collection
+    ndarray, sparse matrix, frame, DataArray or lazy collection
     """
     rule = functools.partial(
         fit.quantile,
@@ -147,5 +152,5 @@ def quantile_transform(
         random_state=random_state,
         rank_error=rank_error,
     )
-    result = fit_and_map(rule, read_data(X, axis), out, dtype, copy)
+    result = fit_and_map(rule, read_data(X, axis, columns), out, dtype, copy)
     return in_format(result, "csc" if axis == 0 else "csr")

@@ -21,6 +21,7 @@ def rank_transform(
     output_distribution: str = "uniform",
     offset: float = 0.5,
     copy: bool = True,
+    columns: Any = None,
     out: Any = None,
     dtype: Any = None,
 ) -> Any:
@@ -36,12 +37,12 @@ def rank_transform(
     output_distribution : {"uniform", "normal"}, default="uniform"
     offset : float, default=0.5
         From 0 to 1, and below 1 for normal output. 3/8 gives Blom's scores.
-    axis, copy, out, dtype
+    axis, columns, copy, out, dtype
         As for `scale`.
 
     Returns
     -------
-    ndarray or lazy Dask collection
+    ndarray, frame, DataArray or lazy collection
     """
     check_choice("output_distribution", output_distribution, DISTRIBUTIONS)
     check_flags(copy=copy)
@@ -53,6 +54,6 @@ def rank_transform(
             "Ranks need all the data at once, and an iterator gives it in batches. Join those, or "
             "use fastscale.fit.quantile."
         )
-    data = read_dense(X, axis, "tied zeros would get a rank that is not zero")
+    data = read_dense(X, axis, "tied zeros would get a rank that is not zero", columns)
     fill = functools.partial(assign, offset=float(offset), is_normal=is_normal)
     return data.write(fill, out, dtype, copy, axes=data.axis)

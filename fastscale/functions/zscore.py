@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from fastscale._checks import check_choice, check_number
-from fastscale._engine.data import Axis, InMemory, name_feature
+from fastscale._engine.data import Axis, InMemory, extending
+from fastscale._engine.features import name_feature
 from fastscale._engine.schedules import evaluate
 from fastscale._errors import warn
 from fastscale._inputs import read_dense
+from fastscale._inputs.arrays import masked_as
 from fastscale._kernels.formulas.linear import LOST_IF_CONSTANT, LOST_TO_NAN, STANDARD
 from fastscale._kernels.formulas.moments import VARIANCE, moment_steps
 from fastscale._kernels.language.steps import CONSTANT, TOO_FEW, program
@@ -30,6 +32,7 @@ def zscore(
     ddof: float = 0,
     nan_policy: str = "propagate",
     *,
+    columns: Any = None,
     out: Any = None,
     dtype: Any = None,
 ) -> Any:
@@ -47,16 +50,16 @@ def zscore(
         The variance's divisor is ``count - ddof``.
     nan_policy : {"propagate", "omit", "raise"}, default="propagate"
         Whether a NaN makes its whole feature NaN, is skipped, or raises ValueError.
-    out, dtype
+    columns, out, dtype
         As for `scale`.
 
     Returns
     -------
-    ndarray or lazy Dask collection
+    ndarray, frame, DataArray or lazy collection
     """
     check_choice("nan_policy", nan_policy, NAN_POLICIES)
     constants = {"ddof": check_number("ddof", ddof), "centers": True, "scales": True}
-    data = read_dense(a, axis, MEAN_FILLS, True)
+    data = read_dense(a, axis, MEAN_FILLS, columns, allow_empty=True)
     if 0 in data.shape and not data.is_lazy:
         return data.write(lambda data, result: None, out, dtype)
     constants |= {
@@ -65,15 +68,16 @@ def zscore(
         "refuses": nan_policy == "raise",
     }
     recipe = _Scores(Moments, (*VARIANCE, LOST_IF_CONSTANT, STANDARD), constants)
-    if not isinstance(a, np.ma.MaskedArray):
-        return scale_linearly(recipe, _TOTALS, data, out, dtype, True)
-    result = fit_and_map(recipe.fit, data, out, dtype, True)  # A masked cell is no NaN.
-    return result if out is not None else np.ma.MaskedArray(result, a.mask.copy())
+    if data.mask is None:
+        result = scale_linearly(recipe, _TOTALS, data, out, dtype, True)
+    else:
+        result = fit_and_map(recipe.fit, data, out, dtype, True)  # A masked cell is no NaN.
+    return result if out is not None else masked_as(result, a)
 
 
 class _Scores(Recipe):
     def fit(self, source: Any, weights: Any = None) -> LinearMap:
-        moments = source.reading(admits_infinity=True).summarize(self._measure)
+        moments = source.reading(admits_infinity=True).summarize(extending(self._measure))
         reports, fitted, _ = self.of_rows(moments._rows, moments, moments.shape)
         if reports & CONSTANT:
             warn(
@@ -84,7 +88,7 @@ class _Scores(Recipe):
             moments.var(self.constants["ddof"])  # It warns.
         return fitted  # type: ignore[no-any-return]
 
-    def _measure(self, data: InMemory, weights: None, before: None) -> Moments:
+    def _measure(self, data: InMemory) -> Moments:
         """Return moments whose mean is NaN for each feature that SciPy would make NaN."""
         moments = Moments._measure(data)
         count = np.asarray(moments.count + data.masked_counts(), np.float64).ravel()
@@ -92,9 +96,7 @@ class _Scores(Recipe):
         is_refused, mean = evaluate(program(LOST_TO_NAN, kept=("mean",)), rows, len(count))
         has_nan = count.reshape(moments.shape) < data.length
         if is_refused:
-            raise ValueError(
-                f"The input contains nan values in {name_feature(has_nan, data.names)}."
-            )
+            raise ValueError(f"The input contains nan values in {name_feature(has_nan, data)}.")
         # A piece that is all NaN has to spoil the others too.
         count = np.where(has_nan & (not self.constants["omits"]), data.length, moments.count)
         return dataclasses.replace(moments, count=count, mean=mean.reshape(moments.shape))

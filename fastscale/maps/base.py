@@ -5,29 +5,42 @@ from __future__ import annotations
 import functools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from fastscale._checks import check_flags
 from fastscale._engine.data import Data, InMemory, Values
+from fastscale._engine.features import check_names, check_units, feature_dims
 from fastscale._engine.launches import relaunch
-from fastscale._inputs import read_data
-from fastscale._inputs.frames import check_names, like_frame
+from fastscale._errors import ColumnError, ParameterError
+from fastscale._format.schema import upgraded
+from fastscale._inputs import dimensions_of, frame_of, holds_index, read_data
+from fastscale._inputs.batches import as_iterator, each_batch
+from fastscale._inputs.frames import positions_of
+from fastscale._inputs.libraries.base import as_name
+from fastscale._inputs.xarray import dims_of, is_labelled, labelled_as
 from fastscale._kernels.language.steps import Program
 from fastscale._records import Record
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Map(Record, ABC):
+    #: Indexing picks a column, so a map is no sequence.
+    __iter__ = None
+
+    def __post_init__(self) -> None:
+        vars(self).update(upgraded(type(self).__name__, vars(self)))
+        super().__post_init__()
+
     def transform(self, X: Any, *, out: Any = None, dtype: Any = None, copy: bool = True) -> Any:
         """Apply the map. NaN stays NaN, and infinity raises ValueError except in a `ClipMap`.
 
         Parameters
         ----------
-        X : array-like, sparse matrix, frame or Dask collection
+        X : data
             With the fitted features, and any length along the summarised axes.
-        out : ndarray, optional
+        out : ndarray, zarr array or h5py dataset, optional
             A float array of X's shape to write to. It may be X itself.
         dtype : {float16, float32, float64}, optional
             Of the result. By default a float keeps its dtype, and the rest give float64.
@@ -36,8 +49,8 @@ class Map(Record, ABC):
 
         Returns
         -------
-        ndarray, sparse matrix, frame or Dask collection
-            Of X's kind, unless `out` is given. A Dask result is lazy.
+        data
+            Of X's kind, unless `out` is given. That of Dask, a LazyFrame or an iterator is lazy.
         """
         return self._map(X, False, out, dtype, copy)
 
@@ -53,19 +66,49 @@ class Map(Record, ABC):
 
         Returns
         -------
-        ndarray, sparse matrix, frame or Dask collection
+        data
         """
         return self._map(X, True, out, dtype, copy)
+
+    def __getitem__(self, name: str | int) -> Self:
+        """Return one column's map, which takes an array of any shape, or a Series."""
+        if self.names is None:
+            raise ColumnError(f"The map has no column {name!r}: it was not fitted on a frame.")
+        (position,) = positions_of((as_name(name),), self.names)
+        return self._changed(lambda array: array[..., position].copy(), names=None, columns=None)
 
     def _map(self, X: Any, inverse: bool, out: Any, dtype: Any, copy: bool) -> Any:
         is_usual = out is None and dtype is None and copy is True
         if is_usual and (result := self._relaunch(X, inverse)) is not None:
             return result
         check_flags(copy=copy)
-        data = read_data(X, self._axis_for(X) if self.shape else None, allow_empty=True)
-        self._check_features(data)
-        result = self._write(data, inverse, out, dtype, copy)
-        return result if out is not None else like_frame(result, X)
+        if (batches := as_iterator(X)) is not None:
+            if out is not None:
+                raise ParameterError("An iterator's result is an iterator, and takes no out.")
+            return each_batch(lambda batch: self._map(batch, inverse, None, dtype, copy), batches)
+        fitted, data = self._aligned(X) if self.dims and is_labelled(X) else (self, self._read(X))
+        fitted._check_features(data)
+        return fitted._write(data.reading(keeps_kind=True), inverse, out, dtype, copy)
+
+    def _read(self, X: Any) -> Data:
+        # Version 1 of the format took an index that Arrow stores for a feature.
+        columns = self.names if holds_index(X, self.names) else self.columns
+        columns = columns if columns and frame_of(X) is not None else None
+        return read_data(X, self._axis_for(X) if self.shape else None, columns, allow_empty=True)
+
+    def _aligned(self, X: Any) -> tuple[Self, Data]:
+        """Read a DataArray, and return it with the map that has its order of dimensions."""
+        own, given = feature_dims(self), dims_of(X)
+        if missing := [dim for dim in own if dim not in given]:
+            raise ValueError(
+                f"The input lacks the map's dimensions {missing}. It has {list(given)}."
+            )
+        axis = [a for a, dim in enumerate(given) if dim not in own]
+        order = [own.index(dim) - len(own) for dim in given if dim in own]
+        data = labelled_as(X, read_data(X, axis, allow_empty=True))
+        if order == sorted(order):
+            return self, data
+        return self._changed(lambda array: np.moveaxis(array, order, sorted(order))), data
 
     def _relaunch(self, X: Any, inverse: bool) -> Any:
         steps, values = self._inverse if inverse else self._forward
@@ -75,6 +118,8 @@ class Map(Record, ABC):
         return data.write(functools.partial(self._fill, inverse), out, dtype, copy)
 
     def _fill(self, inverse: bool, data: InMemory, out: Any) -> None:
+        if not inverse:
+            check_units(self.units, data.units)
         if in_place := data.is_overwritten_by(out):
             self._check_values(data, inverse=inverse)
         if self._run(data, out, inverse):
@@ -84,7 +129,7 @@ class Map(Record, ABC):
 
     def _axis_for(self, X: Any) -> tuple[int, ...]:
         expected = len(self.axis) + len(self.shape)
-        if (ndim := len(X.shape) if hasattr(X, "shape") else np.ndim(X)) != expected:
+        if (ndim := dimensions_of(X)) != expected:
             raise ValueError(
                 f"The map was fitted on {expected} dimensions, and the input has {ndim}. "
                 "Reshape your data: a single sample keeps an axis of length 1."

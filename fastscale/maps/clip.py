@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,10 @@ class ClipMap(Map):
     upper: Array
 
     _statistics = "lower", "upper"
-    _unbounded = _statistics
+    _unbounded = _shown = _statistics
+
+    def _degenerate(self) -> tuple[Any, Any]:
+        return np.isnan(self.lower) | np.isnan(self.upper), self.lower == self.upper
 
     def _program(self, *, inverse: bool) -> tuple[Program, Values]:
         limits = (

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
-from fastscale._engine.data import InMemory, Values
-from fastscale._engine.numbers import Array
-from fastscale._format.schema import upgraded
+from fastscale._engine.data import Axis, InMemory, Values, summarised_axes
+from fastscale._engine.numbers import Array, as_floats
+from fastscale._errors import ParameterError, bad_parameter
 from fastscale._kernels.formulas import linear
 from fastscale._kernels.language.steps import Program, program
 from fastscale._records import public
@@ -47,12 +47,41 @@ class LinearMap(Map):
     unit: Array
     feature_range: tuple[float, float] = (0.0, 1.0)
     clip: tuple[float, float] | None = None
+    #: 1 for a feature that had no spread, and else 0.
+    is_flat: Array = None  # type: ignore[assignment]
 
     _statistics = linear.LINEAR_ROWS
+    _shown, _options = ("center", "scale"), ("feature_range", "clip")
 
-    def __post_init__(self) -> None:
-        vars(self).update(upgraded("LinearMap", vars(self)))
-        super().__post_init__()
+    @classmethod
+    def of(cls, center: Any, scale: Any, axis: Axis = 0) -> Self:
+        """Return ``(x - center) / scale`` for known parameters, such as a model's channel means.
+
+        Parameters
+        ----------
+        center, scale : array-like
+            Shaped as the features, or broadcasting to that. Both are finite, and no scale is 0.
+        axis : int, tuple of int or None, default=0
+            The axes of an input that are not those of the features.
+
+        Returns
+        -------
+        LinearMap
+        """
+        given = as_floats(center, "center"), as_floats(scale, "scale")
+        try:
+            centers, scales = map(np.array, np.broadcast_arrays(*given))
+        except ValueError:
+            shapes = " and ".join(str(array.shape) for array in given)
+            raise ParameterError(f"center and scale have the shapes {shapes}.") from None
+        if not np.isfinite(centers).all():
+            raise bad_parameter("center", "finite", center)
+        if not (np.isfinite(scales).all() and scales.all()):
+            raise bad_parameter("scale", "finite, and never 0", scale)
+        if axis is None and centers.ndim:
+            raise bad_parameter("axis", "the axes that center and scale do not have", axis)
+        axes = () if axis is None else summarised_axes(axis, np.size(axis) + centers.ndim)
+        return cls(axis=axes, center=centers, spread=scales, unit=np.ones(centers.shape))
 
     @property
     def scale(self) -> Array:
@@ -64,8 +93,10 @@ class LinearMap(Map):
 
     def _repeated(self, features: int) -> LinearMap:
         """Return the map of one feature as that of several."""
-        arrays: dict[str, Any] = {n: getattr(self, n).repeat(features) for n in self._statistics}
-        return self if features == 1 else replace(self, **arrays)
+        return self if features == 1 else self._changed(lambda array: array.repeat(features))
+
+    def _degenerate(self) -> tuple[Any, Any]:
+        return np.isnan(self.center) | np.isnan(self.spread), self.is_flat > 0
 
     def _program(self, *, inverse: bool) -> tuple[Program, Values]:
         constants = range_constants(self.feature_range, None if inverse else self.clip)

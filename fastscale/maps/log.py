@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from fastscale._engine.data import InMemory, Names, Values, name_feature
+from fastscale._engine.data import InMemory, Values
+from fastscale._engine.features import name_feature
 from fastscale._engine.numbers import Array
 from fastscale._kernels.formulas.exponential import LOG_MAX, UNLOG, log_scale
 from fastscale._kernels.language.steps import Program, program
@@ -19,7 +21,7 @@ def _exceeds_one(x: Array, shift: Array) -> Array:
     return np.asarray(~((np.maximum(x, shift) - 1) + np.minimum(x, shift) <= 0))
 
 
-def check_log_domain(low: Array, high: Array | None, shift: Array, names: Names | None) -> None:
+def check_log_domain(low: Array, high: Array | None, shift: Array, source: Any) -> None:
     """Refuse features whose least value has no log, or whose greatest has no positive one."""
     is_bad = low + shift <= 0
     cause = "x + shift <= 0"
@@ -30,7 +32,7 @@ def check_log_domain(low: Array, high: Array | None, shift: Array, names: Names 
         is_constant = np.False_ if high is None else low == high
         needed = np.nanmax(np.maximum(1 + is_constant - low, np.nextafter(-low, np.inf)))
         raise ValueError(
-            f"log(x) / log(max) has no meaning for {name_feature(is_bad, names)}, where "
+            f"log(x) / log(max) has no meaning for {name_feature(is_bad, source)}, where "
             f"{cause}. Fitting with shift={float(needed)!r} would do."
         )
 
@@ -48,8 +50,12 @@ class LogMap(Map):
 
     max: Array
     shift: Array
+    is_flat: Array = None  # type: ignore[assignment]
 
-    _statistics = "max", "shift"
+    _statistics, _shown = ("max", "shift", "is_flat"), ("max", "shift")
+
+    def _degenerate(self) -> tuple[Any, Any]:
+        return np.isnan(self.max), self.is_flat > 0
 
     def _program(self, *, inverse: bool) -> tuple[Program, Values]:
         formula = UNLOG if inverse else log_scale(shifted=bool(self.shift.any()))
@@ -58,7 +64,7 @@ class LogMap(Map):
     def _check_values(self, data: InMemory, *, inverse: bool) -> None:
         _, low, _ = data.unflatten(data.extrema())
         if not inverse:
-            check_log_domain(low, None, self.shift, data.names)
+            check_log_domain(low, None, self.shift, data)
 
     @np.errstate(all="ignore")
     def _is_consistent(self) -> bool:

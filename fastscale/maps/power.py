@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._engine.data import InMemory, Names, Values, name_feature
+from fastscale._engine.data import InMemory, Values
+from fastscale._engine.features import name_feature
 from fastscale._engine.numbers import Array
 from fastscale._errors import warn
 from fastscale._kernels.formulas import power
@@ -19,11 +20,11 @@ METHODS = "yeo-johnson", "box-cox"
 _LARGEST = float(np.finfo(np.float64).max)
 
 
-def check_positive(low: Array, names: Names | None) -> None:
+def check_positive(low: Array, source: Any) -> None:
     if (low <= 0).any():
         raise ValueError(
             "The Box-Cox transformation needs strictly positive data, which "
-            f"{name_feature(low <= 0, names)} is not. Yeo-Johnson takes values of any sign."
+            f"{name_feature(low <= 0, source)} is not. Yeo-Johnson takes values of any sign."
         )
 
 
@@ -96,8 +97,13 @@ class PowerMap(Map):
     anchor: Array
     mean: Array
     std: Array
+    is_flat: Array = None  # type: ignore[assignment]
 
-    _statistics = "lambdas", "anchor", "mean", "std"
+    _statistics = "lambdas", "anchor", "mean", "std", "is_flat"
+    _shown, _options = ("lambdas",), ("method",)
+
+    def _degenerate(self) -> tuple[Any, Any]:
+        return np.isnan(self.lambdas), self.is_flat > 0
 
     @classmethod
     def _plain(cls, method: str, lambdas: Array, **where: Any) -> PowerMap:
@@ -129,15 +135,13 @@ class PowerMap(Map):
     def _check_values(self, data: InMemory, *, inverse: bool) -> None:
         _, low, _ = data.unflatten(data.extrema())
         if self.method == "box-cox" and not inverse:
-            check_positive(low, data.names)
+            check_positive(low, data)
 
     def _warn_of_results(self, data: InMemory, out: Any) -> None:
         result = data.alike(out).reading(admits_infinity=True)
         before = data.length if data.is_overwritten_by(out) else data.unflatten(data.extrema()[0])
         is_missing = result.unflatten(result.extrema()[0]) < before
-        feature = name_feature(is_missing, data.names).replace(
-            "feature", "column", data.axis == (0,)
-        )
+        feature = name_feature(is_missing, data).replace("feature", "column", data.axis == (0,))
         warn(f"Some values in {feature} lie outside the map's image: their inverse is NaN.")
 
     def _is_consistent(self) -> bool:

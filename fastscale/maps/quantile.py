@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -72,7 +73,17 @@ class QuantileMap(Map):
     output_distribution: str
 
     _statistics = ()
-    _tables = "quantiles", "references"
+    _tables, _options = ("quantiles", "references"), ("output_distribution",)
+
+    def _changed(self, change: Callable[[Array], Array], **fields: Any) -> Self:
+        return super()._changed(change, quantiles=change(self.quantiles), **fields)
+
+    def _numbers(self) -> dict[str, Any]:
+        places = dict.fromkeys(k * (len(self.references) - 1) // 4 for k in range(5))
+        return {f"{self.references[k]:.0%}": self.quantiles[k] for k in places}
+
+    def _degenerate(self) -> tuple[Any, Any]:
+        return np.isnan(self.quantiles[0]), self.quantiles[0] == self.quantiles[-1]
 
     @functools.cached_property
     def shape(self) -> tuple[int, ...]:

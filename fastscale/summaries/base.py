@@ -9,11 +9,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fastscale._engine.data import Axis, InMemory
+from fastscale._engine.data import InMemory, Source
+from fastscale._engine.features import check_names, check_units, feature_dims, features_of
 from fastscale._engine.numbers import Array
 from fastscale._engine.schedules import evaluate
-from fastscale._inputs import read
-from fastscale._inputs.frames import check_names
 from fastscale._kernels.formulas.moments import EXTREMA_ROWS, MERGED_EXTREMA, others
 from fastscale._kernels.language.steps import Program, program
 from fastscale._records import Record
@@ -27,15 +26,13 @@ class Summary(Record, ABC):
     min: Array
     max: Array
 
+    _shown = EXTREMA_ROWS
     #: Merges the statistics of two summaries of this kind.
     _merging: ClassVar[Program] = program(MERGED_EXTREMA, kept=EXTREMA_ROWS)
 
     @classmethod
-    def _of(
-        cls, X: Any, axis: Axis, weights: Any = None, *, progress: bool = False, **options: Any
-    ) -> Self:
-        measure = functools.partial(cls._extend, **options)
-        summary: Self = read(X, axis, progress=progress).summarize(measure, weights)
+    def _of(cls, source: Source, weights: Any = None, **options: Any) -> Self:
+        summary: Self = source.summarize(functools.partial(cls._extend, **options), weights)
         return summary
 
     @classmethod
@@ -51,13 +48,11 @@ class Summary(Record, ABC):
     def _measure(cls, data: InMemory) -> Self: ...
 
     @classmethod
-    def _from_table(cls, table: Array, where: Any, is_weighted: bool = False, **rest: Any) -> Self:
+    def _from_table(cls, table: Array, features: Any, is_weighted: bool = False) -> Self:
         """Build a summary of its `_statistics`, shaped (statistics, *features)."""
         count = table[0, ...].astype(float if is_weighted else np.int64, copy=False)
         count.setflags(write=False)
-        return cls._from_rows(
-            cls._statistics, table, count=count, axis=where[0], names=where[1], **rest
-        )
+        return cls._from_rows(cls._statistics, table, count=count, **features)
 
     @classmethod
     def _from_totals(cls, data: InMemory, extrema: Array, **rest: Any) -> Self:
@@ -66,8 +61,7 @@ class Summary(Record, ABC):
             np.where(extrema[0] > 0, extrema, np.c_[[0, np.nan, np.nan]])
         )
         return cls(
-            axis=data.axis,
-            names=data.names,
+            **features_of(data),
             count=count.astype(np.int64),
             min=low,
             max=high,
@@ -88,22 +82,26 @@ class Summary(Record, ABC):
         """
         if type(other) is not type(self):
             raise TypeError(f"Cannot merge {type(self).__name__} with {type(other).__name__}.")
-        self._check_features(other.shape, other.names)
+        self._check_features(other.shape, other)
         rows = self._rows.copy()
         rows.update(zip(others(self._statistics), other._rows.values(), strict=True))
         overflows, table = evaluate(self._merging, rows, self.count.size)
         if overflows:
             raise ValueError("The sum of sample_weight overflows. Divide it by a constant.")
         is_weighted = "f" in (self.count.dtype.kind, other.count.dtype.kind)
-        where = self.axis, self.names or other.names
+        where = features_of(self)
+        where.update(names=self.names or other.names, units=self.units or other.units)
         merged = self._from_table(table.reshape(len(table), *self.shape), where, is_weighted)
         if self._tables:
             vars(merged).update(self._merged(other, merged))
             merged.__post_init__()
         return merged
 
-    def _check_features(self, shape: tuple[int, ...], names: Any) -> None:
-        check_names(self.names, names)
+    def _check_features(self, shape: tuple[int, ...], other: Any) -> None:
+        check_names(self.names, other.names)
+        check_units(self.units, other.units)
+        if self.dims and other.dims and feature_dims(self) != feature_dims(other):
+            raise ValueError(f"Cannot merge the dimensions {self.dims} with {other.dims}.")
         if shape != self.shape:
             raise ValueError(
                 f"Cannot merge features of different shapes: {self.shape} and {shape}."
@@ -112,6 +110,9 @@ class Summary(Record, ABC):
     def _merged(self, other: Self, common: Summary) -> dict[str, Any]:
         """Return the merged tables and options, given the merged statistics."""
         raise NotImplementedError
+
+    def _degenerate(self) -> tuple[Any, Any]:
+        return self.count == 0, self.min == self.max
 
     def _is_consistent(self) -> bool:
         if not super()._is_consistent():

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from fastscale._engine.data import Axis, InMemory
+from fastscale._engine.features import features_of
+from fastscale._inputs import read
 from fastscale._kernels.formulas.moments import EXTREMA_ROWS
 from fastscale._records import public
 from fastscale.summaries.base import Summary
@@ -27,7 +29,7 @@ class Extrema(Summary):
     _statistics = EXTREMA_ROWS
 
     @classmethod
-    def of(cls, X: Any, axis: Axis = 0, *, progress: bool = False) -> Self:
+    def of(cls, X: Any, axis: Axis = 0, *, columns: Any = None, progress: bool = False) -> Self:
         """Summarise data in one pass.
 
         Parameters
@@ -35,6 +37,8 @@ class Extrema(Summary):
         X : array-like, sparse matrix, frame, Dask collection or iterator of batches
         axis : int, tuple of int or None, default=0
             The axes to summarise.
+        columns : name or list of names, optional
+            As for `fastscale.fit.standard`.
         progress : bool, default=False
             Whether to show a progress bar.
 
@@ -42,8 +46,8 @@ class Extrema(Summary):
         -------
         Extrema
         """
-        return cls._of(X, axis, progress=progress)
+        return cls._of(read(X, axis, columns, progress=progress))
 
     @classmethod
     def _measure(cls, data: InMemory) -> Self:
-        return cls._from_table(data.unflatten(data.extrema()), (data.axis, data.names))
+        return cls._from_table(data.unflatten(data.extrema()), features_of(data))

@@ -9,10 +9,12 @@ from typing import Any, Self
 import numpy as np
 
 from fastscale._checks import check_number
-from fastscale._engine.data import Axis, InMemory, name_feature
+from fastscale._engine.data import Axis, InMemory
+from fastscale._engine.features import features_of, name_feature
 from fastscale._engine.numbers import Array
 from fastscale._engine.schedules import evaluate
 from fastscale._errors import warn
+from fastscale._inputs import read
 from fastscale._kernels.formulas.moments import (
     MERGED_MOMENTS,
     MOMENT_ROWS,
@@ -61,7 +63,13 @@ class Moments(Summary):
 
     @classmethod
     def of(
-        cls, X: Any, axis: Axis = 0, *, sample_weight: Any = None, progress: bool = False
+        cls,
+        X: Any,
+        axis: Axis = 0,
+        *,
+        sample_weight: Any = None,
+        columns: Any = None,
+        progress: bool = False,
     ) -> Self:
         """Summarise data in one pass.
 
@@ -73,6 +81,8 @@ class Moments(Summary):
         sample_weight : array-like, optional
             How often each position of the first summarised axis counts. For batches, one
             array for the whole stream, or an iterator with an array for each batch.
+        columns : name or list of names, optional
+            As for `fastscale.fit.standard`.
         progress : bool, default=False
             Whether to show a progress bar.
 
@@ -80,7 +90,7 @@ class Moments(Summary):
         -------
         Moments
         """
-        return cls._of(X, axis, sample_weight, progress=progress)
+        return cls._of(read(X, axis, columns, progress=progress), sample_weight)
 
     def var(self, ddof: float = 0) -> Array:
         """Return the variance, with divisor ``count - ddof``; NaN where that is not positive."""
@@ -98,7 +108,7 @@ class Moments(Summary):
         if reports:
             is_short = np.isnan(table.reshape(self.shape)) & (self.count > 0)
             warn(
-                f"The count, or total weight, of {name_feature(is_short, self.names)} is not above "
+                f"The count, or total weight, of {name_feature(is_short, self)} is not above "
                 f"ddof={ddof}, so its variance is NaN. A weight is a number of repeats.",
                 RuntimeWarning,
             )
@@ -114,7 +124,10 @@ class Moments(Summary):
         if unit != 1:
             with np.errstate(over="ignore"):
                 table[0] *= unit
-        return cls._from_table(data.unflatten(table), (data.axis, data.names), weights is not None)
+        return cls._from_table(data.unflatten(table), features_of(data), weights is not None)
+
+    def _numbers(self) -> dict[str, Any]:
+        return super()._numbers() | {"mean": self.mean, "std": self.std()}
 
     def _is_consistent(self) -> bool:
         if not super()._is_consistent():

@@ -12,6 +12,7 @@ from fastscale._engine.dense import Dense
 from fastscale._engine.folding import totals_of
 from fastscale._engine.layout import Box
 from fastscale._engine.numbers import Array
+from fastscale._inputs import read
 from fastscale._kernels.formulas.moments import EXTREMA
 from fastscale._kernels.loops.dense import RUNS
 from fastscale._kernels.loops.quadrature import COARSEST, TOGETHER, condense, workspace
@@ -69,7 +70,7 @@ class PowerProfile(Summary):
         -------
         PowerProfile
         """
-        return cls._of(X, axis, progress=progress)
+        return cls._of(read(X, axis, progress=progress))
 
     @classmethod
     def _measure(cls, data: InMemory) -> Self:

@@ -12,6 +12,7 @@ from fastscale._engine import threads
 from fastscale._engine.data import Axis, InMemory
 from fastscale._engine.numbers import Array
 from fastscale._errors import bad_parameter
+from fastscale._inputs import read
 from fastscale._order.ranks import Probabilities, pick
 from fastscale._order.sorting import sort_noting_positions, sort_rows
 from fastscale._records import public
@@ -52,6 +53,7 @@ class QuantileSketch(Summary):
 
     _statistics = "count", "min", "max"
     _tables = "points", "levels"
+    _options = ("rank_error",)
 
     @classmethod
     def of(
@@ -73,7 +75,7 @@ class QuantileSketch(Summary):
         -------
         QuantileSketch
         """
-        return cls._of(X, axis, progress=progress, rank_error=check_rank_error(rank_error))
+        return cls._of(read(X, axis, progress=progress), rank_error=check_rank_error(rank_error))
 
     def quantile(self, q: Any) -> Array:
         """Estimate quantiles by NumPy's linear method.
@@ -142,7 +144,7 @@ class QuantileSketch(Summary):
         """Sketch one more piece. The more came before it, the fewer of its values are needed."""
         rank_error, seen = options["rank_error"], np.full(data.n_features, options.get("seen", 0.0))
         if before is not None:
-            before._check_features(data.feature_shape, data.names)
+            before._check_features(data.feature_shape, data)
             seen = data.flatten(before.count[None])[0].astype(np.float64)
         extrema, levels = sketch_piece(data, rank_error, seen)
         points, heights = levels.to_columns(data.n_features)

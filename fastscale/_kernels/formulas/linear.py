@@ -18,7 +18,8 @@ from fastscale._kernels.language.simd import (
 from fastscale._kernels.language.steps import CONSTANT, REFUSED, Constant, Formula, Rule, Step
 
 #: What a rule gives. The scale is `spread * unit`, and the centre `center + center_residual`.
-LINEAR_ROWS = "center", "center_residual", "spread", "unit"
+#: `is_flat` is 1 for a feature that had no spread.
+LINEAR_ROWS = "center", "center_residual", "spread", "unit", "is_flat"
 #: A spread of at most this share of the values is their rounding.
 ROUNDINGS = 4 * float(np.finfo(np.float64).eps)
 #: Within these magnitudes, neither `x - center` nor `1 / spread` overflows.
@@ -29,25 +30,30 @@ def _is_negligible(spread: Vec, unit: Vec, magnitude: Vec) -> Vec:
     return spread <= abs(magnitude * reciprocal_of_unit(unit)) * ROUNDINGS
 
 
-def _divisor(spread: Vec, unit: Vec, magnitude: Vec, gain: Vec | float = 1) -> tuple[Vec, Vec]:
-    """Return the scale, at least 1 if it is negligible, with the unit 1 if a float holds it."""
+def _divisor(spread: Vec, unit: Vec, magnitude: Vec, gain: Vec | float = 1) -> tuple[Vec, ...]:
+    """Return the scale, at least 1 if it is negligible, with the unit 1 if a float holds it.
+
+    Also return whether it was negligible.
+    """
     is_negligible, scale = _is_negligible(spread, unit, magnitude), spread * unit
     scale = where(is_negligible, at_least(scale, 1), scale) * gain
     fits = is_negligible | (scale > _TINY) & (scale < np.inf)
-    return where(fits, scale, spread * gain), where(fits, 1, unit)
+    return (
+        where(fits, scale, spread * gain),
+        where(fits, 1, unit),
+        where(is_negligible, unit.like(1), 0),
+    )
 
 
-def _range_divisor(low: Vec, high: Vec, gain: Vec | float = 1) -> tuple[Vec, Vec]:
+def _range_divisor(low: Vec, high: Vec, gain: Vec | float = 1) -> tuple[Vec, ...]:
     overflows = is_infinite((high - low) * gain)
     unit, factor = where(overflows, low.like(2.0**64), 1), where(overflows, low.like(2.0**-64), 1)
     return _divisor(high * factor - low * factor, unit, at_least(-low, high), gain)
 
 
 def _optional(centers: Vec, scales: Vec, *rows: Vec) -> tuple[Vec, ...]:
-    centering, scaling = rows[:2], rows[2:]
-    return *(where(centers > 0, r, 0) for r in centering), *(
-        where(scales > 0, r, 1) for r in scaling
-    )
+    centering = (where(centers > 0, row, 0) for row in rows[:2])
+    return *centering, *(where(scales > 0, row, 1) for row in rows[2:4]), rows[4]
 
 
 def _standard(
@@ -63,7 +69,8 @@ def _minmax(min: Vec, max: Vec) -> tuple[Vec, ...]:
 
 def _maxabs(min: Vec, max: Vec) -> tuple[Vec, ...]:
     peak = at_least(-min, max)
-    return peak.like(0), peak.like(0), *_divisor(peak, peak.like(1), peak)
+    spread, unit, _ = _divisor(peak, peak.like(1), peak)
+    return peak.like(0), peak.like(0), spread, unit, where(min.equals(max), peak.like(1), 0)
 
 
 def _mean_range(mean: Vec, mean_residual: Vec, min: Vec, max: Vec) -> tuple[Vec, ...]:

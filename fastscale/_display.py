@@ -1,0 +1,88 @@
+"""What a fit learned, as a short table in text or in HTML."""
+
+from __future__ import annotations
+
+import html
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastscale._engine.numbers import Array
+
+#: The rows shown at each end of a long table, and the characters of a long name.
+_ENDS, _LONGEST_NAME = 6, 32
+_GAP = "..."
+
+
+class Table(NamedTuple):
+    title: str
+    #: The first is the header.
+    rows: list[list[str]]
+    notes: list[str]
+
+    def text(self) -> str:
+        widths = [max(map(len, column)) for column in zip(*self.rows, strict=True)]
+        lines = [
+            "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), mark]).rstrip()
+            for name, *numbers, mark in self.rows
+        ]
+        return "\n".join([self.title, *lines, *self.notes])
+
+    def html(self) -> str:
+        def element(tag: str, content: str) -> str:
+            return f"<{tag}>{html.escape(content)}</{tag}>"
+
+        rows = (
+            f"<tr>{''.join(element('td' if k else 'th', cell) for cell in row)}</tr>"
+            for k, row in enumerate(self.rows)
+        )
+        notes = "".join(element("p", note) for note in self.notes)
+        return f"<table>{element('caption', self.title)}{''.join(rows)}</table>{notes}"
+
+
+def ends_of(count: int, ends: int = _ENDS) -> list[int | None]:
+    """Return the positions to show, with None for those left out."""
+    if count <= 2 * ends + 1:
+        return list(range(count))
+    return [*range(ends), None, *range(count - ends, count)]
+
+
+def table_of(
+    record: Any, options: dict[str, Any], numbers: dict[str, Array], marks: dict[str, Array]
+) -> Table:
+    """Show a record's numbers by feature. Marks are counted too, since a cut may hide them."""
+    count, shown = math.prod(record.shape), {"shape": record.shape, "axis": record.axis}
+    shown |= {name: getattr(record, name) for name in ("dims", "units", "by")} | options
+    said = ", ".join(f"{name}={value!r}" for name, value in shown.items() if value is not None)
+    rows = [["feature" if record.groups is None else "group, feature", *numbers, ""]]
+    for k in ends_of(count):
+        if k is None:
+            rows.append([_GAP] * (len(numbers) + 1) + [""])
+        else:
+            mark = next((what for what, flags in marks.items() if flags.flat[k]), "")
+            rows.append([_label(record, k), *(_number(n.flat[k]) for n in numbers.values()), mark])
+    notes = []
+    for what, flags in marks.items():
+        if (marked := np.flatnonzero(flags)).size and None in ends_of(count):
+            some = [_label(record, k) for k in marked[:_ENDS]] + [_GAP] * (len(marked) > _ENDS)
+            notes.append(f"{len(marked):,} of {count:,} had {what}: {'; '.join(some)}")
+    return Table(f"{type(record).__name__}: {said}", rows, notes)
+
+
+def _number(value: Any) -> str:
+    return f"{value:,}" if isinstance(value, np.integer) else f"{value:.6g}"
+
+
+def _label(record: Any, position: Any) -> str:
+    index: list[Any] = [int(i) for i in np.unravel_index(position, record.shape)]
+    if record.groups is not None:
+        index[0] = record.groups[index[0]]
+    if record.names is not None:
+        index[-1] = record.names[index[-1]]
+    return ", ".join(map(_shortened, index)) or "all"
+
+
+def _shortened(name: Any) -> str:
+    text = str(name) if str(name).isprintable() else repr(name)
+    return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - len(_GAP)] + _GAP

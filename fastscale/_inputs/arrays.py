@@ -1,0 +1,100 @@
+"""Whatever stands for a NumPy array, with the mask and the unit that its library gives it."""
+
+from __future__ import annotations
+
+import itertools
+import numbers
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fastscale._engine.data import Axis
+from fastscale._engine.dense import Dense
+from fastscale._engine.numbers import check_numeric
+from fastscale._engine.stores import Stored, is_store
+from fastscale._errors import ParameterError
+
+#: The classes that `np.asarray` would strip of a mask or a unit.
+_MASKED, _CCD = ("astropy.utils.masked", "Masked"), ("astropy.nddata", "NDData")
+_PINT, _QUANTITY = ("pint", "Quantity"), ("astropy.units", "Quantity")
+_WRAPPERS = _MASKED, _CCD, _PINT, _QUANTITY, ("numpy.ma", "MaskedArray")
+_HINTS = {
+    "ParquetFile": "its iter_batches() to a fit or a map, or its read()",
+    "dict": "a DataFrame made of it",
+}
+
+
+def _class(module: str, name: str) -> Any:
+    return getattr(sys.modules.get(module), name, ())
+
+
+def read_array(X: Any, axis: Axis) -> Dense:
+    if is_store(X):
+        check_numeric(X.dtype)
+        cells = Stored(X)
+        return Dense(cells, axis).in_chunks(cells.chunks)
+    values, units = unwrapped(X)
+    check_numeric(values.dtype)
+    data = Dense(values, axis)
+    data.mask, data.units = getattr(values, "mask", None), units
+    return data
+
+
+def masked_as(result: Any, X: Any) -> Any:
+    """Give the result for one of NumPy's masked arrays its mask, as SciPy does."""
+    if not isinstance(X, np.ma.MaskedArray):
+        return result
+    return np.ma.MaskedArray(result, X.mask.copy())
+
+
+def unwrapped(X: Any) -> tuple[Any, str | None]:
+    """Return an array, which is masked only if it has a mask, and the name of any unit."""
+    if isinstance(X, list | tuple):
+        return _stacked(X) if _holds_wrappers(X) else (np.asarray(X), None)
+    if isinstance(X, _class(*_PINT)):
+        return unwrapped(X.magnitude)[0], f"{X.units:D}"
+    if isinstance(X, _class(*_MASKED)):
+        values = np.ma.MaskedArray(np.asarray(X.unmasked), X.mask)
+    elif isinstance(X, _class(*_CCD)):
+        values = np.ma.MaskedArray(unwrapped(X.data)[0], False if X.mask is None else X.mask)
+    elif isinstance(X, np.ma.MaskedArray) and X.mask is not np.ma.nomask:
+        values = np.ma.MaskedArray(np.asarray(X.data), X.mask)
+    else:
+        values = _converted(X)
+    unit = getattr(X, "unit", None)
+    return values, str(unit) if isinstance(unit, _class("astropy.units", "UnitBase")) else None
+
+
+def _holds_wrappers(items: Any) -> bool:
+    while (kinds := set(map(type, items))) & {list, tuple} and kinds <= {list, tuple}:
+        items = list(itertools.chain.from_iterable(items))
+    wrappers = tuple(_class(*where) for where in _WRAPPERS)
+    return any(issubclass(kind, wrappers) for kind in kinds)
+
+
+def _stacked(items: Any) -> tuple[Any, str | None]:
+    arrays, units = zip(*map(unwrapped, items), strict=True)
+    if len(known := sorted(set(units) - {None})) > 1:
+        raise ValueError(f"The items of the list have different units: {known}. Convert them.")
+    return np.ma.stack(arrays), known[0] if known else None
+
+
+def _converted(X: Any) -> Any:
+    if isinstance(X, Iterator):
+        raise TypeError(
+            "An iterator can be read only once. Fit on it with fastscale.fit, then pass another "
+            "to the map's transform."
+        )
+    if X is None:
+        raise ValueError("Expected an array, got None.")
+    if hasattr(X, "__dlpack__") and not hasattr(X, "__array__"):
+        return np.from_dlpack(X)
+    values = np.asarray(X)
+    is_opaque = values.dtype.kind == "O" and not values.ndim and values[()] is X
+    if is_opaque and not isinstance(X, numbers.Number):
+        kind = type(X).__name__
+        hint = _HINTS.get(kind, "an array, a frame or an iterator of batches")
+        raise ParameterError(f"A {kind} is no input that fastscale reads. Pass {hint}.")
+    return values

@@ -1,0 +1,44 @@
+"""polars."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fastscale._engine.features import Names
+from fastscale._engine.numbers import FLOAT32, FLOAT64, Array
+from fastscale._inputs.libraries.base import Converted, Library, not_numeric
+
+
+class Polars(Library):
+    name = "polars"
+
+    def names(self, frame: Any) -> Names:
+        return tuple(frame.columns)
+
+    def columns(self, frame: Any) -> list[Any]:
+        return list(frame.get_columns())
+
+    def is_numeric(self, column: Any) -> bool:
+        return bool(column.dtype.is_numeric())
+
+    def values(self, column: Any, subject: str) -> Array | Converted:
+        polars, dtype = self.module, column.dtype
+        if not (dtype.is_numeric() or dtype in (polars.Boolean, polars.Null)):
+            raise not_numeric(subject, dtype)
+        is_plain = dtype.is_float() or (dtype.is_integer() and "128" not in str(dtype))
+        if is_plain and column.n_chunks() == 1 and not column.null_count():
+            return column.to_numpy()  # type: ignore[no-any-return]
+        narrow = dtype == polars.Float32
+        cast, into = (polars.Float32, FLOAT32) if narrow else (polars.Float64, FLOAT64)
+        return Converted(column, into, lambda part: part.cast(cast).to_numpy())
+
+    def integers(self, column: Any) -> list[int] | None:
+        return column.fill_null(0).to_list() if column.dtype.is_integer() else None
+
+    def replaced(self, frame: Any, results: dict[int, Array]) -> Any:
+        columns = self.columns(frame)
+        for position, values in results.items():
+            column = columns[position]
+            own = self.module.Series(column.name, values)
+            columns[position] = own.set(column.is_null(), None) if column.null_count() else own
+        return self.module.DataFrame({column.name: column for column in columns})

@@ -1,0 +1,50 @@
+"""xarray's DataArray, over NumPy or Dask, whose axes may be given by name."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastscale._engine.data import Axis, Data
+from fastscale._engine.features import Names
+from fastscale._errors import AxisError
+from fastscale._inputs.libraries.base import as_name
+
+
+def is_labelled(X: Any) -> bool:
+    return isinstance(X, getattr(sys.modules.get("xarray"), "DataArray", ()))
+
+
+def dims_of(X: Any) -> Names:
+    return tuple(map(as_name, X.dims))
+
+
+def read_labelled(X: Any, axis: Any, read: Callable[[Any, Axis], Data]) -> Data:
+    given = axis if isinstance(axis, tuple | list) else (axis,)
+    if not any(isinstance(name, str) for name in given):
+        return read(X.data, axis)
+    dims = dims_of(X)
+    if missing := [name for name in given if name not in dims]:
+        raise AxisError(f"The input has no dimension {missing[0]!r}. It has {list(dims)}.")
+    return labelled_as(X, read(X.data, [dims.index(name) for name in given]))
+
+
+def labelled_as(X: Any, data: Data) -> Data:
+    return data.reading(dims=dims_of(X), keeps_kind=True, in_kind=functools.partial(_like, X))
+
+
+def _like(X: Any, result: Any) -> Any:
+    """Attributes are left behind: they describe the values as they were, by a unit for one."""
+    return type(X)(result, coords=X.coords, dims=X.dims, name=X.name)
+
+
+def like_quantiles(X: Any, axis: tuple[int, ...], values: Any, q: Any, keepdims: bool) -> Any:
+    """Label quantiles as xarray's own method does."""
+    gone = {X.dims[a] for a in axis}
+    coords = {name: own for name, own in X.coords.items() if gone.isdisjoint(own.dims)}
+    dims = ["quantile"] * np.ndim(q) + [dim for dim in X.dims if keepdims or dim not in gone]
+    return type(X)(values, coords=coords | {"quantile": q}, dims=dims, name=X.name)

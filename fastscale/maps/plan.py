@@ -1,0 +1,98 @@
+"""Several maps of a frame's columns, as one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from fastscale._display import ends_of
+from fastscale._errors import ColumnError, ParameterError
+from fastscale._inputs import frame_of
+from fastscale._inputs.batches import as_iterator, each_batch
+from fastscale._inputs.libraries.base import as_name
+from fastscale._records import public
+from fastscale.maps.base import Map
+
+
+@public
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Plan:
+    """Maps of a frame's columns, applied in order. Other columns pass through.
+
+    ``plan[name]`` is the plan of one column, which takes an array or a Series.
+
+    Attributes
+    ----------
+    maps : tuple of maps
+    columns : tuple
+        The names of all columns that it changes.
+    """
+
+    maps: tuple[Map, ...]
+
+    __iter__ = None
+
+    @property
+    def columns(self) -> tuple[str | int, ...]:
+        return tuple(dict.fromkeys(name for fitted in self.maps for name in fitted.columns or ()))
+
+    def transform(self, X: Any) -> Any:
+        """Apply the maps.
+
+        Parameters
+        ----------
+        X : frame, LazyFrame, Dask frame or iterator of frames
+
+        Returns
+        -------
+        data
+            Of X's kind, and lazy if X is.
+        """
+        return self._map(X, False)
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Undo the maps, the last one first. What was clipped stays clipped.
+
+        Parameters
+        ----------
+        X
+            As for `transform`.
+
+        Returns
+        -------
+        data
+        """
+        return self._map(X, True)
+
+    def _map(self, X: Any, inverse: bool) -> Any:
+        if (batches := as_iterator(X)) is not None:
+            return each_batch(lambda batch: self._map(batch, inverse), batches)
+        if self.columns and frame_of(X) is None:
+            raise ParameterError(
+                f"A plan needs a frame, not a {type(X).__name__}. For the values of one column, "
+                "use plan[name]."
+            )
+        for fitted in reversed(self.maps) if inverse else self.maps:
+            X = fitted._map(X, inverse, None, None, True)
+        return X
+
+    def __getitem__(self, name: str | int) -> Plan:
+        """Return one column's plan."""
+        own = [fitted[name] for fitted in self.maps if as_name(name) in (fitted.columns or ())]
+        if not own:
+            raise ColumnError(f"The plan has no column {name!r}. It has {list(self.columns[:20])}.")
+        return Plan(maps=tuple(own))
+
+    def __repr__(self) -> str:
+        tables = ("..." if k is None else repr(self.maps[k]) for k in ends_of(len(self.maps), 4))
+        return "\n\n".join([f"Plan of {len(self.maps)} maps", *tables])
+
+    def _repr_html_(self) -> str:
+        shown = ends_of(len(self.maps), 4)
+        tables = ("<p>...</p>" if k is None else self.maps[k]._repr_html_() for k in shown)
+        return f"<div><p>Plan of {len(self.maps)} maps</p>{''.join(tables)}</div>"
+
+    def _is_consistent(self) -> bool:
+        """Its maps all have columns, or are all of one."""
+        kinds = {fitted.columns is None for fitted in self.maps}
+        return len(kinds) == 1 and all(fitted._is_consistent() for fitted in self.maps)

@@ -29,7 +29,10 @@ def with_sklearn(frame):
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-    clip = FunctionTransformer(lambda X: X.clip(*X.quantile([0.05, 0.95]).to_numpy(), axis=1))
+    def clipped(X):
+        return np.clip(X.to_numpy(float), *np.nanquantile(X, [0.05, 0.95], axis=0))
+
+    clip = FunctionTransformer(clipped, feature_names_out="one-to-one")
     steps = make_pipeline(clip, StandardScaler()), SCALED
     whole = make_column_transformer(steps, remainder="passthrough", verbose_feature_names_out=False)
     return whole.set_output(transform="pandas").fit_transform(frame)

@@ -42,6 +42,7 @@ _NAMES = {
 _NEEDING_SKLEARN = {
     "estimators.conversion": ["from_sklearn"],
     "estimators.extrema": ["LogScaler", "MaxAbsScaler", "MinMaxScaler"],
+    "estimators.groups": ["GroupScaler"],
     "estimators.moments": ["MeanNormalizer", "StandardScaler"],
     "estimators.patching": ["patch_sklearn", "unpatch_sklearn"],
     "estimators.power": ["PowerTransformer"],

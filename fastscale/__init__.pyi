@@ -10,6 +10,7 @@ from fastscale.estimators.conversion import from_sklearn as from_sklearn
 from fastscale.estimators.extrema import LogScaler as LogScaler
 from fastscale.estimators.extrema import MaxAbsScaler as MaxAbsScaler
 from fastscale.estimators.extrema import MinMaxScaler as MinMaxScaler
+from fastscale.estimators.groups import GroupScaler as GroupScaler
 from fastscale.estimators.moments import MeanNormalizer as MeanNormalizer
 from fastscale.estimators.moments import StandardScaler as StandardScaler
 from fastscale.estimators.patching import patch_sklearn as patch_sklearn

@@ -10,7 +10,8 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 
 from fastscale._display import Table, table_of
-from fastscale._engine.features import Features
+from fastscale._engine.features import Features, without_groups
+from fastscale._engine.labels import in_order, numbered
 
 Class = TypeVar("Class", bound=type)
 
@@ -82,6 +83,18 @@ class Record(Features):
         arrays = {name: change(getattr(self, name)) for name in self._statistics}
         return dataclasses.replace(self, **arrays | fields)
 
+    @functools.cached_property
+    def _places(self) -> dict[Any, int]:
+        """The position of each group's label."""
+        return numbered(self.groups or ())
+
+    def _of_groups(self, places: Any, filler: Any, **fields: Any) -> Self:
+        """Return the record of some groups. A place of -1 gets the filler's statistics."""
+        arrays = {name: getattr(self, name)[places] for name in self._statistics}
+        for name, array in arrays.items():
+            array[places < 0] = getattr(filler, name, 0 if name == "count" else np.nan)
+        return dataclasses.replace(self, **arrays | fields)
+
     def _numbers(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._shown}
 
@@ -103,7 +116,7 @@ class Record(Features):
     @property
     def _feature_shape(self) -> tuple[int, ...]:
         """The shape of one group's features."""
-        return self.shape if self.groups is None else self.shape[1:]
+        return without_groups(self.shape, self)
 
     def _is_consistent(self) -> bool:
         """Tell whether fields that came from a file agree with each other."""
@@ -117,6 +130,9 @@ class Record(Features):
             and (self.names is None or self._feature_shape == (len(self.names),))
             and (self.columns is None or len(set(self.columns)) == len(self.columns) > 0)
             and (self.columns is None or self.names in (None, self.columns))
+            and (self.groups is None or self.shape[:1] == (len(self.groups),) != (0,))
+            and (self.groups is None or (self.groups == in_order(self.groups) and not self._tables))
+            and (self.by is None or (self.groups is not None and len(self.by) > 0))
             and (self.dims is None or len(set(self.dims)) == len(self.dims) == dimensions)
         )
 

@@ -24,7 +24,7 @@ def is_right():
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="concerns glibc's allocator")
 def test_a_new_process_faults_in_no_temporaries():
     source = """
-import resource, numpy as np, fastscale as fs
+import resource, numpy.ma, numpy as np, fastscale as fs
 fs.set_num_threads(1)
 X = np.random.default_rng(0).normal(size=(10, 600_000))
 out = fs.scale(X)

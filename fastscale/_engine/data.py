@@ -14,7 +14,7 @@ import numpy as np
 
 from fastscale._engine.features import Names, name_feature
 from fastscale._engine.numbers import Array, DType, as_floats
-from fastscale._errors import AxisError, bad_parameter
+from fastscale._errors import AxisError, ParameterError, bad_parameter
 from fastscale._kernels.formulas.moments import EXTREMA_ROWS, EXTREMA_STEPS
 from fastscale._kernels.language.steps import Program, program
 
@@ -72,6 +72,8 @@ class Source(ABC):
     #: Whether it is a sparse matrix; and whether it can be read again, but is not all at hand.
     is_sparse = is_lazy = False
     shows_progress = False
+    #: Whether its rows have labels.
+    is_grouped = False
     #: Whether infinity is an ordinary value, and whether a sparse matrix's unstored zeros count.
     admits_infinity, counts_zeros = False, True
 
@@ -89,6 +91,14 @@ class Source(ABC):
     def refuse_sparse(self, reason: str) -> None:
         if self.is_sparse:
             raise TypeError(f"Sparse data was passed, but dense data is required: {reason}.")
+
+    def refuse_groups_in_pieces(self, what: str) -> None:
+        """Refuse groups, unless the data is in memory."""
+        if self.is_grouped:
+            raise ParameterError(
+                f"With by, {what} need all the data in memory, and take no batches, Dask "
+                "collection or LazyFrame. Join, compute or collect it first."
+            )
 
     def refuse_centering(self, option: str) -> None:
         if self.is_sparse:
@@ -187,6 +197,17 @@ class InMemory(Data):
         fill(self, result)
         return self.in_kind(result) if self.keeps_kind and out is None else result
 
+    def refuse_groups_in_pieces(self, what: str) -> None:
+        """It is one piece."""
+
+    def tabulate(self, measure: Callable[[Any], Array]) -> Array:
+        """Return rows of statistics, (rows, *features), by a function of ungrouped inputs."""
+        return measure(self)
+
+    def lengths(self) -> Any:
+        """Return the number of values of each feature, in a form that broadcasts against them."""
+        return self.length
+
     def masked_counts(self) -> Array | int:
         """Return how many values of each feature are missing because of a mask, and not NaN."""
         return 0 if self.mask is None else self.mask.sum(self.axis)
@@ -221,13 +242,13 @@ class InMemory(Data):
     ) -> tuple[int, Array]:
         """Write a program's results to `out`. Return its reports, and the rows that it keeps."""
 
-    @abstractmethod
     def sweep(self, program: Program, values: Values, out: Any, weights: Any) -> tuple[int, Any]:
         """Do the same in one visit to each value. Unless features are short, that is one pass."""
+        raise NotImplementedError
 
-    @abstractmethod
     def probe(self) -> Array:
-        """Return the three rows of a `Probe`."""
+        """Return the three rows of a `Probe`. Like `sweep`, it serves the schedule in passes."""
+        raise NotImplementedError
 
     def alike(self, result: Any) -> InMemory:
         """Return a formula's result as the input of later steps."""

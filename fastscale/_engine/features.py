@@ -38,6 +38,11 @@ def features_of(source: Any) -> dict[str, Any]:
     return dict(zip(FIELDS, _values_of(source), strict=False))
 
 
+def without_groups(shape: tuple[int, ...], source: Any) -> tuple[int, ...]:
+    """Return the shape of one group's features."""
+    return shape if source.groups is None else shape[1:]
+
+
 def feature_dims(source: Any) -> list[str | int]:
     return [dim for a, dim in enumerate(source.dims) if a not in source.axis]
 

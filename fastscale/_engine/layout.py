@@ -185,7 +185,8 @@ class Layout:
         return sum((s.start or 0) * abs(n) for s, n in zip(box.where, self._strides, strict=True))
 
 
-layout_of = functools.lru_cache(maxsize=256)(Layout)
+#: Groups bring a layout for each size that they have.
+layout_of = functools.lru_cache(maxsize=2048)(Layout)
 
 
 @functools.lru_cache(maxsize=32)

@@ -39,3 +39,8 @@ STORED_BOX, STORED_BAND = 1 << 19, 1 << 20
 BATCH = 1 << 19
 #: Frames with fewer cells are converted whole, which is quicker than column by column.
 SMALL_FRAME = 1 << 15
+
+#: Groups that are worked on together. They stay in the cache, and are worth Python's time.
+STACK = 1 << 18
+#: One in this many columns is sorted by group at a time.
+DEALT_SHARE = 4

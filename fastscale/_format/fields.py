@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastscale._engine.labels import canonical
 from fastscale._engine.numbers import Array
 
 _SPECIAL_BITS = {"NaN": 0x7FF8 << 48, "Infinity": 0x7FF0 << 48, "-Infinity": 0xFFF0 << 48}
@@ -66,8 +67,46 @@ def _floats(value: Any) -> Array:
     return _decode_array(value)
 
 
+def _encode_label(label: Any) -> Any:
+    """Strings start with their type, since JSON has none for dates, durations and infinity."""
+    if isinstance(label, np.datetime64 | np.timedelta64):
+        return f"{label.dtype.name}:{label.astype(np.int64)}"
+    if isinstance(label, str):
+        return f"text:{label}"
+    return f"float:{label}" if label in (math.inf, -math.inf) else label
+
+
+def _decode_label(value: Any) -> Any:
+    if type(value) is not str:
+        _require(value is None or (type(value) in (bool, int, float) and abs(value) < math.inf))
+        return value
+    kind, _, text = value.partition(":")
+    if kind in ("text", "float"):
+        return text if kind == "text" else {"inf": math.inf, "-inf": -math.inf}[text]
+    _require(bool(re.fullmatch(r"(datetime|timedelta)64\[\w{1,2}\]", kind)) and len(text) <= 20)
+    return canonical(np.int64(text).astype(kind))
+
+
+def _encode_labels(labels: tuple[Any, ...]) -> list[list[Any]]:
+    """A list for each key. One for each label would pass the limit on a file's brackets."""
+    widths = {len(label) if type(label) is tuple else 0 for label in labels}
+    if len(widths) > 1 or widths == {1}:
+        raise ValueError("Labels can be saved if all are single values, or tuples of one length.")
+    keys = [labels] if widths == {0} else zip(*labels, strict=True)
+    return [list(map(_encode_label, key)) for key in keys]
+
+
+def _decode_labels(value: Any) -> tuple[Any, ...]:
+    keys = [tuple(map(_decode_label, key)) for key in _items(value, list)]
+    return keys[0] if len(keys) == 1 else tuple(zip(*keys, strict=True))
+
+
 #: JSON takes the other types as they are.
-ENCODERS: dict[str, Callable[[Any], Any]] = {"floats": _encode_array, "numbers": _encode_array}
+ENCODERS: dict[str, Callable[[Any], Any]] = {
+    "floats": _encode_array,
+    "numbers": _encode_array,
+    "labels": _encode_labels,
+}
 DECODERS: dict[str, Callable[[Any], Any]] = {
     "axes": lambda value: _items(value, int),
     "names": lambda value: None if value is None else _items(value, str, int),
@@ -77,4 +116,5 @@ DECODERS: dict[str, Callable[[Any], Any]] = {
     "pair": _pair,
     "pair or null": lambda value: None if value is None else _pair(value),
     "text": _text,
+    "labels": _decode_labels,
 }

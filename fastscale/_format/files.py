@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import re
@@ -52,7 +53,7 @@ def _encode(obj: Any) -> dict[str, Any]:
         raise TypeError(f"Cannot save {name}: expected a plan, a map or a summary.")
     if not obj._is_consistent():
         raise ValueError(f"This {name} is inconsistent, and would not load again.")
-    encoders = ENCODERS | {"maps": lambda maps: list(map(_encode, maps))}
+    encoders = ENCODERS | {"map": _encode, "maps": lambda maps: list(map(_encode, maps))}
     fields = {
         field: encoders[form](value) if form in encoders else value
         for field, form in schema.items()
@@ -155,7 +156,8 @@ def _decode_record(document: dict[str, Any], version: int) -> Any:
     if odd := (set(schema) - set(fields) - set(OPTIONAL)) | (set(fields) - set(schema)):
         raise ValueError(f"it is inconsistent: these fields are missing or unknown: {sorted(odd)}.")
     values: dict[str, Any] = {}
-    decoders = DECODERS | {"maps": lambda maps: tuple(_decode_map(each, version) for each in maps)}
+    one = functools.partial(_decode_map, version=version)
+    decoders: dict[str, Any] = DECODERS | {"map": one, "maps": lambda maps: tuple(map(one, maps))}
     for field, value in fields.items():
         try:
             values[field] = decoders[schema[field]](value)

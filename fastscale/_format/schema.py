@@ -37,9 +37,13 @@ _ADDED = {
     "PowerMap": ("is_flat",),
 }
 #: Fields of version 2 that are left out where they are None.
-OPTIONAL = {"columns": "names", "dims": "names", "units": "text"}
+_NAMING = {"columns": "names", "dims": "names", "units": "text", "by": "names", "groups": "labels"}
+_UNSEEN = {"unseen": "text", "pooled": "map"}
+OPTIONAL = _NAMING | _UNSEEN
 _VERSION_2 = {
-    kind: fields | dict.fromkeys(_ADDED.get(kind, ()), "floats") | OPTIONAL
+    kind: fields
+    | dict.fromkeys(_ADDED.get(kind, ()), "floats")
+    | (OPTIONAL if kind.endswith("Map") else _NAMING)
     for kind, fields in _VERSION_1.items()
 } | {"Plan": {"maps": "maps"}}
 

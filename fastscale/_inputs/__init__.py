@@ -17,58 +17,80 @@ from fastscale._errors import ParameterError
 from fastscale._inputs.arrays import read_array, unwrapped
 from fastscale._inputs.batches import Batches, as_iterator
 from fastscale._inputs.dask import Lazy, is_lazy
-from fastscale._inputs.frames import Column, Frame, chosen_names
+from fastscale._inputs.frames import Column, Frame, chosen_names, listed
+from fastscale._inputs.labels import are_names, check_index, grouped, with_labels
 from fastscale._inputs.libraries import column_library, frame_library
 from fastscale._inputs.pieces import LazyFrame, empty_frame, is_lazy_frame
 from fastscale._inputs.xarray import is_labelled, read_labelled
 
 
-def read(X: Any, axis: Axis, columns: Any = None, *, progress: bool = False) -> Source:
+def read(
+    X: Any, axis: Axis, columns: Any = None, by: Any = None, *, progress: bool = False
+) -> Source:
     """Read the input of a fit, which may be a stream of batches."""
     check_flags(progress=progress)
     if isinstance(X, Source):
         return X
     if (batches := as_iterator(X)) is not None:
         reader = functools.partial(_read_batch, axis=axis, columns=columns)
-        return Batches(batches, reader, progress=progress)
-    data = read_data(X, axis, columns)
+        stream = Batches(with_labels(batches, by, axis), reader, progress=progress)
+        return stream.reading(is_grouped=by is not None)
+    data = read_data(X, axis, columns, by)
     return data.reading(shows_progress=True) if progress else data
 
 
-def read_data(X: Any, axis: Axis, columns: Any = None, *, allow_empty: bool = False) -> Data:
+def read_data(
+    X: Any, axis: Axis, columns: Any = None, by: Any = None, *, allow_empty: bool = False
+) -> Data:
     """Read the input of a transform."""
     data: Data
-    if type(X) is np.ndarray and X.dtype in READABLE and columns is None:
+    if type(X) is np.ndarray and X.dtype in READABLE and columns is None and by is None:
         data = Dense(X, axis)
     elif isinstance(X, Data):
         data = X
     else:
         _refuse_columns(X, columns)
         if is_labelled(X):
-            data = read_labelled(X, axis, functools.partial(read_data, allow_empty=True))
+            data = read_labelled(X, axis, by, functools.partial(read_data, allow_empty=True))
         elif is_lazy_frame(X):
-            data = LazyFrame(X, axis, read_in_memory, columns)
+            data = LazyFrame(X, axis, read_in_memory, columns, by)
         elif is_lazy(X):
-            data = Lazy(X, axis, read_in_memory, columns)
+            data = Lazy(X, axis, read_in_memory, columns, by)
         else:
-            data = read_in_memory(X, axis, columns)
+            data = read_in_memory(X, axis, columns, by)
     if not allow_empty and 0 in data.shape:
         data.refuse_empty()
     return data
 
 
 def read_dense(
-    X: Any, axis: Axis, reason: str, columns: Any = None, *, allow_empty: bool = False
+    X: Any, axis: Axis, reason: str, columns: Any = None, by: Any = None, allow_empty: bool = False
 ) -> Data:
     """Read the input of a transform that would fill a sparse matrix, for a reason."""
     axis = 0 if type(X) is not np.ndarray and is_sparse(X) else axis
-    data = read_data(X, axis, columns, allow_empty=allow_empty)
+    data = read_data(X, axis, columns, by, allow_empty=allow_empty)
     if data.is_sparse:
         data.refuse_sparse(reason)
     return data
 
 
-def read_in_memory(X: Any, axis: Axis, columns: Any = None) -> InMemory:
+def read_in_memory(X: Any, axis: Axis, columns: Any = None, by: Any = None) -> InMemory:
+    if by is None:
+        return _read_plain(X, axis, columns)
+    if (library := frame_library(X)) and are_names(by):
+        frame = Frame(X, axis, library, columns, keys := listed(by, "by"))
+        if 0 not in frame.axis:
+            raise ParameterError(f"Key columns label the rows, which axis={axis} leaves out.")
+        frame.by = keys
+        return grouped(frame, frame.keys())
+    if is_labelled(X):
+        return read_labelled(X.compute(), axis, by, read_in_memory)  # type: ignore[return-value]
+    if 0 in (data := _read_plain(X, axis, columns)).axis:
+        check_index(by, X, "by")
+    return grouped(data, by)
+
+
+def _read_plain(X: Any, axis: Axis, columns: Any) -> InMemory:
     if library := frame_library(X):
         return Frame(X, axis, library, columns)
     _refuse_columns(X, columns)
@@ -77,14 +99,15 @@ def read_in_memory(X: Any, axis: Axis, columns: Any = None) -> InMemory:
     if library := column_library(X):
         return Column(X, axis, library)
     if is_labelled(X):
-        return read_labelled(X.compute(), axis, read_in_memory)  # type: ignore[return-value]
+        return read_labelled(X.compute(), axis, None, read_in_memory)  # type: ignore[return-value]
     return read_array(X, axis)
 
 
-def _read_batch(batch: Any, axis: Axis, columns: Any) -> InMemory:
+def _read_batch(pair: tuple[Any, Any], axis: Axis, columns: Any) -> InMemory:
+    batch, by = pair
     if isinstance(batch, list | tuple) and not batch:
         return read_array(batch, None)
-    return read_in_memory(batch, axis, columns)
+    return read_in_memory(batch, axis, columns, by)
 
 
 def frame_of(X: Any) -> Any:
@@ -108,11 +131,11 @@ def _refuse_columns(X: Any, columns: Any) -> None:
         )
 
 
-def names_in(X: Any, columns: Any) -> Names:
+def names_in(X: Any, columns: Any, by: Any) -> Names:
     """Return the names that `columns` stands for in a frame of any kind."""
     _refuse_columns(X, columns)
-    frame = frame_of(X)
-    return chosen_names(frame, frame_library(frame), columns)  # type: ignore[arg-type]
+    frame, keys = frame_of(X), listed(by, "by") if are_names(by) else ()
+    return chosen_names(frame, frame_library(frame), columns, keys)  # type: ignore[arg-type]
 
 
 def holds_index(X: Any, names: Names | None) -> bool:

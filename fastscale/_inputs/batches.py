@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastscale._engine.data import InMemory, Measure, Merged, Source
-from fastscale._engine.features import check_names, check_units
+from fastscale._engine.features import check_names, check_units, without_groups
 from fastscale._engine.progress import progress_bar
 
 
@@ -41,13 +41,14 @@ class Batches(Source):
                     data.refuse_empty()
                     check_names(names, data.names)
                     check_units(units, data.units)
-                    if features not in (None, data.feature_shape):
+                    shape = without_groups(data.feature_shape, data)
+                    if features not in (None, shape):
                         raise ValueError(
-                            f"It has features of shape {data.feature_shape}, but the batches "
+                            f"It has features of shape {shape}, but the batches "
                             f"before it have {features}."
                         )
                     summary = measure(data, own, summary)
-                features, names, samples = data.feature_shape, names or data.names, samples + rows
+                features, names, samples = shape, names or data.names, samples + rows
                 units = units or data.units
                 if data.columns:  # The first batch decides which are "numeric".
                     read = functools.partial(self._read, columns=data.columns)

@@ -13,11 +13,13 @@ import numpy as np
 from fastscale._engine import threads
 from fastscale._engine.data import Axis, Data, Fill, InMemory, Measure, Merged
 from fastscale._engine.features import features_of
+from fastscale._engine.labels import Coded
 from fastscale._engine.numbers import check_numeric, result_dtype
 from fastscale._engine.output import chosen_dtype
 from fastscale._engine.sparse import is_sparse
 from fastscale._errors import ParameterError
-from fastscale._inputs.frames import like_pandas, series_values
+from fastscale._inputs.frames import like_pandas, needed_positions, series_values
+from fastscale._inputs.labels import are_names, check_length, code
 
 #: Summaries merged by one task.
 _FAN_IN = 8
@@ -40,10 +42,15 @@ class Lazy(Data):
     #: As in `Pieces`. The values that a pass keeps go to one worker.
     most_kept, finest_guide = 1 << 25, 0.002
 
-    def __init__(self, X: Any, axis: Axis, read: Callable[..., Any], columns: Any) -> None:
-        self._X = self._needed = X
-        self._read = functools.partial(read, columns=columns)
+    def __init__(self, X: Any, axis: Axis, read: Callable[..., Any], columns: Any, by: Any) -> None:
         self._is_array, self.is_sparse = _is_array(X), is_sparse(X._meta)
+        keys = by if not self._is_array and X.ndim == 2 and are_names(by) else None
+        #: Labels that are apart from the data, and go to the tasks beside its chunks.
+        self._labels, self.is_grouped = by if keys is None else None, by is not None
+        if self._labels is not None and self._is_array and math.isnan(X.size):
+            X = X.copy().compute_chunk_sizes()
+        self._X = self._needed = X
+        self._read = functools.partial(read, columns=columns, by=keys)
         if self._is_array:
             check_numeric(X.dtype)
             super().__init__(X.shape, axis)
@@ -54,15 +61,44 @@ class Lazy(Data):
         else:
             model = self._read(X._meta, axis)
             super().__init__((math.nan, model.shape[1]), axis)  # type: ignore[arg-type]
-            vars(self).update(features_of(model))
-            dtype, self._read = model.dtype, functools.partial(read, columns=model.columns)
+            vars(self).update(features_of(model), groups=None)
+            dtype, self._read = model.dtype, functools.partial(self._read, columns=model.columns)
             if model.columns:  # Dask then leaves the others on disk.
-                self._needed = X[list(X.columns[model.positions])]
+                self._needed = X[list(X.columns[needed_positions(model)])]
         self.dtype = result_dtype(dtype)
+        if self.is_grouped:
+            self.refuse_sparse("groups are not taken of a sparse matrix")
+        if self._labels is not None:
+            self._take_labels(self._labels)
+
+    def _take_labels(self, labels: Any) -> None:
+        if not self._is_array:
+            if not is_lazy(labels) or _is_array(labels) or labels.npartitions != self.chunks:
+                raise ParameterError(
+                    "For a Dask frame, by has to name columns, or be a Dask Series that has the "
+                    "frame's partitions."
+                )
+            return
+        import dask.array
+
+        if not is_lazy(labels):  # They are coded once, and the chunks get the codes.
+            every = code(labels)
+            labels = dask.array.from_array(every.codes)
+            self._read = functools.partial(_read_coded, self._read, every.labels)
+        labels = labels if _is_array(labels) else labels.to_dask_array()
+        self._labels = labels.copy().compute_chunk_sizes() if math.isnan(labels.size) else labels
+        check_length(self._labels.size, self.shape[self.axis[0]])
+
+    def _labels_like(self, X: Any) -> list[Any]:
+        """Return any labels as a collection whose chunks broadcast against those of X."""
+        if self._labels is None or not self._is_array:
+            return [] if self._labels is None else [self._labels]
+        index = tuple(slice(None) if a == self.axis[0] else None for a in range(X.ndim))
+        return [self._labels.rechunk((X.chunks[self.axis[0]],))[index]]
 
     @property
     def options(self) -> dict[str, Any]:
-        return super().options | {"dims": self.dims}
+        return super().options | {"dims": self.dims, "by": self.by}
 
     @property
     def chunks(self) -> int:
@@ -100,7 +136,10 @@ class Lazy(Data):
         pieces = X.to_delayed().ravel() if self._is_array else X.to_delayed()
         shares = [None] * len(pieces) if weights is None else self._weights(X, pieces, weights)
         task = functools.partial(_measure_chunk, measure, self._read, self.axis, self.options)
-        level = [dask.delayed(task)(*pair) for pair in zip(pieces, shares, strict=True)]
+        labels = [own.to_delayed() for own in self._labels_like(X)]
+        if self._is_array:
+            labels = [np.broadcast_to(own, X.numblocks).ravel() for own in labels]
+        level = [dask.delayed(task)(*own) for own in zip(pieces, shares, *labels, strict=True)]
         while len(level) > 1:
             batches = [level[i : i + _FAN_IN] for i in range(0, len(level), _FAN_IN)]
             level = [dask.delayed(_merge)(*some) for some in batches]
@@ -144,10 +183,14 @@ class Lazy(Data):
         dtype = chosen_dtype(dtype, self.dtype)
         task = functools.partial(_fill_chunk, fill, self._read, self.axis, dtype)
         X = self._with_all_features() if axes is None else self._joined(axes)
+        labels = self._labels_like(X)
         if not self._is_array:
-            return X.map_partitions(task, meta=task(X._meta))
+            meta = task(X._meta, *(own._meta for own in labels))
+            return X.map_partitions(task, *labels, meta=meta)
         result = X.map_blocks(
-            task, meta=X._meta.astype(dtype) if self.is_sparse else np.empty((0,) * X.ndim, dtype)
+            task,
+            *labels,
+            meta=X._meta.astype(dtype) if self.is_sparse else np.empty((0,) * X.ndim, dtype),
         )
         result = result if math.isnan(self._X.size) else result.rechunk(self._X.chunks)
         return self.in_kind(result) if self.keeps_kind else result
@@ -169,10 +212,21 @@ def _measure_chunk(
     options: dict[str, Any],
     chunk: Any,
     weights: Any,
+    *labels: Any,
 ) -> Merged | None:
-    data = read(chunk, axis).reading(**options)
+    data = _read_chunk(read, chunk, axis, *labels).reading(**options)
     with threads.single_threaded():
         return None if 0 in data.shape else measure(data, weights, None)
+
+
+def _read_chunk(read: Callable[..., InMemory], chunk: Any, axis: Axis, by: Any = None) -> InMemory:
+    if by is None:
+        return read(chunk, axis)
+    return read(chunk, axis, by=by.ravel() if isinstance(by, np.ndarray) else by)
+
+
+def _read_coded(read: Callable[..., Any], labels: Any, chunk: Any, axis: Axis, by: Any) -> Any:
+    return read(chunk, axis, by=Coded(by, labels, np.empty(0)))
 
 
 def _read_changed(read: Callable[..., InMemory], change: Any, chunk: Any, axis: Axis) -> Any:
@@ -186,9 +240,9 @@ def _merge(*summaries: Merged | None) -> Merged | None:
 
 
 def _fill_chunk(
-    fill: Fill, read: Callable[..., InMemory], axis: Axis, dtype: Any, chunk: Any
+    fill: Fill, read: Callable[..., InMemory], axis: Axis, dtype: Any, chunk: Any, *labels: Any
 ) -> Any:
-    data = read(chunk, axis)
+    data = _read_chunk(read, chunk, axis, *labels)
     with threads.single_threaded():
         result = data.write(fill if all(data.shape) else lambda data, out: None, None, dtype)
     if data.is_sparse:

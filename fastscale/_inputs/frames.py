@@ -69,38 +69,46 @@ def positions_of(wanted: Names, names: Names) -> list[int]:
     return [places[name] for name in wanted]
 
 
-def chosen_names(frame: Any, library: Library, columns: Any) -> Names:
-    """Return the names that `columns` stands for."""
+def chosen_names(frame: Any, library: Library, columns: Any, keys: Names = ()) -> Names:
+    """Return the names that `columns` stands for. Keys are no features."""
+    names, aside = library.names(frame), keys + library.index_names(frame)
+    if columns is None:
+        return tuple([name for name in names if name not in aside])
     if not (isinstance(columns, str) and columns == "numeric"):
-        return listed(columns, "columns")
-    aside, pairs = (
-        library.index_names(frame),
-        zip(library.names(frame), library.columns(frame), strict=True),
-    )
-    names = tuple(name for name, own in pairs if name not in aside and library.is_numeric(own))
-    if not names:
-        raise ValueError('columns="numeric" found no numeric column in the frame.')
-    return names
+        if both := set(keys).intersection(chosen := listed(columns, "columns")):
+            raise ParameterError(f"Column {both.pop()!r} is a key, and cannot be scaled as well.")
+        return chosen
+    pairs = zip(names, library.columns(frame), strict=True)
+    if chosen := tuple(
+        name for name, own in pairs if name not in aside and library.is_numeric(own)
+    ):
+        return chosen
+    raise ValueError('columns="numeric" found no numeric column in the frame.')
 
 
 class Frame(Dense):
-    def __init__(self, frame: Any, axis: Axis, library: Library, columns: Any = None) -> None:
-        names = library.names(frame)
-        if columns is not None:
-            own = chosen_names(frame, library, columns)
-            positions = positions_of(own, names)
-        else:
-            index = library.index_names(frame)
-            positions = [k for k, name in enumerate(names) if name not in index]
-            own = tuple([names[k] for k in positions])
-        values = library.block(frame) if columns is None else None
+    """`keys` are columns that are read apart, such as labels. They pass through."""
+
+    def __init__(
+        self, frame: Any, axis: Axis, library: Library, columns: Any = None, keys: Names = ()
+    ) -> None:
+        names, is_named = library.names(frame), columns is not None or bool(keys)
+        key_positions = positions_of(keys, names) if keys else []
+        own = chosen_names(frame, library, columns, keys)
+        is_all = own == names and not is_named
+        positions = list(range(len(names))) if is_all else positions_of(own, names)
+        values = library.block(frame) if is_all else None
         super().__init__(_joined(frame, library, positions) if values is None else values, axis)
         self.names = own if self.axis == (0,) else None
-        if columns is not None:
+        if is_named:
             self.columns, self.keeps_kind = own, True
         self.frame, self._library = frame, library
-        #: Where the columns that are read stand in the frame.
-        self.positions = positions
+        #: Where the features stand in the frame, and the keys.
+        self.positions, self.key_positions = positions, key_positions
+
+    def keys(self) -> list[Any]:
+        columns = self._library.columns(self.frame)
+        return [columns[position] for position in self.key_positions]
 
     def in_kind(self, result: Any) -> Any:
         if self.columns is None:
@@ -127,6 +135,12 @@ class Frame(Dense):
 
     def arrays(self) -> list[Array]:
         return self.values.arrays if isinstance(self.values, Columns) else super().arrays()
+
+
+def needed_positions(data: Any) -> list[int]:
+    """Return where the columns are that were read of a frame, with or without groups."""
+    frame = data.ungrouped if data.is_grouped else data
+    return [*frame.positions, *frame.key_positions]
 
 
 def _joined(frame: Any, library: Library, positions: list[int]) -> Array | Columns:

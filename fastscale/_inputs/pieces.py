@@ -13,6 +13,8 @@ from fastscale._engine.features import features_of
 from fastscale._engine.output import chosen_dtype
 from fastscale._errors import ParameterError
 from fastscale._inputs.batches import Batches
+from fastscale._inputs.frames import needed_positions
+from fastscale._inputs.labels import are_names
 from fastscale._inputs.libraries import POLARS
 
 
@@ -47,16 +49,20 @@ def empty_frame(X: Any) -> Any:
 
 
 class LazyFrame(Pieces, Data):
-    def __init__(self, X: Any, axis: Axis, read: Callable[..., Any], columns: Any) -> None:
+    def __init__(self, X: Any, axis: Axis, read: Callable[..., Any], columns: Any, by: Any) -> None:
         self._X, self._empty = X, empty_frame(X)
-        model = read(self._empty, axis, columns)
+        if by is not None and not are_names(by):
+            raise ParameterError("For a LazyFrame, by has to name columns. Put the labels in one.")
+        model = read(self._empty, axis, columns, by)
         Data.__init__(self, (math.nan, model.shape[1]), axis)  # type: ignore[arg-type]
-        vars(self).update(features_of(model), dtype=model.dtype)
-        wanted = POLARS.module.nth(model.positions)
+        vars(self).update(
+            features_of(model), dtype=model.dtype, groups=None, is_grouped=model.is_grouped
+        )
+        wanted = POLARS.module.nth(needed_positions(model))
         rows = max(limits.BATCH // max(model.shape[1], 1), 1024)
         super().__init__(
             lambda: iter(X.select(wanted).collect_batches(chunk_size=rows)),
-            functools.partial(read, axis=axis, columns=model.columns),
+            functools.partial(read, axis=axis, columns=model.columns, by=by),
         )
 
     def summarize_whole_features(self, measure: Measure[Merged]) -> Merged:

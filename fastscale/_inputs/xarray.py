@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._engine.data import Axis, Data
+from fastscale._engine.data import Data, summarised_axes
 from fastscale._engine.features import Names
-from fastscale._errors import AxisError
+from fastscale._errors import AxisError, ColumnError
 from fastscale._inputs.libraries.base import as_name
 
 
@@ -23,14 +23,28 @@ def dims_of(X: Any) -> Names:
     return tuple(map(as_name, X.dims))
 
 
-def read_labelled(X: Any, axis: Any, read: Callable[[Any, Axis], Data]) -> Data:
-    given = axis if isinstance(axis, tuple | list) else (axis,)
-    if not any(isinstance(name, str) for name in given):
-        return read(X.data, axis)
-    dims = dims_of(X)
-    if missing := [name for name in given if name not in dims]:
-        raise AxisError(f"The input has no dimension {missing[0]!r}. It has {list(dims)}.")
-    return labelled_as(X, read(X.data, [dims.index(name) for name in given]))
+def read_labelled(X: Any, axis: Any, by: Any, read: Callable[..., Data]) -> Data:
+    """`by` may name a coordinate."""
+    given, dims = axis if isinstance(axis, tuple | list) else (axis,), dims_of(X)
+    if is_named := any(isinstance(name, str) for name in given):
+        if missing := [name for name in given if name not in dims]:
+            raise AxisError(f"The input has no dimension {missing[0]!r}. It has {list(dims)}.")
+        axis = [dims.index(name) for name in given]
+    labels = _coordinate(X, by) if isinstance(by, str) else by
+    if is_labelled(labels):
+        along = [dims[a] for a in summarised_axes(axis, X.ndim)[:1]]
+        if list(dims_of(labels)) != along:
+            raise ValueError(f"by lies along {list(labels.dims)}, and has to lie along {along}.")
+        sys.modules["xarray"].align(X, labels, join="exact", copy=False)
+    data = read(X.data, axis, None, labels.values if is_labelled(labels) else labels)
+    data = data.reading(by=(by,)) if isinstance(by, str) else data
+    return labelled_as(X, data) if is_named else data
+
+
+def _coordinate(X: Any, name: str) -> Any:
+    if name.partition(".")[0] not in X.coords:  # "time.month" is one too.
+        raise ColumnError(f"The input has no coordinate {name!r}. It has {list(X.coords)}.")
+    return X[name]
 
 
 def labelled_as(X: Any, data: Data) -> Data:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastscale._engine.dense import Dense
+from fastscale._engine.groups import Grouped
 from fastscale._engine.layout import Box
 from fastscale._engine.numbers import FLOAT64, Array
 from fastscale._engine.output import plain
@@ -44,6 +45,19 @@ def assign(
     # Long columns come a few at a time, since each takes three times its own memory.
     size = max(min(max(data.size // 32, 1 << 15), 1 << 17), min(data.size // 16, 8 * data.length))
     data.each(work, data.feature_boxes(size), copies=True)
+
+
+def with_integers_apart(data: Grouped) -> Grouped:
+    """Stacks of groups are floats. Integers that floats would tie are replaced by their ranks."""
+    whole = data.ungrouped
+    if whole.dtype != FLOAT64 or (whole.values.dtype == FLOAT64 and whole.names is None):
+        return data
+    _, low, high = whole.reading(admits_infinity=True).extrema()
+    if not np.any(np.maximum(-low, high) >= 2**53):
+        return data
+    data.extrema()  # It names the group of an infinity.
+    assign(whole, ranks := np.empty(whole.shape))
+    return data.over(ranks).reading(in_kind=data.in_kind, keeps_kind=data.keeps_kind)
 
 
 def _part_large_integers(

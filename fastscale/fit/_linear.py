@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
-import statistics
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastscale._checks import check_choice, check_flags, check_number, check_pair
+from fastscale._checks import check_flags, check_number, check_pair
 from fastscale._engine.data import Axis, Source
 from fastscale._engine.features import features_of
 from fastscale._engine.numbers import Array
@@ -20,18 +19,17 @@ from fastscale._kernels.formulas.moments import SPREADS, VARIANCE
 from fastscale._kernels.language.steps import Program, Rule, program
 from fastscale._order.ranks import Probabilities
 from fastscale.fit._sources import (
-    dense_source,
-    distances,
+    dense,
     quantile_source,
     quantiles_of,
     source_of,
     summary_of,
+    with_unseen,
 )
 from fastscale.maps.linear import LinearMap
 from fastscale.summaries.base import Summary
 from fastscale.summaries.extrema import Extrema
 from fastscale.summaries.moments import Moments
-from fastscale.summaries.sketch import QuantileSketch
 
 MINMAX_FILLS = "min-max scaling would fill it, and max-abs scaling would not"
 MEAN_FILLS = "subtracting the mean would fill it"
@@ -48,6 +46,9 @@ class Recipe(NamedTuple):
 
     def fit(self, source: Source | Summary, weights: Any = None) -> LinearMap:
         return self.of_summary(summary_of(self.kind, source, weights))[0]
+
+    def fit_groups(self, source: Source | Summary, unseen: str, weights: Any = None) -> LinearMap:
+        return with_unseen(self.fit, summary_of(self.kind, source, weights), unseen)
 
     def of_summary(self, summary: Any, *extra: Rule) -> tuple[LinearMap, Array]:
         reports, fitted, more = self.of_rows(summary._rows, summary, summary.shape, extra)
@@ -109,6 +110,8 @@ def standard(
     ddof: float = 0,
     sample_weight: Any = None,
     columns: Any = None,
+    by: Any = None,
+    unseen: str = "raise",
     progress: bool = False,
 ) -> LinearMap:
     """Fit ``(x - mean) / std``. A constant feature gets the scale 1.
@@ -127,6 +130,11 @@ def standard(
     columns : name or list of names, optional
         The columns of a frame to fit, or "numeric". The map finds them by name, in any order, and
         lets the rest pass through.
+    by : labels or names of columns, optional
+        Fit each group of rows apart, as for `fastscale.scale`.
+    unseen : {"raise", "pooled", "nan"}, default="raise"
+        What the map does with a label that the fit never saw: raise ValueError, use the fit of
+        all rows, or give NaN.
     progress : bool, default=False
         Whether to show a progress bar.
 
@@ -136,11 +144,11 @@ def standard(
     """
     recipe, source = (
         standard_recipe(with_mean, with_std, ddof),
-        source_of(X, axis, columns, progress),
+        source_of(X, axis, columns, progress, by, unseen),
     )
     if with_mean and isinstance(source, Source):
         source.refuse_centering("with_mean")
-    return recipe.fit(source, sample_weight)
+    return recipe.fit_groups(source, unseen, sample_weight)
 
 
 def check_feature_range(feature_range: Any) -> tuple[float, float]:
@@ -161,6 +169,8 @@ def minmax(
     clip: bool = False,
     quantile_range: tuple[float, float] | None = None,
     columns: Any = None,
+    by: Any = None,
+    unseen: str = "raise",
     progress: bool = False,
 ) -> LinearMap:
     """Fit ``low + (high - low) (x - min) / (max - min)``. The extrema map exactly to the ends.
@@ -174,7 +184,7 @@ def minmax(
         Whether to keep later data within the range.
     quantile_range : tuple of float, optional
         Percentiles to use in place of the extrema. Of summaries, only a sketch has those.
-    axis, columns, progress
+    axis, columns, by, unseen, progress
         As for `fit.standard`.
 
     Returns
@@ -183,9 +193,11 @@ def minmax(
     """
     recipe, source = (
         minmax_recipe(feature_range, clip),
-        dense_source(X, axis, columns, progress, MINMAX_FILLS),
+        dense(source_of(X, axis, columns, progress, by, unseen), MINMAX_FILLS),
     )
-    return recipe.fit(source if quantile_range is None else percentiles_of(source, quantile_range))
+    if quantile_range is None:
+        return recipe.fit_groups(source, unseen)
+    return with_unseen(lambda own: recipe.fit(percentiles_of(own, quantile_range)), source, unseen)
 
 
 def check_quantile_range(quantile_range: Any) -> tuple[float, float]:
@@ -209,7 +221,14 @@ def percentiles_of(given: Source | Summary, quantile_range: Any) -> Extrema:
 
 
 def maxabs(
-    X: Any, *, axis: Axis = 0, clip: bool = False, columns: Any = None, progress: bool = False
+    X: Any,
+    *,
+    axis: Axis = 0,
+    clip: bool = False,
+    columns: Any = None,
+    by: Any = None,
+    unseen: str = "raise",
+    progress: bool = False,
 ) -> LinearMap:
     """Fit ``x / max(|x|)``. Zeros stay zero, so sparse data stays sparse.
 
@@ -218,14 +237,14 @@ def maxabs(
     X : data or any summary
     clip : bool, default=False
         Whether to keep later data within [-1, 1].
-    axis, columns, progress
+    axis, columns, by, unseen, progress
         As for `fit.standard`.
 
     Returns
     -------
     LinearMap
     """
-    return maxabs_recipe(clip).fit(source_of(X, axis, columns, progress))
+    return maxabs_recipe(clip).fit_groups(source_of(X, axis, columns, progress, by, unseen), unseen)
 
 
 def mean_range(
@@ -234,6 +253,8 @@ def mean_range(
     axis: Axis = 0,
     sample_weight: Any = None,
     columns: Any = None,
+    by: Any = None,
+    unseen: str = "raise",
     progress: bool = False,
 ) -> LinearMap:
     """Fit ``(x - mean) / (max - min)``, from one pass.
@@ -243,98 +264,12 @@ def mean_range(
     X : data or Moments
     sample_weight : array-like, optional
         As for `Moments.of`. A sample without weight is no part of the range.
-    axis, columns, progress
+    axis, columns, by, unseen, progress
         As for `fit.standard`.
 
     Returns
     -------
     LinearMap
     """
-    return MEAN_RANGE_RECIPE.fit(
-        dense_source(X, axis, columns, progress, MEAN_FILLS), sample_weight
-    )
-
-
-def robust(
-    X: Any,
-    *,
-    axis: Axis = 0,
-    with_centering: bool = True,
-    with_scaling: bool = True,
-    quantile_range: tuple[float, float] = (25.0, 75.0),
-    unit_variance: bool = False,
-    spread: str = "iqr",
-    rank_error: float | None = None,
-    columns: Any = None,
-    progress: bool = False,
-) -> LinearMap:
-    """Fit ``(x - median) / (q3 - q1)``. A zero range gives the scale 1.
-
-    Parameters
-    ----------
-    X : data or QuantileSketch
-    with_centering, with_scaling : bool, default=True
-        Whether to subtract the median, and whether to divide by the range.
-    quantile_range : tuple of float, default=(25.0, 75.0)
-        The percentiles q1 and q3.
-    unit_variance : bool, default=False
-        Whether to scale so that normal data gets the variance 1.
-    spread : {"iqr", "mad"}, default="iqr"
-        "mad" divides by ``median(|x - median|)`` instead, and takes no `quantile_range`.
-    rank_error : float, optional
-        Allow this error in rank, for speed. By default quantiles are exact; batches use 0.001.
-    axis, columns, progress
-        As for `fit.standard`.
-
-    Returns
-    -------
-    LinearMap
-    """
-    recipe = robust_recipe(with_centering, with_scaling, quantile_range, unit_variance, spread)
-    return robust_map(recipe, rank_error, source_of(X, axis, columns, progress))
-
-
-def robust_recipe(
-    with_centering: bool, with_scaling: bool, quantile_range: Any, unit_variance: bool, spread: str
-) -> Recipe:
-    check_flags(
-        with_centering=with_centering, with_scaling=with_scaling, unit_variance=unit_variance
-    )
-    check_choice("spread", spread, ("iqr", "mad"))
-    low, high = check_quantile_range(quantile_range)
-    if spread == "mad" and (low, high) != (0.25, 0.75):
-        raise ParameterError(f"spread='mad' takes no quantile_range. Got {quantile_range!r}.")
-    factor = 1.0
-    if unit_variance and with_scaling:
-        if not 0 < low < high < 1:
-            raise ParameterError(
-                f"Invalid quantile range: {quantile_range!r}. A normal distribution has no "
-                "finite, positive range there, which unit_variance needs."
-            )
-        factor = 1 / (statistics.NormalDist().inv_cdf(high) - statistics.NormalDist().inv_cdf(low))
-        factor *= 2 if spread == "mad" else 1  # A symmetric distribution's IQR is twice its MAD.
-    constants = {"gain": factor, "centers": with_centering, "scales": with_scaling}
-    rule = linear.MAD if spread == "mad" else linear.ROBUST
-    return Recipe(QuantileSketch, (rule,), constants | {"first": low, "third": high})
-
-
-def robust_rows(
-    recipe: Recipe, given: Source | Summary, rank_error: float | None
-) -> tuple[Any, Array]:
-    """Return the source of the quantiles, and those that the recipe's rule needs, in its order."""
-    if isinstance(given, Source) and recipe.constants["centers"]:
-        given.refuse_centering("with_centering")
-    source = quantile_source(given, rank_error)
-    if recipe.rules == (linear.ROBUST,):
-        q = Probabilities.of(recipe.constants["first"], 0.5, recipe.constants["third"])
-        return source, quantiles_of(source, q, rank_error)
-    median = quantiles_of(source, Probabilities.of(0.5), rank_error)
-    mad = quantiles_of(distances(source, median[0, ...]), Probabilities.of(0.5), rank_error)
-    return source, np.concatenate([median, mad])
-
-
-def robust_map(recipe: Recipe, rank_error: float | None, given: Source | Summary) -> LinearMap:
-    source, rows = robust_rows(recipe, given, rank_error)
-    flat = np.ascontiguousarray(rows).reshape(len(rows), -1)
-    named = dict(zip(recipe.rules[0].needs, flat, strict=False))
-    return recipe.of_rows(named, source, rows.shape[1:])[1]  # type: ignore[no-any-return]
+    source = dense(source_of(X, axis, columns, progress, by, unseen), MEAN_FILLS)
+    return MEAN_RANGE_RECIPE.fit_groups(source, unseen, sample_weight)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,20 @@ import numpy as np
 from fastscale._engine.data import Axis
 from fastscale._engine.features import features_of
 from fastscale._errors import bad_parameter
-from fastscale.fit._sources import dense_source, summary_of
+from fastscale.fit._sources import dense, source_of, summary_of, with_unseen
 from fastscale.maps.log import LogMap, check_log_domain
 from fastscale.summaries.extrema import Extrema
 
 
 def log(
-    X: Any, *, shift: Any = 0.0, axis: Axis = 0, columns: Any = None, progress: bool = False
+    X: Any,
+    *,
+    shift: Any = 0.0,
+    axis: Axis = 0,
+    columns: Any = None,
+    by: Any = None,
+    unseen: str = "raise",
+    progress: bool = False,
 ) -> LogMap:
     """Fit ``log(x + shift) / log(max + shift)``.
 
@@ -24,7 +32,7 @@ def log(
     X : data or any summary
     shift : float or array-like, default=0
         One for all features, or one for each.
-    axis, columns, progress
+    axis, columns, by, unseen, progress
         As for `fit.standard`.
 
     Returns
@@ -39,10 +47,16 @@ def log(
     given = np.asarray(shift)
     if given.dtype.kind not in "iuf" or not np.isfinite(given).all():
         raise bad_parameter("shift", "a finite number, or one for each feature", shift)
-    extrema = summary_of(Extrema, dense_source(X, axis, columns, progress, "zero has no log"))
-    if given.shape not in ((), extrema.shape):
-        raise bad_parameter("shift", f"a number, or of the features' shape {extrema.shape}", shift)
-    shifts = np.full(extrema.shape, given, np.float64)
+    extrema = summary_of(
+        Extrema, dense(source_of(X, axis, columns, progress, by, unseen), "zero has no log")
+    )
+    if given.shape not in ((), shape := extrema._feature_shape):
+        raise bad_parameter("shift", f"a number, or of the features' shape {shape}", shift)
+    return with_unseen(functools.partial(_log_map, given), extrema, unseen)
+
+
+def _log_map(shift: Any, extrema: Extrema) -> LogMap:
+    shifts = np.full(extrema.shape, shift, np.float64)
     check_log_domain(extrema.min, extrema.max, shifts, extrema)
     is_flat = np.asarray(extrema.min == extrema.max, np.float64)
     return LogMap(max=extrema.max, shift=shifts, is_flat=is_flat, **features_of(extrema))

@@ -56,6 +56,13 @@ def plan(X: Any, steps: Mapping[Any, Callable[..., Any] | Sequence[Callable[...,
             X, pending = Plan(maps=tuple(pending)).transform(X), []
         maps.append(step.fit(X))
         pending.append(maps[-1])
+    return _checked(maps)
+
+
+def _checked(maps: list[Map]) -> Plan:
+    keys = {name for fitted in maps for name in fitted.by or ()}
+    if both := _changed(maps) & keys:
+        raise ParameterError(f"Column {both.pop()!r} is a key of one step, and scaled by another.")
     return Plan(maps=tuple(maps))
 
 
@@ -69,7 +76,10 @@ def _listed(X: Any, steps: Mapping[Any, Any]) -> list[_Step]:
         rules = given if isinstance(given, list | tuple) else [given]
         if not rules or not all(map(callable, rules)):
             raise bad_parameter(f"steps[{columns!r}]", "a fit, or a list of fits", given)
-        listed += [_Step(names_in(X, columns), rule) for rule in rules]
+        listed += [
+            _Step(names_in(X, columns, getattr(rule, "keywords", {}).get("by")), rule)
+            for rule in rules
+        ]
     return listed
 
 
@@ -85,4 +95,4 @@ def _of_batches(batches: Iterator[Any], steps: Mapping[Any, Any]) -> Plan:
                 "frame."
             )
     readers = [step.fit for step in listed]
-    return Plan(maps=tuple(share(itertools.chain([first], batches), readers)))
+    return _checked(share(itertools.chain([first], batches), readers))

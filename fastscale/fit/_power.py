@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from fastscale._engine.features import features_of, name_feature
 from fastscale._engine.numbers import FLOAT64, Array, DType
 from fastscale._errors import warn
 from fastscale.fit._likelihood import Likelihood
-from fastscale.fit._sources import source_of, summary_of
+from fastscale.fit._sources import source_of, summary_of, with_unseen
 from fastscale.maps.power import METHODS, PowerMap, check_positive
 from fastscale.summaries.base import Summary
 from fastscale.summaries.profile import PowerProfile
@@ -30,6 +32,8 @@ def power(
     standardize: bool = True,
     axis: Axis = 0,
     columns: Any = None,
+    by: Any = None,
+    unseen: str = "raise",
     progress: bool = False,
 ) -> PowerMap:
     """Fit the Box-Cox or Yeo-Johnson lambda that makes each feature most nearly normal.
@@ -45,7 +49,7 @@ def power(
     standardize : bool, default=True
         Whether the result has mean 0 and variance 1. If not, lambda is limited as SciPy limits
         it, so that the result is finite.
-    axis, columns, progress
+    axis, columns, by, unseen, progress
         As for `fit.standard`.
 
     Returns
@@ -54,9 +58,23 @@ def power(
     """
     check_choice("method", method, METHODS)
     check_flags(standardize=standardize)
-    data = source_of(X, axis, columns, progress)
+    data = source_of(X, axis, columns, progress, by, unseen)
     dtype = data.dtype if isinstance(data, Data) else FLOAT64
-    return power_map(summary_of(PowerProfile, data), method, standardize, dtype)
+    return with_unseen(functools.partial(fit_power, method, standardize, dtype), data, unseen)
+
+
+def fit_power(method: str, standardize: bool, dtype: DType, source: Any) -> PowerMap:
+    """A profile has no groups, so each stack of them is fitted apart."""
+
+    def of(own: Any) -> PowerMap:
+        return power_map(summary_of(PowerProfile, own), method, standardize, dtype)
+
+    if isinstance(source, Summary) or not source.is_grouped:
+        return of(source)
+    source.refuse_groups_in_pieces("power transforms")
+    rows = PowerMap._statistics
+    table = source.tabulate(lambda own: np.array(operator.attrgetter(*rows)(of(own))))
+    return PowerMap._from_rows(rows, table, method=method, **features_of(source))
 
 
 def power_map(

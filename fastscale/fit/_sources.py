@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
+from fastscale._checks import check_choice
 from fastscale._engine.data import Axis, Data, InMemory, Source
 from fastscale._engine.dense import Dense
 from fastscale._engine.numbers import Array
@@ -17,29 +20,46 @@ from fastscale._order.ranks import Probabilities
 from fastscale._order.sampling import approximate_quantiles
 from fastscale._order.selection import exact_quantiles
 from fastscale.fit._lazy_quantiles import lazy_quantiles, stored_quantiles
+from fastscale.maps.base import UNSEEN, Map
 from fastscale.summaries.base import Summary
 from fastscale.summaries.extrema import Extrema
 from fastscale.summaries.sketch import QuantileSketch, check_rank_error
 
 Kind = TypeVar("Kind", bound=Summary)
+Fitted = TypeVar("Fitted", bound=Map)
 
 #: The rank error of a stream's quantiles, unless another is asked for.
 STREAM_RANK_ERROR = 0.001
 ZERO_WEIGHTS = "sample_weight is all zero: at least one weight must be positive."
 
 
-def source_of(X: Any, axis: Axis, columns: Any, progress: bool) -> Source | Summary:
+def source_of(
+    X: Any, axis: Axis, columns: Any, progress: bool, by: Any = None, unseen: str = "raise"
+) -> Source | Summary:
+    """`unseen` is checked here, before a long fit."""
+    check_choice("unseen", unseen, UNSEEN)
     if not isinstance(X, Summary):
-        return read(X, axis, columns, progress=progress)
-    if columns is not None:
-        raise ParameterError("columns cannot be applied to a summary. Summarise those columns.")
+        return read(X, axis, columns, by, progress=progress)
+    if columns is not None or by is not None:
+        raise ParameterError(
+            "columns and by cannot be applied to a summary. Pass them to its `of`."
+        )
     return X
 
 
-def dense_source(X: Any, axis: Axis, columns: Any, progress: bool, reason: str) -> Source | Summary:
-    if isinstance(source := source_of(X, axis, columns, progress), Source):
+def dense(source: Source | Summary, reason: str) -> Source | Summary:
+    if isinstance(source, Source):
         source.refuse_sparse(reason)
     return source
+
+
+def with_unseen(rule: Callable[[Any], Fitted], source: Any, unseen: str) -> Fitted:
+    """Apply a rule to a summary, or data that can be read again, and settle unseen labels."""
+    fitted = rule(source)
+    if fitted.groups is None:
+        return fitted
+    pooled = rule(source._pooled()) if unseen == "pooled" else None
+    return dataclasses.replace(fitted, unseen=unseen, pooled=pooled)
 
 
 def summary_of(kind: type[Kind], X: Source | Summary, weights: Any = None) -> Kind:
@@ -68,6 +88,7 @@ def quantile_source(source: Source | Summary, rank_error: float | None) -> Quant
         check_rank_error(rank_error)
     if isinstance(source, Summary):
         return summary_of(QuantileSketch, source)
+    source.refuse_groups_in_pieces("quantiles")
     if isinstance(source, Data) and (rank_error is None or not source.is_lazy):
         return source
     return QuantileSketch._of(source, rank_error=float(rank_error or STREAM_RANK_ERROR))
@@ -81,7 +102,7 @@ def quantiles_of(
     if isinstance(source, Dense) and source.layout.is_chunked:
         return stored_quantiles(source, q)
     if isinstance(source, InMemory):
-        return exact_quantiles(source, q)
+        return source.tabulate(lambda own: exact_quantiles(own, q))
     return source._quantiles(q) if isinstance(source, Summary) else lazy_quantiles(source, q)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,10 +13,12 @@ from fastscale._engine.features import features_of
 from fastscale._errors import ParameterError, bad_parameter
 from fastscale._order.ranks import Probabilities
 from fastscale.fit._sources import (
-    dense_source,
+    dense,
     quantile_source,
     quantiles_of,
+    source_of,
     summary_of,
+    with_unseen,
 )
 from fastscale.maps.clip import ClipMap
 from fastscale.summaries.moments import Moments
@@ -32,6 +35,8 @@ def winsor(
     axis: Axis = 0,
     rank_error: float | None = None,
     columns: Any = None,
+    by: Any = None,
+    unseen: str = "raise",
     progress: bool = False,
 ) -> ClipMap:
     """Fit ``min(max(x, lower), upper)``, with limits at quantiles or at ``mean +- k std``.
@@ -46,14 +51,14 @@ def winsor(
         k, instead of quantiles; or a pair for the two sides, of which either may be None.
     rank_error : float, optional
         Allow this error in rank, for speed. By default quantiles are exact; batches use 0.001.
-    axis, columns, progress
+    axis, columns, by, unseen, progress
         As for `fit.standard`.
 
     Returns
     -------
     ClipMap
     """
-    source: Any = dense_source(X, axis, columns, progress, "clipping may fill it")
+    source: Any = dense(source_of(X, axis, columns, progress, by, unseen), "clipping may fill it")
     if sigmas is None:
         low, high = check_pair(
             "quantiles", DEFAULT_QUANTILES if quantiles is None else quantiles, open_ended=True
@@ -64,7 +69,7 @@ def winsor(
         if isinstance(source, Source):
             source = source.reading(admits_infinity=True)
         source = quantile_source(source, rank_error)
-        lower, upper = quantiles_of(source, Probabilities.of(*ends), rank_error)
+        limits = functools.partial(quantiles_of, q=Probabilities.of(*ends), rank_error=rank_error)
     else:
         if quantiles is not None or rank_error is not None:
             raise ParameterError("Give sigmas, or quantiles and their rank_error, but not both.")
@@ -74,10 +79,19 @@ def winsor(
         if min(low or 0, high or 0) < 0:
             raise bad_parameter("sigmas", "at least 0", sigmas)
         source = summary_of(Moments, source)
-        with np.errstate(over="ignore"):
-            lower, upper = (source.mean + k * source.std() for k in (-(low or 0), high or 0))
-    return ClipMap(
-        lower=np.full(lower.shape, -np.inf) if low is None else lower,
-        upper=np.full(upper.shape, np.inf) if high is None else upper,
-        **features_of(source),
-    )
+        limits = functools.partial(_at_sigmas, -(low or 0), high or 0)
+
+    def rule(own: Any) -> ClipMap:
+        lower, upper = limits(own)
+        return ClipMap(
+            lower=np.full(lower.shape, -np.inf) if low is None else lower,
+            upper=np.full(upper.shape, np.inf) if high is None else upper,
+            **features_of(own),
+        )
+
+    return with_unseen(rule, source, unseen)
+
+
+@np.errstate(over="ignore")
+def _at_sigmas(below: float, above: float, moments: Moments) -> Any:
+    return [moments.mean + k * moments.std() for k in (below, above)]

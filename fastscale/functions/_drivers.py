@@ -13,7 +13,8 @@ from fastscale._engine.data import Data, InMemory
 from fastscale._engine.schedules import fit_and_apply
 from fastscale._kernels.formulas.linear import linear_steps
 from fastscale._kernels.language.steps import Step, program
-from fastscale.fit._linear import Recipe, robust_map, robust_rows
+from fastscale.fit._linear import Recipe
+from fastscale.fit._robust import robust_map, robust_rows
 from fastscale.maps.base import Map
 from fastscale.maps.linear import range_constants
 
@@ -22,7 +23,9 @@ def fit_and_map(fit: Callable[[Any], Map], data: Data, out: Any, dtype: Any, cop
     check_flags(copy=copy)
     if data.is_lazy:
         data.check_output(out, dtype)
-        return data.write(fit(data)._run, out, dtype)
+        fitted = fit(data)
+        fill = functools.partial(fitted._fill, False) if data.is_grouped else fitted._run
+        return data.write(fill, out, dtype)
     return data.write(lambda whole, result: fit(whole)._run(whole, result), out, dtype, copy)
 
 

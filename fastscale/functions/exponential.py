@@ -125,6 +125,7 @@ def log_scale(
     axis: Axis = 0,
     copy: bool = True,
     columns: Any = None,
+    by: Any = None,
     out: Any = None,
     dtype: Any = None,
 ) -> Any:
@@ -135,7 +136,7 @@ def log_scale(
     X : array-like, frame or Dask collection
     shift : float or array-like, default=0
         One for all features, or one for each.
-    axis, columns, copy, out, dtype
+    axis, columns, by, copy, out, dtype
         As for `scale`.
 
     Returns
@@ -148,4 +149,4 @@ def log_scale(
         Unless ``x + shift > 0`` and ``max + shift > 1``. It names a shift that would do.
     """
     rule = functools.partial(fit.log, shift=shift)
-    return fit_and_map(rule, read_data(X, axis, columns), out, dtype, copy)
+    return fit_and_map(rule, read_data(X, axis, columns, by), out, dtype, copy)

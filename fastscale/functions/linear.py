@@ -16,9 +16,9 @@ from fastscale.fit._linear import (
     maxabs_recipe,
     minmax_recipe,
     percentiles_of,
-    robust_recipe,
     standard_recipe,
 )
+from fastscale.fit._robust import robust_recipe
 from fastscale.functions._drivers import fit_and_map, scale_linearly, scale_robustly
 
 _MOMENT_STEPS = moment_steps(weighted=False)
@@ -33,6 +33,7 @@ def scale(
     copy: bool = True,
     ddof: float = 0,
     columns: Any = None,
+    by: Any = None,
     out: Any = None,
     dtype: Any = None,
 ) -> Any:
@@ -53,6 +54,9 @@ def scale(
     columns : name or list of names, optional
         The columns of a frame to scale. The result is then that frame with those replaced.
         "numeric" takes all that hold numbers, and no booleans.
+    by : labels or names of columns, optional
+        Scale each group of rows apart. There is a label for each position of the lowest
+        summarised axis. For a frame, a string or a list names key columns, which pass through.
     out : ndarray, zarr array or h5py dataset, optional
         A float array of X's shape to write to. It may be X itself.
     dtype : {float16, float32, float64}, optional
@@ -62,7 +66,7 @@ def scale(
     -------
     ndarray, sparse matrix, frame, DataArray or lazy collection
     """
-    recipe, data = standard_recipe(with_mean, with_std, ddof), read_data(X, axis, columns)
+    recipe, data = standard_recipe(with_mean, with_std, ddof), read_data(X, axis, columns, by)
     if not data.is_sparse:
         return scale_linearly(recipe, _MOMENT_STEPS, data, out, dtype, copy)
     if axis != 0 and not data.is_lazy:
@@ -81,6 +85,7 @@ def minmax_scale(
     quantile_range: tuple[float, float] | None = None,
     clip: bool = False,
     columns: Any = None,
+    by: Any = None,
     out: Any = None,
     dtype: Any = None,
 ) -> Any:
@@ -95,14 +100,17 @@ def minmax_scale(
         Percentiles to use in place of the extrema, such as ``(1, 99.8)``.
     clip : bool, default=False
         Whether to keep the values beyond those percentiles within the range.
-    axis, columns, copy, out, dtype
+    axis, columns, by, copy, out, dtype
         As for `scale`.
 
     Returns
     -------
     ndarray, frame, DataArray or lazy collection
     """
-    recipe, data = minmax_recipe(feature_range, clip), read_dense(X, axis, MINMAX_FILLS, columns)
+    recipe, data = (
+        minmax_recipe(feature_range, clip),
+        read_dense(X, axis, MINMAX_FILLS, columns, by),
+    )
     if quantile_range is not None:
         return fit_and_map(
             lambda whole: recipe.fit(percentiles_of(whole, quantile_range)), data, out, dtype, copy
@@ -116,6 +124,7 @@ def maxabs_scale(
     axis: Axis = 0,
     copy: bool = True,
     columns: Any = None,
+    by: Any = None,
     out: Any = None,
     dtype: Any = None,
 ) -> Any:
@@ -124,7 +133,7 @@ def maxabs_scale(
     Parameters
     ----------
     X : array-like, sparse matrix, frame or Dask collection
-    axis, columns, copy, out, dtype
+    axis, columns, by, copy, out, dtype
         As for `scale`.
 
     Returns
@@ -132,7 +141,7 @@ def maxabs_scale(
     ndarray, sparse matrix, frame, DataArray or lazy collection
     """
     return scale_linearly(
-        maxabs_recipe(False), EXTREMA_STEPS, read_data(X, axis, columns), out, dtype, copy
+        maxabs_recipe(False), EXTREMA_STEPS, read_data(X, axis, columns, by), out, dtype, copy
     )
 
 
@@ -142,6 +151,7 @@ def mean_normalize(
     axis: Axis = 0,
     copy: bool = True,
     columns: Any = None,
+    by: Any = None,
     out: Any = None,
     dtype: Any = None,
 ) -> Any:
@@ -150,14 +160,14 @@ def mean_normalize(
     Parameters
     ----------
     X : array-like, frame or Dask collection
-    axis, columns, copy, out, dtype
+    axis, columns, by, copy, out, dtype
         As for `scale`.
 
     Returns
     -------
     ndarray, frame, DataArray or lazy collection
     """
-    data = read_dense(X, axis, MEAN_FILLS, columns)
+    data = read_dense(X, axis, MEAN_FILLS, columns, by)
     return scale_linearly(MEAN_RANGE_RECIPE, _MOMENT_STEPS, data, out, dtype, copy)
 
 
@@ -173,6 +183,7 @@ def robust_scale(
     spread: str = "iqr",
     rank_error: float | None = None,
     columns: Any = None,
+    by: Any = None,
     out: Any = None,
     dtype: Any = None,
 ) -> Any:
@@ -183,7 +194,7 @@ def robust_scale(
     X : array-like, sparse matrix, frame or Dask collection
     with_centering, with_scaling, quantile_range, unit_variance, spread, rank_error
         As for `fastscale.fit.robust`. Quantiles are exact unless `rank_error` is given.
-    axis, columns, copy, out, dtype
+    axis, columns, by, copy, out, dtype
         As for `scale`.
 
     Returns
@@ -191,4 +202,4 @@ def robust_scale(
     ndarray, sparse matrix, frame, DataArray or lazy collection
     """
     recipe = robust_recipe(with_centering, with_scaling, quantile_range, unit_variance, spread)
-    return scale_robustly(recipe, read_data(X, axis, columns), rank_error, out, dtype, copy)
+    return scale_robustly(recipe, read_data(X, axis, columns, by), rank_error, out, dtype, copy)

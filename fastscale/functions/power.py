@@ -17,7 +17,7 @@ from fastscale._engine.output import chosen_dtype
 from fastscale._errors import ParameterError, bad_parameter, warn
 from fastscale._inputs import read_data, read_dense
 from fastscale.fit._likelihood import Likelihood, rising_root
-from fastscale.fit._power import limit_lambda, power_map, refuse_unobserved
+from fastscale.fit._power import fit_power, limit_lambda, refuse_unobserved
 from fastscale.functions._drivers import fit_and_map
 from fastscale.functions.zscore import NAN_POLICIES
 from fastscale.maps.power import METHODS, PowerMap
@@ -32,6 +32,7 @@ def power_transform(
     copy: bool = True,
     axis: Axis = 0,
     columns: Any = None,
+    by: Any = None,
     out: Any = None,
     dtype: Any = None,
 ) -> Any:
@@ -44,7 +45,7 @@ def power_transform(
         Box-Cox needs positive data. `PowerMap` has both formulas.
     standardize : bool, default=True
         Whether the result has mean 0 and variance 1.
-    axis, columns, copy, out, dtype
+    axis, columns, by, copy, out, dtype
         As for `scale`.
 
     Returns
@@ -56,9 +57,9 @@ def power_transform(
 
     def rule(data: Any) -> PowerMap:
         limits = _narrowest(data.dtype, out, dtype)
-        return refuse_unobserved(power_map(PowerProfile._of(data), method, standardize, limits))
+        return refuse_unobserved(fit_power(method, standardize, limits, data))
 
-    return fit_and_map(rule, read_data(X, axis, columns), out, dtype, copy)
+    return fit_and_map(rule, read_data(X, axis, columns, by), out, dtype, copy)
 
 
 def _narrowest(default: DType, out: Any, dtype: Any) -> DType:

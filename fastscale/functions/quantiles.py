@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastscale import fit
-from fastscale._checks import check_choice, check_flags
+from fastscale._checks import check_choice, check_count, check_flags
 from fastscale._engine.data import Axis
 from fastscale._engine.dense import Dense
 from fastscale._engine.sparse import in_format
@@ -88,6 +88,7 @@ def winsorize(
     rank_error: float | None = None,
     copy: bool = True,
     columns: Any = None,
+    by: Any = None,
     out: Any = None,
     dtype: Any = None,
 ) -> Any:
@@ -103,7 +104,7 @@ def winsorize(
         Clip at ``mean +- sigmas std`` instead. A pair sets the two sides; None leaves one open.
     rank_error : float, optional
         Allow this error in rank, for speed. By default quantiles are exact.
-    axis, columns, copy, out, dtype
+    axis, columns, by, copy, out, dtype
         As for `scale`.
 
     Returns
@@ -111,7 +112,7 @@ def winsorize(
     ndarray, frame, DataArray or lazy collection
     """
     rule = functools.partial(fit.winsor, quantiles=quantiles, sigmas=sigmas, rank_error=rank_error)
-    return fit_and_map(rule, read_data(X, axis, columns), out, dtype, copy)
+    return fit_and_map(rule, read_data(X, axis, columns, by), out, dtype, copy)
 
 
 def quantile_transform(
@@ -126,6 +127,7 @@ def quantile_transform(
     copy: bool = True,
     rank_error: float | None = None,
     columns: Any = None,
+    by: Any = None,
     out: Any = None,
     dtype: Any = None,
 ) -> Any:
@@ -136,7 +138,7 @@ def quantile_transform(
     X : array-like, sparse matrix, frame or Dask collection
     n_quantiles, output_distribution, ignore_implicit_zeros, subsample, random_state, rank_error
         As for `fastscale.fit.quantile`.
-    axis, columns, copy, out, dtype
+    axis, columns, by, copy, out, dtype
         As for `scale`.
 
     Returns
@@ -152,5 +154,17 @@ def quantile_transform(
         random_state=random_state,
         rank_error=rank_error,
     )
-    result = fit_and_map(rule, read_data(X, axis, columns), out, dtype, copy)
-    return in_format(result, "csc" if axis == 0 else "csr")
+    data = read_data(X, axis, columns, by)
+    if not data.is_grouped:
+        return in_format(fit_and_map(rule, data, out, dtype, copy), "csc" if axis == 0 else "csr")
+    data.refuse_groups_in_pieces("quantiles")
+    check_flags(copy=copy)
+    fill = functools.partial(_within_groups, rule, check_count("n_quantiles", n_quantiles))
+    if isinstance(random_state, np.random.RandomState):  # Threads would race for its draws.
+        rule.keywords["random_state"] = random_state.randint(2**31)
+    return data.write(fill, out, dtype, copy, axes=data.axis)
+
+
+def _within_groups(rule: Any, n_quantiles: int, stack: Any, out: Any) -> None:
+    """Small groups are to be expected, so they get fewer quantiles without a warning."""
+    rule(stack, n_quantiles=min(n_quantiles, stack.length))._run(stack, out)

@@ -8,9 +8,10 @@ from typing import Any
 
 from fastscale._checks import check_choice, check_flags, is_finite_number
 from fastscale._engine.data import Axis
+from fastscale._engine.groups import Grouped
 from fastscale._errors import bad_parameter
 from fastscale._inputs import read_dense
-from fastscale._order.ranking import assign
+from fastscale._order.ranking import assign, with_integers_apart
 from fastscale.maps.quantile import DISTRIBUTIONS
 
 
@@ -22,6 +23,7 @@ def rank_transform(
     offset: float = 0.5,
     copy: bool = True,
     columns: Any = None,
+    by: Any = None,
     out: Any = None,
     dtype: Any = None,
 ) -> Any:
@@ -37,7 +39,7 @@ def rank_transform(
     output_distribution : {"uniform", "normal"}, default="uniform"
     offset : float, default=0.5
         From 0 to 1, and below 1 for normal output. 3/8 gives Blom's scores.
-    axis, columns, copy, out, dtype
+    axis, columns, by, copy, out, dtype
         As for `scale`.
 
     Returns
@@ -54,6 +56,9 @@ def rank_transform(
             "Ranks need all the data at once, and an iterator gives it in batches. Join those, or "
             "use fastscale.fit.quantile."
         )
-    data = read_dense(X, axis, "tied zeros would get a rank that is not zero", columns)
+    data = read_dense(X, axis, "tied zeros would get a rank that is not zero", columns, by)
+    data.refuse_groups_in_pieces("ranks")
+    if isinstance(data, Grouped):
+        data = with_integers_apart(data)
     fill = functools.partial(assign, offset=float(offset), is_normal=is_normal)
     return data.write(fill, out, dtype, copy, axes=data.axis)

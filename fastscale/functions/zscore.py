@@ -33,6 +33,7 @@ def zscore(
     nan_policy: str = "propagate",
     *,
     columns: Any = None,
+    by: Any = None,
     out: Any = None,
     dtype: Any = None,
 ) -> Any:
@@ -50,7 +51,7 @@ def zscore(
         The variance's divisor is ``count - ddof``.
     nan_policy : {"propagate", "omit", "raise"}, default="propagate"
         Whether a NaN makes its whole feature NaN, is skipped, or raises ValueError.
-    columns, out, dtype
+    columns, by, out, dtype
         As for `scale`.
 
     Returns
@@ -59,7 +60,7 @@ def zscore(
     """
     check_choice("nan_policy", nan_policy, NAN_POLICIES)
     constants = {"ddof": check_number("ddof", ddof), "centers": True, "scales": True}
-    data = read_dense(a, axis, MEAN_FILLS, columns, allow_empty=True)
+    data = read_dense(a, axis, MEAN_FILLS, columns, by, allow_empty=True)
     if 0 in data.shape and not data.is_lazy:
         return data.write(lambda data, result: None, out, dtype)
     constants |= {
@@ -91,12 +92,13 @@ class _Scores(Recipe):
     def _measure(self, data: InMemory) -> Moments:
         """Return moments whose mean is NaN for each feature that SciPy would make NaN."""
         moments = Moments._measure(data)
-        count = np.asarray(moments.count + data.masked_counts(), np.float64).ravel()
-        rows = moments._rows | self.constants | {"count": count, "length": data.length}
+        # Groups differ in length, so the rule gets each count less its length.
+        count = np.asarray(moments.count + data.masked_counts() - data.lengths(), float).ravel()
+        rows = moments._rows | self.constants | {"count": count, "length": 0}
         is_refused, mean = evaluate(program(LOST_TO_NAN, kept=("mean",)), rows, len(count))
-        has_nan = count.reshape(moments.shape) < data.length
+        has_nan = count.reshape(moments.shape) < 0
         if is_refused:
             raise ValueError(f"The input contains nan values in {name_feature(has_nan, data)}.")
         # A piece that is all NaN has to spoil the others too.
-        count = np.where(has_nan & (not self.constants["omits"]), data.length, moments.count)
+        count = np.where(has_nan & (not self.constants["omits"]), data.lengths(), moments.count)
         return dataclasses.replace(moments, count=count, mean=mean.reshape(moments.shape))

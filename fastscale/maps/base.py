@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,21 +12,30 @@ import numpy as np
 
 from fastscale._checks import check_flags
 from fastscale._engine.data import Data, InMemory, Values
-from fastscale._engine.features import check_names, check_units, feature_dims
+from fastscale._engine.features import check_names, check_units, feature_dims, without_groups
+from fastscale._engine.labels import places_of
 from fastscale._engine.launches import relaunch
+from fastscale._engine.numbers import Array
 from fastscale._errors import ColumnError, ParameterError
 from fastscale._format.schema import upgraded
 from fastscale._inputs import dimensions_of, frame_of, holds_index, read_data
 from fastscale._inputs.batches import as_iterator, each_batch
 from fastscale._inputs.frames import positions_of
+from fastscale._inputs.labels import with_labels
 from fastscale._inputs.libraries.base import as_name
 from fastscale._inputs.xarray import dims_of, is_labelled, labelled_as
 from fastscale._kernels.language.steps import Program
 from fastscale._records import Record
 
+UNSEEN = "raise", "pooled", "nan"
+
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Map(Record, ABC):
+    #: With groups: what a label gets that the fit never saw, and the map of all rows for "pooled".
+    unseen: str | None = None
+    pooled: Self | None = None
+
     #: Indexing picks a column, so a map is no sequence.
     __iter__ = None
 
@@ -33,13 +43,17 @@ class Map(Record, ABC):
         vars(self).update(upgraded(type(self).__name__, vars(self)))
         super().__post_init__()
 
-    def transform(self, X: Any, *, out: Any = None, dtype: Any = None, copy: bool = True) -> Any:
+    def transform(
+        self, X: Any, *, by: Any = None, out: Any = None, dtype: Any = None, copy: bool = True
+    ) -> Any:
         """Apply the map. NaN stays NaN, and infinity raises ValueError except in a `ClipMap`.
 
         Parameters
         ----------
         X : data
             With the fitted features, and any length along the summarised axes.
+        by : labels or names of columns, optional
+            For a map with groups. By default, the columns that the fit took them from.
         out : ndarray, zarr array or h5py dataset, optional
             A float array of X's shape to write to. It may be X itself.
         dtype : {float16, float32, float64}, optional
@@ -52,60 +66,80 @@ class Map(Record, ABC):
         data
             Of X's kind, unless `out` is given. That of Dask, a LazyFrame or an iterator is lazy.
         """
-        return self._map(X, False, out, dtype, copy)
+        return self._map(X, by, False, out, dtype, copy)
 
     def inverse_transform(
-        self, X: Any, *, out: Any = None, dtype: Any = None, copy: bool = True
+        self, X: Any, *, by: Any = None, out: Any = None, dtype: Any = None, copy: bool = True
     ) -> Any:
         """Undo the map. What was clipped stays clipped.
 
         Parameters
         ----------
-        X, out, dtype, copy
+        X, by, out, dtype, copy
             As for `transform`.
 
         Returns
         -------
         data
         """
-        return self._map(X, True, out, dtype, copy)
+        return self._map(X, by, True, out, dtype, copy)
 
     def __getitem__(self, name: str | int) -> Self:
         """Return one column's map, which takes an array of any shape, or a Series."""
         if self.names is None:
             raise ColumnError(f"The map has no column {name!r}: it was not fitted on a frame.")
         (position,) = positions_of((as_name(name),), self.names)
-        return self._changed(lambda array: array[..., position].copy(), names=None, columns=None)
+        return self._changed(
+            lambda array: array[..., position].copy(), names=None, columns=None, by=None
+        )
 
-    def _map(self, X: Any, inverse: bool, out: Any, dtype: Any, copy: bool) -> Any:
-        is_usual = out is None and dtype is None and copy is True
-        if is_usual and (result := self._relaunch(X, inverse)) is not None:
+    def _changed(self, change: Callable[[Array], Array], **fields: Any) -> Self:
+        pooled = None if self.pooled is None else self.pooled._changed(change, **fields)
+        return super()._changed(change, pooled=pooled, **fields)
+
+    def _map(self, X: Any, by: Any, inverse: bool, out: Any, dtype: Any, copy: bool) -> Any:
+        is_usual = out is None and dtype is None and copy is True and by is None
+        if is_usual and self.groups is None and (result := self._relaunch(X, inverse)) is not None:
             return result
         check_flags(copy=copy)
         if (batches := as_iterator(X)) is not None:
             if out is not None:
                 raise ParameterError("An iterator's result is an iterator, and takes no out.")
-            return each_batch(lambda batch: self._map(batch, inverse, None, dtype, copy), batches)
-        fitted, data = self._aligned(X) if self.dims and is_labelled(X) else (self, self._read(X))
+            pairs = with_labels(batches, by, self.axis)
+            return each_batch(
+                lambda own: self._map(own[0], own[1], inverse, None, dtype, copy), pairs
+            )
+        by = self._labels_for(X, by)
+        fitted, data = self._aligned(X, by) if self.dims and is_labelled(X) else self._read(X, by)
         fitted._check_features(data)
         return fitted._write(data.reading(keeps_kind=True), inverse, out, dtype, copy)
 
-    def _read(self, X: Any) -> Data:
+    def _labels_for(self, X: Any, by: Any) -> Any:
+        if self.groups is None:
+            if by is not None:
+                raise ParameterError("by was given, but the map was fitted without groups.")
+            return None
+        if by is None and self.by and (is_labelled(X) or frame_of(X) is not None):
+            return self.by[0] if is_labelled(X) else self.by
+        if by is None:
+            raise ParameterError("The map was fitted within groups. Pass the rows' labels as by.")
+        return by
+
+    def _read(self, X: Any, by: Any) -> tuple[Self, Data]:
         # Version 1 of the format took an index that Arrow stores for a feature.
         columns = self.names if holds_index(X, self.names) else self.columns
         columns = columns if columns and frame_of(X) is not None else None
-        return read_data(X, self._axis_for(X) if self.shape else None, columns, allow_empty=True)
+        axis = self._axis_for(X) if self._feature_shape else None
+        return self, read_data(X, axis, columns, by, allow_empty=True)
 
-    def _aligned(self, X: Any) -> tuple[Self, Data]:
+    def _aligned(self, X: Any, by: Any) -> tuple[Self, Data]:
         """Read a DataArray, and return it with the map that has its order of dimensions."""
         own, given = feature_dims(self), dims_of(X)
         if missing := [dim for dim in own if dim not in given]:
-            raise ValueError(
-                f"The input lacks the map's dimensions {missing}. It has {list(given)}."
-            )
+            raise ValueError(f"The input lacks the map's dimensions {missing}. It has {given}.")
         axis = [a for a, dim in enumerate(given) if dim not in own]
         order = [own.index(dim) - len(own) for dim in given if dim in own]
-        data = labelled_as(X, read_data(X, axis, allow_empty=True))
+        data = labelled_as(X, read_data(X, axis, None, by, allow_empty=True))
         if order == sorted(order):
             return self, data
         return self._changed(lambda array: np.moveaxis(array, order, sorted(order))), data
@@ -120,6 +154,9 @@ class Map(Record, ABC):
     def _fill(self, inverse: bool, data: InMemory, out: Any) -> None:
         if not inverse:
             check_units(self.units, data.units)
+        if self.groups is not None and self.groups is not data.groups:
+            self._fill_by_label(inverse, data, out)
+            return
         if in_place := data.is_overwritten_by(out):
             self._check_values(data, inverse=inverse)
         if self._run(data, out, inverse):
@@ -127,8 +164,20 @@ class Map(Record, ABC):
                 self._check_values(data, inverse=inverse)
             self._warn_of_results(data, out)
 
+    def _fill_by_label(self, inverse: bool, data: Any, out: Any) -> None:
+        places = places_of(data.groups, self._places)
+        if (is_unseen := places < 0).any() and self.unseen not in ("pooled", "nan"):
+            unseen = [data.groups[k] for k in np.flatnonzero(is_unseen)[:10]]
+            raise ValueError(
+                f"The fit never saw the labels {unseen}. Fit with unseen='pooled' or unseen='nan' "
+                "to let such rows through."
+            )
+        self._of_groups(places, self.pooled, groups=data.groups)._fill(inverse, data, out)
+        if self.unseen == "nan" and is_unseen.any():
+            data.erase(is_unseen, out)
+
     def _axis_for(self, X: Any) -> tuple[int, ...]:
-        expected = len(self.axis) + len(self.shape)
+        expected = len(self.axis) + len(self._feature_shape)
         if (ndim := dimensions_of(X)) != expected:
             raise ValueError(
                 f"The map was fitted on {expected} dimensions, and the input has {ndim}. "
@@ -138,8 +187,9 @@ class Map(Record, ABC):
 
     def _check_features(self, data: Data) -> None:
         check_names(self.names, data.names)
-        if data.feature_shape != self.shape:
-            given, fitted = (s[0] if len(s) == 1 else s for s in (data.feature_shape, self.shape))
+        shapes = without_groups(data.feature_shape, data), self._feature_shape
+        if shapes[0] != shapes[1]:
+            given, fitted = (shape[0] if len(shape) == 1 else shape for shape in shapes)
             raise ValueError(f"The input has {given} features, but the map was fitted on {fitted}.")
 
     def _run(self, data: InMemory, out: Any, inverse: bool = False) -> int:
@@ -164,6 +214,18 @@ class Map(Record, ABC):
 
     def _check_sparse(self, data: InMemory) -> None:
         data.refuse_sparse(f"this {type(self).__name__} would fill it")
+
+    def _is_consistent(self) -> bool:
+        pooled, choices = self.pooled, (None,) if self.groups is None else UNSEEN
+        is_pooled_alike = pooled is None or (
+            type(pooled) is type(self) and pooled.groups is None and pooled.shape == self.shape[1:]
+        )
+        return (
+            super()._is_consistent()
+            and self.unseen in choices
+            and (pooled is not None) == (self.unseen == "pooled")
+            and is_pooled_alike
+        )
 
     @functools.cached_property
     def _forward(self) -> tuple[Program, Values]:

@@ -9,6 +9,7 @@ from fastscale._display import ends_of
 from fastscale._errors import ColumnError, ParameterError
 from fastscale._inputs import frame_of
 from fastscale._inputs.batches import as_iterator, each_batch
+from fastscale._inputs.labels import with_labels
 from fastscale._inputs.libraries.base import as_name
 from fastscale._records import public
 from fastscale.maps.base import Map
@@ -36,44 +37,48 @@ class Plan:
     def columns(self) -> tuple[str | int, ...]:
         return tuple(dict.fromkeys(name for fitted in self.maps for name in fitted.columns or ()))
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Any, *, by: Any = None) -> Any:
         """Apply the maps.
 
         Parameters
         ----------
         X : frame, LazyFrame, Dask frame or iterator of frames
+        by : labels, optional
+            For the maps with groups. By default, each takes them from its own key columns.
 
         Returns
         -------
         data
             Of X's kind, and lazy if X is.
         """
-        return self._map(X, False)
+        return self._map(X, by, False)
 
-    def inverse_transform(self, X: Any) -> Any:
+    def inverse_transform(self, X: Any, *, by: Any = None) -> Any:
         """Undo the maps, the last one first. What was clipped stays clipped.
 
         Parameters
         ----------
-        X
+        X, by
             As for `transform`.
 
         Returns
         -------
         data
         """
-        return self._map(X, True)
+        return self._map(X, by, True)
 
-    def _map(self, X: Any, inverse: bool) -> Any:
+    def _map(self, X: Any, by: Any, inverse: bool) -> Any:
         if (batches := as_iterator(X)) is not None:
-            return each_batch(lambda batch: self._map(batch, inverse), batches)
+            return each_batch(
+                lambda own: self._map(own[0], own[1], inverse), with_labels(batches, by, 0)
+            )
         if self.columns and frame_of(X) is None:
             raise ParameterError(
                 f"A plan needs a frame, not a {type(X).__name__}. For the values of one column, "
                 "use plan[name]."
             )
         for fitted in reversed(self.maps) if inverse else self.maps:
-            X = fitted._map(X, inverse, None, None, True)
+            X = fitted._map(X, None if fitted.groups is None else by, inverse, None, None, True)
         return X
 
     def __getitem__(self, name: str | int) -> Plan:

@@ -139,7 +139,9 @@ class PowerMap(Map):
 
     def _warn_of_results(self, data: InMemory, out: Any) -> None:
         result = data.alike(out).reading(admits_infinity=True)
-        before = data.length if data.is_overwritten_by(out) else data.unflatten(data.extrema()[0])
+        before = (
+            data.lengths() if data.is_overwritten_by(out) else data.unflatten(data.extrema()[0])
+        )
         is_missing = result.unflatten(result.extrema()[0]) < before
         feature = name_feature(is_missing, data).replace("feature", "column", data.axis == (0,))
         warn(f"Some values in {feature} lie outside the map's image: their inverse is NaN.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import numpy as np
 
 from fastscale._engine.data import InMemory, Source
 from fastscale._engine.features import check_names, check_units, feature_dims, features_of
+from fastscale._engine.labels import in_order, places_of
 from fastscale._engine.numbers import Array
 from fastscale._engine.schedules import evaluate
 from fastscale._kernels.formulas.moments import EXTREMA_ROWS, MERGED_EXTREMA, others
@@ -82,6 +84,15 @@ class Summary(Record, ABC):
         """
         if type(other) is not type(self):
             raise TypeError(f"Cannot merge {type(self).__name__} with {type(other).__name__}.")
+        if self.groups != other.groups:
+            if self.groups is None or other.groups is None:
+                raise ValueError("Cannot merge a summary that has groups with one that has none.")
+            groups = in_order(self.groups + other.groups)
+            mine, theirs = (
+                own._of_groups(places_of(groups, own._places), None, groups=groups)
+                for own in (self, other)
+            )
+            return mine.merge(theirs)
         self._check_features(other.shape, other)
         rows = self._rows.copy()
         rows.update(zip(others(self._statistics), other._rows.values(), strict=True))
@@ -96,6 +107,15 @@ class Summary(Record, ABC):
             vars(merged).update(self._merged(other, merged))
             merged.__post_init__()
         return merged
+
+    def _pooled(self) -> Self:
+        """Return the summary of all groups together, by merging halves."""
+        merged = dataclasses.replace(self, groups=None, by=None)
+        while (count := merged.shape[0]) > 1:
+            places = np.append(np.arange(count), -1)[: count + count % 2]
+            first, second = (merged._of_groups(half, None) for half in np.split(places, 2))
+            merged = first.merge(second)
+        return merged._changed(lambda array: array[0, ...])
 
     def _check_features(self, shape: tuple[int, ...], other: Any) -> None:
         check_names(self.names, other.names)

@@ -29,7 +29,9 @@ class Extrema(Summary):
     _statistics = EXTREMA_ROWS
 
     @classmethod
-    def of(cls, X: Any, axis: Axis = 0, *, columns: Any = None, progress: bool = False) -> Self:
+    def of(
+        cls, X: Any, axis: Axis = 0, *, columns: Any = None, by: Any = None, progress: bool = False
+    ) -> Self:
         """Summarise data in one pass.
 
         Parameters
@@ -37,7 +39,7 @@ class Extrema(Summary):
         X : array-like, sparse matrix, frame, Dask collection or iterator of batches
         axis : int, tuple of int or None, default=0
             The axes to summarise.
-        columns : name or list of names, optional
+        columns, by
             As for `fastscale.fit.standard`.
         progress : bool, default=False
             Whether to show a progress bar.
@@ -46,7 +48,7 @@ class Extrema(Summary):
         -------
         Extrema
         """
-        return cls._of(read(X, axis, columns, progress=progress))
+        return cls._of(read(X, axis, columns, by, progress=progress))
 
     @classmethod
     def _measure(cls, data: InMemory) -> Self:

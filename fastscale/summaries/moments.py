@@ -69,6 +69,7 @@ class Moments(Summary):
         *,
         sample_weight: Any = None,
         columns: Any = None,
+        by: Any = None,
         progress: bool = False,
     ) -> Self:
         """Summarise data in one pass.
@@ -81,7 +82,7 @@ class Moments(Summary):
         sample_weight : array-like, optional
             How often each position of the first summarised axis counts. For batches, one
             array for the whole stream, or an iterator with an array for each batch.
-        columns : name or list of names, optional
+        columns, by
             As for `fastscale.fit.standard`.
         progress : bool, default=False
             Whether to show a progress bar.
@@ -90,7 +91,7 @@ class Moments(Summary):
         -------
         Moments
         """
-        return cls._of(read(X, axis, columns, progress=progress), sample_weight)
+        return cls._of(read(X, axis, columns, by, progress=progress), sample_weight)
 
     def var(self, ddof: float = 0) -> Array:
         """Return the variance, with divisor ``count - ddof``; NaN where that is not positive."""

@@ -46,6 +46,18 @@ class Arrow(Library):
         is_integer = self.module.types.is_integer(column.type)
         return column.fill_null(0).to_pylist() if is_integer else None
 
+    def keys(self, column: Any) -> tuple[Array, Any]:
+        types = self.module.types
+        is_time = any(
+            f(column.type) for f in (types.is_timestamp, types.is_date, types.is_duration)
+        )
+        if is_time or (self._is_plain(column) and not column.null_count):
+            return np.asarray(column), None
+        encoded = column.dictionary_encode()
+        whole = encoded.combine_chunks() if hasattr(encoded, "combine_chunks") else encoded
+        codes = whole.indices.cast("int64").fill_null(-1) if whole.null_count else whole.indices
+        return np.asarray(codes), lambda rows: whole.take(rows).to_pylist()
+
     def replaced(self, frame: Any, results: dict[int, Array]) -> Any:
         columns, fields, dtypes = self.columns(frame), list(frame.schema), {}
         for position, values in results.items():

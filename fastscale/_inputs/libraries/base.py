@@ -75,6 +75,10 @@ class Library(ABC):
         """Return a column of integers exactly, with 0 for a null."""
 
     @abstractmethod
+    def keys(self, column: Any) -> tuple[Array, Callable[[Array], Any] | None]:
+        """Return labels as an array; or codes for them, and a function from rows to labels."""
+
+    @abstractmethod
     def replaced(self, frame: Any, results: dict[int, Array]) -> Any:
         """Return a frame with the columns at some positions replaced, and their nulls kept."""
 

@@ -59,6 +59,13 @@ class Pandas(Library):
     def integers(self, column: Any) -> list[int] | None:
         return column.fillna(0).to_list() if column.dtype.kind in "iu" else None
 
+    def keys(self, column: Any) -> tuple[Array, Any]:
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind != "O":
+            return column.to_numpy(), None
+        is_coded = column.dtype.name == "category"
+        codes = column.array.codes if is_coded else self.module.factorize(column)[0]
+        return codes, lambda rows: column.iloc[rows].tolist()
+
     def replaced(self, frame: Any, results: dict[int, Array]) -> Any:
         result, columns = frame.copy(deep=False), self.columns(frame)
         for position, values in results.items():

@@ -9,6 +9,11 @@ from fastscale._engine.numbers import FLOAT32, FLOAT64, Array
 from fastscale._inputs.libraries.base import Converted, Library, not_numeric
 
 
+def _is_plain(dtype: Any) -> bool:
+    """Tell whether NumPy has a dtype too."""
+    return bool(dtype.is_float() or (dtype.is_integer() and "128" not in str(dtype)))
+
+
 class Polars(Library):
     name = "polars"
 
@@ -25,8 +30,7 @@ class Polars(Library):
         polars, dtype = self.module, column.dtype
         if not (dtype.is_numeric() or dtype in (polars.Boolean, polars.Null)):
             raise not_numeric(subject, dtype)
-        is_plain = dtype.is_float() or (dtype.is_integer() and "128" not in str(dtype))
-        if is_plain and column.n_chunks() == 1 and not column.null_count():
+        if _is_plain(dtype) and column.n_chunks() == 1 and not column.null_count():
             return column.to_numpy()  # type: ignore[no-any-return]
         narrow = dtype == polars.Float32
         cast, into = (polars.Float32, FLOAT32) if narrow else (polars.Float64, FLOAT64)
@@ -34,6 +38,17 @@ class Polars(Library):
 
     def integers(self, column: Any) -> list[int] | None:
         return column.fill_null(0).to_list() if column.dtype.is_integer() else None
+
+    def keys(self, column: Any) -> tuple[Array, Any]:
+        polars, dtype = self.module, column.dtype
+        is_time = dtype in (polars.Date, polars.Datetime, polars.Duration)
+        if is_time or (_is_plain(dtype) and not column.null_count()):
+            return column.to_numpy(), None
+        codes = column.cast(polars.Categorical) if dtype == polars.String else column
+        is_coded = codes.dtype in (polars.Categorical, polars.Enum, polars.Null)
+        codes = codes.to_physical() if is_coded else codes.rank("dense")
+        codes = codes.cast(polars.Int64).fill_null(-1) if codes.null_count() else codes
+        return codes.to_numpy(), lambda rows: column.gather(rows).to_list()
 
     def replaced(self, frame: Any, results: dict[int, Array]) -> Any:
         columns = self.columns(frame)

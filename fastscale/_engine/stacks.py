@@ -1,0 +1,166 @@
+"""The schedule by group. Groups of one size are stacked, and a stack is an ordinary dense input.
+
+Its axes are the groups, the rows of each, and then the input's other axes. So any method runs on it
+unchanged, and Python's work grows with the number of different sizes, and not of groups.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastscale._engine import limits, threads
+from fastscale._engine.dense import Dense
+from fastscale._engine.labels import Coded
+from fastscale._engine.numbers import FLOAT32, FLOAT64, Array, DType, exact_float
+from fastscale._engine.output import plain
+from fastscale._engine.rows import (
+    Taken,
+    as_slice,
+    collect_column,
+    deal_column,
+    deal_rows,
+    put_rows,
+    take_rows,
+)
+
+
+class Stack(NamedTuple):
+    """Its groups, and the rows of each. Its own rows are a stretch of those of all stacks."""
+
+    groups: Array
+    length: int
+    start: int
+    #: Which of the features it has.
+    features: slice = slice(None)
+
+    @property
+    def rows(self) -> slice:
+        return slice(self.start, self.start + len(self.groups) * self.length)
+
+
+#: Works on a stack and its values, and writes any results to an array like those.
+Work = Callable[[Stack, Dense, Any], object]
+
+
+def _working_dtype(out: Array) -> DType:
+    return FLOAT64 if out.itemsize == 8 else FLOAT32
+
+
+class Stacks:
+    def __init__(self, whole: Dense, coded: Coded) -> None:
+        self._whole, self._coded, self._along = whole, coded, whole.axis[0]
+        self._axis = 1, *(a + 1 for a in whole.axis[1:])
+        self._labels = np.fromiter(coded.labels, object, len(coded.labels))
+        # Scattered values of a contiguous column would each cost a cache line. Such columns are
+        # sorted by group, a few at a time. Otherwise, rows are fetched where they are needed.
+        is_table = len(whole.shape) == 2 and len(whole.axis) == 1
+        is_wide = not whole.layout.in_columns and whole.n_features >= limits.DEALT_SHARE
+        self._is_dealt = is_table and (is_wide or not isinstance(whole.values, np.ndarray))
+        self._band = max(whole.n_features // limits.DEALT_SHARE, 1)
+        self._width = self._band if self._is_dealt else whole.size // max(len(coded.codes), 1)
+
+        by_size = np.argsort(coded.sizes, kind="stable")
+        sizes = coded.sizes[by_size]
+        self._starts = np.empty_like(sizes)
+        self._starts[by_size] = starts = sizes.cumsum() - sizes
+        size = min(max(whole.size // 32, limits.LEAST_COPY), limits.STACK)
+        self._stacks = []
+        ends = [*np.flatnonzero(np.diff(sizes, prepend=0)).tolist(), len(sizes)]
+        for first, stop in itertools.pairwise(ends):
+            length = int(sizes[first])
+            most = max(size // (length * max(self._width, 1)), 1)
+            for k in range(first, stop, most):
+                self._stacks.append(Stack(by_size[k : min(k + most, stop)], length, int(starts[k])))
+
+    @functools.cached_property
+    def order(self) -> Array:
+        """The input's rows, stack after stack."""
+        return deal_rows(self._coded.codes, self._starts)
+
+    def each(self, work: Work, out: Any = None) -> None:
+        if not self._whole.size:
+            return
+        if not self._is_dealt:
+            cells = self._rows_first(self._whole.values)
+            target = None if out is None else np.moveaxis(plain(out), self._along, 0)
+            self._run(functools.partial(self._fetched, work, cells, self.order, target))
+            return
+        columns = self._whole.values.T if self._along else self._whole.values
+        target = out if out is None or not self._along else out.T
+        size = self._band * len(self._coded.codes)
+        dealt = np.empty(size, exact_float(columns.dtype))
+        is_own = out is None or dealt.dtype == _working_dtype(out)
+        results = dealt if is_own else np.empty(size, _working_dtype(out))
+        for band in threads.shares(self._whole.n_features, self._band):
+            self._deal(work, columns, range(self._whole.n_features)[band], dealt, results, target)
+
+    def _rows_first(self, values: Any) -> Any:
+        array = values if isinstance(values, np.ndarray) else values[:, :]
+        return np.moveaxis(array, self._along, 0)
+
+    def _is_giant(self, stack: Stack) -> bool:
+        return stack.length * self._width > max(self._whole.size // 16, limits.STACK)
+
+    def _run(self, work: Callable[[Stack], object]) -> None:
+        """Threads share out the stacks, and then the boxes of each giant group."""
+        if usual := [stack for stack in self._stacks if not self._is_giant(stack)]:
+            largest = max(usual[-1].length * self._width, limits.STACK)
+            threads.run(work, usual, most_threads=max(self._whole.size // (8 * largest), 2))
+        for stack in self._stacks[len(usual) :]:
+            work(stack)
+
+    def _read(self, stack: Stack, values: Any) -> Dense:
+        data, whole = Dense(values, self._axis), self._whole
+        data.groups = self._labels[stack.groups]  # type: ignore[assignment]
+        if whole.names or self._is_dealt:
+            data.names = (whole.names or range(whole.n_features))[stack.features]  # type: ignore[assignment]
+        return data
+
+    def _fetched(self, work: Work, cells: Any, order: Array, target: Any, stack: Stack) -> None:
+        rows, shape = order[stack.rows], (len(stack.groups), stack.length, *cells.shape[1:])
+        if run := as_slice(rows):
+            result = None if target is None else target[run].reshape(shape)
+            work(stack, self._read(stack, cells[run].reshape(shape)), result)
+        elif self._is_giant(stack):
+            result = None if target is None else Taken(target, rows)
+            work(stack, self._read(stack, Taken(cells, rows)), result)
+        else:
+            data = self._read(stack, take_rows(cells, rows).reshape(shape))
+            result = None if target is None else data.output(None, _working_dtype(target), False)
+            work(stack, data, result)
+            if result is not None:
+                put_rows(target, rows, result.reshape(len(rows), *shape[2:]))
+
+    def _deal(
+        self, work: Work, columns: Any, band: range, dealt: Array, results: Array, target: Any
+    ) -> None:
+        """Each stack lies together in `dealt`, a column after the other."""
+        codes, steps, cursors = self._coded.codes, self._starts.copy(), self._starts.copy()
+        for stack in self._stacks:
+            steps[stack.groups] = stack.rows.stop - stack.start
+            cursors[stack.groups] += stack.start * (len(band) - 1)
+
+        def on_stack(stack: Stack) -> None:
+            own = slice(stack.start * len(band), stack.rows.stop * len(band))
+            x, result = (
+                flat[own].reshape(len(band), -1, stack.length).transpose(1, 2, 0)
+                for flat in (dealt, results)
+            )
+            stack = stack._replace(features=slice(band.start, band.stop))
+            work(stack, self._read(stack, x), None if target is None else result)
+
+        def there(k: int) -> None:
+            deal_column(columns, band[k], codes, cursors + k * steps, dealt)
+
+        def back(k: int) -> None:
+            collect_column(target[:, band[k]], codes, cursors + k * steps, results)
+
+        threads.run(there, range(len(band)))
+        self._run(on_stack)
+        if target is not None:
+            threads.run(back, range(len(band)))

@@ -73,6 +73,12 @@ def error_of_features(result, X, reference, axis=0):
     )
 
 
+def timed(call):
+    """Return the result and the time of a peer that is too slow for several rounds."""
+    start = time.perf_counter()
+    return call(), time.perf_counter() - start
+
+
 def _seconds(call, repeats=1):
     start = time.perf_counter()
     for _ in range(repeats):
@@ -89,7 +95,18 @@ class Harness:
     budget: float
 
     def __call__(
-        self, group, who, call, error, tolerance, *, baselines=None, targets=(), nbytes=0, **notes
+        self,
+        group,
+        who,
+        call,
+        error,
+        tolerance,
+        *,
+        baselines=None,
+        timed_before=(),
+        targets=(),
+        nbytes=0,
+        **notes,
     ):
         """Time `call`, if `error(call())` is within the tolerance.
 
@@ -134,6 +151,7 @@ class Harness:
         kept.clear()
         info["seconds"] = self.benchmark.stats.stats.median / repeats
         info["baselines"] = {name: statistics.median(each) for name, each in times.items()}
+        info["baselines"].update(timed_before)
         self.benchmark.extra_info.update(info, calls_per_round=repeats, notes=notes)
 
 

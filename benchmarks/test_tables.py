@@ -74,7 +74,7 @@ print([used, abs(pl.scan_parquet(target).select(pl.col("delay").std(0)).collect(
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no getrusage")
 def test_memory_from_file_to_file(benchmark, share, tmp_path):
-    pl, rows = peer_module("polars"), int(4_000_000 * share)
+    pl, rows = peer_module("polars"), int(2_000_000 * share)
     frame = pl.from_pandas(mixed_frame(rows, 0.03)).lazy()
     for times in 1, 10:
         pl.concat([frame] * times).sink_parquet(tmp_path / f"{times}.parquet")

@@ -171,6 +171,14 @@ def test_a_plan_is_its_steps_in_order(trips, tmp_path, kind):
         plan["city"]
 
 
+def test_a_later_step_names_what_it_refuses(trips):
+    plan = fs.fit.plan(
+        trips, {("km", "fare"): [fs.fit.maxabs, functools.partial(fs.fit.log, shift=1)]}
+    )
+    with pytest.raises(ValueError, match="no meaning for feature 'fare'"):
+        plan.transform(trips.assign(fare=-1e9))
+
+
 def test_a_plan_from_one_pass(trips):
     def batches():
         for start in range(0, 300, 70):

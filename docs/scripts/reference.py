@@ -18,7 +18,8 @@ SECTIONS = {
     "QuantileSketch QuantileSketch.of QuantileSketch.quantile PowerProfile PowerProfile.of",
     "Estimators": "StandardScaler StandardScaler.to_map StandardScaler.to_sklearn MinMaxScaler "
     "MaxAbsScaler MeanNormalizer RobustScaler Winsorizer LogScaler PowerTransformer "
-    "QuantileTransformer QuantileNormalizer Normalizer from_sklearn patch_sklearn unpatch_sklearn",
+    "QuantileTransformer QuantileNormalizer Normalizer GroupScaler "
+    "GroupScaler.inverse_transform from_sklearn patch_sklearn unpatch_sklearn",
     "Files, threads and compiling": "save load set_num_threads get_num_threads warmup",
 }
 INTRODUCTION = """# Reference

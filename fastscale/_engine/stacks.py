@@ -19,11 +19,11 @@ from fastscale._engine.labels import Coded
 from fastscale._engine.numbers import FLOAT32, FLOAT64, Array, DType, exact_float
 from fastscale._engine.output import plain
 from fastscale._engine.rows import (
+    Dealer,
     Taken,
     as_slice,
-    collect_column,
-    deal_column,
-    deal_rows,
+    inverse_of,
+    places_of_rows,
     put_rows,
     take_rows,
 )
@@ -51,16 +51,29 @@ def _working_dtype(out: Array) -> DType:
     return FLOAT64 if out.itemsize == 8 else FLOAT32
 
 
+def _is_better_dealt(whole: Dense, coded: Coded) -> bool:
+    """Tell whether to sort whole columns by group, and not to fetch each stack's rows.
+
+    A fetch costs a cache line for each value of a contiguous column, unless labels come in runs.
+    """
+    if len(whole.shape) != 2 or len(whole.axis) != 1:
+        return False
+    early = coded.codes[: limits.LEAST_COPY]
+    are_in_runs = 16 * np.count_nonzero(early[1:] != early[:-1]) < len(early)
+    if isinstance(whole.values, np.ndarray):
+        is_wide = whole.n_features >= limits.DEALT_SHARE
+        return is_wide and not whole.layout.in_columns and not are_in_runs
+    # Separate columns are fetched one by one, for each stack.
+    are_few = whole.values.are_arrays and whole.n_features <= limits.FETCHED_COLUMNS
+    return not (are_in_runs and are_few and 16 * coded.sizes.max() <= len(coded.codes))
+
+
 class Stacks:
     def __init__(self, whole: Dense, coded: Coded) -> None:
         self._whole, self._coded, self._along = whole, coded, whole.axis[0]
         self._axis = 1, *(a + 1 for a in whole.axis[1:])
         self._labels = np.fromiter(coded.labels, object, len(coded.labels))
-        # Scattered values of a contiguous column would each cost a cache line. Such columns are
-        # sorted by group, a few at a time. Otherwise, rows are fetched where they are needed.
-        is_table = len(whole.shape) == 2 and len(whole.axis) == 1
-        is_wide = not whole.layout.in_columns and whole.n_features >= limits.DEALT_SHARE
-        self._is_dealt = is_table and (is_wide or not isinstance(whole.values, np.ndarray))
+        self._is_dealt = _is_better_dealt(whole, coded)
         self._band = max(whole.n_features // limits.DEALT_SHARE, 1)
         self._width = self._band if self._is_dealt else whole.size // max(len(coded.codes), 1)
 
@@ -80,7 +93,7 @@ class Stacks:
     @functools.cached_property
     def order(self) -> Array:
         """The input's rows, stack after stack."""
-        return deal_rows(self._coded.codes, self._starts)
+        return inverse_of(places_of_rows(self._coded.codes, self._starts))
 
     def each(self, work: Work, out: Any = None) -> None:
         if not self._whole.size:
@@ -90,16 +103,21 @@ class Stacks:
             target = None if out is None else np.moveaxis(plain(out), self._along, 0)
             self._run(functools.partial(self._fetched, work, cells, self.order, target))
             return
-        columns = self._whole.values.T if self._along else self._whole.values
+        columns = self._whole.values
+        columns = columns[:, :].T if self._along else columns
+        places = places_of_rows(self._coded.codes, self._starts)
         target = out if out is None or not self._along else out.T
         size = self._band * len(self._coded.codes)
         dealt = np.empty(size, exact_float(columns.dtype))
         is_own = out is None or dealt.dtype == _working_dtype(out)
         results = dealt if is_own else np.empty(size, _working_dtype(out))
         for band in threads.shares(self._whole.n_features, self._band):
-            self._deal(work, columns, range(self._whole.n_features)[band], dealt, results, target)
+            own = range(self._whole.n_features)[band]
+            self._deal(work, places, own, (columns, dealt), (target, results))
 
     def _rows_first(self, values: Any) -> Any:
+        if not isinstance(values, np.ndarray) and self._whole.axis == (0,):
+            return values.arrays
         array = values if isinstance(values, np.ndarray) else values[:, :]
         return np.moveaxis(array, self._along, 0)
 
@@ -122,8 +140,9 @@ class Stacks:
         return data
 
     def _fetched(self, work: Work, cells: Any, order: Array, target: Any, stack: Stack) -> None:
-        rows, shape = order[stack.rows], (len(stack.groups), stack.length, *cells.shape[1:])
-        if run := as_slice(rows):
+        others = (n for a, n in enumerate(self._whole.shape) if a != self._along)
+        rows, shape = order[stack.rows], (len(stack.groups), stack.length, *others)
+        if not isinstance(cells, list) and (run := as_slice(rows)):
             result = None if target is None else target[run].reshape(shape)
             work(stack, self._read(stack, cells[run].reshape(shape)), result)
         elif self._is_giant(stack):
@@ -136,14 +155,13 @@ class Stacks:
             if result is not None:
                 put_rows(target, rows, result.reshape(len(rows), *shape[2:]))
 
-    def _deal(
-        self, work: Work, columns: Any, band: range, dealt: Array, results: Array, target: Any
-    ) -> None:
+    def _deal(self, work: Work, places: Array, band: range, given: Any, wanted: Any) -> None:
         """Each stack lies together in `dealt`, a column after the other."""
-        codes, steps, cursors = self._coded.codes, self._starts.copy(), self._starts.copy()
+        (columns, dealt), (target, results) = given, wanted
+        firsts, steps = np.empty((2, len(self._starts)), np.int64)
         for stack in self._stacks:
+            firsts[stack.groups] = stack.start * (len(band) - 1)
             steps[stack.groups] = stack.rows.stop - stack.start
-            cursors[stack.groups] += stack.start * (len(band) - 1)
 
         def on_stack(stack: Stack) -> None:
             own = slice(stack.start * len(band), stack.rows.stop * len(band))
@@ -154,13 +172,10 @@ class Stacks:
             stack = stack._replace(features=slice(band.start, band.stop))
             work(stack, self._read(stack, x), None if target is None else result)
 
-        def there(k: int) -> None:
-            deal_column(columns, band[k], codes, cursors + k * steps, dealt)
+        def dealer(k: int) -> Dealer:
+            return Dealer(places, self._coded.codes, firsts + k * steps)
 
-        def back(k: int) -> None:
-            collect_column(target[:, band[k]], codes, cursors + k * steps, results)
-
-        threads.run(there, range(len(band)))
+        threads.run(lambda k: dealer(k).deal(columns, band[k], dealt), range(len(band)))
         self._run(on_stack)
         if target is not None:
-            threads.run(back, range(len(band)))
+            threads.run(lambda k: dealer(k).collect(results, target[:, band[k]]), range(len(band)))

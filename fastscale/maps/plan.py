@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
 from fastscale._display import ends_of
+from fastscale._engine.data import InMemory
+from fastscale._engine.dense import Dense
 from fastscale._errors import ColumnError, ParameterError
 from fastscale._inputs import frame_of
 from fastscale._inputs.batches import as_iterator, each_batch
@@ -13,6 +17,21 @@ from fastscale._inputs.labels import with_labels
 from fastscale._inputs.libraries.base import as_name
 from fastscale._records import public
 from fastscale.maps.base import Map
+
+
+def _what_is_read(fitted: Map) -> Any:
+    """Neighbours for which this is equal read the frame once, and share one result."""
+    is_plain = fitted.groups is None and fitted.columns and fitted.axis == (0,)
+    return fitted.columns if is_plain else object()
+
+
+def _fill(maps: list[Map], inverse: bool, data: InMemory, out: Any) -> None:
+    maps[0]._fill(inverse, data, out)
+    results = Dense(out, 0).reading(names=data.names)
+    if any(fitted._run(results, out, inverse) for fitted in maps[1:]):
+        # What a map reported is overwritten by now. The careful way words the error or warning.
+        for position, fitted in enumerate(maps):
+            fitted._fill(inverse, results if position else data, out)
 
 
 @public
@@ -77,8 +96,13 @@ class Plan:
                 f"A plan needs a frame, not a {type(X).__name__}. For the values of one column, "
                 "use plan[name]."
             )
-        for fitted in reversed(self.maps) if inverse else self.maps:
-            X = fitted._map(X, None if fitted.groups is None else by, inverse, None, None, True)
+        maps = reversed(self.maps) if inverse else self.maps
+        for _, (first, *rest) in itertools.groupby(maps, _what_is_read):
+            if not rest:
+                X = first._map(X, None if first.groups is None else by, inverse, None, None, True)
+                continue
+            data = first._read(X, None)[1].reading(keeps_kind=True)
+            X = data.write(functools.partial(_fill, [first, *rest], inverse), None, None)
         return X
 
     def __getitem__(self, name: str | int) -> Plan:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from fastscale._engine.features import Names
@@ -34,7 +35,8 @@ class Polars(Library):
             return column.to_numpy()  # type: ignore[no-any-return]
         narrow = dtype == polars.Float32
         cast, into = (polars.Float32, FLOAT32) if narrow else (polars.Float64, FLOAT64)
-        return Converted(column, into, lambda part: part.cast(cast).to_numpy())
+        # Filling first is several times as quick as `to_numpy`'s own way with nulls.
+        return Converted(column, into, lambda part: part.cast(cast).fill_null(math.nan).to_numpy())
 
     def integers(self, column: Any) -> list[int] | None:
         return column.fill_null(0).to_list() if column.dtype.is_integer() else None
@@ -55,5 +57,7 @@ class Polars(Library):
         for position, values in results.items():
             column = columns[position]
             own = self.module.Series(column.name, values)
-            columns[position] = own.set(column.is_null(), None) if column.null_count() else own
+            columns[position] = (
+                own.zip_with(column.is_not_null(), own.clear(1)) if column.null_count() else own
+            )
         return self.module.DataFrame({column.name: column for column in columns})

@@ -10,7 +10,7 @@ from numba.core import types
 from fastscale._kernels.language.arrays import Array, Window, array_type, inline
 from fastscale._kernels.language.cache import Kernel, kernel
 from fastscale._kernels.language.control import least, span, windows
-from fastscale._kernels.language.simd import Vec
+from fastscale._kernels.language.simd import INT64, Vec
 
 _CODES, _PLACES = array_type(np.int32, 1), array_type(np.int64, 1)
 #: How many rows ahead a scattered one is asked for.
@@ -62,43 +62,60 @@ def renumber() -> tuple[Kernel, tuple[Any, ...]]:
 
 
 @kernel
-def deal(dtype: np.dtype[Any], is_back: bool) -> tuple[Kernel, tuple[Any, ...]]:
-    """Build `loop(column, codes, cursors, dealt)`: a counting sort, or its inverse.
+def place_rows(index: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
+    """Build `loop(codes, cursors, places)`, which gives each row its group's next place."""
 
-    Each value goes to its group's cursor in `dealt`, which then moves on.
-    """
-    prefetch = inline(lambda x, place: x.prefetch(at=Window(place, None, 1), ahead=0))
+    def loop(codes: Any, cursors: Any, places: Any) -> None:
+        for row in range(len(codes)):
+            code = np.uint32(codes[row])
+            places[row] = cursors[code]
+            cursors[code] += 1
 
-    def loop(column: Any, codes: Any, cursors: Any, dealt: Any) -> None:
-        last, code = len(codes) - 1, codes[0]
-        place = cursors[code]
-        for row in range(last + 1):
-            if codes[row] != code:  # In a run of one label, the cursor stays in a register.
-                cursors[code], code = place, codes[row]
-                place = cursors[code]
-                prefetch(dealt, cursors[codes[min(row + _LEAD, last)]])
-            if is_back:
-                column[row] = dealt[place]
-            else:
-                dealt[place] = column[row]
-            place += 1
-        cursors[code] = place
-
-    return loop, (array_type(dtype, 1), _CODES, _PLACES, array_type(dtype, 1))
+    return loop, (_CODES, _PLACES, array_type(index, 1))
 
 
 @kernel
-def move_rows(dtype: np.dtype[Any], is_back: bool) -> tuple[Kernel, tuple[Any, ...]]:
-    """Build `loop(table, rows, taken)`: `taken[:] = table[rows]`, or the other way."""
+def move_values(dtype: Any, index: Any, is_put: bool, is_shifted: bool) -> Any:
+    """Build `loop(columns, places, codes, shifts, own)`: `own[:] = columns[:, places]`, or back.
+
+    If it is shifted, each place is moved by the shift of its code.
+    """
+
+    @inline
+    def body(columns: Array, places: Array, codes: Array, shifts: Array, own: Array) -> None:
+        def place(k: Vec) -> Vec:
+            found = places.item(k).to(INT64)
+            return found + shifts.item(codes.item(k).to(INT64)) if is_shifted else found
+
+        count = places.shape[0]
+        for j in span(0, own.shape[0]):
+            for k in span(0, count):
+                later = place(least(k + 2 * _LEAD, count - 1))
+                columns.prefetch(j, later, at=Window(k.like(0), None, 1), ahead=0)
+                if is_put:
+                    columns.set_item(j, place(k), value=own.item(j, k))
+                else:
+                    own.set_item(j, k, value=columns.item(j, place(k)))
+
+    def loop(columns: Any, places: Any, codes: Any, shifts: Any, own: Any) -> None:
+        body(columns, places, codes, shifts, own)
+
+    shifting = (_CODES, _PLACES) if is_shifted else (types.none,) * 2
+    return loop, (array_type(dtype, 2), array_type(index, 1), *shifting, array_type(dtype, 2))
+
+
+@kernel
+def move_rows(dtype: Any, index: Any, is_put: bool) -> tuple[Kernel, tuple[Any, ...]]:
+    """Build `loop(table, rows, taken)`: `taken[:] = table[rows]`, or back."""
     lanes = 64 // dtype.itemsize
 
     @inline
     def body(table: Array, rows: Array, taken: Array) -> None:
         count, width = taken.shape
         for k in span(0, count):
-            row, later = rows.item(k), rows.item(least(k + _LEAD, count - 1))
+            row, later = (rows.item(at).to(INT64) for at in (k, least(k + _LEAD, count - 1)))
             ends: list[tuple[Array, Vec]] = [(table, row), (taken, k)]
-            (source, i), (target, j) = reversed(ends) if is_back else ends
+            (source, i), (target, j) = reversed(ends) if is_put else ends
             # A row need not start on a cache line, and then ends in one more.
             table.prefetch(later, at=Window(width - 1, None, 1), ahead=0)
             for at in windows(0, width, lanes):
@@ -108,4 +125,4 @@ def move_rows(dtype: np.dtype[Any], is_back: bool) -> tuple[Kernel, tuple[Any, .
     def loop(table: Any, rows: Any, taken: Any) -> None:
         body(table, rows, taken)
 
-    return loop, (array_type(dtype, 2), _PLACES, array_type(dtype, 2))
+    return loop, (array_type(dtype, 2), array_type(index, 1), array_type(dtype, 2))

@@ -52,14 +52,14 @@ _NEEDING_SKLEARN = {
 _HOMES = {name: home for home, names in (_NAMES | _NEEDING_SKLEARN).items() for name in names}
 
 # `import *` has to work without the extras, so it leaves the estimators out.
-__all__ = ["fit", *(name for names in _NAMES.values() for name in names)]
+__all__ = ["fit", "rolling", *(name for names in _NAMES.values() for name in names)]
 
 _host.register_with_threadpoolctl(__version__)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "fit":
-        return _host.import_lazily("fastscale.fit")
+    if name in ("fit", "rolling"):
+        return _host.import_lazily(f"fastscale.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'fastscale' has no attribute {name!r}")
     globals()[name] = getattr(_host.import_lazily(f"fastscale.{_HOMES[name]}"), name)
@@ -67,4 +67,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({"__version__", "fit", *_HOMES})
+    return sorted({"__version__", "fit", "rolling", *_HOMES})

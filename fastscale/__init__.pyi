@@ -1,6 +1,7 @@
 """The names that `__init__.py` loads lazily, for type checkers and editors."""
 
 from fastscale import fit as fit
+from fastscale import rolling as rolling
 from fastscale._engine.threads import get_num_threads as get_num_threads
 from fastscale._engine.threads import set_num_threads as set_num_threads
 from fastscale._format.files import load as load

@@ -46,3 +46,8 @@ STACK = 1 << 18
 DEALT_SHARE = 6
 #: The most separate columns that are worth a call each, for every stack.
 FETCHED_COLUMNS = 64
+
+#: The fewest rows in a stretch of a series. Neighbours then fall into different sets of the cache.
+STRETCH = 8200
+#: Fewer series than this leave the lanes so empty that stretches of each go side by side; how many.
+FEW_SERIES, STRETCHES_IN_LANES = 6, 32

@@ -13,6 +13,7 @@ from fastscale._engine.labels import canonical
 from fastscale._engine.numbers import Array
 
 _SPECIAL_BITS = {"NaN": 0x7FF8 << 48, "Infinity": 0x7FF0 << 48, "-Infinity": 0xFFF0 << 48}
+_TIME = re.compile(r"(datetime|timedelta)64\[([WDhm]|[munpfa]?s)\]")
 _SPECIAL_NAMES = {bits: name for name, bits in _SPECIAL_BITS.items()}
 
 
@@ -83,7 +84,7 @@ def _decode_label(value: Any) -> Any:
     kind, _, text = value.partition(":")
     if kind in ("text", "float"):
         return text if kind == "text" else {"inf": math.inf, "-inf": -math.inf}[text]
-    _require(bool(re.fullmatch(r"(datetime|timedelta)64\[\w{1,2}\]", kind)) and len(text) <= 20)
+    _require(bool(_TIME.fullmatch(kind)) and len(text) <= 20)
     return canonical(np.int64(text).astype(kind))
 
 
@@ -101,11 +102,41 @@ def _decode_labels(value: Any) -> tuple[Any, ...]:
     return keys[0] if len(keys) == 1 else tuple(zip(*keys, strict=True))
 
 
+def _encode_options(options: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: [_encode_label(canonical(part)) for part in value]
+        if isinstance(value, list | tuple | np.ndarray)
+        else _encode_label(canonical(value))
+        for name, value in options.items()
+    }
+
+
+def _decode_options(value: Any) -> dict[str, Any]:
+    _require(type(value) is dict and "method" not in value and "self" not in value)
+    return {
+        name: tuple(map(_decode_label, own)) if type(own) is list else _decode_label(own)
+        for name, own in value.items()
+    }
+
+
+def _encode_times(times: Array) -> dict[str, Any]:
+    return {"dtype": times.dtype.name, "values": times.view(np.int64).tolist()}
+
+
+def _decode_times(value: Any) -> Array:
+    _require(bool(_TIME.fullmatch(value["dtype"])))
+    times = np.array(_items(value["values"], int), np.int64).view(value["dtype"])
+    _require(not np.isnat(times).any())
+    return times
+
+
 #: JSON takes the other types as they are.
 ENCODERS: dict[str, Callable[[Any], Any]] = {
     "floats": _encode_array,
     "numbers": _encode_array,
     "labels": _encode_labels,
+    "options": _encode_options,
+    "times": _encode_times,
 }
 DECODERS: dict[str, Callable[[Any], Any]] = {
     "axes": lambda value: _items(value, int),
@@ -117,4 +148,6 @@ DECODERS: dict[str, Callable[[Any], Any]] = {
     "pair or null": lambda value: None if value is None else _pair(value),
     "text": _text,
     "labels": _decode_labels,
+    "options": _decode_options,
+    "times": _decode_times,
 }

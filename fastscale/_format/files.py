@@ -1,4 +1,4 @@
-"""Saving a map, a plan or a summary as a JSON file, and refusing a file that is not one."""
+"""Saving what was learned as a JSON file, and refusing a file that is not one."""
 
 from __future__ import annotations
 
@@ -26,11 +26,11 @@ _NEXT_MARK = re.compile(r'(?:[^"\[\]{}:]++|"(?:[^"\\]++|\\.)*+")*+([\[\]{}:])')
 
 
 def save(obj: Any, path: str | os.PathLike[str]) -> None:
-    """Write a map, a plan or a summary to a JSON file. A failed save leaves the old file whole.
+    """Write what was learned to a JSON file. A failed save leaves the old file whole.
 
     Parameters
     ----------
-    obj : map, plan or summary
+    obj : map, plan, summary or rolling.Stream
         For an estimator, save its ``to_map()``.
     path : str or path-like
 
@@ -46,18 +46,23 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
     write_atomically(Path(path).resolve(), text.encode())
 
 
+def _class_of(kind: str) -> Any:
+    return getattr(fastscale.rolling if kind == "Stream" else fastscale, kind)
+
+
 def _encode(obj: Any) -> dict[str, Any]:
     name = type(obj).__name__
     schema = SCHEMAS[VERSION].get(name)
-    if schema is None or type(obj) is not getattr(fastscale, name):
-        raise TypeError(f"Cannot save {name}: expected a plan, a map or a summary.")
-    if not obj._is_consistent():
+    if schema is None or type(obj) is not _class_of(name):
+        raise TypeError(f"Cannot save {name}: expected a stream, a plan, a map or a summary.")
+    if name != "Stream" and not obj._is_consistent():
         raise ValueError(f"This {name} is inconsistent, and would not load again.")
     encoders = ENCODERS | {"map": _encode, "maps": lambda maps: list(map(_encode, maps))}
+    state = obj.__getstate__() if name == "Stream" else {n: getattr(obj, n) for n in schema}
     fields = {
         field: encoders[form](value) if form in encoders else value
         for field, form in schema.items()
-        if (value := getattr(obj, field)) is not None or field not in OPTIONAL
+        if (value := state[field]) is not None or field not in OPTIONAL
     }
     return {"kind": name, "fields": fields}
 
@@ -71,7 +76,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     Returns
     -------
-    map, plan or summary
+    map, plan, summary or rolling.Stream
 
     Raises
     ------
@@ -153,7 +158,7 @@ def _decode_record(document: dict[str, Any], version: int) -> Any:
     if not isinstance(name, str) or (schema := SCHEMAS[version].get(name)) is None:
         raise ValueError(f"its kind is unknown: expected one of {', '.join(SCHEMAS[version])}.")
     fields = fields if isinstance(fields, dict) else {}
-    if odd := (set(schema) - set(fields) - set(OPTIONAL)) | (set(fields) - set(schema)):
+    if odd := (set(schema) - set(fields) - OPTIONAL) | (set(fields) - set(schema)):
         raise ValueError(f"it is inconsistent: these fields are missing or unknown: {sorted(odd)}.")
     values: dict[str, Any] = {}
     one = functools.partial(_decode_map, version=version)
@@ -163,7 +168,10 @@ def _decode_record(document: dict[str, Any], version: int) -> Any:
             values[field] = decoders[schema[field]](value)
         except (ValueError, TypeError, KeyError, OverflowError):
             raise ValueError(f"it is inconsistent: the field {field!r} is malformed.") from None
-    record = getattr(fastscale, name)(**values)
+    if name == "Stream":
+        (stream := object.__new__(_class_of(name))).__setstate__(values)
+        return stream
+    record = _class_of(name)(**values)
     with np.errstate(all="ignore"):
         if not record._is_consistent():
             raise ValueError(f"it is inconsistent: its shapes or values do not form a {name}.")

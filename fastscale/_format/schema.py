@@ -39,13 +39,27 @@ _ADDED = {
 #: Fields of version 2 that are left out where they are None.
 _NAMING = {"columns": "names", "dims": "names", "units": "text", "by": "names", "groups": "labels"}
 _UNSEEN = {"unseen": "text", "pooled": "map"}
-OPTIONAL = _NAMING | _UNSEEN
+OPTIONAL = {*_NAMING, *_UNSEEN, "times"}
+_STREAM = {
+    "method": "text",
+    "options": "options",
+    "shape": "axes",
+    "names": "names",
+    "columns": "names",
+    "units": "text",
+    "groups": "labels",
+    "lengths": "numbers",
+    "values": "floats",
+    "times": "times",
+    "tallies": "floats",
+}
 _VERSION_2 = {
     kind: fields
     | dict.fromkeys(_ADDED.get(kind, ()), "floats")
-    | (OPTIONAL if kind.endswith("Map") else _NAMING)
+    | _NAMING
+    | (_UNSEEN if kind.endswith("Map") else {})
     for kind, fields in _VERSION_1.items()
-} | {"Plan": {"maps": "maps"}}
+} | {"Plan": {"maps": "maps"}, "Stream": _STREAM}
 
 #: For each version and kind, the type of each field.
 SCHEMAS = {1: _VERSION_1, 2: _VERSION_2}

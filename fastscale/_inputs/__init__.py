@@ -33,7 +33,7 @@ def read(
         return X
     if (batches := as_iterator(X)) is not None:
         reader = functools.partial(_read_batch, axis=axis, columns=columns)
-        stream = Batches(with_labels(batches, by, axis), reader, progress=progress)
+        stream = Batches(with_labels(batches, axis, by), reader, progress=progress)
         return stream.reading(is_grouped=by is not None)
     data = read_data(X, axis, columns, by)
     return data.reading(shows_progress=True) if progress else data
@@ -148,3 +148,7 @@ def dimensions_of(X: Any) -> int:
     if is_lazy_frame(X):
         return 2
     return len(X.shape if hasattr(X, "shape") else unwrapped(X)[0].shape)
+
+
+def is_out_of_memory(X: Any) -> bool:
+    return is_lazy_frame(X) or is_lazy(X)

@@ -195,8 +195,28 @@ class Lazy(Data):
         result = result if math.isnan(self._X.size) else result.rechunk(self._X.chunks)
         return self.in_kind(result) if self.keeps_kind else result
 
+    def overlapping(self, function: Callable[[Any], Any], depth: int, dtype: Any) -> Any:
+        """Map a function over the chunks, each with some earlier positions of the summarised axis."""
+        X, axis = self._X, self.axis[0]
+        if not self._is_array:
+            task = functools.partial(_as_partition, function)
+            before = depth * (axis == 0)
+            return X.map_overlap(task, before, 0, meta=task(X._meta))
+        X = X.copy().compute_chunk_sizes() if math.isnan(X.size) else X
+        if depth >= X.shape[axis]:
+            X, depth = X.rechunk({axis: -1}), 0
+        result = X.map_overlap(
+            function, depth={axis: (depth, 0)}, boundary="none", meta=np.empty((0,) * X.ndim, dtype)
+        ).rechunk(self._X.chunks if self._X.size == X.size else X.chunks)
+        return self.in_kind(result) if self.keeps_kind else result
+
     def summarize_whole_features(self, measure: Measure[Merged]) -> Merged:
         return self._tree(measure, self._joined(self.axis))
+
+
+def _as_partition(function: Callable[[Any], Any], partition: Any) -> Any:
+    result = function(partition)
+    return like_pandas(result, partition) if isinstance(result, np.ndarray) else result
 
 
 def _lengths(partitions: list[Any]) -> tuple[int, ...]:

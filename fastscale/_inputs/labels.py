@@ -13,6 +13,7 @@ from fastscale._engine.groups import Grouped
 from fastscale._engine.labels import Coded, coded, combined
 from fastscale._errors import ParameterError, bad_parameter
 from fastscale._inputs.libraries import PANDAS, column_library, frame_library
+from fastscale._inputs.xarray import is_labelled
 
 
 def are_names(by: Any) -> bool:
@@ -21,11 +22,18 @@ def are_names(by: Any) -> bool:
     return bool(names) and all(isinstance(name, str | int | np.integer) for name in names)
 
 
+def as_column(labels: Any) -> Any:
+    """Return pandas' other containers of labels as a Series."""
+    if not PANDAS.owns(labels, ("Index", "Categorical")):
+        return labels
+    return PANDAS.module.Series(labels.to_numpy() if labels.dtype == object else labels)
+
+
 def code(labels: Any) -> Coded:
     """Code one key, or several: a frame, a two-dimensional array or a list of arrays."""
     if isinstance(labels, Coded):  # Those of all chunks, of which this one may lack some.
         return coded(labels.codes, lambda rows: [labels.labels[k] for k in labels.codes[rows]])
-    if library := column_library(labels):
+    if library := column_library(labels := as_column(labels)):
         return coded(*library.keys(labels))
     if library := frame_library(labels):
         return _several(library.columns(labels))
@@ -34,8 +42,6 @@ def code(labels: Any) -> Coded:
             return _several(labels)
         rows = (tuple(row) if type(row) is list else row for row in labels)
         return coded(np.fromiter(rows, object, len(labels)))
-    if PANDAS.owns(labels, ("Index", "Categorical")):
-        return code(PANDAS.module.Series(labels.to_numpy() if labels.dtype == object else labels))
     array = np.array(labels.tolist(), object) if np.ma.is_masked(labels) else np.asarray(labels)
     if array.ndim not in (1, 2) or array.dtype.kind in "cV":
         raise bad_parameter("by", "a label for each row, or names of a frame's columns", labels)
@@ -77,17 +83,26 @@ def grouped(data: InMemory, labels: Any) -> Grouped:
     return Grouped(data, own)
 
 
-def with_labels(batches: Iterator[Any], by: Any, axis: Any) -> Iterator[tuple[Any, Any]]:
-    """Pair each batch with its `by`: the same names, the next of an iterator, or its share."""
-    start = 0
+def with_labels(batches: Iterator[Any], axis: Any, *labels: Any) -> Iterator[tuple[Any, ...]]:
+    """Yield each batch with its part of `by`, or of `times`.
+
+    That is the same names of columns, the next item of an iterator, or its share of an array.
+    """
+    starts = [0] * len(labels)
+
+    def part(k: int, batch: Any) -> Any:
+        given = labels[k]
+        if given is None or isinstance(given, str) or (frame_library(batch) and are_names(given)):
+            return given
+        if isinstance(given, Iterator):
+            return next(given, ())
+        shape, first = np.shape(batch), starts[k]
+        own = batch.get_axis_num(axis) if isinstance(axis, str) and is_labelled(batch) else axis
+        starts[k] += shape[min(summarised_axes(own, len(shape)), default=0)] if all(shape) else 0
+        return given[first : starts[k]]
+
     for batch in batches:
-        if by is None or (are_names(by) and frame_library(batch)):
-            yield batch, by
-        elif isinstance(by, Iterator):
-            yield batch, next(by, ())
-        else:
-            shape = np.shape(batch)
-            rows = shape[min(summarised_axes(axis, len(shape)), default=0)] if all(shape) else 0
-            yield batch, by[start : (start := start + rows)]
-    if next(by, None) is not None if isinstance(by, Iterator) else start and len(by) > start:
-        raise ValueError("by has more labels than the stream has rows.")
+        yield batch, *(part(k, batch) for k in range(len(labels)))
+    for given, used in zip(labels, starts, strict=True):
+        if next(given, None) is not None if isinstance(given, Iterator) else 0 < used < len(given):
+            raise ValueError("There are more labels or times than the stream has rows.")

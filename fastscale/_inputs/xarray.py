@@ -30,15 +30,20 @@ def read_labelled(X: Any, axis: Any, by: Any, read: Callable[..., Data]) -> Data
         if missing := [name for name in given if name not in dims]:
             raise AxisError(f"The input has no dimension {missing[0]!r}. It has {list(dims)}.")
         axis = [dims.index(name) for name in given]
-    labels = _coordinate(X, by) if isinstance(by, str) else by
-    if is_labelled(labels):
-        along = [dims[a] for a in summarised_axes(axis, X.ndim)[:1]]
-        if list(dims_of(labels)) != along:
-            raise ValueError(f"by lies along {list(labels.dims)}, and has to lie along {along}.")
-        sys.modules["xarray"].align(X, labels, join="exact", copy=False)
-    data = read(X.data, axis, None, labels.values if is_labelled(labels) else labels)
+    data = read(X.data, axis, None, along(X, summarised_axes(axis, X.ndim), by))
     data = data.reading(by=(by,)) if isinstance(by, str) else data
     return labelled_as(X, data) if is_named else data
+
+
+def along(X: Any, axis: tuple[int, ...], labels: Any) -> Any:
+    """Return labels or times for the first of some axes, which may be given as a coordinate."""
+    labels = _coordinate(X, labels) if isinstance(labels, str) else labels
+    if not is_labelled(labels):
+        return labels
+    if labels.dims != (wanted := tuple(X.dims[a] for a in axis[:1])):
+        raise ValueError(f"The labels lie along {labels.dims}, and have to lie along {wanted}.")
+    sys.modules["xarray"].align(X, labels, join="exact", copy=False)
+    return labels.values
 
 
 def _coordinate(X: Any, name: str) -> Any:

@@ -6,17 +6,27 @@ from typing import Any
 
 import numpy as np
 
+from fastscale._checks import check_choice, is_finite_number
 from fastscale._engine.dense import Dense
-from fastscale._engine.groups import Grouped
 from fastscale._engine.layout import Box
 from fastscale._engine.numbers import FLOAT64, Array
 from fastscale._engine.output import plain
+from fastscale._errors import bad_parameter
 from fastscale._kernels.loops.ranking import assign_by_rank
 from fastscale._order.ranks import has_infinity, observed, pick
 from fastscale._order.runs import runs_of, store_runs
 from fastscale._order.sorting import sort_noting_positions
 
 _NO_TARGET = np.empty(0)
+
+
+def check_rank_options(output_distribution: str, offset: float) -> bool:
+    """Return whether the output is normal."""
+    check_choice("output_distribution", output_distribution, ("uniform", "normal"))
+    is_normal = output_distribution == "normal"
+    if not (is_finite_number(offset) and 0 <= offset <= 1) or (is_normal and offset == 1):
+        raise bad_parameter("offset", "from 0 to 1, and below 1 for normal output", offset)
+    return is_normal
 
 
 def assign(
@@ -47,17 +57,22 @@ def assign(
     data.each(work, data.feature_boxes(size), copies=True)
 
 
-def with_integers_apart(data: Grouped) -> Grouped:
-    """Stacks of groups are floats. Integers that floats would tie are replaced by their ranks."""
-    whole = data.ungrouped
-    if whole.dtype != FLOAT64 or (whole.values.dtype == FLOAT64 and whole.names is None):
-        return data
-    _, low, high = whole.reading(admits_infinity=True).extrema()
-    if not np.any(np.maximum(-low, high) >= 2**53):
-        return data
-    data.extrema()  # It names the group of an infinity.
-    assign(whole, ranks := np.empty(whole.shape))
-    return data.over(ranks).reading(in_kind=data.in_kind, keeps_kind=data.keeps_kind)
+def has_large_integers(data: Dense) -> bool:
+    """Tell whether there are integers that float64 would tie."""
+    if data.dtype != FLOAT64 or (data.values.dtype == FLOAT64 and type(data) is Dense):
+        return False
+    _, low, high = data.reading(admits_infinity=True).extrema()
+    size = np.maximum(-low, high)
+    is_large = (size >= 2**53) & ~np.any(np.isinf(size) & (low <= high))
+    return any(data.integers(f) is not None for f in np.flatnonzero(is_large).tolist())
+
+
+def ranks_of_large_integers(data: Dense) -> Array | None:
+    """Return floats in the order of the values, if their own floats would not be."""
+    if not has_large_integers(data):
+        return None
+    assign(data, ranks := np.empty(data.shape))
+    return ranks
 
 
 def _part_large_integers(

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
 from typing import Any
 
-from fastscale._checks import check_choice, check_flags, is_finite_number
+from fastscale._checks import check_flags
 from fastscale._engine.data import Axis
 from fastscale._engine.groups import Grouped
-from fastscale._errors import bad_parameter
 from fastscale._inputs import read_dense
-from fastscale._order.ranking import assign, with_integers_apart
-from fastscale.maps.quantile import DISTRIBUTIONS
+from fastscale._inputs.batches import as_iterator
+from fastscale._order.ranking import assign, check_rank_options, ranks_of_large_integers
 
 
 def rank_transform(
@@ -46,19 +44,16 @@ def rank_transform(
     -------
     ndarray, frame, DataArray or lazy collection
     """
-    check_choice("output_distribution", output_distribution, DISTRIBUTIONS)
     check_flags(copy=copy)
-    is_normal = output_distribution == "normal"
-    if not (is_finite_number(offset) and 0 <= offset <= 1) or (is_normal and offset == 1):
-        raise bad_parameter("offset", "from 0 to 1, and below 1 for normal output", offset)
-    if isinstance(X, Iterator):
+    is_normal = check_rank_options(output_distribution, offset)
+    if as_iterator(X) is not None:
         raise TypeError(
             "Ranks need all the data at once, and an iterator gives it in batches. Join those, or "
             "use fastscale.fit.quantile."
         )
     data = read_dense(X, axis, "tied zeros would get a rank that is not zero", columns, by)
     data.refuse_groups_in_pieces("ranks")
-    if isinstance(data, Grouped):
-        data = with_integers_apart(data)
+    if isinstance(data, Grouped) and (ranks := ranks_of_large_integers(data.ungrouped)) is not None:
+        data = data.over(ranks).reading(in_kind=data.in_kind, keeps_kind=data.keeps_kind)
     fill = functools.partial(assign, offset=float(offset), is_normal=is_normal)
     return data.write(fill, out, dtype, copy, axes=data.axis)

@@ -105,7 +105,7 @@ class Map(Record, ABC):
         if (batches := as_iterator(X)) is not None:
             if out is not None:
                 raise ParameterError("An iterator's result is an iterator, and takes no out.")
-            pairs = with_labels(batches, by, self.axis)
+            pairs = with_labels(batches, self.axis, by)
             return each_batch(
                 lambda own: self._map(own[0], own[1], inverse, None, dtype, copy), pairs
             )

@@ -89,7 +89,7 @@ class Plan:
     def _map(self, X: Any, by: Any, inverse: bool) -> Any:
         if (batches := as_iterator(X)) is not None:
             return each_batch(
-                lambda own: self._map(own[0], own[1], inverse), with_labels(batches, by, 0)
+                lambda own: self._map(own[0], own[1], inverse), with_labels(batches, 0, by)
             )
         if self.columns and frame_of(X) is None:
             raise ParameterError(

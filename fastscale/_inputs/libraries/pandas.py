@@ -10,6 +10,7 @@ import numpy as np
 from fastscale._engine import limits
 from fastscale._engine.features import Names
 from fastscale._engine.numbers import FLOAT32, FLOAT64, Array, check_numeric, readable
+from fastscale._inputs.libraries.arrow import Arrow
 from fastscale._inputs.libraries.base import Converted, Library, as_name, not_numeric
 
 
@@ -62,6 +63,10 @@ class Pandas(Library):
     def keys(self, column: Any) -> tuple[Array, Any]:
         if isinstance(column.dtype, np.dtype) and column.dtype.kind != "O":
             return column.to_numpy(), None
+        if isinstance(column.dtype, self.module.DatetimeTZDtype):
+            return column.dt.tz_convert(None).to_numpy(), None
+        if isinstance(column.dtype, self.module.ArrowDtype):
+            return Arrow().keys(sys.modules["pyarrow"].array(column))
         is_coded = column.dtype.name == "category"
         codes = column.array.codes if is_coded else self.module.factorize(column)[0]
         return codes, lambda rows: column.iloc[rows].tolist()

@@ -57,7 +57,5 @@ class Polars(Library):
         for position, values in results.items():
             column = columns[position]
             own = self.module.Series(column.name, values)
-            columns[position] = (
-                own.zip_with(column.is_not_null(), own.clear(1)) if column.null_count() else own
-            )
+            columns[position] = own.set(column.is_null(), None) if column.null_count() else own
         return self.module.DataFrame({column.name: column for column in columns})

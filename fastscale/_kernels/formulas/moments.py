@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -32,7 +33,7 @@ from fastscale._kernels.language.vecmath import rounding_error
 #: Between these magnitudes, squares and their sums neither overflow nor lose digits.
 _TINY, _HUGE = 1e-100, 1e100
 #: A shift further than this many deviations from the mean would cost two digits of variance.
-_FAR = 12.0
+FAR = 12.0
 
 EXTREMA_ROWS = "count", "min", "max"
 #: The variance is `mean_square * unit**2`. `mean_residual` is what rounding took from the mean.
@@ -88,12 +89,15 @@ def _weighted_deviations(x: Vec, weight: Vec, shift: Vec, factor: Vec) -> tuple[
     return weight, weight * deviation, weight * deviation * deviation, x, x
 
 
+def is_extreme(size: Vec) -> Vec:
+    return (size > _HUGE) & (size < np.inf) | (size < _TINY) & (size > 0)
+
+
 def working_unit(min: Vec, max: Vec) -> Vec:
     """Return 1, or a power of two near a magnitude that is too extreme to square."""
     size = at_least(-min, max)
     power = (size.view() & (0x7FF << 52)).view() * 2
-    is_extreme = (size > _HUGE) & (size < np.inf) | (size < _TINY) & (size > 0)
-    return where(is_extreme, at_most(at_least(power, 2.0**-1000), 2.0**1000), 1)
+    return where(is_extreme(size), at_most(at_least(power, 2.0**-1000), 2.0**1000), 1)
 
 
 def _unit(min: Vec, max: Vec) -> tuple[Vec]:
@@ -111,7 +115,7 @@ def _moments(
     mean, mean_square = shift + offset, squares / count - offset * offset
     residual, wanted = rounding_error(shift, offset, mean), reciprocal_of_unit(unit)
     is_rescaled, is_constant = ~wanted.equals(factor), min.equals(max)
-    is_far = (offset * offset > _FAR**2 * mean_square) & ~is_constant
+    is_far = (offset * offset > FAR**2 * mean_square) & ~is_constant
     better = where(is_far, at_most(at_least(mean, min * wanted), max * wanted), shift)
     return (
         where(is_constant, min, mean * unit),
@@ -142,8 +146,23 @@ def _merged_extrema(count: Vec, min: Vec, max: Vec, *other: Vec) -> tuple[Vec, .
     return total, _fmin(min, other[1]), _fmax(max, other[2]), is_infinite(total)
 
 
+def merged_means(mine: Sequence[Vec], theirs: Sequence[Vec]) -> tuple[Vec, Vec, Vec]:
+    """The update of Chan, Golub and LeVeque (1979).
+
+    Each side is its share of the count, its mean, that mean's residual, and its mean square.
+    """
+    share, mean, residual, square = mine
+    other_share, other_mean, other_residual, other_square = theirs
+    gap = (other_mean - mean) + (other_residual - residual)
+    # Step from the heavier side: the shorter step has the smaller rounding error.
+    is_heavier = share >= other_share
+    start = where(is_heavier, mean, other_mean)
+    step = where(is_heavier, residual + gap * other_share, other_residual - gap * share)
+    mean_square = share * square + other_share * other_square + share * other_share * gap * gap
+    return start + step, rounding_error(start, step, start + step), mean_square
+
+
 def _merged_moments(*rows: Vec) -> tuple[Vec, ...]:
-    """The update of Chan, Golub and LeVeque (1979)."""
     mine, theirs = rows[: len(MOMENT_ROWS)], rows[len(MOMENT_ROWS) :]
     count, low, high, overflows = _merged_extrema(*mine[:3], *theirs)
     unit = working_unit(low, high)
@@ -154,16 +173,8 @@ def _merged_moments(*rows: Vec) -> tuple[Vec, ...]:
         scaled = mean * factor, residual * factor, square * ratio * ratio
         return [own / count, *(where(own > 0, value, 0) for value in scaled)]
 
-    share, mean, residual, square = in_unit(mine[0], *mine[3:])
-    other_share, other_mean, other_residual, other_square = in_unit(theirs[0], *theirs[3:])
-    gap = (other_mean - mean) + (other_residual - residual)
-    # Step from the heavier side: the shorter step has the smaller rounding error.
-    is_heavier = share >= other_share
-    start = where(is_heavier, mean, other_mean)
-    step = where(is_heavier, residual + gap * other_share, other_residual - gap * share)
-    lost = rounding_error(start, step, start + step)
-    mean_square = share * square + other_share * other_square + share * other_share * gap * gap
-    return count, low, high, (start + step) * unit, lost * unit, mean_square, unit, overflows
+    mean, lost, square = merged_means(in_unit(mine[0], *mine[3:]), in_unit(theirs[0], *theirs[3:]))
+    return count, low, high, mean * unit, lost * unit, square, unit, overflows
 
 
 @functools.cache

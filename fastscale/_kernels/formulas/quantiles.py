@@ -28,6 +28,12 @@ def interpolate(count: Vec, low: Vec, high: Vec, fraction: Vec) -> tuple[Vec]:
     return (where(count > 0, where(abs(gap) < np.inf, stepped, weighted), np.nan),)
 
 
+def probability(rank: Vec, count: Vec, offset: Vec) -> Vec:
+    """Return the plotting position of a rank from 1."""
+    span = count + 1 - 2 * offset
+    return where(span.equals(0), 0.5, (rank - offset) / span)
+
+
 LOCATE = Rule(locate, ("below", "above", "fraction"))
 INTERPOLATE = Rule(interpolate, ("quantile",))
 

@@ -61,6 +61,12 @@ class Window:
     def whole(self) -> Window:
         return Window(self.start, None, self.lanes)
 
+    def position(self, lane: int) -> Vec:
+        """Return a lane's place, or the last one's if it lies past the end."""
+        return self.start + (
+            lane if self.count is None else (self.count - 1).intrinsic("smin", lane)
+        )
+
     def within(self, condition: Vec) -> Vec:
         return condition if self.count is None else condition & self.mask()
 
@@ -118,6 +124,11 @@ class Array:
         """Return the view at one position of an axis."""
         view = self.starting_at(*[0] * axis, position)
         view.shape, view._strides = (t[:axis] + t[axis + 1 :] for t in (self.shape, self._strides))
+        return view
+
+    def transposed(self) -> Array:
+        view = copy.copy(self)
+        view.shape, view._strides = self.shape[::-1], self._strides[::-1]
         return view
 
     def _pointer(self, index: tuple[Vec | int, ...], window: Window | None = None) -> Any:

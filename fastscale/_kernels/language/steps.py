@@ -22,8 +22,9 @@ from fastscale._kernels.language.simd import FLOAT32, FLOAT64, Vec, at_least, at
 
 Constant: TypeAlias = Vec
 
-#: What steps report: a value that may have to be refused, too few values, or no spread.
-REFUSED, TOO_FEW, CONSTANT = 1, 2, 4
+#: What steps report: a value that may have to be refused, too few values, no spread, or values
+#: that need a unit.
+REFUSED, TOO_FEW, CONSTANT, EXTREME = 1, 2, 4, 8
 
 _IDENTITY: dict[np.ufunc, float] = {np.add: 0.0, np.fmin: np.inf, np.fmax: -np.inf}
 _COMBINE: dict[np.ufunc, Any] = {np.add: Vec.__add__, np.fmin: at_most, np.fmax: at_least}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numba.core import types
 
+from fastscale._kernels.formulas.quantiles import probability
 from fastscale._kernels.language.arrays import Array, array_type, inline
 from fastscale._kernels.language.cache import Kernel, kernel
 
@@ -18,6 +19,7 @@ def assign_by_rank(dtype: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
     A rank earns its quantile of `target`, or without one `(rank - offset) / (n - 2 offset + 1)`.
     """
     item, put = inline(Array.item), inline(lambda x, f, j, value: x.set_item(f, j, value=value))
+    of_rank = inline(probability)
 
     def loop(
         ordered: Any, positions: Any, counts: Any, target: Any, offset: float, out: Any
@@ -30,8 +32,7 @@ def assign_by_rank(dtype: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
                 while stop < count and item(ordered, f, stop) == item(ordered, f, start):
                     stop += 1
                 if last < 0:
-                    span = count + 1 - 2 * offset
-                    earned = ((start + stop + 1) / 2 - offset) / span if span else 0.5
+                    earned = of_rank((start + stop + 1) / 2, float(count), offset)
                 elif count > last and stop == start + 1:
                     earned = item(target, start)
                 else:

@@ -32,19 +32,15 @@ def _turned(rows: list[Vec]) -> list[Vec]:
 
 def _square(x: Array, out: Array, across: Window, down: Window, is_padded: bool) -> None:
     """Turn one square. At an edge, the last row or column stands in for those missing."""
-
-    def position(window: Window, k: int) -> Vec:
-        return window.start + (k if window.count is None else least(window.count - 1, k))
-
-    rows = [x.load(position(down, k), at=across, into=out.element) for k in range(_SIDE)]
+    rows = [x.load(down.position(k), at=across, into=out.element) for k in range(_SIDE)]
     for k, column in reversed(list(enumerate(_turned(rows)))):
         if is_padded:
             out.store(across.start + k, at=down.whole(), value=column)
         else:
-            out.store(position(across, k), at=down, value=column)
+            out.store(across.position(k), at=down, value=column)
 
 
-def turn(x: Array, out: Array, rows: Vec, width: Vec, ahead: int, *, is_padded: bool) -> None:
+def turn(x: Array, out: Array, rows: Vec, width: Vec, ahead: Vec | int, *, is_padded: bool) -> None:
     """Set `out[j, r] = x[r, j]`. One is on the stack, and the other is fetched some bytes ahead.
 
     A padded `out` is the one on the stack, and has room for whole squares.

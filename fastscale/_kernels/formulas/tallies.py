@@ -1,0 +1,234 @@
+"""The summaries of a moving window. Each is made from one value, and merges with its neighbour.
+
+None ever subtracts, so what has left a window leaves no trace.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from fastscale._kernels.formulas.moments import EXTREMA, FAR, is_extreme, merged_means, working_unit
+from fastscale._kernels.language.simd import (
+    Vec,
+    at_least,
+    at_most,
+    fma,
+    is_number,
+    reciprocal_of_unit,
+    where,
+)
+from fastscale._kernels.language.vecmath import rounding_error
+
+State: TypeAlias = Sequence[Vec]
+#: Less than this is dropped, since arithmetic on subnormal numbers is very slow.
+_VANISHING = 1e-300
+
+
+class Tally(ABC):
+    @property
+    @abstractmethod
+    def empty(self) -> tuple[float, ...]:
+        """The state of no values. It starts with their count."""
+
+    @abstractmethod
+    def single(self, x: Vec, decay: Vec) -> State:
+        """Return the state of one row, whose coming multiplies earlier weights by `decay`."""
+
+    @abstractmethod
+    def merged(self, earlier: State, later: State) -> State: ...
+
+    @abstractmethod
+    def rows(self, state: State) -> dict[str, Vec]:
+        """Return what the rules of the fits read."""
+
+    @property
+    def careful(self) -> Tally:
+        """The slower tally that has an answer wherever this one gives a mean of NaN."""
+        return self
+
+    def to_careful(self, state: State) -> State:
+        return state
+
+    def from_careful(self, state: State) -> State:
+        return state
+
+
+def _count(x: Vec) -> Vec:
+    return where(is_number(x), x.like(1), 0)
+
+
+@dataclass(frozen=True)
+class Ends(Tally):
+    @property
+    def empty(self) -> tuple[float, ...]:
+        return EXTREMA.identities
+
+    def single(self, x: Vec, decay: Vec) -> State:
+        return self.merged([x.like(value) for value in self.empty], EXTREMA.run({"x": x}))
+
+    def merged(self, earlier: State, later: State) -> State:
+        return EXTREMA.combined(earlier, later)
+
+    def rows(self, state: State) -> dict[str, Vec]:
+        return dict(zip(EXTREMA.gives, state, strict=True))
+
+
+def _shares(first: Vec, second: Vec) -> tuple[Vec, Vec]:
+    """One division gives both, each to full precision."""
+    lighter = at_most(first, second) / at_least(first + second, _VANISHING)
+    return where(first < second, lighter, 1 - lighter), where(first < second, 1 - lighter, lighter)
+
+
+@dataclass(frozen=True)
+class Means(Tally):
+    """The count, mean, residual and mean square. A value too extreme to square makes them NaN."""
+
+    @property
+    def empty(self) -> tuple[float, ...]:
+        return 0.0, 0.0, 0.0, 0.0
+
+    def single(self, x: Vec, decay: Vec) -> State:
+        mean = where(is_extreme(abs(x)), np.nan, where(is_number(x), x, 0))
+        return _count(x), mean, x.like(0), x.like(0)
+
+    def merged(self, earlier: State, later: State) -> State:
+        share, other = _shares(earlier[0], later[0])
+        return earlier[0] + later[0], *merged_means((share, *earlier[1:]), (other, *later[1:]))
+
+    def rows(self, state: State) -> dict[str, Vec]:
+        names = "count", "mean", "mean_residual", "mean_square", "unit"
+        return dict(zip(names, (*state, state[0].like(1)), strict=False))
+
+    @property
+    def careful(self) -> Tally:
+        return MeansInUnits()
+
+    def to_careful(self, state: State) -> State:
+        return *state, state[0].like(1)
+
+    def from_careful(self, state: State) -> State:
+        count, mean, residual, square, unit = state
+        return count, where(unit.equals(1), mean, np.nan), residual, square
+
+
+@dataclass(frozen=True)
+class Sums(Means):
+    """The count, a shift, and the sums of the deviations from it and of their squares.
+
+    The shift is one of the values, and merging needs no division. If the shift proves to be an
+    outlier, the mean is NaN.
+    """
+
+    def single(self, x: Vec, decay: Vec) -> State:
+        # The compiler drops an addition of -0.0, but not one of 0.0.
+        return *super().single(x, decay)[:2], x.like(-0.0), x.like(-0.0)
+
+    def merged(self, earlier: State, later: State) -> State:
+        shift = where(earlier[0] > 0, earlier[1], later[1])
+        gap = later[1] - shift
+        total = later[0] * gap + later[2]
+        squares = fma(gap, total + later[2], earlier[3] + later[3])
+        is_far = later[3] > squares * FAR**2
+        return earlier[0] + later[0], shift, earlier[2] + total, where(is_far, np.nan, squares)
+
+    def _means(self, state: State) -> State:
+        count, shift, total, squares = state
+        share = 1 / at_least(count, 1)
+        offset = total * share
+        mean, square = shift + offset, fma(-offset, offset, squares * share)
+        is_near = offset * offset <= square * FAR**2
+        return count, where(is_near, mean, np.nan), rounding_error(shift, offset, mean), square
+
+    def rows(self, state: State) -> dict[str, Vec]:
+        return super().rows(self._means(state))
+
+    def to_careful(self, state: State) -> State:
+        return super().to_careful(self._means(state))
+
+    def from_careful(self, state: State) -> State:
+        count, mean, residual, square = super().from_careful(state)
+        return count, mean, count * residual, count * fma(residual, residual, square)
+
+
+@dataclass(frozen=True)
+class MeansInUnits(Tally):
+    """`Means`, and a unit for the mean square, which follows the mean and the deviation."""
+
+    @property
+    def empty(self) -> tuple[float, ...]:
+        return *Means().empty, 1.0
+
+    def rows(self, state: State) -> dict[str, Vec]:
+        return Means().rows(state)
+
+    def single(self, x: Vec, decay: Vec) -> State:
+        return _count(x), where(is_number(x), x, 0), x.like(0), x.like(0), x.like(1)
+
+    def merged(self, earlier: State, later: State) -> State:
+        sides = [[where(s[0] > 0, row, 0) for row in s] for s in (earlier, later)]
+        spreads = [square.intrinsic("sqrt") * unit for *_, square, unit in sides]
+        size = at_least(at_least(abs(sides[0][1]), abs(sides[1][1])), at_least(*spreads))
+        factor = reciprocal_of_unit(unit := working_unit(-size, size))
+
+        def in_unit(side: State, spread: Vec) -> State:
+            count, mean, residual, square, own = side
+            rescaled = (spread * factor) * (spread * factor)
+            return (
+                count,
+                mean * factor,
+                residual * factor,
+                where(own.equals(unit), square, rescaled),
+            )
+
+        count, mean, residual, square = Means().merged(*map(in_unit, sides, spreads))
+        return count, mean * unit, residual * unit, square, unit
+
+
+def _flushed(x: Vec) -> Vec:
+    return where(abs(x) < _VANISHING, 0, x)
+
+
+@dataclass(frozen=True)
+class Decaying(Tally):
+    """Means whose weights fade. It adds the count, and the decay up to and since the last value.
+
+    Decay is put off until a value comes, so that no gap is long enough to erase the statistics.
+    """
+
+    means: Tally
+
+    @property
+    def empty(self) -> tuple[float, ...]:
+        return 0.0, 1.0, 1.0, *self.means.empty
+
+    def single(self, x: Vec, decay: Vec) -> State:
+        until, since = where(is_number(x), decay, 1), where(is_number(x), 1, decay)
+        return _count(x), until, since, *self.means.single(x, decay)
+
+    def merged(self, earlier: State, later: State) -> State:
+        count, until, since, weight, *rest = earlier
+        has_values = later[0] > 0
+        faded = where(has_values, since * later[1], 1)
+        since = where(has_values, later[2], _flushed(since * later[2]))
+        means = self.means.merged((weight * faded, *rest), later[3:])
+        if self.means == Means():
+            means = list(map(_flushed, means))
+        return count + later[0], _flushed(until * faded), since, *means
+
+    def rows(self, state: State) -> dict[str, Vec]:
+        return self.means.rows(state[3:])
+
+    @property
+    def careful(self) -> Tally:
+        return Decaying(self.means.careful)
+
+    def to_careful(self, state: State) -> State:
+        return *state[:3], *self.means.to_careful(state[3:])
+
+    def from_careful(self, state: State) -> State:
+        return *state[:3], *self.means.from_careful(state[3:])

@@ -1,0 +1,339 @@
+"""The kernel that scales each row by a tally of its window, with a lane for each series.
+
+A window is a suffix of the rows before some point, merged with a prefix of those after it. Once the
+window has passed that point, the suffixes are made anew (van Herk, 1992; Gil and Werman, 1993).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.core import types
+
+from fastscale._kernels.formulas.tallies import State, Tally
+from fastscale._kernels.language.arrays import Array, Window, array_type, inline
+from fastscale._kernels.language.cache import Kernel, kernel, target_has
+from fastscale._kernels.language.control import Variables, least, span, when, windows
+from fastscale._kernels.language.simd import FLOAT64, Vec, is_number, where
+from fastscale._kernels.language.steps import EXTREME, REFUSED, Formula, Program, Rule
+from fastscale._kernels.loops.transpose import turn
+
+#: Series that are taken down the rows together.
+TILE = 32
+#: Suffixes that are held at a time, so that they stay in the cache however long the window is.
+BLOCK = 1 << (_LOG_BLOCK := 7)
+#: Rows that are turned at a time, where each series is contiguous.
+_BAND = 32
+_ROWS = array_type(np.int64, 1)
+
+
+class Form(NamedTuple):
+    #: Whether each series is contiguous. Otherwise each row is.
+    is_turned: bool
+    is_endless: bool
+    #: How many of the result, the centre and the scale are written.
+    wanted: int
+
+
+def _lanes() -> int:
+    import os
+    return int(os.environ.get("LANES", 8))
+
+
+def _load(tally: Tally, table: Array, at: Window) -> State:
+    return [table.load(k, at=at) for k in range(len(tally.empty))]
+
+
+def _store(table: Array, at: Window, state: State) -> None:
+    for k, row in enumerate(state):
+        table.store(k, at=at, value=row)
+
+
+class _Rows:
+    """Some series of an array shaped (rows, series), a row at a time."""
+
+    def __init__(self, array: Array, count: Vec) -> None:
+        self._array, self._count = array, count
+
+    def read(self, row: Vec) -> Array:
+        if (self._array.itemsize):
+            for at in windows(0, self._count, 8):
+                self._array.prefetch(row + 16, at=at, ahead=0)
+        return self._array.without(0, row)
+
+    def room(self, row: Vec) -> Array:
+        return self.read(row)
+
+    def written(self, row: Vec) -> None:
+        pass
+
+
+class _TurnedRows(_Rows):
+    """The same through a band of rows on the stack. Rows have to be written in order."""
+
+    def __init__(self, array: Array, count: Vec) -> None:
+        super().__init__(array, count)
+        self._band = Array.on_stack(count.builder, array.element, _BAND, TILE)
+        self._top = Variables(count.like(-1))
+
+    def read(self, row: Vec) -> Array:
+        with when(~(top := row & -_BAND).equals(self._top.get()[0])):
+            rows = least(self._array.shape[0] - top, _BAND)
+            ahead = where(top < self._top.get()[0], top.like(-1), 1) * _BAND * self._array.itemsize
+            turn(self._runs(top), self._band, self._count, rows, ahead, is_padded=True)
+            self._top.set([top])
+        return self.room(row)
+
+    def room(self, row: Vec) -> Array:
+        return self._band.without(0, row & (_BAND - 1))
+
+    def written(self, row: Vec) -> None:
+        top, ahead = row & -_BAND, _BAND * self._array.itemsize
+        with when((row + 1).equals(least(top + _BAND, self._array.shape[0]))):
+            turn(self._band, self._runs(top), row + 1 - top, self._count, ahead, is_padded=False)
+
+    def _runs(self, top: Vec) -> Array:
+        return self._array.starting_at(top).transposed()
+
+
+class _Taken:
+    """For some series, the tally of the rows that were taken since it was cleared."""
+
+    def __init__(self, tally: Tally, x: _Rows, decay: Array, count: Vec) -> None:
+        self.tally, self.x, self._decay, self._count = tally, x, decay, count
+        self._state = Array.on_stack(count.builder, FLOAT64, len(tally.empty), TILE)
+
+    def vectors(self) -> Iterator[Window]:
+        return windows(0, self._count, _lanes())
+
+    def get(self, at: Window) -> State:
+        return _load(self.tally, self._state, at.whole())
+
+    def set(self, at: Window, state: State) -> None:
+        _store(self._state, at.whole(), state)
+
+    def clear(self) -> None:
+        model = self._count.to(FLOAT64).splat(_lanes())
+        for at in self.vectors():
+            self.set(at, list(map(model.like, self.tally.empty)))
+
+    def take(self, row: Vec) -> None:
+        """Only tallies without decay take their rows backwards, and those merge in any order."""
+        values, decay = self.x.read(row), self._decay.item(row).splat(_lanes())
+        for at in self.vectors():
+            one = self.tally.single(values.load(at=at), decay)
+            self.set(at, self.tally.merged(self.get(at), one))
+
+    def keep(self, table: Array, k: Vec) -> None:
+        for at in self.vectors():
+            _store(table.without(0, k), at.whole(), self.get(at))
+
+
+class _Sliding:
+    """The windows of rows that come in order. `table` has room for suffixes, and then for marks."""
+
+    def __init__(self, prefix: _Taken, suffix: _Taken, table: Array, start: Vec) -> None:
+        self._prefix, self._suffix, self._table = prefix, suffix, table
+        # Suffixes start from `base` on and stop at `middle`. The prefix goes on to `end`.
+        self._base, self._middle, self._end, self._block = (
+            Variables(start - k) for k in (0, 1, 0, 0)
+        )
+
+    def move(self, low: Vec, high: Vec, slot: Vec) -> None:
+        with when(low > self._middle.get()[0]):
+            self._mark(low, self._end.get()[0].intrinsic("smax", low))
+        self._offset = low - self._base.get()[0]
+        with when(~(block := self._offset >> _LOG_BLOCK).equals(self._block.get()[0])):
+            self._make_suffixes(block)
+        for row in span(self._end.get()[0], high):
+            self._prefix.take(row)
+        self._end.set([high])
+
+    def _mark(self, base: Vec, middle: Vec) -> None:
+        """Keep the suffix that starts where each block stops."""
+        self._prefix.clear()
+        self._suffix.clear()
+        last = (middle - base) >> _LOG_BLOCK
+        self._suffix.keep(self._table, BLOCK + last)
+        for done in span(0, last):
+            top = base + (last - done) * BLOCK
+            for back in span(0, rows := least(middle - top, BLOCK)):
+                self._suffix.take(top + rows - 1 - back)
+            self._suffix.keep(self._table, BLOCK + last - done - 1)
+        for variable, value in (self._base, base), (self._middle, middle), (self._end, middle):
+            variable.set([value])
+        self._block.set([base.like(-1)])
+
+    def _make_suffixes(self, block: Vec) -> None:
+        suffix, first = self._suffix, self._base.get()[0] + block * BLOCK
+        for at in suffix.vectors():
+            suffix.set(at, _load(suffix.tally, self._table.without(0, BLOCK + block), at.whole()))
+        rows = least(self._middle.get()[0] - first, BLOCK)
+        with when(rows < BLOCK):
+            suffix.keep(self._table, rows)
+        for back in span(1, rows + 1):
+            suffix.take(first + rows - back)
+            suffix.keep(self._table, rows - back)
+        self._block.set([block])
+
+    def tally(self, at: Window) -> State:
+        tally, suffix = self._prefix.tally, self._table.without(0, self._offset & (BLOCK - 1))
+        return tally.merged(_load(tally, suffix, at.whole()), self._prefix.get(at))
+
+    def finish(self) -> None:
+        pass
+
+
+class _Endless:
+    """The same for windows without end. `table` has the careful tally of each slot's past."""
+
+    def __init__(self, taken: _Taken, table: Array, start: Vec) -> None:
+        self._taken, self._table, self.tally = taken, table, taken.get
+        self._slot, self._end = Variables(start.like(-1)), Variables(start)
+
+    def move(self, low: Vec, high: Vec, slot: Vec) -> None:
+        tally = self._taken.tally
+        with when(~slot.equals(self._slot.get()[0])):
+            self.finish()
+            for at in self._taken.vectors():
+                past = _load(tally.careful, self._table.without(0, slot), at)
+                self._taken.set(at, tally.from_careful(past))
+            self._slot.set([slot])
+            self._end.set([low])
+        for row in span(self._end.get()[0], high):
+            self._taken.take(row)
+        self._end.set([high])
+
+    def finish(self) -> None:
+        with when((slot := self._slot.get()[0]) >= 0):
+            for at in self._taken.vectors():
+                past = self._taken.tally.to_careful(self._taken.get(at))
+                _store(self._table.without(0, slot), at, past)
+
+
+def _results(steps: Program, values: dict[str, Vec], element: Any) -> tuple[list[Vec], Vec]:
+    """Run a fit's rules and its map's formula. Return the result, centre and scale."""
+    *rules, formula = steps.steps
+    for rule in rules:
+        assert isinstance(rule, Rule)
+        values |= zip(rule.gives, rule.run(values), strict=False)
+    assert isinstance(formula, Formula)
+    result, is_refused = formula.into(element).run(values)
+    return [result, values["center"], values["spread"] * values["unit"]], is_refused
+
+
+@kernel
+def slide(tally: Tally, steps: Program, source: Any, target: Any, form: Form) -> tuple[Kernel, Any]:
+    """Build `loop(x, decay, (own, lows, highs, slots), constants, table, outs, lost)`.
+
+    Row k of `outs` is row `own[k]` of x, scaled by the rows from `lows[k]` up to `highs[k]`. The
+    constants are the fewest values, and then the program's. `table` is (any, tally, series): see
+    `_Sliding` and `_Endless`. A series that needs the careful tally gets a 1 in `lost`.
+    """
+    rows_of = _TurnedRows if form.is_turned else _Rows
+
+    def tile(count: Vec, x: Array, decay: Array, rows: Any, constants: Any, *written: Any) -> Vec:
+        (own, lows, highs, slots), (table, lost, *outs) = rows, written
+        fewest, *numbers = (number.splat(_lanes()) for number in constants)
+        taken, suffix = (_Taken(tally, rows_of(x, count), decay, count) for _ in range(2))
+        past: _Endless | _Sliding = (
+            _Endless(taken, table, lows.item(0))
+            if form.is_endless
+            else _Sliding(taken, suffix, table, lows.item(0))
+        )
+        present, targets = rows_of(x, count), [rows_of(out, count) for out in outs]
+        reports = Variables(count.like(0))
+        for k in span(0, own.shape[0]):
+            past.move(lows.item(k), highs.item(k), slots.item(k))
+            row, rooms = present.read(own.item(k)), [out.room(k) for out in targets]
+            for at in taken.vectors():
+                values = tally.rows(past.tally(at))
+                values |= zip(("x", *steps.constants), (row.load(at=at), *numbers), strict=True)
+                is_lost = ~is_number(values.get("mean", values["count"]))
+                results, is_refused = _results(steps, values, outs[0].element)
+                for room, result in zip(rooms, results, strict=False):
+                    room.store(at=at, value=where(values["count"] >= fewest, result, np.nan))
+                with when(at.within(is_refused | is_lost).any()):
+                    lost.store(at=at, value=where(is_lost, 1, lost.load(at=at)))
+                    report = where(at.within(is_refused).any(), k.like(REFUSED), EXTREME)
+                    reports.set([reports.get()[0] | report])
+            for out in targets:
+                out.written(k)
+        past.finish()
+        return reports.get()[0]
+
+    @inline
+    def body(x: Array, decay: Array, rows: Any, constants: Any, *written: Any) -> Vec:
+        (table, outs, lost), reports = written, Variables(x.shape[0].like(0))
+        for left in span(0, x.shape[1], TILE):
+            own = (
+                table.starting_at(0, 0, left) if form.is_endless else table,
+                lost.starting_at(left),
+                *(out.starting_at(0, left) for out in outs),
+            )
+            count, series = least(x.shape[1] - left, TILE), x.starting_at(0, left)
+            reports.set([tile(count, series, decay, rows, constants, *own) | reports.get()[0]])
+        return reports.get()[0]
+
+    def loop(x: Any, decay: Any, rows: Any, constants: Any, table: Any, outs: Any, lost: Any) -> Any:
+        return body(x, decay, rows, constants, table, outs, lost)
+
+    return loop, (
+        array_type(source, 2),
+        array_type(np.float64, 1),
+        types.UniTuple(_ROWS, 4),
+        types.UniTuple(types.float64, 1 + len(steps.constants)),
+        array_type(np.float64, 3),
+        types.UniTuple(array_type(target, 2), form.wanted),
+        array_type(np.float64, 1),
+    )
+
+
+@kernel
+def accumulate(tally: Tally) -> tuple[Kernel, Any]:
+    """Build `loop(table)`, which merges each of (stretches, tally, series) with those before it."""
+
+    @inline
+    def body(table: Array) -> None:
+        for k in span(1, table.shape[0]):
+            earlier, later = table.without(0, k - 1), table.without(0, k)
+            for at in windows(0, table.shape[2], _lanes()):
+                _store(later, at, tally.merged(_load(tally, earlier, at), _load(tally, later, at)))
+
+    def loop(table: Any) -> None:
+        body(table)
+
+    return loop, (array_type(np.float64, 3),)
+
+
+@kernel
+def find_windows(is_timed: bool) -> tuple[Kernel, Any]:
+    """Build `loop(own, firsts, times, reach, lag, lows, highs)`, which returns the longest window.
+
+    `firsts` is where each row's group starts. `reach` is a number of rows, or of the times' units.
+    """
+
+    def loop(own: Any, firsts: Any, times: Any, reach: int, lag: int, lows: Any, highs: Any) -> int:
+        longest = low = 0
+        for k in range(len(own)):
+            row, first = own[k], firsts[k]
+            highs[k] = high = max(row + 1 - lag, first)
+            if not is_timed:
+                low = max(high - reach, first)
+            else:
+                # The difference of two times may need all 64 bits.
+                now, top = np.uint64(times[row]), row
+                low = first if k == 0 else max(low, first)
+                while low < top:  # A step at a time after the first row, which bisects.
+                    probe = low if k else (low + top) // 2
+                    if now - np.uint64(times[probe]) < np.uint64(reach):
+                        top = probe
+                    else:
+                        low = probe + 1
+            lows[k] = min(low, high)
+            longest = max(longest, row - lows[k])
+        return longest + 1
+
+    return loop, (_ROWS, _ROWS, _ROWS, types.int64, types.int64, _ROWS, _ROWS)

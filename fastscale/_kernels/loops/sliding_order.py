@@ -1,0 +1,184 @@
+"""The kernel that finds the quantiles of each row's window, or the row's rank in it.
+
+A stretch of about three windows is sorted once. A window is then a set of places in that order,
+held as bits, so a value enters or leaves by one flip.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numba.core import types
+
+from fastscale._kernels.formulas.quantiles import interpolate, locate, probability
+from fastscale._kernels.language.arrays import Array, array_type, inline
+from fastscale._kernels.language.cache import Kernel, kernel, target_has
+from fastscale._kernels.language.control import Variables, least, span, when, whilst
+from fastscale._kernels.language.simd import FLOAT64, INT64, Vec, call, is_number, where
+from fastscale._kernels.loops.quicksort import Sorter
+
+#: The fewest rows that share a sort.
+FEWEST = 256
+#: The log of the places that one running count covers.
+_SECTION = 11
+#: Rows of integers that the kernel needs room for.
+SCRATCH_ROWS = 6
+
+
+def _count(word: Vec) -> Vec:
+    return word.intrinsic("ctpop")
+
+
+def _nth_bit(word: Vec, n: Vec) -> Vec:
+    if target_has("bmi2"):
+        one = (n.like(1) << n).value
+        return _count(n.wrap(call(n.builder, "llvm.x86.bmi.pdep.64", INT64, one, word.value)) - 1)
+    rest = Variables(word)
+    for _ in span(0, n):
+        rest.set([rest.get()[0] & (rest.get()[0] - 1)])
+    return _count((rest.get()[0] & -rest.get()[0]) - 1)
+
+
+class _Places:
+    """The places that a window holds, in a sorted stretch."""
+
+    def __init__(self, keys: Array, scratch: Array, length: Vec, marks: int) -> None:
+        tags, self.places, self._words, self._sections, self._firsts, self._stops = (
+            scratch.without(0, length.like(k)) for k in range(SCRATCH_ROWS)
+        )
+        for j in span(0, length):
+            tags.set_item(j, value=j)
+        self.keys, self._observed, zero = keys, Sorter(keys, tags).sort(length), length.like(0)
+        for place in span(0, length):
+            self.places.set_item(tags.item(place), value=place)
+        for j in span(0, (length >> 6) + 1):
+            self._words.set_item(j, value=zero)
+            self._sections.set_item(j, value=zero)
+        self.count = Variables(zero)
+        #: For each wanted rank, a word that it was last found in, and the count before that word.
+        self._marks = [Variables(zero, zero) for _ in range(marks)]
+        if not marks:
+            self._find_ties()
+
+    def _find_ties(self) -> None:
+        first, stop = Variables(self._observed.like(0)), Variables(self._observed)
+        for place in span(0, self._observed):
+            is_tied = self.keys.item(place).equals(self.keys.item(first.get()[0]))
+            first.set([where(is_tied, first.get()[0], place)])
+            self._firsts.set_item(place, value=first.get()[0])
+            other = self._observed - 1 - place
+            is_tied = self.keys.item(other).equals(self.keys.item(stop.get()[0] - 1))
+            stop.set([where(is_tied, stop.get()[0], other + 1)])
+            self._stops.set_item(other, value=stop.get()[0])
+
+    def flip(self, row: Vec, change: int) -> None:
+        place = self.places.item(row)
+        with when(place < self._observed):
+            word, section = place >> 6, place >> _SECTION
+            self._words.set_item(word, value=self._words.item(word) ^ (row.like(1) << (place & 63)))
+            self.count.set([self.count.get()[0] + change])
+            for mark in self._marks:
+                at, before = mark.get()
+                mark.set([at, where(word < at, before + change, before)])
+            if not self._marks:
+                self._sections.set_item(section, value=self._sections.item(section) + change)
+
+    def at_rank(self, k: int, rank: Vec) -> Vec:
+        """Return a value of the window. A rank moves little, and so does its mark."""
+        mark = self._marks[k]
+        for _ in whilst(lambda: mark.get()[1] > rank):
+            at, before = mark.get()
+            mark.set([at - 1, before - _count(self._words.item(at - 1))])
+        for _ in whilst(lambda: mark.get()[1] + _count(self._words.item(mark.get()[0])) <= rank):
+            at, before = mark.get()
+            mark.set([at + 1, before + _count(self._words.item(at))])
+        at, before = mark.get()
+        return self.keys.item((at << 6) + _nth_bit(self._words.item(at), rank - before))
+
+    def _before(self, place: Vec) -> Vec:
+        below = (place.like(1) << (place & 63)) - 1
+        total = Variables(_count(self._words.item(place >> 6) & below))
+        for section in span(0, place >> _SECTION):
+            total.set([total.get()[0] + self._sections.item(section)])
+        for word in span(place >> _SECTION << (_SECTION - 6), place >> 6):
+            total.set([total.get()[0] + _count(self._words.item(word))])
+        return total.get()[0]
+
+    def mean_rank(self, row: Vec) -> Vec:
+        first, stop = (ends.item(self.places.item(row)) for ends in (self._firsts, self._stops))
+        less = self._before(first)
+        no_more = Variables(less + 1)
+        with when(stop - first > 1):
+            no_more.set([self._before(stop)])
+        return (less + no_more.get()[0] + 1).to(FLOAT64) * 0.5
+
+
+def _stretch(x: Array, rows: Any, start: Vec, constants: Any, room: Any, out: Array) -> Vec:
+    """Answer some rows from `start` on, and return where they end."""
+    (own, lows, highs), (fewest, *numbers), (keys, scratch) = rows, constants, room
+    base, stop = lows.item(start), Variables(start + 1)
+    limit = own.item(start) + ((own.item(start) - base) * 2).intrinsic("smax", FEWEST)
+    last = own.shape[0] - 1
+    for _ in whilst(
+        lambda: (stop.get()[0] <= last) & (own.item(least(stop.get()[0], last)) < limit)
+    ):
+        stop.set([stop.get()[0] + 1])
+    length = own.item(stop.get()[0] - 1) + 1 - base
+    for j in span(0, length):
+        keys.set_item(j, value=x.item(base + j))
+    is_rank = len(numbers) == 1
+    window = _Places(keys, scratch, length, 0 if is_rank else 2 * len(numbers))
+    held = Variables(base, base)
+    for k in span(start, stop.get()[0]):
+        (left, right), low, high = held.get(), lows.item(k), highs.item(k)
+        for row in span(left, least(low, right)):
+            window.flip(row - base, -1)
+        for row in span(right.intrinsic("smax", low), high):
+            window.flip(row - base, 1)
+        held.set([low, high])
+        count = window.count.get()[0].to(FLOAT64)
+        results = Variables(*[count.like(np.nan)] * len(numbers))
+        is_enough = count >= fewest
+        with when(is_enough & is_number(x.item(own.item(k))) if is_rank else is_enough):
+            if is_rank:
+                results.set([probability(window.mean_rank(own.item(k) - base), count, numbers[0])])
+            else:
+                results.set(_quantile(window, j, count, q) for j, q in enumerate(numbers))
+        for j, result in enumerate(results.get()):
+            out.set_item(j, k, value=result)
+    return stop.get()[0]
+
+
+def _quantile(window: _Places, j: int, count: Vec, q: Vec) -> Vec:
+    *ranks, fraction = locate(count, q, count.like(1), count.like(0))
+    low, high = (window.at_rank(2 * j + k, rank.to(INT64)) for k, rank in enumerate(ranks))
+    return interpolate(count, low, high, fraction)[0]
+
+
+@kernel
+def slide_order(numbers: int) -> tuple[Kernel, Any]:
+    """Build `loop(x, (own, lows, highs), constants, (keys, scratch), out)`, for rows as in `slide`.
+
+    x is (series, rows), and `out` (numbers, series, own). The constants are the fewest values, and
+    then one offset for ranks, or several probabilities for quantiles.
+    """
+
+    @inline
+    def body(x: Array, rows: Any, constants: Any, room: Any, out: Array) -> None:
+        for f in span(0, x.shape[0]):
+            done = Variables(f.like(0))
+            for _ in whilst(lambda: done.get()[0] < rows[0].shape[0]):  # noqa: B023
+                series, into = x.without(0, f), out.without(1, f)
+                done.set([_stretch(series, rows, done.get()[0], constants, room, into)])
+
+    def loop(x: Any, rows: Any, constants: Any, room: Any, out: Any) -> None:
+        body(x, rows, constants, room, out)
+
+    return loop, (
+        array_type(np.float64, 2),
+        types.UniTuple(array_type(np.int64, 1), 3),
+        types.UniTuple(types.float64, 1 + numbers),
+        types.Tuple([array_type(np.float64, 1), array_type(np.int64, 2)]),
+        array_type(np.float64, 3),
+    )

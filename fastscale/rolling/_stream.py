@@ -1,0 +1,269 @@
+"""Rolling windows over batches, with a memory of only what later windows need."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import fastscale
+from fastscale._checks import check_choice, check_flags
+from fastscale._engine import limits, threads
+from fastscale._engine.features import check_names, check_units
+from fastscale._engine.labels import in_order
+from fastscale._engine.numbers import FLOAT64, Array, readable
+from fastscale._engine.output import chosen_dtype
+from fastscale._errors import ParameterError, bad_parameter
+from fastscale._inputs import frame_of, is_out_of_memory
+from fastscale._inputs.frames import listed
+from fastscale._inputs.labels import are_names
+from fastscale._inputs.series import Timeline, read_series
+from fastscale._kernels.language.steps import EXTREME, REFUSED
+from fastscale._order.ranking import has_large_integers
+from fastscale.rolling._methods import Tallied, method_of
+from fastscale.rolling._whole import as_array, delivered, grouping, refuse_infinity
+from fastscale.rolling._windows import Rows, check_order
+
+_METHODS = "standard", "minmax", "robust", "rank"
+
+
+class _Past(NamedTuple):
+    """One group's last rows, shaped (rows, series); their times; and the tally of earlier ones."""
+
+    values: Array
+    times: Any
+    tally: Any
+
+
+class _Form(NamedTuple):
+    """What the first batch settles."""
+
+    shape: tuple[int, ...]
+    names: Any
+    columns: Any
+    units: str | None
+    is_grouped: bool
+    #: NumPy's kind of the times: "M" for instants, "m" for durations, or nothing.
+    clock: str
+
+
+class Stream:
+    """A rolling scaler that goes on from batch to batch, and gives the one-shot results.
+
+    It pickles, and `fastscale.save` takes it. Its size depends on the window and on the number of
+    groups, and not on the rows seen.
+
+    Parameters
+    ----------
+    method : {"standard", "minmax", "robust", "rank"}
+    window : int, duration or None
+    **options
+        Those of the function of that name, but not `out`. `by` and `times` may name columns.
+    """
+
+    __module__ = "fastscale.rolling"
+
+    def __init__(self, method: str, window: Any = None, **options: Any) -> None:
+        check_choice("method", method, _METHODS)
+        parameters = inspect.signature(getattr(fastscale.rolling, method)).parameters
+        defaults = {name: p.default for name, p in parameters.items() if name not in ("X", "out")}
+        if unknown := sorted(set(options) - set(defaults)):
+            raise ParameterError(f"A stream of {method!r} has no option {unknown[0]!r}.")
+        options = defaults | options | {"window": window}
+        for name in "by", "times":
+            if options[name] is not None and not are_names(options[name]):
+                raise bad_parameter(
+                    name, "names of columns, or else given to update", options[name]
+                )
+        if not (options["columns"] is None or isinstance(options["columns"], str)):
+            options["columns"] = listed(options["columns"], "columns")
+        if options["dtype"] is not None:
+            options["dtype"] = chosen_dtype(options["dtype"], FLOAT64).name
+        check_flags(return_stats=options.get("return_stats", False))
+        self._name, self._options = method, options
+        self._method: Any = method_of(method, options)
+        self._form: _Form | None = None
+        self._pasts: dict[Any, _Past] = {}
+
+    def __repr__(self) -> str:
+        given = {name: value for name, value in self._options.items() if value}
+        options = "".join(f", {name}={value!r}" for name, value in given.items())
+        return f"fastscale.rolling.Stream({self._name!r}{options})"
+
+    def update(self, batch: Any, *, by: Any = None, times: Any = None) -> Any:
+        """Scale the next rows, and remember them. A refused batch leaves the stream as it was.
+
+        Parameters
+        ----------
+        batch : array-like, frame or DataArray
+            A single row keeps an axis of length 1.
+        by, times : optional
+            This batch's labels and times, or the names of its columns that hold them.
+
+        Returns
+        -------
+        data
+            As the function would for these rows.
+        """
+        timeline, form = self._read(batch, by, times)
+        data, options = timeline.data, self._options
+        results = [data.output(None, options["dtype"], True)]
+        results += [np.empty_like(results[0]) for _ in range(2 * options.get("return_stats", 0))]
+        if data.size:
+            self._pasts.update(self._scale(timeline, results))
+            self._form = self._form or form
+        return delivered(data, results)
+
+    def _read(self, batch: Any, by: Any, times: Any) -> tuple[Timeline, _Form]:
+        options, known = self._options, self._form
+        by, times = (
+            options["by"] if by is None else by,
+            options["times"] if times is None else times,
+        )
+        self._method.window.check_times(times is not None)
+        columns = options["columns"]
+        if type(batch) is not np.ndarray:
+            if is_out_of_memory(batch):
+                raise ParameterError(
+                    "A stream takes batches in memory. Compute or collect this one."
+                )
+            columns = known.columns if known and frame_of(batch) is not None else columns
+        data, _, stamps = timeline = read_series(batch, options["axis"], columns, by, times)
+        clock = "" if stamps is None else stamps.dtype.kind
+        form = _Form(
+            data.feature_shape, data.names, data.columns, data.units, by is not None, clock
+        )
+        if known and form != known and data.length:
+            check_names(known.names, form.names)
+            check_units(known.units, form.units)
+            if form.shape != known.shape:
+                raise ValueError(
+                    f"The batch has features of shape {form.shape}, and those before it had "
+                    f"{known.shape}. A single row keeps an axis of length 1."
+                )
+            if form[-2:] != known[-2:]:
+                raise ValueError(
+                    "A stream needs by, and times of one kind, for all batches or none."
+                )
+        if self._name == "rank" and data.size and has_large_integers(data):
+            raise ValueError("A stream keeps float64, which cannot rank integers from 2**53 on.")
+        return timeline, form
+
+    def _scale(self, timeline: Timeline, results: list[Array]) -> dict[Any, _Past]:
+        """Write the results, and return what the groups of this batch now have to remember."""
+        (data, coded, times), window = timeline, self._method.window
+        (starts, order), axis = grouping(timeline), data.axis[0]
+        new = readable(_rows_first(as_array(data), axis)).reshape(data.length, -1)
+        if order is not None:
+            new, times = new[order], None if times is None else times[order]
+        labels, ends = (None,) if coded is None else coded.labels, starts.tolist()
+        nothing = _Past(new[:0], None if times is None else times[:0], None)
+        pasts = [self._pasts.get(label, nothing) for label in labels]
+
+        def joined(field: int, later: Array, dtype: Any = None) -> Array:
+            pairs = ((past[field], later[ends[k] : ends[k + 1]]) for k, past in enumerate(pasts))
+            return np.concatenate([part for pair in pairs for part in pair], dtype=dtype)
+
+        x, lengths = joined(0, new, FLOAT64), np.array([len(past.values) for past in pasts])
+        slots, shifts = np.arange(len(labels)).repeat(starts[1:] - starts[:-1]), lengths.cumsum()
+        own, firsts = np.arange(len(new)) + shifts[slots], starts[:-1] + shifts - lengths
+        if times is not None:
+            times = joined(1, times)
+            rows_at = np.arange(len(new)) if order is None else order
+            check_order(times, np.append(firsts, len(x)), lambda at: rows_at[own.searchsorted(at)])
+        rows, carried = window.rows(own, firsts[slots], slots, times), None
+        if window.length is None:
+            (empty,) = self._method.no_rows(1, x.shape[1])
+            carried = np.array([empty if past.tally is None else past.tally for past in pasts])
+            np.add(rows.lows, np.maximum(lengths - window.lag, 0)[slots], out=rows.lows)
+        outs = np.empty((len(results), *new.shape))
+        if self._run(x, rows, window.decay(times, 0, len(x)), carried, outs) & REFUSED:
+            refuse_infinity(timeline)
+        for result, out in zip(results, outs, strict=True):
+            target = _rows_first(result, axis)
+            target[slice(None) if order is None else order] = out.reshape(target.shape)
+
+        kept = {}
+        for k, label in enumerate(labels):
+            last = ends[k + 1] - 1
+            # Without an end, only the lag's rows wait to be tallied. One more keeps the last time.
+            first = rows.lows[last] if carried is None else max(own[last] - window.lag, firsts[k])
+            part = slice(first, own[last] + 1)
+            kept[label] = _Past(
+                x[part].copy(),
+                None if times is None else times[part].copy(),
+                None if carried is None else carried[k].copy(),
+            )
+        return kept
+
+    def _run(self, x: Array, rows: Rows, decay: Array, carried: Any, outs: Array) -> int:
+        def work(own: slice) -> int:
+            tallies = None if carried is None else carried[:, :, own]
+            reports: int = self._method.run(x[:, own], rows, decay, tallies, tuple(outs[:, :, own]))
+            return reports
+
+        if x.size <= limits.LEAST_BOX:
+            return work(slice(None))
+        return threads.any_of(work, threads.shares(x.shape[1], 8))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The fields of the stored format."""
+        labels = in_order(self._pasts)
+        form, pasts = (
+            self._form or _Form((), None, None, None, False, ""),
+            [self._pasts[k] for k in labels],
+        )
+        values = np.concatenate([np.empty((0, math.prod(form.shape))), *(p.values for p in pasts)])
+        times = np.concatenate([past.times for past in pasts]) if form.clock else None
+        return {
+            "method": self._name,
+            "options": self._options,
+            "shape": form.shape,
+            "names": form.names,
+            "columns": form.columns,
+            "units": form.units,
+            "groups": labels if form.is_grouped else None,
+            "lengths": np.array([len(past.values) for past in pasts], np.int64),
+            "values": values,
+            "times": times,
+            "tallies": np.array([p.tally for p in pasts if p.tally is not None], np.float64),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__init__(state["method"], **state["options"])  # type: ignore[misc]
+        lengths, values, tallies = state["lengths"], state["values"], state["tallies"]
+        if not len(lengths):
+            return
+        groups, times, series = state.get("groups"), state.get("times"), math.prod(state["shape"])
+        labels, window = (None,) if groups is None else groups, self._method.window
+        is_endless = isinstance(self._method, Tallied) and window.length is None
+        tallies_shape = (len(labels), len(self._method.tally.careful.empty), series) if is_endless else (0,)
+        if not (
+            lengths.shape == (len(set(labels)),) == (len(labels),)
+            and lengths.dtype.kind == "i"
+            and lengths.min() > 0
+            and values.shape == (sum(lengths.tolist()), series)
+            and not np.isinf(values).any()
+            and tallies.shape == tallies_shape
+            and (times is None or times.shape == values.shape[:1])
+        ):
+            raise ValueError("it is inconsistent: its shapes or values do not form a Stream.")
+        starts = np.append(0, lengths.cumsum())
+        if times is not None:
+            check_order(times, starts, int)
+        clock = "" if times is None else times.dtype.kind
+        naming = state["names"], state.get("columns"), state.get("units")
+        self._form = _Form(state["shape"], *naming, groups is not None, clock)
+        for k, label in enumerate(labels):
+            part = slice(starts[k], starts[k + 1])
+            own_times, tally = (
+                None if times is None else times[part],
+                tallies[k] if is_endless else None,
+            )
+            self._pasts[label] = _Past(values[part], own_times, tally)
+
+
+def _rows_first(array: Any, axis: int) -> Any:
+    return np.moveaxis(array, axis, 0) if axis else array

@@ -1,0 +1,122 @@
+"""Rolling windows over an input that is given whole, in memory or as a Dask collection."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fastscale._checks import check_flags
+from fastscale._engine import threads
+from fastscale._engine.dense import Dense
+from fastscale._engine.groups import Grouped
+from fastscale._engine.numbers import Array
+from fastscale._engine.output import chosen_dtype, plain
+from fastscale._engine.rows import inverse_of, places_of_rows
+from fastscale._errors import ParameterError
+from fastscale._inputs import is_out_of_memory
+from fastscale._inputs.series import Timeline, read_series
+from fastscale._order.ranking import ranks_of_large_integers
+from fastscale.rolling._methods import method_of
+from fastscale.rolling._schedule import Schedule, Series
+from fastscale.rolling._windows import check_order
+
+
+def roll(name: str, X: Any, options: dict[str, Any], out: Any) -> Any:
+    method, has_stats = method_of(name, options), options.get("return_stats", False)
+    check_flags(return_stats=has_stats)
+    method.window.check_times(options["times"] is not None)
+    is_lazy = type(X) is not np.ndarray and is_out_of_memory(X)
+    labels = (None, None) if is_lazy else (options["by"], options["times"])
+    timeline = read_series(X, options["axis"], options["columns"], *labels)
+    data, _, times = timeline
+    if is_lazy:
+        data.check_output(out, options["dtype"])
+        return _lazily(name, data, options)
+    results = [data.output(out, options["dtype"], True)]
+    results += [np.empty_like(plain(results[0])) for _ in range(2 * has_stats)]
+    if data.size:
+        starts, order = grouping(timeline)
+        if times is not None:
+            times = times if order is None else times[order]
+            check_order(times, starts, lambda place: place if order is None else order[place])
+        cells = ranks_of_large_integers(data) if name == "rank" else None
+        if data.is_overwritten_by(out):  # Windows would read what their neighbours have written.
+            refuse_infinity(timeline)
+            cells = data.values.copy("K") if cells is None else cells
+        cells = _cells(data, order) if cells is None else cells
+        arrays = [np.moveaxis(plain(own), data.axis[0], 0) for own in results]
+        first = np.moveaxis(cells, data.axis[0], 0) if isinstance(cells, np.ndarray) else cells
+        for table, *outs in _tables([first, *arrays]):
+            if Schedule(method, Series(table, starts, order, times), outs).run():
+                refuse_infinity(timeline)
+    return delivered(data, results) if out is None else tuple(results) if has_stats else out
+
+
+def grouping(timeline: Timeline) -> tuple[Array, Array | None]:
+    """Return where each group starts, and the end; and the rows, group after group."""
+    if (coded := timeline.coded) is None:
+        return np.array([0, timeline.data.length]), None
+    starts = np.append(0, coded.sizes.cumsum())
+    return starts, inverse_of(places_of_rows(coded.codes, starts))
+
+
+def refuse_infinity(timeline: Timeline) -> None:
+    data, coded, _ = timeline
+    (data if coded is None else Grouped(data, coded)).extrema()
+
+
+def delivered(data: Dense, results: list[Array]) -> Any:
+    results = list(map(data.in_kind, results)) if data.keeps_kind else results
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+def as_array(data: Dense) -> Any:
+    return (
+        data.values if isinstance(data.values, np.ndarray) else data.values[data.layout.whole.where]
+    )
+
+
+def _cells(data: Dense, order: Array | None) -> Any:
+    """A frame or a store is read a stretch at a time, if those are slices of a table."""
+    is_sliced = order is None and data.axis == (0,) and len(data.shape) == 2
+    return data.values if is_sliced else as_array(data)
+
+
+def _tables(arrays: list[Any]) -> Iterator[list[Any]]:
+    """Yield views shaped (rows, series) that cover some arrays of one shape, with rows first."""
+    shape = arrays[0].shape
+    if len(shape) <= 2:
+        yield [array[:, None] for array in arrays] if len(shape) == 1 else arrays
+    elif all(array[0].flags.c_contiguous for array in arrays):
+        yield [array.reshape(len(array), -1) for array in arrays]
+    else:
+        axis = 1 + int(np.argmin(shape[1:]))
+        for k in range(shape[axis]):
+            yield from _tables([np.moveaxis(array, axis, 1)[:, k] for array in arrays])
+
+
+def _lazily(name: str, data: Any, options: dict[str, Any]) -> Any:
+    window = method_of(name, options).window
+    is_grouped_or_timed = options["by"] is not None or options["times"] is not None
+    if not hasattr(data, "overlapping"):
+        raise ParameterError("Rolling windows take no LazyFrame. Pass iter(X.collect_batches()).")
+    if is_grouped_or_timed or window.length is None:
+        raise ParameterError(
+            "On a Dask collection, a window has to be a number of rows, without by, times or "
+            "halflife. For the others, pass its chunks in order as an iterator."
+        )
+    own = options | {"axis": data.axis[0], "columns": data.columns}
+    depth, dtype = window.length - 1 + window.lag, chosen_dtype(options["dtype"], data.dtype)
+    if not options.get("return_stats"):
+        return data.overlapping(functools.partial(_roll_chunk, name, own, None), depth, dtype)
+    tasks = (functools.partial(_roll_chunk, name, own, k) for k in range(3))
+    return tuple(data.overlapping(task, depth, dtype) for task in tasks)
+
+
+def _roll_chunk(name: str, options: dict[str, Any], pick: int | None, chunk: Any) -> Any:
+    with threads.single_threaded():
+        results = roll(name, chunk, options, None)
+    return results if pick is None else results[pick]

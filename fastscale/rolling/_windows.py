@@ -1,0 +1,125 @@
+"""Which rows a window covers, and how much each weighs."""
+
+from __future__ import annotations
+
+import datetime
+import math
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastscale._checks import check_count, is_finite_number
+from fastscale._engine.labels import as_numpy_time
+from fastscale._engine.numbers import Array
+from fastscale._errors import ParameterError, bad_parameter
+from fastscale._kernels.loops.sliding import find_windows
+
+#: More rows than any data has, and yet safe to add to.
+_ALL = 1 << 61
+_ATTOSECONDS = {unit: 1000**k for k, unit in enumerate(("as", "fs", "ps", "ns", "us", "ms", "s"))}
+_ATTOSECONDS |= {u: n * 10**18 for u, n in (("m", 60), ("h", 3600), ("D", 86_400), ("W", 604_800))}
+
+
+class Rows(NamedTuple):
+    """The rows to scale, and for each the first and the stop of its window, and its group."""
+
+    own: Array
+    lows: Array
+    highs: Array
+    slots: Array
+    #: The most rows from the start of a window to the row that it scales.
+    longest: int
+
+
+class Window(NamedTuple):
+    #: A number of rows, a duration or None, each.
+    length: Any
+    halflife: Any
+    lag: int
+    fewest: int
+
+    @classmethod
+    def checked(cls, window: Any, halflife: Any, lag: Any, min_periods: Any) -> Window:
+        if window is not None and halflife is not None:
+            raise ParameterError("Give a window or a halflife, but not both.")
+        length, halflife = _span("window", window), _span("halflife", halflife)
+        if isinstance(lag, bool) or not isinstance(lag, Integral) or int(lag) < 0:
+            raise bad_parameter("lag", "an integer of at least 0", lag)
+        fewest = length if isinstance(length, int) else 1
+        if min_periods is not None:
+            fewest = check_count("min_periods", min_periods or (min_periods == 0) * 1)
+        if isinstance(length, int) and fewest > length:
+            raise bad_parameter("min_periods", f"at most the window, {length}", min_periods)
+        return cls(length, halflife, min(int(lag), _ALL), min(fewest, _ALL))
+
+    @property
+    def is_timed(self) -> bool:
+        return isinstance(self.length, np.timedelta64)
+
+    def check_times(self, has_times: bool) -> None:
+        name, span = (
+            ("window", self.length) if self.halflife is None else ("halflife", self.halflife)
+        )
+        if isinstance(span, np.timedelta64) and not has_times:
+            raise ParameterError(f"{name} is a duration, which needs the rows' times. Pass times.")
+        if has_times and isinstance(span, int | float):
+            raise bad_parameter(name, "a duration, since times are given", span)
+
+    def rows(self, own: Array, firsts: Array, slots: Array, times: Any) -> Rows:
+        """Find the windows of some rows, given the first row of each one's group."""
+        if self.is_timed:
+            reach = min(-(-_attoseconds(self.length) // _tick(times)), 2**63 - 1)
+            ticks = times.view(np.int64)
+        else:
+            reach, ticks = self.length or _ALL, own
+        lows, highs = np.empty((2, len(own)), np.int64)
+        longest = find_windows(self.is_timed)(own, firsts, ticks, reach, self.lag, lows, highs)
+        return Rows(own, lows, highs, slots, longest)
+
+    def decay(self, times: Any, start: int, stop: int) -> Array:
+        """Return what the coming of each row multiplies the earlier weights by."""
+        if not isinstance(self.halflife, np.timedelta64):
+            return np.full(stop - start, 0.5 ** (1 / (self.halflife or math.inf)))
+        ticks = times[max(start - 1, 0) : stop].view(np.uint64)
+        gaps = np.diff(ticks) if start else np.diff(ticks, prepend=ticks[:1])
+        with np.errstate(under="ignore"):
+            return np.exp2(gaps * -(_tick(times) / _attoseconds(self.halflife)))
+
+
+def _attoseconds(duration: Any) -> int:
+    return int(duration.astype(np.int64)) * _tick(duration)
+
+
+def _tick(times: Any) -> int:
+    unit, count = np.datetime_data(times.dtype)
+    return _ATTOSECONDS[unit] * count  # type: ignore[no-any-return]
+
+
+def _span(name: str, value: Any) -> Any:
+    if value is None:
+        return None
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        duration = as_numpy_time(value)
+        if np.datetime_data(duration.dtype)[0] in _ATTOSECONDS and duration.astype(np.int64) > 0:
+            return duration
+        raise bad_parameter(name, "a positive duration, in weeks or a finer unit", value)
+    if not isinstance(value, bool):
+        if name == "window" and isinstance(value, Integral) and int(value) >= 1:
+            return min(int(value), _ALL)
+        if name == "halflife" and is_finite_number(value) and value > 0:
+            return float(value)
+    rows = "an integer of at least 1" if name == "window" else "a positive number"
+    raise bad_parameter(name, f"{rows}, or a duration such as np.timedelta64(5, 'm')", value)
+
+
+def check_order(times: Array, starts: Array, row_of: Any) -> None:
+    """Refuse times that fall within a group. `row_of` gives a place's row, for the message."""
+    falls = times[1:] < times[:-1]
+    falls[starts[1:-1] - 1] = False
+    if falls.any():
+        place = int(falls.argmax()) + 1
+        raise ValueError(
+            f"times fall at row {row_of(place)}, from {times[place - 1]} to {times[place]}. Sort "
+            "the rows by time, at least within each group."
+        )

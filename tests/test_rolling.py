@@ -1,0 +1,390 @@
+"""Each row equals a fit on its window, however the rows are held or cut."""
+
+import datetime
+import functools
+import itertools
+import json
+import pickle
+
+import dask.array as da
+import dask.dataframe as dd
+import mpmath
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import fastscale as fs
+from fastscale._engine import limits
+from tests.support import KINDS, as_pandas, awkward_array, extra_memory, ulps
+
+SECOND = np.timedelta64(1, "s")
+CASES = [(name, "window") for name in ("standard", "minmax", "robust", "rank")]
+CASES += [("standard", "expanding"), ("minmax", "expanding"), ("standard", "halflife")]
+
+
+@pytest.fixture(autouse=True)
+def _short_stretches(monkeypatch):
+    monkeypatch.setattr(limits, "STRETCH", 24)
+
+
+def statistics(name, past, weights, ddof):
+    if name == "standard":
+        mean = np.average(past, weights=weights)
+        square = np.average((past - mean) ** 2, weights=weights) * (np.ptp(past) > 0)
+        return mean, np.sqrt(square * len(past) / (len(past) - ddof)) if len(
+            past
+        ) > ddof else np.nan
+    low, center, high = np.quantile(past, [0, 0, 1] if name == "minmax" else [0.25, 0.5, 0.75])
+    return center, high - low
+
+
+def row_by_row(
+    name, X, window=None, halflife=None, lag=0, min_periods=None, by=None, times=None, ddof=0
+):
+    """Return the result, centre and scale of a table, from the definition."""
+    results, rows = np.full((3, *X.shape), np.nan), np.arange(len(X))
+    fewest = min_periods or (window if isinstance(window, int) else 1)
+    for i in rows:
+        group = rows[: i + 1] if by is None else np.flatnonzero(by[: i + 1] == by[i])
+        ages = np.arange(len(group))[::-1] if times is None else times[i] - times[group]
+        is_in = np.arange(len(group))[::-1] >= lag
+        if window is not None:
+            is_in &= ages < window + (lag if times is None else 0 * SECOND)
+        weights = np.ones(len(group)) if halflife is None else 0.5 ** (ages / halflife)
+        for j, column in enumerate(X[group].T):
+            if (counts := is_in & ~np.isnan(column)).sum() < fewest:
+                continue
+            if name == "rank":
+                rank = stats.rankdata(column[counts])[-1] if counts[-1] else np.nan
+                results[0, i, j] = (rank - 0.5) / counts.sum()
+            else:
+                center, scale = statistics(name, column[counts], weights[counts], ddof)
+                results[:, i, j] = (X[i, j] - center) / (scale or 1), center, scale or 1
+    return results
+
+
+def random_case(name, kind, seed):
+    rng = np.random.default_rng(seed)
+    rows, series = [(330, 1), (160, 2), (70, 9), (40, 35)][seed // 2 % 4]
+    X = np.asarray(rng.integers(0, 40, (rows, series)) / 8, order="CF"[seed // 4 % 2])
+    X[rng.random(X.shape) < 0.15] = np.nan
+    options, unit = {}, 1
+    if seed % 2:
+        options["times"], unit = (
+            np.datetime64("2020") + rng.integers(0, 3, rows).cumsum() * SECOND,
+            SECOND,
+        )
+    if seed % 3 == 1:
+        options["by"] = rng.zipf(1.7, rows).clip(max=6)
+    if kind != "expanding":
+        options[kind] = int(rng.integers(2, 9)) * unit
+    if name != "rank":
+        options["lag"] = int(rng.choice([0, 0, 1, 3]))
+    if name == "standard" and kind != "halflife":
+        options["ddof"] = seed % 5 // 3
+    return X, options | {"min_periods": [None, 1, 2][seed // 3 % 3]}
+
+
+def of_rows(options, rows):
+    return {name: value[rows] for name, value in options.items() if name in ("by", "times")}
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(("name", "kind"), CASES)
+def test_a_row_is_a_fit_on_its_window(name, kind, seed):
+    (X, options), call = random_case(name, kind, seed), getattr(fs.rolling, name)
+    expected = row_by_row(name, X, **options)
+    if name == "rank":
+        assert_allclose(call(X, **options), expected[0])
+    else:
+        assert_allclose(call(X, return_stats=True, **options), expected, rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(("name", "kind"), CASES)
+def test_later_rows_and_threads_change_no_bit(name, kind, seed):
+    (X, options), call = random_case(name, kind, seed), getattr(fs.rolling, name)
+    rng = np.random.default_rng(seed)
+    X, cut = X + rng.random(X.shape), int(rng.integers(1, len(X)))
+    before = call(X, **options)
+    fs.set_num_threads(1 + seed % 4)
+    assert_array_equal(call(X[:cut], **options | of_rows(options, slice(cut))), before[:cut])
+    X[cut:] = rng.choice([1e308, np.nan, -3, 1e-200], X[cut:].shape)
+    if "by" in options:
+        options["by"][cut:] = rng.integers(-3, 9, len(X) - cut)
+    assert_array_equal(call(X, **options)[:cut], before[:cut])
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(("name", "kind"), CASES)
+def test_a_stream_gives_the_one_shot_results(name, kind, seed, tmp_path):
+    (X, options), call = random_case(name, kind, seed), getattr(fs.rolling, name)
+    X[len(X) // 2, 0] = 1e250 if seed % 4 == 3 else 0
+    cuts = [0, 1, 2, 2, *np.sort(np.random.default_rng(seed).integers(2, len(X), 7)), len(X)]
+    fixed = {key: value for key, value in options.items() if key not in ("by", "times")}
+    stream, results = fs.rolling.Stream(name, **fixed), []
+    for k, rows in enumerate(itertools.starmap(slice, itertools.pairwise(cuts))):
+        if k % 2:
+            stream = pickle.loads(pickle.dumps(stream))
+        else:
+            fs.save(stream, tmp_path / "stream.json")
+            stream = fs.load(tmp_path / "stream.json")
+        results.append(stream.update(X[rows], **of_rows(options, rows)))
+    assert_allclose(np.vstack(results), call(X, **options), rtol=1e-12, atol=1e-13)
+    batches = call(iter(np.split(X, cuts[1:-1])), **options)
+    assert_array_equal(np.vstack([next(batches), *batches]), np.vstack(results))
+
+
+def test_hard_cases():
+    for spike in 3e9, 1e200, 1e308:
+        assert fs.rolling.standard([0.5, spike, 0.25, 1, 2, 3], 3)[-1] == pytest.approx(
+            1.5**0.5, 1e-15
+        )
+    assert fs.rolling.standard([0.1] * 6, 3)[2:].tolist() == [0] * 4
+    x, times = [2, 4, 10, 20, 60], np.array([0, 0, 1, 1, 1], "M8[s]")
+    center = fs.rolling.standard(x, 5 * SECOND, times=times, return_stats=True)[1]
+    assert_allclose(center, [2, 3, 16 / 3, 9, 19.2], rtol=1e-15)
+    center = fs.rolling.standard(x, halflife=SECOND, times=times, return_stats=True)[1]
+    assert_allclose(center, [2, 3, 6.5, 11, 23.25], rtol=1e-15)
+    large = 2**53 + np.array([1, 0, 2])
+    assert fs.rolling.rank(large, 2, offset=1)[1:].tolist() == [0, 1]
+    with pytest.raises(ValueError, match=r"2\*\*53"):
+        fs.rolling.Stream("rank", 2).update(large)
+
+
+def exact_scores(x, rows, window=None, halflife=None):
+    def score(i):
+        first = 0 if window is None else max(i + 1 - window, 0)
+        own = [j for j in range(first, i + 1) if x[j] == x[j]]
+        values = [mpmath.mpf(float(x[j])) for j in own]
+        weights = [mpmath.ldexp(1, int((j - i) / halflife)) if halflife else 1 for j in own]
+        mean = mpmath.fdot(weights, values) / sum(weights)
+        spread = mpmath.sqrt(mpmath.fdot(weights, [(v - mean) ** 2 for v in values]) / sum(weights))
+        return float(
+            (values[-1] - mean) / (spread if spread > 8.9e-16 * abs(mean) else max(spread, 1))
+        )
+
+    with mpmath.workprec(300):
+        return np.array(list(map(score, rows)))
+
+
+@pytest.mark.parametrize("options", [{"window": 30}, {}, {"halflife": 1}], ids=str)
+@pytest.mark.parametrize("kind", ["spikes", "trend", "gap", "tiny", "float32"])
+def test_against_exact_arithmetic(rng, kind, options):
+    x = rng.normal(size=3000)
+    if kind == "spikes":
+        x[[0, 40, 41, 300]] = 1e15, 1.7e308, -1.7e308, 1e160
+    elif kind == "gap":
+        x[100], x[101:2900] = 1e200, np.nan
+    else:
+        trend = 1e9 + 1e-3 * np.arange(3000) + 1e-4 * x
+        x = {"trend": trend, "tiny": x * 1e-305, "float32": (9e6 + 9 * x).astype("f4")}[kind]
+    rows = [i for i in (5, 40, 41, 50, 72, 100, 305, 331, 1500, 2903, 2999) if x[i] == x[i]]
+    result, expected = (
+        fs.rolling.standard(x, min_periods=1, **options),
+        exact_scores(x, rows, **options),
+    )
+    assert_allclose(result[rows], expected, rtol=0, atol=1e-6 if kind == "float32" else 2e-14)
+    assert kind != "float32" or ulps(result[rows], expected) <= 2
+
+
+@pytest.mark.parametrize("shape", ["normal", "rising", "ties", "two levels"])
+def test_long_windows_of_order(rng, shape):
+    x = rng.normal(size=30_000)
+    x = pd.Series(
+        {"normal": x, "rising": np.sort(x), "ties": x.round(), "two levels": x + 99 * (x > 0)}[
+            shape
+        ]
+    )
+    past = x.rolling(5000)
+    expected = (x - past.median()) / (past.quantile(0.75) - past.quantile(0.25))
+    assert_allclose(fs.rolling.robust(x, 5000), expected, atol=1e-12)
+    assert_allclose(fs.rolling.rank(x, 5000), (past.rank() - 0.5) / 5000)
+
+
+def test_options_of_the_fits(rng):
+    X = rng.normal(size=(30, 2))
+    options = {"quantile_range": (10, 80), "unit_variance": True}
+    assert_allclose(fs.rolling.robust(X, 9, **options)[-1], fs.robust_scale(X[-9:], **options)[-1])
+    options = {"output_distribution": "normal", "offset": 3 / 8}
+    assert_allclose(fs.rolling.rank(X, 9, **options)[-1], fs.rank_transform(X[-9:], **options)[-1])
+
+
+@pytest.mark.parametrize(
+    "seed", [seed for seed in range(40) if awkward_array(seed)[0].size < 50_000]
+)
+def test_any_array_along_any_axis(seed):
+    X, (axis, *_) = awkward_array(seed)
+    moved = np.moveaxis(np.ma.filled(X.astype(float), np.nan), axis, 0)
+    clean, labels = moved.reshape(len(moved), -1).copy(), np.arange(len(moved)) % 2
+    for name, by in ("minmax", None), ("robust", labels), ("minmax", labels):
+        call = functools.partial(getattr(fs.rolling, name), window=4, min_periods=1, by=by)
+        expected = np.moveaxis(call(clean).reshape(moved.shape), 0, axis)
+        result = call(X, axis=axis)
+        assert_allclose(result, expected, rtol=np.finfo(result.dtype).eps, atol=1e-7)
+        streamed = fs.rolling.Stream(name, 4, min_periods=1, axis=axis).update(X, by=by)
+        assert_allclose(streamed, result, rtol=np.finfo(result.dtype).eps)
+
+
+def test_memory_maps_and_in_place(rng, tmp_path):
+    X = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", "f8", (500, 3))
+    X[:] = rng.normal(size=X.shape)
+    expected = fs.rolling.standard(X, 5)
+    X[400, 1], kept = np.inf, X[400, 1]
+    with pytest.raises(ValueError, match="infinity in feature 1"):
+        fs.rolling.standard(X, 5, out=X)
+    X[400, 1] = kept
+    assert fs.rolling.standard(X, 5, out=X) is X
+    assert_array_equal(X, expected)
+
+
+@pytest.mark.parametrize("kind", ["pandas", "polars", "Arrow"])
+@pytest.mark.parametrize("rows", [50, 20_000])
+def test_key_columns_pass_through(rng, kind, rows):
+    when = pd.date_range("2020-03-29", periods=rows, freq="17min", tz="Europe/Oslo")
+    frame = pd.DataFrame(
+        {"shop": rng.choice(["a", "b"], rows), "x": rng.random(rows), "when": when}
+    )
+    frame["n"] = pd.array(rng.integers(0, 9, rows), "Int8")
+    frame.loc[3, "n"], window = pd.NA, datetime.timedelta(hours=3)
+    held, clean = KINDS[kind](frame), frame[["x", "n"]].to_numpy(float, na_value=np.nan)
+    results = fs.rolling.standard(held, window, by="shop", times="when", return_stats=True)
+    labels = {"by": frame["shop"].to_numpy(), "times": when}
+    for result, own in zip(
+        results, fs.rolling.standard(clean, window, return_stats=True, **labels), strict=True
+    ):
+        assert type(result) is type(held)
+        assert as_pandas(result)["when"].equals(as_pandas(held)["when"])
+        assert_array_equal(as_pandas(result)[["x", "n"]].to_numpy(float, na_value=np.nan), own)
+    stream = fs.rolling.Stream("standard", window, by="shop", times="when", columns="numeric")
+    parts = [as_pandas(stream.update(KINDS[kind](part))) for part in (frame[:9], frame[9:])]
+    assert_allclose(pd.concat(parts)["x"], as_pandas(results[0])["x"], atol=1e-9)
+    assert_array_equal(
+        fs.rolling.minmax(KINDS[kind](frame[["x", "n"]]), 3), fs.rolling.minmax(clean, 3)
+    )
+
+
+def test_times_in_any_form():
+    days, x = [datetime.date(1600, 1, day) for day in (1, 2, 4, 5)], [1.0, 2, 4, 3]
+    forms = [days, np.array(days, "M8[h]"), pl.Series(days), pa.array(days), pd.Series(days)]
+    forms += [
+        pd.Series(pa.array(days), dtype="date32[pyarrow]"),
+        pd.to_timedelta([0, 1, 3, 4], "D"),
+    ]
+    for times, window in itertools.product(forms, [pd.Timedelta(hours=25), np.timedelta64(2, "D")]):
+        assert fs.rolling.rank(x, window, times=times).tolist() == [0.5, 0.75, 0.5, 0.25]
+    cube = xr.DataArray(
+        [x], {"site": ["a"], "day": np.array([1, 2, 4, 5], "M8[D]").astype("M8[ns]")}
+    )
+    ranks = fs.rolling.rank(cube, np.timedelta64(2, "D"), axis="day", times="day")
+    xr.testing.assert_equal(ranks, cube.copy(data=[[0.5, 0.75, 0.5, 0.25]]))
+
+
+@pytest.mark.parametrize("name", ["standard", "minmax", "robust", "rank"])
+def test_dask_overlaps_its_chunks(rng, name):
+    X, options = (
+        rng.normal(size=(200, 3)),
+        {"min_periods": 2} | ({} if name == "rank" else {"lag": 2}),
+    )
+    call, lazy = functools.partial(getattr(fs.rolling, name), **options), da.from_array(X, (30, 2))
+    for window in 7, 50, 500:
+        assert_allclose(call(lazy, window).compute(), call(X, window), atol=1e-13)
+    assert_allclose(call(lazy.T, 7, axis=1).T, call(X, 7), atol=1e-13)
+    frame = pd.DataFrame(X, columns=list("abc")).assign(note="x")
+    result = call(dd.from_pandas(frame, 4), 7, columns="numeric").compute()
+    assert_allclose(result[list("abc")], call(X, 7), atol=1e-13)
+    assert_allclose(call(dd.from_pandas(frame["a"], 4), 7).compute(), call(X[:, 0], 7), atol=1e-13)
+    if name != "rank":
+        assert_allclose(
+            da.compute(*call(lazy, 7, return_stats=True)), call(X, 7, return_stats=True), atol=1e-13
+        )
+    with pytest.raises(ValueError, match=r"Dask.*number of rows"):
+        call(lazy, 7, by=np.arange(200) % 2)
+
+
+TIMES = np.array([1, 2, 3], "M8[s]")
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("standard", {"window": SECOND, "times": TIMES[[0, 2, 1]]}, "fall at row 2"),
+        ("standard", {"times": TIMES[::-1], "by": [5, 1, 5]}, "fall at row 2"),
+        ("minmax", {"window": SECOND, "times": np.array([1, "NaT", 3], "M8[s]")}, "null at row 1"),
+        ("minmax", {"window": SECOND, "times": [TIMES[0], None, TIMES[2]]}, "null at row 1"),
+        ("minmax", {"window": SECOND, "times": [1, 2, 3]}, "needs a date"),
+        ("minmax", {"window": SECOND, "times": TIMES[:2]}, "length of 2"),
+        ("rank", {"window": SECOND}, "needs the rows' times"),
+        ("standard", {"halflife": SECOND}, "needs the rows' times"),
+        ("standard", {"window": 2, "times": TIMES}, "a duration, since"),
+        ("standard", {"window": "5s", "times": TIMES}, "'window'"),
+        ("standard", {"window": 0}, "at least 1"),
+        ("standard", {"window": 0 * SECOND, "times": TIMES}, "positive duration"),
+        ("standard", {"window": 2, "halflife": 2}, "not both"),
+        ("standard", {"halflife": 2, "ddof": 1}, "no ddof"),
+        ("standard", {"lag": -1}, "'lag'"),
+        ("standard", {"window": 2, "min_periods": 3}, "'min_periods'"),
+        ("standard", {"axis": ()}, "one axis"),
+        ("robust", {}, "needs a window"),
+        ("rank", {}, "needs a window"),
+    ],
+)
+def test_refusals_name_their_cause(name, options, message):
+    with pytest.raises(ValueError, match=message):
+        getattr(fs.rolling, name)([1.0, 2, 3], **options)
+
+
+@pytest.mark.parametrize("name", ["standard", "minmax", "robust", "rank"])
+def test_a_window_longer_than_the_data(rng, name):
+    X, call = rng.normal(size=(20_000, 16)), getattr(fs.rolling, name)
+    assert np.isnan(call(X[:9], 10**30)).all()
+    assert_allclose(call(X, 10**12, min_periods=1), call(X, len(X), min_periods=1), atol=1e-13)
+    fs.set_num_threads(2)
+    assert extra_memory(lambda: call(X, 10**12, min_periods=1)) < 2 * X.nbytes
+
+
+@pytest.mark.parametrize(("name", "kind"), CASES)
+def test_a_stream_stays_small_and_survives_a_refusal(rng, name, kind):
+    stream = fs.rolling.Stream(name, **{kind: 5 * SECOND} if kind != "expanding" else {})
+    times, by, sizes = np.arange(100).astype("M8[s]"), np.arange(100) % 2, set()
+    for k in range(9):
+        stream.update(rng.random((100, 3)), times=times + 100 * k, by=by)
+        sizes.add(len(pickle.dumps(stream)))
+    assert len(sizes) == 1
+    before, X, later = pickle.dumps(stream), np.ones((100, 3)), times + 900
+    for message, (batch, labels) in {
+        "infinity in feature 0 of group 7": (X * np.inf, {"times": later, "by": by + 7}),
+        "fall at row 0": (X, {"times": times, "by": by}),
+        "shape": (X[:, :2], {"times": later, "by": by}),
+        "all batches or none": (X, {"times": later}),
+    }.items():
+        with pytest.raises(ValueError, match=message):
+            stream.update(batch, **labels)
+    assert pickle.dumps(stream) == before
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"method": "mean"},
+        {"shape": [3]},
+        {"options": {"window": -1}},
+        {"options": {"colour": 1}},
+        {"lengths": {"dtype": "int64", "shape": [1], "values": [99]}},
+        {"tallies": {"dtype": "float64", "shape": [1, 1, 1], "values": [0]}},
+        {"times": {"dtype": "object", "values": [1]}},
+    ],
+    ids=lambda damage: next(iter(damage)),
+)
+def test_a_damaged_stream_is_refused(tmp_path, damage):
+    (stream := fs.rolling.Stream("standard")).update(np.ones((4, 2)))
+    fs.save(stream, path := tmp_path / "stream.json")
+    document = json.loads(path.read_text())
+    path.write_text(json.dumps(document | {"fields": document["fields"] | damage}))
+    with pytest.raises(ValueError, match="Cannot load"):
+        fs.load(path)

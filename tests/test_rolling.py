@@ -33,14 +33,14 @@ def _short_stretches(monkeypatch):
 
 
 def statistics(name, past, weights, ddof):
+    """Return the centre less the last value, which rounding spares, and the scale."""
     if name == "standard":
-        mean = np.average(past, weights=weights)
-        square = np.average((past - mean) ** 2, weights=weights) * (np.ptp(past) > 0)
-        return mean, np.sqrt(square * len(past) / (len(past) - ddof)) if len(
-            past
-        ) > ddof else np.nan
+        offset = np.average(past - past[-1], weights=weights)
+        square = np.average((past - past[-1] - offset) ** 2, weights=weights)
+        correction = len(past) / (len(past) - ddof) if len(past) > ddof else np.nan
+        return offset, np.sqrt(square * correction)
     low, center, high = np.quantile(past, [0, 0, 1] if name == "minmax" else [0.25, 0.5, 0.75])
-    return center, high - low
+    return center - past[-1], high - low
 
 
 def row_by_row(
@@ -63,8 +63,9 @@ def row_by_row(
                 rank = stats.rankdata(column[counts])[-1] if counts[-1] else np.nan
                 results[0, i, j] = (rank - 0.5) / counts.sum()
             else:
-                center, scale = statistics(name, column[counts], weights[counts], ddof)
-                results[:, i, j] = (X[i, j] - center) / (scale or 1), center, scale or 1
+                offset, scale = statistics(name, column[counts], weights[counts], ddof)
+                last, scale = column[counts][-1], scale or 1
+                results[:, i, j] = (X[i, j] - last - offset) / scale, last + offset, scale
     return results
 
 
@@ -207,6 +208,18 @@ def test_long_windows_of_order(rng, shape):
     assert_allclose(fs.rolling.rank(x, 5000), (past.rank() - 0.5) / 5000)
 
 
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("window", [127, 128, 129, 700])
+def test_long_windows_with_heavy_tails(rng, window, order):
+    X = np.asarray(1e6 + rng.standard_cauchy((7000, 7)) ** 3, order=order)
+    X[rng.random(X.shape) < 0.1] = np.nan
+    for name, fit in ("standard", fs.fit.standard), ("minmax", fs.fit.minmax):
+        result = getattr(fs.rolling, name)(X, window, min_periods=1)
+        for i in range(0, len(X), 23):
+            expected = fit(X[max(i + 1 - window, 0) : i + 1]).transform(X[i : i + 1])[0]
+            assert_allclose(result[i], expected, rtol=1e-12, atol=1e-13)
+
+
 def test_options_of_the_fits(rng):
     X = rng.normal(size=(30, 2))
     options = {"quantile_range": (10, 80), "unit_variance": True}
@@ -341,7 +354,7 @@ def test_refusals_name_their_cause(name, options, message):
 
 @pytest.mark.parametrize("name", ["standard", "minmax", "robust", "rank"])
 def test_a_window_longer_than_the_data(rng, name):
-    X, call = rng.normal(size=(20_000, 16)), getattr(fs.rolling, name)
+    X, call = rng.normal(size=(4000, 600)), getattr(fs.rolling, name)
     assert np.isnan(call(X[:9], 10**30)).all()
     assert_allclose(call(X, 10**12, min_periods=1), call(X, len(X), min_periods=1), atol=1e-13)
     fs.set_num_threads(2)

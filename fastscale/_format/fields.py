@@ -125,7 +125,7 @@ def _encode_times(times: Array) -> dict[str, Any]:
 
 def _decode_times(value: Any) -> Array:
     _require(bool(_TIME.fullmatch(value["dtype"])))
-    times = np.array(_items(value["values"], int), np.int64).view(value["dtype"])
+    times: Array = np.array(_items(value["values"], int), np.int64).view(value["dtype"])
     _require(not np.isnat(times).any())
     return times
 

@@ -196,7 +196,7 @@ class Lazy(Data):
         return self.in_kind(result) if self.keeps_kind else result
 
     def overlapping(self, function: Callable[[Any], Any], depth: int, dtype: Any) -> Any:
-        """Map a function over the chunks, each with some earlier positions of the summarised axis."""
+        """Map a function over the chunks, each with `depth` earlier positions of the axis."""
         X, axis = self._X, self.axis[0]
         if not self._is_array:
             task = functools.partial(_as_partition, function)

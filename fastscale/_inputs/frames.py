@@ -110,11 +110,11 @@ class Frame(Dense):
         columns = self._library.columns(self.frame)
         return [columns[position] for position in self.key_positions]
 
-    def in_kind(self, result: Any) -> Any:
+    def in_kind(self, result: Any, keeps_nulls: bool = True) -> Any:
         if self.columns is None:
             return self._library.like(self.frame, self.positions, result)
         results = zip(self.positions, np.ascontiguousarray(result.T), strict=True)
-        return self._library.replaced(self.frame, dict(results))
+        return self._library.replaced(self.frame, dict(results), keeps_nulls)
 
     def integers(self, feature: int) -> Array | None:
         columns = self._library.columns(self.frame)

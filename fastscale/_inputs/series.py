@@ -63,11 +63,9 @@ def _as_times(given: Any) -> Array:
     if library := column_library(column):
         keys, labels_at = library.keys(column)
         column = keys if labels_at is None else labels_at(np.arange(len(keys)))
-    times = (
-        np.ma.filled(column, np.array("NaT", column.dtype))
-        if np.ma.is_masked(column)
-        else np.asarray(column)
-    )
+    if np.ma.is_masked(column):
+        _refuse_null(column.mask)
+    times = np.asarray(column)
     if times.ndim == 1 and (times.dtype.kind == "O" or not len(times)):
         kinds = datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64
         _refuse_null(np.array([time is None or time != time for time in times], bool))
@@ -75,8 +73,8 @@ def _as_times(given: Any) -> Array:
             times = np.array(list(map(as_numpy_time, times)) or np.empty(0, "M8[D]"))
     if times.ndim != 1 or times.dtype.kind not in "mM":
         raise ParameterError(
-            f"times needs a date, a time or a duration for each row, and not {times.dtype} of shape "
-            f"{times.shape}. Convert text or numbers first, as with astype('datetime64[s]')."
+            f"times needs a date, a time or a duration for each row, and not {times.dtype} of "
+            f"shape {times.shape}. Convert text or numbers first, as with astype('datetime64[s]')."
         )
     _refuse_null(np.isnat(times))
     unit = np.datetime_data(times.dtype)[0]

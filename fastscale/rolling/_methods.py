@@ -12,6 +12,7 @@ import numpy as np
 from fastscale._engine import limits
 from fastscale._engine.dense import Dense
 from fastscale._engine.numbers import FLOAT32, FLOAT64, Array
+from fastscale._engine.output import allocate
 from fastscale._errors import ParameterError
 from fastscale._kernels.formulas.linear import linear_steps
 from fastscale._kernels.formulas.tallies import Decaying, Ends, Means, Sums, Tally
@@ -78,8 +79,9 @@ class Tallied:
         )
         form = Form(not axis, table is not None, len(outs))
         if table is None:
-            table = np.empty((BLOCK + rows.longest // BLOCK + 1, len(tally.empty), TILE))
-        x = x if _is_along(x, axis) else x.copy("FC"[axis])
+            shape = BLOCK + rows.longest // BLOCK + 1, len(tally.empty), TILE
+            table = allocate(shape, (3, 2, 1), FLOAT64)
+        x = x if _is_along(x, axis) else x.copy("C" if axis else "F")
         loop = slide(tally, self.steps, x.dtype, outs[0].dtype, form)
         return loop(x, decay, rows[:4], self.constants, table, outs, lost)  # type: ignore[no-any-return]
 

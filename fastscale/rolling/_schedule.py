@@ -44,8 +44,8 @@ class _Task(NamedTuple):
 
 
 def floats(values: Any) -> Array:
-    values = readable(values)
-    return values if values.dtype in (FLOAT32, FLOAT64) else values.astype(FLOAT64)
+    array: Array = readable(values)
+    return array if array.dtype in (FLOAT32, FLOAT64) else array.astype(FLOAT64)
 
 
 class Schedule:

@@ -20,7 +20,7 @@ from fastscale._inputs import frame_of, is_out_of_memory
 from fastscale._inputs.frames import listed
 from fastscale._inputs.labels import are_names
 from fastscale._inputs.series import Timeline, read_series
-from fastscale._kernels.language.steps import EXTREME, REFUSED
+from fastscale._kernels.language.steps import REFUSED
 from fastscale._order.ranking import has_large_integers
 from fastscale.rolling._methods import Tallied, method_of
 from fastscale.rolling._whole import as_array, delivered, grouping, refuse_infinity
@@ -239,14 +239,14 @@ class Stream:
         groups, times, series = state.get("groups"), state.get("times"), math.prod(state["shape"])
         labels, window = (None,) if groups is None else groups, self._method.window
         is_endless = isinstance(self._method, Tallied) and window.length is None
-        tallies_shape = (len(labels), len(self._method.tally.careful.empty), series) if is_endless else (0,)
+        rows = len(self._method.tally.careful.empty) if is_endless else 0
         if not (
             lengths.shape == (len(set(labels)),) == (len(labels),)
             and lengths.dtype.kind == "i"
             and lengths.min() > 0
             and values.shape == (sum(lengths.tolist()), series)
             and not np.isinf(values).any()
-            and tallies.shape == tallies_shape
+            and tallies.shape == ((len(labels), rows, series) if is_endless else (0,))
             and (times is None or times.shape == values.shape[:1])
         ):
             raise ValueError("it is inconsistent: its shapes or values do not form a Stream.")

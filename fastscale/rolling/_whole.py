@@ -17,6 +17,7 @@ from fastscale._engine.output import chosen_dtype, plain
 from fastscale._engine.rows import inverse_of, places_of_rows
 from fastscale._errors import ParameterError
 from fastscale._inputs import is_out_of_memory
+from fastscale._inputs.frames import Frame
 from fastscale._inputs.series import Timeline, read_series
 from fastscale._order.ranking import ranks_of_large_integers
 from fastscale.rolling._methods import method_of
@@ -69,7 +70,10 @@ def refuse_infinity(timeline: Timeline) -> None:
 
 
 def delivered(data: Dense, results: list[Array]) -> Any:
-    results = list(map(data.in_kind, results)) if data.keeps_kind else results
+    if data.keeps_kind and isinstance(data, Frame):  # A null row still has a centre and a scale.
+        results = [data.in_kind(own, keeps_nulls=k == 0) for k, own in enumerate(results)]
+    elif data.keeps_kind:
+        results = list(map(data.in_kind, results))
     return tuple(results) if len(results) > 1 else results[0]
 
 

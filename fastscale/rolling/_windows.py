@@ -82,7 +82,7 @@ class Window(NamedTuple):
         if not isinstance(self.halflife, np.timedelta64):
             return np.full(stop - start, 0.5 ** (1 / (self.halflife or math.inf)))
         ticks = times[max(start - 1, 0) : stop].view(np.uint64)
-        gaps = np.diff(ticks) if start else np.diff(ticks, prepend=ticks[:1])
+        gaps: Array = np.diff(ticks) if start else np.diff(ticks, prepend=ticks[:1])
         with np.errstate(under="ignore"):
             return np.exp2(gaps * -(_tick(times) / _attoseconds(self.halflife)))
 

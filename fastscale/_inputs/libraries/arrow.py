@@ -58,11 +58,11 @@ class Arrow(Library):
         codes = whole.indices.cast("int64").fill_null(-1) if whole.null_count else whole.indices
         return np.asarray(codes), lambda rows: whole.take(rows).to_pylist()
 
-    def replaced(self, frame: Any, results: dict[int, Array]) -> Any:
+    def replaced(self, frame: Any, results: dict[int, Array], keeps_nulls: bool = True) -> Any:
         columns, fields, dtypes = self.columns(frame), list(frame.schema), {}
         for position, values in results.items():
             column = columns[position]
-            mask = np.asarray(column.is_null()) if column.null_count else None
+            mask = np.asarray(column.is_null()) if keeps_nulls and column.null_count else None
             columns[position] = self.module.array(values, mask=mask)
             fields[position] = fields[position].with_type(columns[position].type)
             dtypes[fields[position].name] = values.dtype.name

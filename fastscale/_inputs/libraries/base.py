@@ -79,8 +79,8 @@ class Library(ABC):
         """Return labels as an array; or codes for them, and a function from rows to labels."""
 
     @abstractmethod
-    def replaced(self, frame: Any, results: dict[int, Array]) -> Any:
-        """Return a frame with the columns at some positions replaced, and their nulls kept."""
+    def replaced(self, frame: Any, results: dict[int, Array], keeps_nulls: bool = True) -> Any:
+        """Return a frame with the columns at some positions replaced."""
 
     def like(self, frame: Any, positions: list[int], values: Array) -> Any:
         """Do the same for all of a frame's features."""

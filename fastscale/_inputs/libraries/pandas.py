@@ -71,10 +71,10 @@ class Pandas(Library):
         codes = column.array.codes if is_coded else self.module.factorize(column)[0]
         return codes, lambda rows: column.iloc[rows].tolist()
 
-    def replaced(self, frame: Any, results: dict[int, Array]) -> Any:
+    def replaced(self, frame: Any, results: dict[int, Array], keeps_nulls: bool = True) -> Any:
         result, columns = frame.copy(deep=False), self.columns(frame)
         for position, values in results.items():
-            own = self._as_nullable_as(columns[position], values)
+            own = self._as_nullable_as(columns[position], values) if keeps_nulls else values
             result.isetitem(position, self.module.Series(own, index=frame.index, copy=False))
         return result
 

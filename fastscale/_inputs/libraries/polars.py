@@ -52,10 +52,11 @@ class Polars(Library):
         codes = codes.cast(polars.Int64).fill_null(-1) if codes.null_count() else codes
         return codes.to_numpy(), lambda rows: column.gather(rows).to_list()
 
-    def replaced(self, frame: Any, results: dict[int, Array]) -> Any:
+    def replaced(self, frame: Any, results: dict[int, Array], keeps_nulls: bool = True) -> Any:
         columns = self.columns(frame)
         for position, values in results.items():
             column = columns[position]
             own = self.module.Series(column.name, values)
-            columns[position] = own.set(column.is_null(), None) if column.null_count() else own
+            has_nulls = keeps_nulls and column.null_count()
+            columns[position] = own.set(column.is_null(), None) if has_nulls else own
         return self.module.DataFrame({column.name: column for column in columns})

@@ -12,6 +12,7 @@ from fastscale._kernels.language.simd import (
     at_most,
     fma,
     is_infinite,
+    rarely,
     reciprocal_of_unit,
     where,
 )
@@ -35,9 +36,9 @@ def _divisor(spread: Vec, unit: Vec, magnitude: Vec, gain: Vec | float = 1) -> t
 
     Also return whether it was negligible.
     """
-    is_negligible, scale = _is_negligible(spread, unit, magnitude), spread * unit
+    is_negligible, scale = rarely(_is_negligible(spread, unit, magnitude)), spread * unit
     scale = where(is_negligible, at_least(scale, 1), scale) * gain
-    fits = is_negligible | (scale > _TINY) & (scale < np.inf)
+    fits = is_negligible | ~rarely(~((scale > _TINY) & (scale < np.inf)))
     return (
         where(fits, scale, spread * gain),
         where(fits, 1, unit),
@@ -46,14 +47,14 @@ def _divisor(spread: Vec, unit: Vec, magnitude: Vec, gain: Vec | float = 1) -> t
 
 
 def _range_divisor(low: Vec, high: Vec, gain: Vec | float = 1) -> tuple[Vec, ...]:
-    overflows = is_infinite((high - low) * gain)
+    overflows = rarely(is_infinite((high - low) * gain))
     unit, factor = where(overflows, low.like(2.0**64), 1), where(overflows, low.like(2.0**-64), 1)
     return _divisor(high * factor - low * factor, unit, at_least(-low, high), gain)
 
 
 def _optional(centers: Vec, scales: Vec, *rows: Vec) -> tuple[Vec, ...]:
-    centering = (where(centers > 0, row, 0) for row in rows[:2])
-    return *centering, *(where(scales > 0, row, 1) for row in rows[2:4]), rows[4]
+    centering = (where(rarely(centers.equals(0)), 0, row) for row in rows[:2])
+    return *centering, *(where(rarely(scales.equals(0)), 1, row) for row in rows[2:4]), rows[4]
 
 
 def _standard(
@@ -136,8 +137,8 @@ LOST_IF_CONSTANT = Rule(_lost_if_constant, ("mean",), CONSTANT)
 
 def _terms(center: Vec, center_residual: Vec, spread: Vec, unit: Vec) -> tuple[Vec, ...]:
     """Scale all by a power of two, which changes no digit, so that nothing overflows."""
-    is_tiny = (abs(spread) < _TINY) & (abs(center) < 1)
-    boost = where(abs(center) > _HUGE, 0.5, where(is_tiny, center.like(2.0**64), 1))
+    is_tiny = rarely(abs(spread) < _TINY) & (abs(center) < 1)
+    boost = where(rarely(abs(center) > _HUGE), 0.5, where(is_tiny, center.like(2.0**64), 1))
     boost = where(unit.equals(1), boost, 1)
     factor, divisor = boost * reciprocal_of_unit(unit), spread * boost
     return factor, center * factor, center_residual * factor, divisor, 1 / divisor

@@ -14,6 +14,7 @@ from fastscale._kernels.language.simd import (
     fma,
     is_infinite,
     is_number,
+    rarely,
     reciprocal_of_unit,
     unless,
     where,
@@ -90,14 +91,15 @@ def _weighted_deviations(x: Vec, weight: Vec, shift: Vec, factor: Vec) -> tuple[
 
 
 def is_extreme(size: Vec) -> Vec:
-    return (size > _HUGE) & (size < np.inf) | (size < _TINY) & (size > 0)
+    return (size > _HUGE) | (size < _TINY) & (size > 0)
 
 
 def working_unit(min: Vec, max: Vec) -> Vec:
     """Return 1, or a power of two near a magnitude that is too extreme to square."""
     size = at_least(-min, max)
     power = (size.view() & (0x7FF << 52)).view() * 2
-    return where(is_extreme(size), at_most(at_least(power, 2.0**-1000), 2.0**1000), 1)
+    is_needed = is_extreme(size) & (size < np.inf)
+    return where(is_needed, at_most(at_least(power, 2.0**-1000), 2.0**1000), 1)
 
 
 def _unit(min: Vec, max: Vec) -> tuple[Vec]:
@@ -192,7 +194,7 @@ def _correction(count: Vec, ddof: Constant) -> tuple[Vec, Vec]:
     # Weights that were meant to sum to ddof may pass it by their rounding.
     is_enough, finite = count > ddof * (1 + 2.0**-46), at_most(count, 1e300)
     correction = unless(abs(ddof) > 0, count.like(1), lambda: finite / (finite - ddof))
-    return where(is_enough, correction, np.nan), ~is_enough & (count > 0)
+    return where(rarely(~is_enough), np.nan, correction), ~is_enough & (count > 0)
 
 
 def _variance(mean_square: Vec, correction: Vec) -> tuple[Vec]:

@@ -19,6 +19,7 @@ from fastscale._kernels.language.simd import (
     at_most,
     fma,
     is_number,
+    rarely,
     reciprocal_of_unit,
     where,
 )
@@ -133,7 +134,8 @@ class Sums(Means):
         gap = later[1] - shift
         total = later[0] * gap + later[2]
         squares = fma(gap, total + later[2], earlier[3] + later[3])
-        is_far = later[3] > squares * FAR**2
+        # The first test costs nothing for a single value, and spares it the second.
+        is_far = rarely((later[3] > 0) & (later[3] > squares * FAR**2))
         return earlier[0] + later[0], shift, earlier[2] + total, where(is_far, np.nan, squares)
 
     def _means(self, state: State) -> State:
@@ -141,8 +143,8 @@ class Sums(Means):
         share = 1 / at_least(count, 1)
         offset = total * share
         mean, square = shift + offset, fma(-offset, offset, squares * share)
-        is_near = offset * offset <= square * FAR**2
-        return count, where(is_near, mean, np.nan), rounding_error(shift, offset, mean), square
+        is_far = rarely(~(offset * offset <= square * FAR**2))
+        return count, where(is_far, np.nan, mean), rounding_error(shift, offset, mean), square
 
     def rows(self, state: State) -> dict[str, Vec]:
         return super().rows(self._means(state))

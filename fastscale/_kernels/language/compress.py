@@ -12,7 +12,7 @@ from fastscale._kernels.language.simd import INT32, INT64, Vec, call, type_suffi
 
 
 def register_lanes(itemsize: int) -> int:
-    """Return the number of lanes that `to_front` and `to_back` take."""
+    """Return the lanes of one register, which is what `to_front` and `to_back` take."""
     return (64 if target_has("avx512f") else 32) // itemsize
 
 

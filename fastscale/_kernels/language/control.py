@@ -6,6 +6,8 @@ as often as it says. A value that outlives one turn of a loop has to be in `Vari
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -51,6 +53,17 @@ def whilst(condition: Callable[[], Vec]) -> Iterator[None]:
 
 def when(condition: Vec) -> Any:
     return condition.builder.if_then(condition.value)
+
+
+def speculate(at: Window, work: Callable[[], None]) -> None:
+    """Work as if nothing that happens `rarely` did, and once more, with care, if it did."""
+    builder, doubts = at.start.builder, list[Vec]()
+    builder.doubts = doubts
+    work()
+    builder.doubts = None
+    is_doubted = at.within(functools.reduce(operator.or_, doubts)).any()
+    with builder.if_then(is_doubted.value, likely=False):
+        work()
 
 
 def windows(start: Vec | int, stop: Vec, lanes: int) -> Iterator[Window]:

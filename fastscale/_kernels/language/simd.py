@@ -227,6 +227,14 @@ def unless(is_rare: Vec, usual: Vec, general: Callable[[], Vec]) -> Vec:
     return usual.wrap(result)
 
 
+def rarely(condition: Vec) -> Vec:
+    """Return the condition. `control.speculate` first tries to do without it."""
+    if (doubts := getattr(condition.builder, "doubts", None)) is None:
+        return condition
+    doubts.append(condition)
+    return condition.like(0)
+
+
 def reciprocal_of_unit(unit: Vec) -> Vec:
     """Return 1 / unit. A unit is nearly always 1, and a division is slow."""
     return unless(abs(unit - 1) > 0, unit, lambda: 1 / unit)

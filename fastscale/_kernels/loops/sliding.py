@@ -6,6 +6,7 @@ window has passed that point, the suffixes are made anew (van Herk, 1992; Gil an
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -14,9 +15,10 @@ from numba.core import types
 
 from fastscale._kernels.formulas.tallies import State, Tally
 from fastscale._kernels.language.arrays import Array, Window, array_type, inline
-from fastscale._kernels.language.cache import Kernel, kernel, target_has
-from fastscale._kernels.language.control import Variables, least, span, when, windows
-from fastscale._kernels.language.simd import FLOAT64, Vec, is_number, where
+from fastscale._kernels.language.cache import Kernel, kernel
+from fastscale._kernels.language.compress import register_lanes
+from fastscale._kernels.language.control import Variables, least, span, speculate, when, windows
+from fastscale._kernels.language.simd import FLOAT64, Vec, is_number, rarely, where
 from fastscale._kernels.language.steps import EXTREME, REFUSED, Formula, Program, Rule
 from fastscale._kernels.loops.transpose import turn
 
@@ -37,18 +39,14 @@ class Form(NamedTuple):
     wanted: int
 
 
-def _lanes() -> int:
-    import os
-    return int(os.environ.get("LANES", 8))
-
-
 def _load(tally: Tally, table: Array, at: Window) -> State:
     return [table.load(k, at=at) for k in range(len(tally.empty))]
 
 
 def _store(table: Array, at: Window, state: State) -> None:
     for k, row in enumerate(state):
-        table.store(k, at=at, value=row)
+        # Unfenced, a choice between the old value and a new one is a masked store: slow on AMD.
+        table.store(k, at=at, value=row.intrinsic("arithmetic.fence"))
 
 
 class _Rows:
@@ -58,9 +56,6 @@ class _Rows:
         self._array, self._count = array, count
 
     def read(self, row: Vec) -> Array:
-        if (self._array.itemsize):
-            for at in windows(0, self._count, 8):
-                self._array.prefetch(row + 16, at=at, ahead=0)
         return self._array.without(0, row)
 
     def room(self, row: Vec) -> Array:
@@ -106,7 +101,7 @@ class _Taken:
         self._state = Array.on_stack(count.builder, FLOAT64, len(tally.empty), TILE)
 
     def vectors(self) -> Iterator[Window]:
-        return windows(0, self._count, _lanes())
+        return windows(0, self._count, register_lanes(8))
 
     def get(self, at: Window) -> State:
         return _load(self.tally, self._state, at.whole())
@@ -115,16 +110,18 @@ class _Taken:
         _store(self._state, at.whole(), state)
 
     def clear(self) -> None:
-        model = self._count.to(FLOAT64).splat(_lanes())
+        model = self._count.to(FLOAT64).splat(register_lanes(8))
         for at in self.vectors():
             self.set(at, list(map(model.like, self.tally.empty)))
 
-    def take(self, row: Vec) -> None:
+    def take(self, row: Vec, copy: Array | None = None) -> None:
         """Only tallies without decay take their rows backwards, and those merge in any order."""
-        values, decay = self.x.read(row), self._decay.item(row).splat(_lanes())
+        values, decay = self.x.read(row), self._decay.item(row).splat(register_lanes(8))
         for at in self.vectors():
-            one = self.tally.single(values.load(at=at), decay)
-            self.set(at, self.tally.merged(self.get(at), one))
+            state = self.tally.merged(self.get(at), self.tally.single(values.load(at=at), decay))
+            self.set(at, state)
+            if copy is not None:
+                _store(copy, at.whole(), state)
 
     def keep(self, table: Array, k: Vec) -> None:
         for at in self.vectors():
@@ -141,7 +138,7 @@ class _Sliding:
             Variables(start - k) for k in (0, 1, 0, 0)
         )
 
-    def move(self, low: Vec, high: Vec, slot: Vec) -> None:
+    def move(self, low: Vec, high: Vec, _slot: Vec) -> None:
         with when(low > self._middle.get()[0]):
             self._mark(low, self._end.get()[0].intrinsic("smax", low))
         self._offset = low - self._base.get()[0]
@@ -174,13 +171,12 @@ class _Sliding:
         with when(rows < BLOCK):
             suffix.keep(self._table, rows)
         for back in span(1, rows + 1):
-            suffix.take(first + rows - back)
-            suffix.keep(self._table, rows - back)
+            suffix.take(first + rows - back, self._table.without(0, rows - back))
         self._block.set([block])
 
-    def tally(self, at: Window) -> State:
+    def rows(self, at: Window) -> dict[str, Vec]:
         tally, suffix = self._prefix.tally, self._table.without(0, self._offset & (BLOCK - 1))
-        return tally.merged(_load(tally, suffix, at.whole()), self._prefix.get(at))
+        return tally.rows(tally.merged(_load(tally, suffix, at.whole()), self._prefix.get(at)))
 
     def finish(self) -> None:
         pass
@@ -190,7 +186,7 @@ class _Endless:
     """The same for windows without end. `table` has the careful tally of each slot's past."""
 
     def __init__(self, taken: _Taken, table: Array, start: Vec) -> None:
-        self._taken, self._table, self.tally = taken, table, taken.get
+        self._taken, self._table = taken, table
         self._slot, self._end = Variables(start.like(-1)), Variables(start)
 
     def move(self, low: Vec, high: Vec, slot: Vec) -> None:
@@ -206,6 +202,9 @@ class _Endless:
             self._taken.take(row)
         self._end.set([high])
 
+    def rows(self, at: Window) -> dict[str, Vec]:
+        return self._taken.tally.rows(self._taken.get(at))
+
     def finish(self) -> None:
         with when((slot := self._slot.get()[0]) >= 0):
             for at in self._taken.vectors():
@@ -213,15 +212,28 @@ class _Endless:
                 _store(self._table.without(0, slot), at, past)
 
 
-def _results(steps: Program, values: dict[str, Vec], element: Any) -> tuple[list[Vec], Vec]:
-    """Run a fit's rules and its map's formula. Return the result, centre and scale."""
-    *rules, formula = steps.steps
+def _write(
+    past: _Endless | _Sliding,
+    steps: Program,
+    given: dict[str, Vec],
+    at: Window,
+    written: tuple[list[Array], Array, Variables],
+) -> None:
+    """Run a fit's rules and its map's formula on a window's tally, and write what is wanted."""
+    values, (*rules, formula), (rooms, lost, reports) = past.rows(at) | given, steps.steps, written
+    is_lost = rarely(~is_number(values.get("mean", values["count"].like(0))))
     for rule in rules:
         assert isinstance(rule, Rule)
         values |= zip(rule.gives, rule.run(values), strict=False)
     assert isinstance(formula, Formula)
-    result, is_refused = formula.into(element).run(values)
-    return [result, values["center"], values["spread"] * values["unit"]], is_refused
+    result, is_infinite = formula.into(rooms[0].element).run(values)
+    results = result, values["center"], values["spread"] * values["unit"]
+    for room, own in zip(rooms, results, strict=False):
+        room.store(at=at, value=where(values["count"] >= given["fewest"], own, np.nan))
+    is_refused, (so_far,) = rarely(is_infinite), reports.get()
+    with when(at.within(is_refused | is_lost).any()):
+        lost.store(at=at, value=where(is_lost, 1, lost.load(at=at)))
+        reports.set([so_far | where(at.within(is_refused).any(), so_far.like(REFUSED), EXTREME)])
 
 
 @kernel
@@ -236,7 +248,8 @@ def slide(tally: Tally, steps: Program, source: Any, target: Any, form: Form) ->
 
     def tile(count: Vec, x: Array, decay: Array, rows: Any, constants: Any, *written: Any) -> Vec:
         (own, lows, highs, slots), (table, lost, *outs) = rows, written
-        fewest, *numbers = (number.splat(_lanes()) for number in constants)
+        names = "fewest", *steps.constants
+        numbers = dict(zip(names, (own.splat(register_lanes(8)) for own in constants), strict=True))
         taken, suffix = (_Taken(tally, rows_of(x, count), decay, count) for _ in range(2))
         past: _Endless | _Sliding = (
             _Endless(taken, table, lows.item(0))
@@ -249,16 +262,9 @@ def slide(tally: Tally, steps: Program, source: Any, target: Any, form: Form) ->
             past.move(lows.item(k), highs.item(k), slots.item(k))
             row, rooms = present.read(own.item(k)), [out.room(k) for out in targets]
             for at in taken.vectors():
-                values = tally.rows(past.tally(at))
-                values |= zip(("x", *steps.constants), (row.load(at=at), *numbers), strict=True)
-                is_lost = ~is_number(values.get("mean", values["count"]))
-                results, is_refused = _results(steps, values, outs[0].element)
-                for room, result in zip(rooms, results, strict=False):
-                    room.store(at=at, value=where(values["count"] >= fewest, result, np.nan))
-                with when(at.within(is_refused | is_lost).any()):
-                    lost.store(at=at, value=where(is_lost, 1, lost.load(at=at)))
-                    report = where(at.within(is_refused).any(), k.like(REFUSED), EXTREME)
-                    reports.set([reports.get()[0] | report])
+                given = numbers | {"x": row.load(at=at)}
+                work = functools.partial(_write, past, steps, given, at, (rooms, lost, reports))
+                speculate(at, work)
             for out in targets:
                 out.written(k)
         past.finish()
@@ -277,7 +283,9 @@ def slide(tally: Tally, steps: Program, source: Any, target: Any, form: Form) ->
             reports.set([tile(count, series, decay, rows, constants, *own) | reports.get()[0]])
         return reports.get()[0]
 
-    def loop(x: Any, decay: Any, rows: Any, constants: Any, table: Any, outs: Any, lost: Any) -> Any:
+    def loop(
+        x: Any, decay: Any, rows: Any, constants: Any, table: Any, outs: Any, lost: Any
+    ) -> Any:
         return body(x, decay, rows, constants, table, outs, lost)
 
     return loop, (
@@ -299,7 +307,7 @@ def accumulate(tally: Tally) -> tuple[Kernel, Any]:
     def body(table: Array) -> None:
         for k in span(1, table.shape[0]):
             earlier, later = table.without(0, k - 1), table.without(0, k)
-            for at in windows(0, table.shape[2], _lanes()):
+            for at in windows(0, table.shape[2], register_lanes(8)):
                 _store(later, at, tally.merged(_load(tally, earlier, at), _load(tally, later, at)))
 
     def loop(table: Any) -> None:

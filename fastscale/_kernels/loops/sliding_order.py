@@ -125,8 +125,8 @@ def _stretch(x: Array, rows: Any, start: Vec, constants: Any, room: Any, out: Ar
     ):
         stop.set([stop.get()[0] + 1])
     length = own.item(stop.get()[0] - 1) + 1 - base
-    for j in span(0, length):
-        keys.set_item(j, value=x.item(base + j))
+    for row in span(0, length):
+        keys.set_item(row, value=x.item(base + row))
     is_rank = len(numbers) == 1
     window = _Places(keys, scratch, length, 0 if is_rank else 2 * len(numbers))
     held = Variables(base, base)

@@ -23,6 +23,27 @@ def _zscore_of_constants(X: Any) -> None:
         fs.zscore(np.ones_like(X))
 
 
+def _in_groups(X: Any) -> None:
+    rows = np.arange(len(X))
+    for labels in rows % 2, rows // 4 * 2**40, np.minimum(rows, rows // 1000 + 2):
+        for fit in fs.fit.standard, fs.fit.minmax, fs.fit.robust:
+            fitted = fit(X, by=labels)
+            fitted.inverse_transform(fitted.transform(X, by=labels), by=labels)
+        for function in fs.scale, fs.minmax_scale, fs.robust_scale, fs.rank_transform:
+            function(X, by=labels)
+
+
+def _in_windows(X: Any) -> None:
+    for has_stats in False, True:
+        for window in 2, None:
+            fs.rolling.standard(X, window, return_stats=has_stats)
+            fs.rolling.minmax(X, window, return_stats=has_stats)
+        fs.rolling.standard(X, halflife=2, return_stats=has_stats)
+        fs.rolling.robust(X, 2, return_stats=has_stats)
+    rows = np.arange(len(X))
+    fs.rolling.rank(X, np.timedelta64(2, "s"), times=rows.astype("M8[s]"), by=rows % 2)
+
+
 def _calls() -> dict[str, list[Callable[[Any], object]]]:
     def both_ways(fit: Callable[..., Any], **options: Any) -> Callable[[Any], object]:
         def call(X: Any) -> None:
@@ -82,6 +103,8 @@ def _calls() -> dict[str, list[Callable[[Any], object]]]:
         "normalize": [functools.partial(fs.normalize, norm=n, axis=0) for n in ("l1", "l2", "max")],
         "expit": [fs.expit, fs.logit],
         "softmax": [functools.partial(call, axis=0) for call in (fs.softmax, fs.log_softmax)],
+        "groups": [_in_groups],
+        "rolling": [_in_windows],
     }
 
 
@@ -90,14 +113,15 @@ def warmup(
 ) -> None:
     """Compile the dense kernels now, and keep them in the cache on disk.
 
-    Call it in a container build, or before a server takes requests. Kernels for sparse input
-    and for the estimators' attributes still compile on first use.
+    Call it in a container build, or before a server takes requests. Kernels for sparse input,
+    for the estimators' attributes, for rolling over values beyond 1e100, and for the rarer
+    methods within groups still compile on first use.
 
     Parameters
     ----------
     methods : str or iterable of str, optional
         Names from `fastscale.fit`, or "normalize", "quantile_normalize", "rank_transform",
-        "expit" or "softmax". By default, all.
+        "expit", "softmax", "groups" or "rolling". By default, all.
     dtypes : iterable of dtype, default=("float64", "float32")
         The dtypes of the input. Both memory orders are compiled.
     """

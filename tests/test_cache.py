@@ -124,6 +124,12 @@ for shape in (50_000, 6), (100, 3000), (3, 100_000):
         ).split():
             getattr(fs, name)(X + 1)
         fs.softmax(X, axis=1), fs.log_softmax(X, axis=1), fs.boxcox(X, 0.3), fs.yeojohnson(X, 0.3)
+        by = np.arange(len(X)) % max(len(X) // 50, 1)
+        fs.scale(X, by=by), fs.robust_scale(X, by=by), fs.fit.minmax(X, by=by).transform(X, by=by)
+        for name in "standard", "minmax", "robust", "rank":
+            getattr(fs.rolling, name)(X, 20), getattr(fs.rolling, name)(X, 20, by=by)
+        fs.rolling.standard(X, halflife=9, return_stats=True), fs.rolling.minmax(X[:, 0])
+        fs.rolling.Stream("standard").update(X)
 print(compiled)
 """
 

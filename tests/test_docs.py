@@ -14,7 +14,7 @@ import fastscale as fs
 from tests.support import ROOT, run_python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-PUBLIC = [name for name in dir(fs) if name not in ("__version__", "fit")]
+PUBLIC = [name for name in dir(fs) if name not in ("__version__", "fit", "rolling")]
 
 
 def samples(page):
@@ -47,9 +47,8 @@ def test_reference_is_current_and_complete(capsys):
 
 
 def test_docstrings_name_every_parameter():
-    functions = [getattr(fs, name) for name in PUBLIC] + [
-        getattr(fs.fit, n) for n in fs.fit.__all__
-    ]
+    modules = (fs, PUBLIC), (fs.fit, fs.fit.__all__), (fs.rolling, fs.rolling.__all__)
+    functions = [getattr(module, name) for module, names in modules for name in names]
     for function in functions:
         if inspect.isfunction(function) or hasattr(function, "fit"):
             assert set(inspect.signature(function).parameters) <= set(
@@ -65,7 +64,7 @@ def test_type_checkers_see_every_public_name():
         if isinstance(node, ast.ImportFrom)
         for alias in node.names
     }
-    assert imported == {"fit", *PUBLIC}
+    assert imported == {"fit", "rolling", *PUBLIC}
 
 
 def test_real_data_example(capsys):
@@ -75,8 +74,9 @@ def test_real_data_example(capsys):
     assert output.count("results agree") == 5
 
 
-def test_plot_of_the_scalers(tmp_path):
-    runpy.run_path(str(ROOT / "docs/scripts/plot_scalers.py"))["main"](tmp_path / "plot.png")
+@pytest.mark.parametrize("script", ["plot_scalers.py", "plot_prices.py"])
+def test_plots(tmp_path, script):
+    runpy.run_path(str(ROOT / "docs/scripts" / script))["main"](tmp_path / "plot.png")
     assert (tmp_path / "plot.png").stat().st_size > 10_000
 
 

@@ -11,6 +11,8 @@ SECTIONS = {
     "Quantiles": "nanquantile winsorize quantile_transform rank_transform quantile_normalize",
     "Logs and powers": "log_scale power_transform boxcox inv_boxcox yeojohnson",
     "Sigmoid and softmax": "expit logit softmax log_softmax",
+    "Rolling windows": "rolling.standard rolling.minmax rolling.robust rolling.rank rolling.Stream "
+    "rolling.Stream.update",
     "Fitting": " ".join(f"fit.{name}" for name in fs.fit.__all__),
     "Maps": "LinearMap LinearMap.of LinearMap.transform LinearMap.inverse_transform ClipMap LogMap "
     "PowerMap QuantileMap Plan Plan.transform Plan.inverse_transform",
@@ -34,7 +36,7 @@ from fits, not from their constructors. [The contract](contract.md) holds for al
 
 
 def signature(member):
-    if inspect.isclass(member) and not hasattr(member, "fit"):
+    if inspect.isclass(member) and not hasattr(member, "fit") and member is not fs.rolling.Stream:
         return ""
     parameters = [p for p in inspect.signature(member).parameters.values() if p.name != "self"]
     return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))

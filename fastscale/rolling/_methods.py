@@ -80,7 +80,7 @@ class Tallied:
         form = Form(not axis, table is not None, len(outs))
         if table is None:
             shape = BLOCK + rows.longest // BLOCK + 1, len(tally.empty), TILE
-            table = allocate(shape, (3, 2, 1), FLOAT64)
+            table = np.empty(shape) if len(outs[0]) < BLOCK else allocate(shape, (3, 2, 1), FLOAT64)
         x = x if _is_along(x, axis) else x.copy("C" if axis else "F")
         loop = slide(tally, self.steps, x.dtype, outs[0].dtype, form)
         return loop(x, decay, rows[:4], self.constants, table, outs, lost)  # type: ignore[no-any-return]

@@ -156,17 +156,18 @@ class Stream:
         (data, coded, times), window = timeline, self._method.window
         (starts, order), axis = grouping(timeline), data.axis[0]
         new = readable(_rows_first(as_array(data), axis)).reshape(data.length, -1)
+        new = new.astype(FLOAT64, copy=False)
         if order is not None:
             new, times = new[order], None if times is None else times[order]
         labels, ends = (None,) if coded is None else coded.labels, starts.tolist()
         nothing = _Past(new[:0], None if times is None else times[:0], None)
         pasts = [self._pasts.get(label, nothing) for label in labels]
 
-        def joined(field: int, later: Array, dtype: Any = None) -> Array:
+        def joined(field: int, later: Array) -> Array:
             pairs = ((past[field], later[ends[k] : ends[k + 1]]) for k, past in enumerate(pasts))
-            return np.concatenate([part for pair in pairs for part in pair], dtype=dtype)
+            return np.concatenate([part for pair in pairs for part in pair])
 
-        x, lengths = joined(0, new, FLOAT64), np.array([len(past.values) for past in pasts])
+        x, lengths = joined(0, new), np.array([len(past.values) for past in pasts])
         slots, shifts = np.arange(len(labels)).repeat(starts[1:] - starts[:-1]), lengths.cumsum()
         own, firsts = np.arange(len(new)) + shifts[slots], starts[:-1] + shifts - lengths
         if times is not None:
@@ -192,7 +193,7 @@ class Stream:
             first = rows.lows[last] if carried is None else max(own[last] - window.lag, firsts[k])
             part = slice(first, own[last] + 1)
             kept[label] = _Past(
-                x[part].copy(),
+                x[part] if len(labels) == len(new) == 1 else x[part].copy(),
                 None if times is None else times[part].copy(),
                 None if carried is None else carried[k].copy(),
             )

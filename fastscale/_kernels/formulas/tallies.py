@@ -223,7 +223,7 @@ class Decaying(Tally):
         return count + later[0], _flushed(until * faded), since, *means
 
     def rows(self, state: State) -> dict[str, Vec]:
-        return self.means.rows(state[3:])
+        return self.means.rows(state[3:]) | {"count": state[0]}
 
     @property
     def careful(self) -> Tally:

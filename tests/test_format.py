@@ -73,7 +73,8 @@ def test_the_documented_formula_is_the_map(rng, tmp_path, rule, options, offset)
     fitted = getattr(fs.fit, rule)(x[:100], **options)
     fs.save(fitted, tmp_path / "map.json")
     document = json.loads((tmp_path / "map.json").read_text())
-    fields = {k: decoded(v) for k, v in document["fields"].items() if k not in ("axis", "names")}
+    unused = "axis", "names", "is_flat"
+    fields = {k: decoded(v) for k, v in document["fields"].items() if k not in unused}
     assert_allclose(FORMULAS[document["kind"]](x, **fields), fitted.transform(x), atol=1e-9)
 
 

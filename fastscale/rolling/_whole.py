@@ -15,7 +15,7 @@ from fastscale._engine.groups import Grouped
 from fastscale._engine.numbers import Array
 from fastscale._engine.output import chosen_dtype, plain
 from fastscale._engine.rows import inverse_of, places_of_rows
-from fastscale._errors import ParameterError
+from fastscale._errors import ParameterError, bad_parameter
 from fastscale._inputs import is_out_of_memory
 from fastscale._inputs.frames import Frame
 from fastscale._inputs.series import Timeline, read_series
@@ -36,6 +36,8 @@ def roll(name: str, X: Any, options: dict[str, Any], out: Any) -> Any:
     if is_lazy:
         data.check_output(out, options["dtype"])
         return _lazily(name, data, options)
+    if out is not None and not isinstance(out, np.ndarray):
+        raise bad_parameter("out", "a NumPy array or a memory map", type(out))
     results = [data.output(out, options["dtype"], True)]
     results += [np.empty_like(plain(results[0])) for _ in range(2 * has_stats)]
     if data.size:

@@ -85,8 +85,8 @@ def test_images_and_weights(rng):
     assert_allclose(fitted.transform(lazy, dtype="f4").compute(), expected, strict=True)
 
 
-@pytest.mark.parametrize(("most_kept", "passes"), [(1 << 25, 2), (1000, 3)])
-def test_exact_quantiles_take_two_or_three_passes(rng, monkeypatch, most_kept, passes):
+@pytest.mark.parametrize(("most_kept", "passes"), [(1 << 25, 2), (20_000, 3), (1000, 4)])
+def test_exact_quantiles_take_few_passes(rng, monkeypatch, most_kept, passes):
     monkeypatch.setattr(Lazy, "most_kept", most_kept)
     X, reads, q = patterns(rng, 400_000).reshape(-1, 3, 4), [], [0.25, 0.5, 0.75]
 

@@ -232,10 +232,10 @@ def test_a_stream_stays_small_and_survives_a_refusal(rng, name, kind):
     stream = fs.rolling.Stream(name, **{kind: 5 * SECOND} if kind != "expanding" else {})
     times, by, sizes = np.arange(100).astype("M8[s]"), np.arange(100) % 2, set()
     for k in range(9):
-        stream.update(rng.random((100, 3)), times=times + 100 * k, by=by)
+        stream.update(rng.random((100, 3)), times=times + 100 * k * SECOND, by=by)
         sizes.add(len(pickle.dumps(stream)))
     assert len(sizes) == 1
-    before, X, later = pickle.dumps(stream), np.ones((100, 3)), times + 900
+    before, X, later = pickle.dumps(stream), np.ones((100, 3)), times + 900 * SECOND
     for message, (batch, labels) in {
         "infinity in feature 0 of group 7": (X * np.inf, {"times": later, "by": by + 7}),
         "fall at row 0": (X, {"times": times, "by": by}),

@@ -73,10 +73,9 @@ class Tallied:
     def _slide(
         self, tally: Tally, x: Array, rows: Rows, decay: Array, table: Any, outs: Any, lost: Array
     ) -> int:
-        axis = next(
-            (a for a in (1, 0) if _is_along(outs[0], a) and _is_along(x, a)),
-            int(_is_along(outs[0], 1)),
-        )
+        axis = int(_is_along(outs[0], 1))
+        if axis and not _is_along(x, 1) and _is_along(x, 0) and _is_along(outs[0], 0):
+            axis = 0
         form = Form(not axis, table is not None, len(outs))
         if table is None:
             shape = BLOCK + rows.longest // BLOCK + 1, len(tally.empty), TILE

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -168,8 +169,7 @@ class Stream:
             return np.concatenate([part for pair in pairs for part in pair])
 
         x, lengths = joined(0, new), np.array([len(past.values) for past in pasts])
-        slots, shifts = np.arange(len(labels)).repeat(starts[1:] - starts[:-1]), lengths.cumsum()
-        own, firsts = np.arange(len(new)) + shifts[slots], starts[:-1] + shifts - lengths
+        own, slots, firsts = _places(starts, lengths)
         if times is not None:
             times = joined(1, times)
             rows_at = np.arange(len(new)) if order is None else order
@@ -179,7 +179,7 @@ class Stream:
             (empty,) = self._method.no_rows(1, x.shape[1])
             carried = np.array([empty if past.tally is None else past.tally for past in pasts])
             np.add(rows.lows, np.maximum(lengths - window.lag, 0)[slots], out=rows.lows)
-        outs = np.empty((len(results), *new.shape))
+        outs = [np.empty(new.shape) for _ in results]
         if self._run(x, rows, window.decay(times, 0, len(x)), carried, outs) & REFUSED:
             refuse_infinity(timeline)
         for result, out in zip(results, outs, strict=True):
@@ -199,14 +199,15 @@ class Stream:
             )
         return kept
 
-    def _run(self, x: Array, rows: Rows, decay: Array, carried: Any, outs: Array) -> int:
+    def _run(self, x: Array, rows: Rows, decay: Array, carried: Any, outs: list[Array]) -> int:
+        run: Callable[..., int] = self._method.run
+        if x.size <= limits.LEAST_BOX:
+            return run(x, rows, decay, carried, tuple(outs))
+
         def work(own: slice) -> int:
             tallies = None if carried is None else carried[:, :, own]
-            reports: int = self._method.run(x[:, own], rows, decay, tallies, tuple(outs[:, :, own]))
-            return reports
+            return run(x[:, own], rows, decay, tallies, tuple(out[:, own] for out in outs))
 
-        if x.size <= limits.LEAST_BOX:
-            return work(slice(None))
         return threads.any_of(work, threads.shares(x.shape[1], 8))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -264,6 +265,15 @@ class Stream:
                 tallies[k] if is_endless else None,
             )
             self._pasts[label] = _Past(values[part], own_times, tally)
+
+
+def _places(starts: Array, lengths: Array) -> tuple[Array, Array, Array]:
+    """Put kept rows before each group. Return the new rows' places and groups, and the starts."""
+    if len(lengths) == 1:
+        slots = np.zeros(rows := int(starts[1]), np.int64)
+        return np.arange(kept := int(lengths[0]), kept + rows), slots, slots[:1]
+    slots, shifts = np.arange(len(lengths)).repeat(np.diff(starts)), lengths.cumsum()
+    return np.arange(len(slots)) + shifts[slots], slots, starts[:-1] + shifts - lengths
 
 
 def _rows_first(array: Any, axis: int) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime
-import math
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -73,14 +72,16 @@ class Window(NamedTuple):
             ticks = times.view(np.int64)
         else:
             reach, ticks = self.length or _ALL, own
-        lows, highs = np.empty((2, len(own)), np.int64)
+        lows, highs = np.empty_like(own), np.empty_like(own)
         longest = find_windows(self.is_timed)(own, firsts, ticks, reach, self.lag, lows, highs)
         return Rows(own, lows, highs, slots, longest)
 
     def decay(self, times: Any, start: int, stop: int) -> Array:
         """Return what the coming of each row multiplies the earlier weights by."""
-        if not isinstance(self.halflife, np.timedelta64):
-            return np.full(stop - start, 0.5 ** (1 / (self.halflife or math.inf)))
+        if self.halflife is None:  # Then no tally reads it.
+            return np.empty(stop - start)
+        if isinstance(self.halflife, float):
+            return np.full(stop - start, 0.5 ** (1 / self.halflife))
         ticks = times[max(start - 1, 0) : stop].view(np.uint64)
         gaps: Array = np.diff(ticks) if start else np.diff(ticks, prepend=ticks[:1])
         with np.errstate(under="ignore"):

@@ -64,11 +64,13 @@ class _Places:
     def _find_ties(self) -> None:
         first, stop = Variables(self._observed.like(0)), Variables(self._observed)
         for place in span(0, self._observed):
-            is_tied = self.keys.item(place).equals(self.keys.item(first.get()[0]))
+            is_tied = self.keys.item(place).equals(self.keys.item((place - 1).intrinsic("smax", 0)))
             first.set([where(is_tied, first.get()[0], place)])
             self._firsts.set_item(place, value=first.get()[0])
             other = self._observed - 1 - place
-            is_tied = self.keys.item(other).equals(self.keys.item(stop.get()[0] - 1))
+            is_tied = self.keys.item(other).equals(
+                self.keys.item(least(other + 1, self._observed - 1))
+            )
             stop.set([where(is_tied, stop.get()[0], other + 1)])
             self._stops.set_item(other, value=stop.get()[0])
 
@@ -101,8 +103,11 @@ class _Places:
         total = Variables(_count(self._words.item(place >> 6) & below))
         for section in span(0, place >> _SECTION):
             total.set([total.get()[0] + self._sections.item(section)])
-        for word in span(place >> _SECTION << (_SECTION - 6), place >> 6):
-            total.set([total.get()[0] + _count(self._words.item(word))])
+        # All words of the section, since a loop of one length is predicted and one of any is not.
+        first = place >> _SECTION << (_SECTION - 6)
+        for word in span(first, least(first + (1 << (_SECTION - 6)), self._observed >> 6)):
+            count = where(word < place >> 6, _count(self._words.item(word)), 0)
+            total.set([total.get()[0] + count])
         return total.get()[0]
 
     def mean_rank(self, row: Vec) -> Vec:

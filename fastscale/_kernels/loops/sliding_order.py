@@ -62,15 +62,14 @@ class _Places:
             self._find_ties()
 
     def _find_ties(self) -> None:
-        first, stop = Variables(self._observed.like(0)), Variables(self._observed)
+        keys, last = self.keys, self._observed - 1
+        first, stop = Variables(last.like(0)), Variables(self._observed)
         for place in span(0, self._observed):
-            is_tied = self.keys.item(place).equals(self.keys.item((place - 1).intrinsic("smax", 0)))
+            is_tied = keys.item(place).equals(keys.item((place - 1).intrinsic("smax", 0)))
             first.set([where(is_tied, first.get()[0], place)])
             self._firsts.set_item(place, value=first.get()[0])
-            other = self._observed - 1 - place
-            is_tied = self.keys.item(other).equals(
-                self.keys.item(least(other + 1, self._observed - 1))
-            )
+            other = last - place
+            is_tied = keys.item(other).equals(keys.item(least(other + 1, last)))
             stop.set([where(is_tied, stop.get()[0], other + 1)])
             self._stops.set_item(other, value=stop.get()[0])
 

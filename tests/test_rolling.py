@@ -199,14 +199,14 @@ def test_long_windows_of_order(rng, shape):
 
 
 @pytest.mark.parametrize("order", "CF")
-@pytest.mark.parametrize("window", [127, 128, 129, 700])
-def test_long_windows_with_heavy_tails(rng, window, order):
+@pytest.mark.parametrize(("window", "lag"), [(127, 0), (128, 33), (129, 512), (700, 0)])
+def test_long_windows_with_heavy_tails(rng, window, lag, order):
     X = np.asarray(1e6 + rng.standard_cauchy((7000, 7)) ** 3, order=order)
     X[rng.random(X.shape) < 0.1] = np.nan
     for name, fit in ("standard", fs.fit.standard), ("minmax", fs.fit.minmax):
-        result = getattr(fs.rolling, name)(X, window, min_periods=1)
-        for i in range(0, len(X), 23):
-            expected = fit(X[max(i + 1 - window, 0) : i + 1]).transform(X[i : i + 1])[0]
+        result = getattr(fs.rolling, name)(X, window, min_periods=1, lag=lag)
+        for i in range(lag, len(X), 23):
+            expected = fit(X[: i + 1 - lag][-window:]).transform(X[i : i + 1])[0]
             assert_allclose(result[i], expected, rtol=1e-12, atol=1e-13)
 
 

@@ -17,7 +17,8 @@ from fastscale._errors import ParameterError
 from fastscale._kernels.formulas.linear import linear_steps
 from fastscale._kernels.formulas.tallies import Decaying, Ends, Means, Sums, Tally
 from fastscale._kernels.language.steps import EXTREME, REFUSED, Program, program
-from fastscale._kernels.loops.sliding import BLOCK, TILE, Form, slide
+from fastscale._kernels.loops.bands import TILE
+from fastscale._kernels.loops.sliding import BLOCK, Form, slide
 from fastscale._kernels.loops.sliding_order import FEWEST, SCRATCH_ROWS, slide_order
 from fastscale._order.ranking import check_rank_options
 from fastscale._order.runs import as_runs, transposed

@@ -20,14 +20,10 @@ from fastscale._kernels.language.compress import register_lanes
 from fastscale._kernels.language.control import Variables, least, span, speculate, when, windows
 from fastscale._kernels.language.simd import FLOAT64, Vec, is_number, rarely, where
 from fastscale._kernels.language.steps import EXTREME, REFUSED, Formula, Program, Rule
-from fastscale._kernels.loops.transpose import turn
+from fastscale._kernels.loops.bands import TILE, Rows, TurnedInput, TurnedOutput
 
-#: Series that are taken down the rows together.
-TILE = 32
 #: Suffixes that are held at a time, so that they stay in the cache however long the window is.
 BLOCK = 1 << (_LOG_BLOCK := 7)
-#: Rows that are turned at a time, where each series is contiguous.
-_BAND = 32
 _ROWS = array_type(np.int64, 1)
 
 
@@ -49,54 +45,10 @@ def _store(table: Array, at: Window, state: State) -> None:
         table.store(k, at=at, value=row.intrinsic("arithmetic.fence"))
 
 
-class _Rows:
-    """Some series of an array shaped (rows, series), a row at a time."""
-
-    def __init__(self, array: Array, count: Vec) -> None:
-        self._array, self._count = array, count
-
-    def read(self, row: Vec) -> Array:
-        return self._array.without(0, row)
-
-    def room(self, row: Vec) -> Array:
-        return self.read(row)
-
-    def written(self, row: Vec) -> None:
-        pass
-
-
-class _TurnedRows(_Rows):
-    """The same through a band of rows on the stack. Rows have to be written in order."""
-
-    def __init__(self, array: Array, count: Vec) -> None:
-        super().__init__(array, count)
-        self._band = Array.on_stack(count.builder, array.element, _BAND, TILE)
-        self._top = Variables(count.like(-1))
-
-    def read(self, row: Vec) -> Array:
-        with when(~(top := row & -_BAND).equals(self._top.get()[0])):
-            rows = least(self._array.shape[0] - top, _BAND)
-            ahead = where(top < self._top.get()[0], top.like(-1), 1) * _BAND * self._array.itemsize
-            turn(self._runs(top), self._band, self._count, rows, ahead, is_padded=True)
-            self._top.set([top])
-        return self.room(row)
-
-    def room(self, row: Vec) -> Array:
-        return self._band.without(0, row & (_BAND - 1))
-
-    def written(self, row: Vec) -> None:
-        top, ahead = row & -_BAND, _BAND * self._array.itemsize
-        with when((row + 1).equals(least(top + _BAND, self._array.shape[0]))):
-            turn(self._band, self._runs(top), row + 1 - top, self._count, ahead, is_padded=False)
-
-    def _runs(self, top: Vec) -> Array:
-        return self._array.starting_at(top).transposed()
-
-
 class _Taken:
     """For some series, the tally of the rows that were taken since it was cleared."""
 
-    def __init__(self, tally: Tally, x: _Rows, decay: Array, count: Vec) -> None:
+    def __init__(self, tally: Tally, x: Rows, decay: Array, count: Vec) -> None:
         self.tally, self.x, self._decay, self._count = tally, x, decay, count
         self._state = Array.on_stack(count.builder, FLOAT64, len(tally.empty), TILE)
 
@@ -116,7 +68,7 @@ class _Taken:
 
     def take(self, row: Vec, copy: Array | None = None) -> None:
         """Only tallies without decay take their rows backwards, and those merge in any order."""
-        values, decay = self.x.read(row), self._decay.item(row).splat(register_lanes(8))
+        values, decay = self.x.row(row), self._decay.item(row).splat(register_lanes(8))
         for at in self.vectors():
             state = self.tally.merged(self.get(at), self.tally.single(values.load(at=at), decay))
             self.set(at, state)
@@ -244,23 +196,24 @@ def slide(tally: Tally, steps: Program, source: Any, target: Any, form: Form) ->
     constants are the fewest values, and then the program's. `table` is (any, tally, series): see
     `_Sliding` and `_Endless`. A series that needs the careful tally gets a 1 in `lost`.
     """
-    rows_of = _TurnedRows if form.is_turned else _Rows
+    reader, writer = (TurnedInput, TurnedOutput) if form.is_turned else (Rows, Rows)
 
     def tile(count: Vec, x: Array, decay: Array, rows: Any, constants: Any, *written: Any) -> Vec:
         (own, lows, highs, slots), (table, lost, *outs) = rows, written
         names = "fewest", *steps.constants
         numbers = dict(zip(names, (own.splat(register_lanes(8)) for own in constants), strict=True))
-        taken, suffix = (_Taken(tally, rows_of(x, count), decay, count) for _ in range(2))
+        series, targets = reader(x, count), [writer(out, count) for out in outs]
+        taken, suffix = (_Taken(tally, series, decay, count) for _ in range(2))
         past: _Endless | _Sliding = (
             _Endless(taken, table, lows.item(0))
             if form.is_endless
             else _Sliding(taken, suffix, table, lows.item(0))
         )
-        present, targets = rows_of(x, count), [rows_of(out, count) for out in outs]
         reports = Variables(count.like(0))
         for k in span(0, own.shape[0]):
             past.move(lows.item(k), highs.item(k), slots.item(k))
-            row, rooms = present.read(own.item(k)), [out.room(k) for out in targets]
+            row = series.row(own.item(k), is_apart=highs.item(k) <= own.item(k))
+            rooms = [out.row(k) for out in targets]
             for at in taken.vectors():
                 given = numbers | {"x": row.load(at=at)}
                 work = functools.partial(_write, past, steps, given, at, (rooms, lost, reports))

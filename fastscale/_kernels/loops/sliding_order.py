@@ -30,14 +30,15 @@ def _count(word: Vec) -> Vec:
     return word.intrinsic("ctpop")
 
 
-def _nth_bit(word: Vec, n: Vec) -> Vec:
+def _from_nth_bit(word: Vec, n: Vec) -> Vec:
+    """Clear the lowest n of the bits that are set."""
     if target_has("bmi2"):
-        one = (n.like(1) << n).value
-        return _count(n.wrap(call(n.builder, "llvm.x86.bmi.pdep.64", INT64, one, word.value)) - 1)
+        kept = (n.like(-1) << n).value
+        return n.wrap(call(n.builder, "llvm.x86.bmi.pdep.64", INT64, kept, word.value))
     rest = Variables(word)
     for _ in span(0, n):
         rest.set([rest.get()[0] & (rest.get()[0] - 1)])
-    return _count((rest.get()[0] & -rest.get()[0]) - 1)
+    return rest.get()[0]
 
 
 class _Places:
@@ -56,7 +57,7 @@ class _Places:
             self._words.set_item(j, value=zero)
             self._sections.set_item(j, value=zero)
         self.count = Variables(zero)
-        #: For each wanted rank, a word that it was last found in, and the count before that word.
+        #: For each quantile, a word that it was last found in, and the count before that word.
         self._marks = [Variables(zero, zero) for _ in range(marks)]
         if not marks:
             self._find_ties()
@@ -85,8 +86,8 @@ class _Places:
             if not self._marks:
                 self._sections.set_item(section, value=self._sections.item(section) + change)
 
-    def at_rank(self, k: int, rank: Vec) -> Vec:
-        """Return a value of the window. A rank moves little, and so does its mark."""
+    def at_ranks(self, k: int, rank: Vec, following: Vec) -> tuple[Vec, Vec]:
+        """Return a value, and the same or the next. A rank moves little, and so does its mark."""
         mark = self._marks[k]
         for _ in whilst(lambda: mark.get()[1] > rank):
             at, before = mark.get()
@@ -95,7 +96,14 @@ class _Places:
             at, before = mark.get()
             mark.set([at + 1, before + _count(self._words.item(at))])
         at, before = mark.get()
-        return self.keys.item((at << 6) + _nth_bit(self._words.item(at), rank - before))
+        word = _from_nth_bit(self._words.item(at), rank - before)
+        rest = Variables(at, word & (word - (following - rank)))
+        for _ in whilst(lambda: rest.get()[1].equals(0)):
+            rest.set([later := rest.get()[0] + 1, self._words.item(later)])
+        return self._first_of(at, word), self._first_of(*rest.get())
+
+    def _first_of(self, at: Vec, word: Vec) -> Vec:
+        return self.keys.item((at << 6) + _count((word - 1) & ~word))
 
     def _before(self, place: Vec) -> Vec:
         below = (place.like(1) << (place & 63)) - 1
@@ -132,7 +140,7 @@ def _stretch(x: Array, rows: Any, start: Vec, constants: Any, room: Any, out: Ar
     for row in span(0, length):
         keys.set_item(row, value=x.item(base + row))
     is_rank = len(numbers) == 1
-    window = _Places(keys, scratch, length, 0 if is_rank else 2 * len(numbers))
+    window = _Places(keys, scratch, length, 0 if is_rank else len(numbers))
     held = Variables(base, base)
     for k in span(start, stop.get()[0]):
         (left, right), low, high = held.get(), lows.item(k), highs.item(k)
@@ -156,7 +164,7 @@ def _stretch(x: Array, rows: Any, start: Vec, constants: Any, room: Any, out: Ar
 
 def _quantile(window: _Places, j: int, count: Vec, q: Vec) -> Vec:
     *ranks, fraction = locate(count, q, count.like(1), count.like(0))
-    low, high = (window.at_rank(2 * j + k, rank.to(INT64)) for k, rank in enumerate(ranks))
+    low, high = window.at_ranks(j, *(rank.to(INT64) for rank in ranks))
     return interpolate(count, low, high, fraction)[0]
 
 

@@ -11,6 +11,8 @@ import numpy as np
 
 from fastscale._errors import bad_parameter
 
+DISTRIBUTIONS = "uniform", "normal"
+
 
 def check_flags(**flags: object) -> None:
     for name, value in flags.items():

@@ -114,8 +114,8 @@ def warmup(
     """Compile the dense kernels now, and keep them in the cache on disk.
 
     Call it in a container build, or before a server takes requests. Kernels for sparse input,
-    for the estimators' attributes, for rolling over values beyond 1e100, and for the rarer
-    methods within groups still compile on first use.
+    for the estimators' attributes, for rolling over extreme values or far outliers, and for
+    the rarer methods within groups still compile on first use.
 
     Parameters
     ----------

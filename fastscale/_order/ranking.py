@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._checks import check_choice, is_finite_number
+from fastscale._checks import DISTRIBUTIONS, check_choice, is_finite_number
 from fastscale._engine.dense import Dense
 from fastscale._engine.layout import Box
 from fastscale._engine.numbers import FLOAT64, Array
@@ -22,7 +22,7 @@ _NO_TARGET = np.empty(0)
 
 def check_rank_options(output_distribution: str, offset: float) -> bool:
     """Return whether the output is normal."""
-    check_choice("output_distribution", output_distribution, ("uniform", "normal"))
+    check_choice("output_distribution", output_distribution, DISTRIBUTIONS)
     is_normal = output_distribution == "normal"
     if not (is_finite_number(offset) and 0 <= offset <= 1) or (is_normal and offset == 1):
         raise bad_parameter("offset", "from 0 to 1, and below 1 for normal output", offset)

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.metaestimators import available_if
 
 from fastscale import fit
-from fastscale._checks import check_choice
+from fastscale._checks import DISTRIBUTIONS, check_choice
 from fastscale._engine.data import Data, InMemory
 from fastscale._engine.dense import Dense
 from fastscale._engine.numbers import as_floats
@@ -22,7 +22,7 @@ from fastscale.fit._sources import ZERO_WEIGHTS
 from fastscale.fit._winsor import Sides
 from fastscale.maps.clip import ClipMap
 from fastscale.maps.linear import LinearMap
-from fastscale.maps.quantile import DISTRIBUTIONS, QuantileMap
+from fastscale.maps.quantile import QuantileMap
 from fastscale.summaries.base import Summary
 from fastscale.summaries.moments import Moments, weight_unit
 from fastscale.summaries.sketch import QuantileSketch, check_rank_error

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._checks import check_choice, check_count, check_flags
+from fastscale._checks import DISTRIBUTIONS, check_choice, check_count, check_flags
 from fastscale._engine.data import Axis, Source
 from fastscale._engine.dense import Dense
 from fastscale._engine.features import features_of
@@ -21,7 +21,7 @@ from fastscale.fit._sources import (
     source_of,
 )
 from fastscale.fit._subsample import check_random_state, sampled_quantiles, sampled_sparse_quantiles
-from fastscale.maps.quantile import DISTRIBUTIONS, QuantileMap
+from fastscale.maps.quantile import QuantileMap
 from fastscale.summaries.base import Summary
 
 

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastscale._checks import DISTRIBUTIONS
 from fastscale._engine.data import InMemory, Values
 from fastscale._engine.dense import Dense
 from fastscale._engine.numbers import Array
@@ -16,8 +17,6 @@ from fastscale._kernels.formulas.interpolation import BUCKETS, LEADING_BITS, int
 from fastscale._kernels.language.steps import Program, program
 from fastscale._records import public
 from fastscale.maps.base import Map
-
-DISTRIBUTIONS = "uniform", "normal"
 
 
 def _tied_heights(knots: Array, heights: Array) -> Array:

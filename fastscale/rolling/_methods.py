@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastscale._checks import check_flags
 from fastscale._engine import limits
 from fastscale._engine.dense import Dense
 from fastscale._engine.numbers import FLOAT32, FLOAT64, Array
@@ -42,8 +43,9 @@ class Tallied:
 
     @classmethod
     def of(cls, window: Window, tally: Tally, recipe: Recipe) -> Tallied:
-        numbers = (recipe.constants[name] for name in _steps(recipe).constants)
-        return cls(window, tally, _steps(recipe), (window.fewest, *numbers))
+        steps = _steps(recipe)
+        numbers = (recipe.constants[name] for name in steps.constants)
+        return cls(window, tally, steps, (window.fewest, *numbers))
 
     def breadth(self, rows: int) -> int:
         """Return how many series are worth taking together."""
@@ -121,9 +123,6 @@ class Ordered:
         return REFUSED if np.isinf(own).any() else 0
 
 
-Method = Tallied | Ordered
-
-
 def _by_quantiles(recipe: Recipe, x: Array, quantiles: Array, wanted: int) -> list[Array]:
     """Each value is a feature of its own, with its own quantiles."""
     rows = dict(zip(recipe.rules[0].needs, quantiles.reshape(3, -1), strict=False))
@@ -143,8 +142,9 @@ def _by_rank(is_normal: bool, x: Array, probabilities: Array, wanted: int) -> li
     return [ndtri(probabilities[0])]
 
 
-def method_of(name: str, options: dict[str, Any]) -> Method:
+def method_of(name: str, options: dict[str, Any]) -> Tallied | Ordered:
     """Check the options of one of the public functions."""
+    check_flags(return_stats=options.get("return_stats", False))
     given = (options.get("halflife"), options.get("lag", 0), options["min_periods"])
     window = Window.checked(options["window"], *given)
     if name == "standard":

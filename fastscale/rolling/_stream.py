@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import fastscale
-from fastscale._checks import check_choice, check_flags
+from fastscale._checks import check_choice
 from fastscale._engine import limits, threads
 from fastscale._engine.features import check_names, check_units
 from fastscale._engine.labels import in_order
@@ -23,8 +23,8 @@ from fastscale._inputs.labels import are_names
 from fastscale._inputs.series import Timeline, read_series
 from fastscale._kernels.language.steps import REFUSED
 from fastscale._order.ranking import has_large_integers
-from fastscale.rolling._methods import Tallied, method_of
-from fastscale.rolling._whole import as_array, delivered, grouping, refuse_infinity
+from fastscale.rolling._methods import method_of
+from fastscale.rolling._whole import as_array, delivered, empty_results, grouping, refuse_infinity
 from fastscale.rolling._windows import Rows, check_order
 
 _METHODS = "standard", "minmax", "robust", "rank"
@@ -82,7 +82,6 @@ class Stream:
             options["columns"] = listed(options["columns"], "columns")
         if options["dtype"] is not None:
             options["dtype"] = chosen_dtype(options["dtype"], FLOAT64).name
-        check_flags(return_stats=options.get("return_stats", False))
         self._name, self._options = method, options
         self._method: Any = method_of(method, options)
         self._form: _Form | None = None
@@ -109,9 +108,7 @@ class Stream:
             As the function would for these rows.
         """
         timeline, form = self._read(batch, by, times)
-        data, options = timeline.data, self._options
-        results = [data.output(None, options["dtype"], True)]
-        results += [np.empty_like(results[0]) for _ in range(2 * options.get("return_stats", 0))]
+        results = empty_results(data := timeline.data, self._options)
         if data.size:
             self._pasts.update(self._scale(timeline, results))
             self._form = self._form or form
@@ -240,7 +237,7 @@ class Stream:
             return
         groups, times, series = state.get("groups"), state.get("times"), math.prod(state["shape"])
         labels, window = (None,) if groups is None else groups, self._method.window
-        is_endless = isinstance(self._method, Tallied) and window.length is None
+        is_endless = window.length is None
         rows = len(self._method.tally.careful.empty) if is_endless else 0
         if not (
             lengths.shape == (len(set(labels)),) == (len(labels),)

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._checks import check_flags
 from fastscale._engine import threads
 from fastscale._engine.dense import Dense
 from fastscale._engine.groups import Grouped
@@ -22,12 +21,11 @@ from fastscale._inputs.series import Timeline, read_series
 from fastscale._order.ranking import ranks_of_large_integers
 from fastscale.rolling._methods import method_of
 from fastscale.rolling._schedule import Schedule, Series
-from fastscale.rolling._windows import check_order
+from fastscale.rolling._windows import Window, check_order
 
 
 def roll(name: str, X: Any, options: dict[str, Any], out: Any) -> Any:
-    method, has_stats = method_of(name, options), options.get("return_stats", False)
-    check_flags(return_stats=has_stats)
+    method = method_of(name, options)
     method.window.check_times(options["times"] is not None)
     is_lazy = type(X) is not np.ndarray and is_out_of_memory(X)
     labels = (None, None) if is_lazy else (options["by"], options["times"])
@@ -35,11 +33,10 @@ def roll(name: str, X: Any, options: dict[str, Any], out: Any) -> Any:
     data, _, times = timeline
     if is_lazy:
         data.check_output(out, options["dtype"])
-        return _lazily(name, data, options)
+        return _lazily(name, method.window, data, options)
     if out is not None and not isinstance(out, np.ndarray):
         raise bad_parameter("out", "a NumPy array or a memory map", type(out))
-    results = [data.output(out, options["dtype"], True)]
-    results += [np.empty_like(plain(results[0])) for _ in range(2 * has_stats)]
+    results = empty_results(data, options, out)
     if data.size:
         starts, order = grouping(timeline)
         if times is not None:
@@ -55,7 +52,17 @@ def roll(name: str, X: Any, options: dict[str, Any], out: Any) -> Any:
         for table, *outs in _tables([first, *arrays]):
             if Schedule(method, Series(table, starts, order, times), outs).run():
                 refuse_infinity(timeline)
-    return delivered(data, results) if out is None else tuple(results) if has_stats else out
+    if out is None:
+        return delivered(data, results)
+    return tuple(results) if len(results) > 1 else out
+
+
+def empty_results(data: Dense, options: dict[str, Any], out: Any = None) -> list[Array]:
+    """Return room for the result and, if they are wanted, for the centres and the scales."""
+    result = data.output(out, options["dtype"], True)
+    if not options.get("return_stats"):
+        return [result]
+    return [result, np.empty_like(plain(result)), np.empty_like(plain(result))]
 
 
 def grouping(timeline: Timeline) -> tuple[Array, Array | None]:
@@ -104,8 +111,7 @@ def _tables(arrays: list[Any]) -> Iterator[list[Any]]:
             yield from _tables([np.moveaxis(array, axis, 1)[:, k] for array in arrays])
 
 
-def _lazily(name: str, data: Any, options: dict[str, Any]) -> Any:
-    window = method_of(name, options).window
+def _lazily(name: str, window: Window, data: Any, options: dict[str, Any]) -> Any:
     is_grouped_or_timed = options["by"] is not None or options["times"] is not None
     if not hasattr(data, "overlapping"):
         raise ParameterError("Rolling windows take no LazyFrame. Pass iter(X.collect_batches()).")

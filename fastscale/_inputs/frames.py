@@ -130,8 +130,11 @@ class Frame(Dense):
     def _largest_view(self) -> int:
         if not isinstance(self.values, Columns):
             return super()._largest_view()
-        is_long = self.axis == (0,) and self.length >= limits.LEAST_COPY
-        return self.length * (is_long and self.values.are_arrays)
+        if self.axis != (0,) or self.length < limits.LEAST_COPY:
+            return 0
+        # A library's conversion of a slice costs so much to start that it gets long ones.
+        converted = min(max(self.size // 64, limits.LEAST_COPY), limits.LARGEST_COPY)
+        return self.length if self.values.are_arrays else min(self.length, converted)
 
     def arrays(self) -> list[Array]:
         return self.values.arrays if isinstance(self.values, Columns) else super().arrays()

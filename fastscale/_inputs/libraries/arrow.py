@@ -40,7 +40,7 @@ class Arrow(Library):
         if is_whole and self._is_plain(column):
             return np.asarray(column)
         into = FLOAT32 if kind == arrow.float32() else FLOAT64
-        return Converted(column, into, lambda part: np.asarray(part.cast(into.name, safe=False)))
+        return Converted(into, lambda rows: np.asarray(column[rows].cast(into.name, safe=False)))
 
     def integers(self, column: Any) -> list[int] | None:
         is_integer = self.module.types.is_integer(column.type)

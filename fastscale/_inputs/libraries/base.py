@@ -14,11 +14,11 @@ from fastscale._engine.numbers import Array, DType
 class Converted:
     """A column that has no NumPy view, converted a slice at a time."""
 
-    def __init__(self, column: Any, dtype: DType, convert: Callable[[Any], Array]) -> None:
-        self._column, self.dtype, self._convert = column, dtype, convert
+    def __init__(self, dtype: DType, convert: Callable[[slice], Array]) -> None:
+        self.dtype, self._convert = dtype, convert
 
     def __getitem__(self, rows: slice) -> Array:
-        return self._convert(self._column[rows])
+        return self._convert(rows)
 
 
 def not_numeric(subject: str, dtype: object) -> ValueError:

@@ -44,7 +44,7 @@ class Pandas(Library):
         if dtype.name == "category":
             if dtype.categories.dtype.kind not in "biuf":
                 raise not_numeric(subject, "category")
-            return Converted(column.array, FLOAT64, lambda part: np.asarray(part.astype(FLOAT64)))
+            return Converted(FLOAT64, lambda rows: np.asarray(column.array[rows].astype(FLOAT64)))
         if isinstance(dtype, np.dtype) and dtype.kind not in "mM":
             check_numeric(dtype, subject)
             values: Array = column.to_numpy()
@@ -55,7 +55,7 @@ class Pandas(Library):
         if dtype.kind != "b" and not self.is_numeric(column):
             raise not_numeric(subject, dtype)
         into = FLOAT32 if dtype.kind == "f" and getattr(dtype, "itemsize", 8) <= 4 else FLOAT64
-        return Converted(column.array, into, lambda part: part.to_numpy(into, na_value=np.nan))
+        return Converted(into, lambda rows: column.array[rows].to_numpy(into, na_value=np.nan))
 
     def integers(self, column: Any) -> list[int] | None:
         return column.fillna(0).to_list() if column.dtype.kind in "iu" else None

@@ -35,8 +35,11 @@ class Polars(Library):
             return column.to_numpy()  # type: ignore[no-any-return]
         narrow = dtype == polars.Float32
         cast, into = (polars.Float32, FLOAT32) if narrow else (polars.Float64, FLOAT64)
-        # Filling first is several times as quick as `to_numpy`'s own way with nulls.
-        return Converted(column, into, lambda part: part.cast(cast).fill_null(math.nan).to_numpy())
+        is_known, nan = column.is_not_null(), polars.Series([math.nan], dtype=cast)
+        # This is several times as quick as `to_numpy`'s own way with nulls.
+        return Converted(
+            into, lambda rows: column[rows].cast(cast).zip_with(is_known[rows], nan).to_numpy()
+        )
 
     def integers(self, column: Any) -> list[int] | None:
         return column.fill_null(0).to_list() if column.dtype.is_integer() else None

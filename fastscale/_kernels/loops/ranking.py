@@ -8,8 +8,35 @@ import numpy as np
 from numba.core import types
 
 from fastscale._kernels.formulas.quantiles import probability
-from fastscale._kernels.language.arrays import Array, array_type, inline
+from fastscale._kernels.language.arrays import Array, Window, array_type, inline
 from fastscale._kernels.language.cache import Kernel, kernel
+from fastscale._kernels.language.control import Variables, when
+from fastscale._kernels.language.simd import FLOAT64, INT64, Vec
+
+_LANES = 8
+
+
+def _is_untied(ordered: Array, f: Vec, start: Vec) -> Vec:
+    own, later = (
+        ordered.load(f, at=Window(start + k, None, _LANES), into=ordered.element) for k in (0, 1)
+    )
+    return ~own.equals(later).any()
+
+
+def _put_untied(
+    positions: Array, f: Vec, start: Vec, count: Vec, target: Array, offset: Vec, out: Array
+) -> None:
+    """Do a vector of ranks at once. A target has to have one value for each rank."""
+    first = (start + 1).to(FLOAT64).splat(_LANES)
+    earned = Variables(first)
+    with when(target.shape[0] > 0):
+        earned.set([target.load(at=Window(start, None, _LANES))])
+    with when(target.shape[0].equals(0)):
+        ranks = first + first.counting()
+        earned.set([probability(ranks, count.splat(_LANES), offset.splat(_LANES))])
+    for lane in range(_LANES):
+        place = positions.item(f, start + lane).to(INT64)
+        out.set_item(f, place, value=earned.get()[0].shuffle([lane]).first())
 
 
 @kernel
@@ -19,7 +46,7 @@ def assign_by_rank(dtype: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
     A rank earns its quantile of `target`, or without one `(rank - offset) / (n - 2 offset + 1)`.
     """
     item, put = inline(Array.item), inline(lambda x, f, j, value: x.set_item(f, j, value=value))
-    of_rank = inline(probability)
+    of_rank, is_untied, put_untied = inline(probability), inline(_is_untied), inline(_put_untied)
 
     def loop(
         ordered: Any, positions: Any, counts: Any, target: Any, offset: float, out: Any
@@ -28,6 +55,10 @@ def assign_by_rank(dtype: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
         for f in range(len(ordered)):
             count, start = counts[f], 0
             while start < count:
+                if count > max(last, start + _LANES) and is_untied(ordered, f, start):
+                    put_untied(positions, f, start, float(count), target, offset, out)
+                    start += _LANES
+                    continue
                 stop = start + 1
                 while stop < count and item(ordered, f, stop) == item(ordered, f, start):
                     stop += 1

@@ -125,18 +125,33 @@ for shape in (50_000, 6), (100, 3000), (3, 100_000):
             getattr(fs, name)(X + 1)
         fs.softmax(X, axis=1), fs.log_softmax(X, axis=1), fs.boxcox(X, 0.3), fs.yeojohnson(X, 0.3)
         by = np.arange(len(X)) % max(len(X) // 50, 1)
-        fs.scale(X, by=by), fs.robust_scale(X, by=by), fs.fit.minmax(X, by=by).transform(X, by=by)
+        fs.fit.minmax(X, by=by).transform(X, by=by)
+        for name in (
+            "scale zscore minmax_scale maxabs_scale mean_normalize robust_scale winsorize "
+            "log_scale rank_transform"
+        ).split():
+            getattr(fs, name)(X + 1, by=by)
         for name in "standard", "minmax", "robust", "rank":
             getattr(fs.rolling, name)(X, 20), getattr(fs.rolling, name)(X, 20, by=by)
         fs.rolling.standard(X, halflife=9, return_stats=True), fs.rolling.minmax(X[:, 0])
-        fs.rolling.Stream("standard").update(X)
-print(compiled)
+        fs.rolling.Stream("standard").update(X), fs.rolling.standard(X * 1e300, 20)
 """
 
 
-def test_nothing_compiles_after_a_warmup_of_everything(tmp_path):
-    run_python("import fastscale as fs; fs.warmup(dtypes=['f8'])", NUMBA_CACHE_DIR=tmp_path)
-    assert run_python(COUNT_COMPILES + EVERY_METHOD, NUMBA_CACHE_DIR=tmp_path) == "[]"
+#: A kernel that a process lacks is looked for on disk, where other tests may have put it.
+WARMED_UP = """
+import numpy as np, fastscale as fs
+from fastscale._kernels.language import cache
+fs.warmup(dtypes=["f8"])
+lacking, load = [], cache._load
+cache._load = lambda name: lacking.append(name) or load(name)
+"""
+
+
+def test_nothing_compiles_after_a_warmup_of_everything():
+    # The last call shows that a kernel which is lacking would be noticed.
+    lacking = run_python(f"{WARMED_UP}{EVERY_METHOD}fs.expit(np.ones(9, 'f4'))\nprint(*lacking)")
+    assert len(lacking.split()) == 1, lacking
 
 
 def test_warmup_compiles_only_what_is_asked(tmp_path):

@@ -79,6 +79,26 @@ def test_any_array_and_any_sizes_of_groups(seed, monkeypatch):
     )
 
 
+@pytest.mark.parametrize("width", [5, 11, 16, 23, 47])
+@pytest.mark.parametrize("dtypes", [("f8", "f8"), ("f4", "f4"), ("i2", "f8"), ("f8", "f2")])
+def test_separate_columns_are_sorted_by_group_in_bands(rng, width, dtypes):
+    X, labels = rng.normal(0, 99, (1003, width)).astype(dtypes[0]), rng.integers(0, 40, 1003)
+    for function, fit in (fs.scale, fs.fit.standard), (fs.robust_scale, fs.fit.robust):
+        expected = one_by_one(ORACLES[function.__name__], X.astype("f8"), labels)
+        for held in np.asfortranarray(X), pl.DataFrame(X, orient="row"):
+            result = function(held, by=labels, dtype=dtypes[1])
+            assert_allclose(result, expected, atol=64 * np.finfo(dtypes[1]).eps)
+            by_fit = fit(held, by=labels).transform(held, by=labels, out=np.empty_like(result))
+            assert_array_equal(by_fit, result)
+
+
+@pytest.mark.parametrize("spread", ["iqr", "mad"])
+def test_quantiles_of_groups_are_exact_whatever_error_is_allowed(rng, spread):
+    X, labels = rng.normal(size=(200_000, 2)), np.arange(200_000) % 2
+    call = functools.partial(fs.robust_scale, X, by=labels, spread=spread)
+    assert_array_equal(call(rank_error=0.1), call())
+
+
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("shape", [(300, 9), (300,), (300, 2, 3)])
 def test_weights_count_as_repeats(rng, shape, order):

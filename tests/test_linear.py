@@ -255,3 +255,14 @@ def test_every_float16_is_read_and_rounded_as_numpy_does(where):
     with np.errstate(over="ignore", invalid="ignore"):
         between = X.astype(np.float32) * np.float32(1 + 2**-11)
         assert_array_equal(identity.transform(between, dtype=np.float16), between.astype("f2"))
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [(5, 3001), (301, 37), (150_001, 9)])
+def test_float16_is_the_rounded_result_of_its_values(rng, shape, order):
+    X = rng.lognormal(size=shape).astype("f2", order)
+    for function in fs.scale, fs.robust_scale, fs.rank_transform, fs.fit.power(X).transform:
+        expected = function(X.astype("f8"))
+        assert_allclose(result := function(X), expected, rtol=2**-10, atol=2**-24)
+        assert result.dtype == np.float16
+        assert_array_equal(function(X.copy("K"), copy=False), result)

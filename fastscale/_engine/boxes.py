@@ -10,7 +10,7 @@ import numpy as np
 from fastscale._engine import limits, threads
 from fastscale._engine.data import InMemory
 from fastscale._engine.layout import Box, Layout, boxes_of
-from fastscale._engine.numbers import FLOAT16, READABLE, Array, converted, readable
+from fastscale._engine.numbers import READABLE, Array, readable
 from fastscale._engine.progress import progress_bar
 
 Result = TypeVar("Result")
@@ -22,6 +22,8 @@ class Boxed(InMemory):
     size: int
     #: Whether it is small, and kernels can read all of it as it lies.
     is_direct: bool
+    #: The size of a larger input that it was taken from. Copies have to be little of that.
+    larger_size = 0
 
     def boxes(
         self,
@@ -51,6 +53,10 @@ class Boxed(InMemory):
     def feature_boxes(self, size: int) -> Sequence[Box]:
         """Cut the input between features only."""
         return boxes_of(self.layout, min(size, self.size), whole_features=True) if self.size else []
+
+    def share(self, parts: int) -> int:
+        """Return the size of a copy that is so small a part of the input."""
+        return max(self.size, self.larger_size) // parts
 
     def _largest_view(self) -> int:
         """Return the size of the largest box that kernels can read where it lies."""
@@ -89,7 +95,6 @@ class Boxed(InMemory):
     def store(self, box: Box, values: Array, out: Any) -> None:
         order = self.layout.order
         with np.errstate(over="ignore"):
-            values = converted(values, FLOAT16) if out.itemsize == 2 else values
             lengths = [len(range(self.shape[a])[box.where[a]]) for a in order]
             out[box.where] = values.reshape(lengths).transpose(np.argsort(order))
 

@@ -11,7 +11,7 @@ from fastscale._engine.boxes import Boxed
 from fastscale._engine.data import NO_VALUES, Axis, Fill, InMemory, Values, summarised_axes
 from fastscale._engine.folding import run_box
 from fastscale._engine.layout import Box, layout_of
-from fastscale._engine.numbers import FLOAT32, FLOAT64, Array, readable
+from fastscale._engine.numbers import Array, readable, writable_dtype
 from fastscale._engine.output import (
     allocate,
     check_form,
@@ -134,7 +134,7 @@ class Dense(Boxed):
         if out is not None:
             into = view = self.view_of(out, box)
             if view is None:
-                into = np.empty(box.shape, FLOAT64 if out.itemsize == 8 else FLOAT32)
+                into = np.empty(box.shape, writable_dtype(out))
         if program.reduces and self.is_short:
             loop = dense(program, form, x.dtype, None if into is None else into.dtype)
             reports: int = loop(x, into, weights, inputs, kept)

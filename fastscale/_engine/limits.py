@@ -42,8 +42,8 @@ SMALL_FRAME = 1 << 15
 
 #: Groups that are worked on together. They stay in the cache, and are worth Python's time.
 STACK = 1 << 18
-#: One in this many columns is sorted by group at a time.
-DEALT_SHARE = 6
+#: One in this many columns is sorted by group at a time. More would pass a third of the input.
+DEALT_SHARE = 5
 #: The most separate columns that are worth a call each, for every stack.
 FETCHED_COLUMNS = 64
 

@@ -8,15 +8,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fastscale._kernels.loops.halves import convert_halves, has_half_instructions
+from fastscale._kernels.language.cache import target_has
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
 FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, (np.float16, np.float32, np.float64))
-#: What kernels read as it lies in memory.
-READABLE = frozenset(map(np.dtype, "bBhHiIlLqQfd"))
-_WORTH_A_KERNEL = 1 << 12
+#: What kernels read as it lies in memory. Without instructions for float16, LLVM would call a
+#: library that is not there.
+READABLE = frozenset(map(np.dtype, "bBhHiIlLqQfd" + "e" * target_has("f16c")))
 
 
 def check_numeric(dtype: DType, subject: str = "The input") -> None:
@@ -61,19 +61,13 @@ def readable(piece: Any) -> Array:
     if plain.dtype.kind == "b":
         return plain.astype(np.uint8)
     native = plain.dtype if plain.dtype.isnative else plain.dtype.newbyteorder("=")
-    return converted(plain, native if native in READABLE else exact_float(native))
+    return plain.astype(native if native in READABLE else exact_float(native), copy=False)
 
 
-def converted(values: Array, dtype: DType) -> Array:
-    """Return `values.astype(dtype, copy=False)`, sooner."""
-    is_half_and_single = {values.dtype, dtype} == {FLOAT16, FLOAT32}
-    if not (is_half_and_single and values.size >= _WORTH_A_KERNEL and has_half_instructions()):
-        return values.astype(dtype, copy=False)
-    values = values if values.flags.forc else values.copy("K")
-    result = np.empty_like(values, dtype)
-    flat = (a.ravel("K").view("u2" if a.itemsize == 2 else "f4") for a in (values, result))
-    convert_halves(dtype == FLOAT32)(*flat)
-    return result
+def writable_dtype(out: Any) -> DType:
+    """Return the dtype in which kernels write what goes to `out`."""
+    native = result_dtype(out.dtype)
+    return native if native in READABLE else FLOAT32
 
 
 def _from_objects(objects: Array) -> Array:

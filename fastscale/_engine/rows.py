@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fastscale._engine import limits, threads
 from fastscale._engine.numbers import Array, readable
 from fastscale._engine.output import allocate
-from fastscale._kernels.loops.grouping import move_rows, move_values, place_rows
+from fastscale._kernels.loops.grouping import MOVES, move_rows, place_rows
 
 
 def as_slice(rows: Array) -> slice | None:
@@ -29,13 +29,15 @@ def _is_table(cells: Any) -> bool:
     return is_plain and (cells.ndim <= 2 or cells.flags.c_contiguous)
 
 
+def _contiguous_axis(table: Array) -> int | None:
+    axes = (1, 0) if table.shape[1] > 1 else (0,)
+    return next((a for a in axes if table.strides[a] == table.itemsize), None)
+
+
 def _move(cells: Array, rows: Array, own: Array, *, is_put: bool) -> None:
-    """Move contiguous rows whole, and other tables column by column."""
     table, own = (_bits(array).reshape(len(array), -1) for array in (cells, own))
-    if table.shape[1] > 1 and table.strides[1] == own.strides[1] == own.itemsize:
-        move_rows(own.dtype, rows.dtype, is_put)(table, rows, own)
-    else:
-        move_values(own.dtype, rows.dtype, is_put, False)(table.T, rows, None, None, own.T)
+    axes = _contiguous_axis(table), _contiguous_axis(own)
+    move_rows(own.dtype, rows.dtype, is_put, axes if axes in MOVES else None)(table, rows, own)
 
 
 def take_rows(cells: Any, rows: Array) -> Any:
@@ -95,29 +97,25 @@ def inverse_of(places: Array) -> Array:
     return rows
 
 
-class Dealer(NamedTuple):
-    """Moves a column's values to their places in a long row, each shifted as its code says."""
+def _blocks(dealt: Array) -> list[slice]:
+    return threads.shares(len(dealt), max(limits.LEAST_BOX // dealt.shape[1], limits.NARROW))
 
-    places: Array
-    codes: Array
-    shifts: Array
 
-    def _move(self, dealt: Array, own: slice, values: Array, *, is_put: bool) -> None:
-        loop = move_values(_bits(dealt).dtype, self.places.dtype, is_put, True)
-        loop(
-            _bits(dealt)[None], self.places[own], self.codes[own], self.shifts, _bits(values)[None]
-        )
+def deal(columns: Any, band: slice, places: Array, dealt: Array) -> None:
+    """Set `dealt[places] = columns[:, band]`."""
+    threads.run(
+        lambda own: put_rows(dealt, places[own], readable(columns[own, band])), _blocks(dealt)
+    )
 
-    def deal(self, columns: Any, j: int, dealt: Array) -> None:
-        for own in threads.shares(len(self.codes), limits.LEAST_BOX):
-            values = readable(columns[own, j : j + 1])[:, 0].astype(dealt.dtype, copy=False)
-            self._move(dealt, own, values, is_put=True)
+
+def collect(dealt: Array, places: Array, columns: Array) -> None:
+    """Set `columns[:] = dealt[places]`."""
 
     @np.errstate(over="ignore")
-    def collect(self, dealt: Array, column: Array) -> None:
-        for own in threads.shares(len(self.codes), limits.LEAST_BOX):
-            is_direct = column.dtype == dealt.dtype
-            values = column[own] if is_direct else np.empty(len(column[own]), dealt.dtype)
-            self._move(dealt, own, values, is_put=False)
-            if not is_direct:
-                column[own] = values
+    def work(own: slice) -> None:
+        if columns.dtype == dealt.dtype:
+            _move(dealt, places[own], columns[own], is_put=False)
+        else:
+            columns[own] = take_rows(dealt, places[own])
+
+    threads.run(work, _blocks(dealt))

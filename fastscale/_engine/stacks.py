@@ -17,11 +17,12 @@ from fastscale._engine import limits, threads
 from fastscale._engine.dense import Dense
 from fastscale._engine.labels import Coded
 from fastscale._engine.numbers import FLOAT32, FLOAT64, Array, DType, exact_float
-from fastscale._engine.output import plain
+from fastscale._engine.output import allocate, plain
 from fastscale._engine.rows import (
-    Dealer,
     Taken,
     as_slice,
+    collect,
+    deal,
     inverse_of,
     places_of_rows,
     put_rows,
@@ -107,13 +108,19 @@ class Stacks:
         columns = columns[:, :].T if self._along else columns
         places = places_of_rows(self._coded.codes, self._starts)
         target = out if out is None or not self._along else out.T
-        size = self._band * len(self._coded.codes)
-        dealt = np.empty(size, exact_float(columns.dtype))
-        is_own = out is None or dealt.dtype == _working_dtype(out)
-        results = dealt if is_own else np.empty(size, _working_dtype(out))
-        for band in threads.shares(self._whole.n_features, self._band):
-            own = range(self._whole.n_features)[band]
-            self._deal(work, places, own, (columns, dealt), (target, results))
+        shape = len(places), self._band
+        dealt = results = allocate(shape, (2, 1), exact_float(columns.dtype))
+        if out is not None and dealt.dtype != _working_dtype(out):
+            results = allocate(shape, (2, 1), _working_dtype(out))
+        for first in range(0, self._whole.n_features, self._band):
+            band = slice(first, min(first + self._band, self._whole.n_features))
+            x, result = (array[:, : band.stop - first] for array in (dealt, results))
+            deal(columns, band, places, x)
+            self._run(
+                functools.partial(self._dealt, work, band, x, None if out is None else result)
+            )
+            if out is not None:
+                collect(result, places, target[:, band])
 
     def _rows_first(self, values: Any) -> Any:
         if not isinstance(values, np.ndarray) and self._whole.axis == (0,):
@@ -134,6 +141,7 @@ class Stacks:
 
     def _read(self, stack: Stack, values: Any) -> Dense:
         data, whole = Dense(values, self._axis), self._whole
+        data.larger_size = whole.size // 2  # The stack may be a copy itself.
         data.groups = self._labels[stack.groups]  # type: ignore[assignment]
         if whole.names or self._is_dealt:
             data.names = (whole.names or range(whole.n_features))[stack.features]  # type: ignore[assignment]
@@ -155,27 +163,7 @@ class Stacks:
             if result is not None:
                 put_rows(target, rows, result.reshape(len(rows), *shape[2:]))
 
-    def _deal(self, work: Work, places: Array, band: range, given: Any, wanted: Any) -> None:
-        """Each stack lies together in `dealt`, a column after the other."""
-        (columns, dealt), (target, results) = given, wanted
-        firsts, steps = np.empty((2, len(self._starts)), np.int64)
-        for stack in self._stacks:
-            firsts[stack.groups] = stack.start * (len(band) - 1)
-            steps[stack.groups] = stack.rows.stop - stack.start
-
-        def on_stack(stack: Stack) -> None:
-            own = slice(stack.start * len(band), stack.rows.stop * len(band))
-            x, result = (
-                flat[own].reshape(len(band), -1, stack.length).transpose(1, 2, 0)
-                for flat in (dealt, results)
-            )
-            stack = stack._replace(features=slice(band.start, band.stop))
-            work(stack, self._read(stack, x), None if target is None else result)
-
-        def dealer(k: int) -> Dealer:
-            return Dealer(places, self._coded.codes, firsts + k * steps)
-
-        threads.run(lambda k: dealer(k).deal(columns, band[k], dealt), range(len(band)))
-        self._run(on_stack)
-        if target is not None:
-            threads.run(lambda k: dealer(k).collect(results, target[:, band[k]]), range(len(band)))
+    def _dealt(self, work: Work, band: slice, x: Array, results: Any, stack: Stack) -> None:
+        stack, shape = stack._replace(features=band), (len(stack.groups), stack.length, -1)
+        result = None if results is None else results[stack.rows].reshape(shape)
+        work(stack, self._read(stack, x[stack.rows].reshape(shape)), result)

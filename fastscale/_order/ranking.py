@@ -53,7 +53,7 @@ def assign(
         store_runs(data, box, result, plain(out))
 
     # Long columns come a few at a time, since each takes three times its own memory.
-    size = max(min(max(data.size // 32, 1 << 15), 1 << 17), min(data.size // 16, 8 * data.length))
+    size = max(min(max(data.share(32), 1 << 15), 1 << 17), min(data.share(16), 8 * data.length))
     data.each(work, data.feature_boxes(size), copies=True)
 
 

@@ -7,8 +7,11 @@ import numpy as np
 from fastscale._engine import limits
 from fastscale._engine.dense import Dense
 from fastscale._engine.layout import Box
-from fastscale._engine.numbers import Array, DType, exact_float
+from fastscale._engine.numbers import FLOAT16, Array, DType, exact_float
 from fastscale._engine.output import allocate
+from fastscale._kernels.formulas.quantiles import COPY
+from fastscale._kernels.language.steps import program
+from fastscale._kernels.loops.dense import RUNS, dense
 from fastscale._kernels.loops.network import TILE_BYTES, comparators, sort_columns
 from fastscale._kernels.loops.transpose import transpose
 
@@ -44,7 +47,10 @@ def as_runs(x: Array, dtype: DType, *, in_columns: bool, copy: bool = False) -> 
     """Return a box as (features, values), each feature contiguous."""
     if in_columns:
         return transposed(x, dtype).reshape(-1, x.shape[1])
-    if copy or x.dtype != dtype:
+    if x.dtype == FLOAT16:  # NumPy converts these one by one.
+        halves, x = x, np.empty(x.shape, dtype)
+        dense(program(COPY), RUNS, FLOAT16, dtype)(halves, x, None, (), None)
+    elif copy or x.dtype != dtype:
         x = x.astype(dtype, order="C")
     return x.reshape(len(x), -1)
 

@@ -61,7 +61,7 @@ def _from_copies(data: Dense, q: Probabilities) -> Array:
 
     # Columns come a cache line at a time, where that is little of the input.
     line = 64 // data.values.dtype.itemsize * data.length if data.layout.in_columns else 0
-    size = min(max(data.size // 16, 1 << 15), max(limits.LEAST_BOX, line))
+    size = min(max(data.share(16), 1 << 15), max(limits.LEAST_BOX, line))
     data.each(work, data.feature_boxes(size), copies=True)
     return quantiles
 

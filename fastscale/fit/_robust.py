@@ -100,14 +100,15 @@ def robust_rows(
     if isinstance(given, Source) and recipe.constants["centers"]:
         given.refuse_centering("with_centering")
     source = quantile_source(given, rank_error)
+    rank_error = rank_error if source.groups is None else None  # Groups' quantiles are exact.
     if recipe.rules == (linear.ROBUST,):
         q = Probabilities.of(recipe.constants["first"], 0.5, recipe.constants["third"])
         return source, quantiles_of(source, q, rank_error)
 
     def median_and_mad(own: Any) -> Array:
-        error, half = None if source.groups else rank_error, Probabilities.of(0.5)
-        median = quantiles_of(own, half, error)
-        return np.concatenate([median, quantiles_of(distances(own, median[0, ...]), half, error)])
+        median_of = functools.partial(quantiles_of, q=Probabilities.of(0.5), rank_error=rank_error)
+        median = median_of(own)
+        return np.concatenate([median, median_of(distances(own, median[0, ...]))])
 
     if isinstance(source, InMemory):
         return source, source.tabulate(median_and_mad)

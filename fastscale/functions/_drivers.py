@@ -56,4 +56,4 @@ def scale_robustly(
         values = recipe.constants | dict(zip(recipe.rules[0].needs, rows, strict=False))
         whole.run(program(*recipe.rules, *linear_steps(ranged=False)), values, result)
 
-    return data.write(fill, out, dtype, copy)
+    return data.write(fill, out, dtype, copy, axes=data.axis)

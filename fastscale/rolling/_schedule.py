@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from fastscale._engine import limits, threads
-from fastscale._engine.numbers import FLOAT32, FLOAT64, Array, readable
+from fastscale._engine.numbers import FLOAT16, FLOAT32, FLOAT64, Array, readable
 from fastscale._engine.rows import put_rows, take_rows
 from fastscale._kernels.loops.sliding import accumulate
 from fastscale.rolling._methods import Tallied, can_write
@@ -45,7 +45,7 @@ class _Task(NamedTuple):
 
 def floats(values: Any) -> Array:
     array: Array = readable(values)
-    return array if array.dtype in (FLOAT32, FLOAT64) else array.astype(FLOAT64)
+    return array.astype(FLOAT32 if array.dtype in (FLOAT16, FLOAT32) else FLOAT64, copy=False)
 
 
 class Schedule:

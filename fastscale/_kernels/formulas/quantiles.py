@@ -43,3 +43,10 @@ def _distance(x: Vec, center: Vec) -> tuple[Vec, None]:
 
 
 DISTANCE = Formula(_distance)
+
+
+def _unchanged(x: Vec) -> tuple[Vec, None]:
+    return x, None
+
+
+COPY = Formula(_unchanged, keeps_float32=True)

@@ -26,7 +26,9 @@ from fastscale._kernels.language.simd import (
     type_suffix,
 )
 
-_BYTE = ir.IntType(8)
+_BYTE, _HALF_BITS = ir.IntType(8), ir.IntType(16)
+#: Numba has no float16 on the CPU. Two bytes stand in for one, and its own arithmetic refuses them.
+_HALF = types.CharSeq(2)
 _SCALARS = {FLOAT64: types.float64, FLOAT32: types.float32, INT64: types.int64, BIT: types.boolean}
 
 
@@ -44,7 +46,8 @@ class _VecModel(models.PrimitiveModel):  # type: ignore[misc]
 
 def array_type(dtype: np.dtype[Any] | type, ndim: int) -> Any:
     """Return Numba's type for an array with any strides."""
-    return types.Array(getattr(types, np.dtype(dtype).name), ndim, "A")
+    name = np.dtype(dtype).name
+    return types.Array(_HALF if name == "float16" else getattr(types, name), ndim, "A")
 
 
 @dataclass
@@ -72,8 +75,8 @@ class Window:
 
     def mask(self) -> Vec:
         assert self.count is not None
-        positions = ir.Constant(ir.VectorType(INT32, self.lanes), list(range(self.lanes)))
-        return self.count.wrap(positions) < self.count.to(INT32).splat(self.lanes)
+        count = self.count.to(INT32).splat(self.lanes)
+        return count.counting() < count
 
 
 class Array:
@@ -83,6 +86,7 @@ class Array:
         self, element: Any, data: Vec, shape: Any, strides: Any, signed: bool = True
     ) -> None:
         self.builder, self.element, self._signed = data.builder, element, signed
+        self._stored = element
         self.itemsize: int = Vec(self.builder, element(None)).bits // 8
         self._data = data.value
         self.shape: tuple[Vec, ...] = tuple(shape)
@@ -98,10 +102,11 @@ class Array:
             ]
             for name in ("shape", "strides")
         )
+        data = Vec(builder, model.get(builder, value, "data"))
+        if numba_type.dtype == _HALF:
+            return _Halves(data, shape, strides)
         element = default_manager[numba_type.dtype].get_value_type()
-        return cls(
-            element, Vec(builder, model.get(builder, value, "data")), shape, strides, is_signed
-        )
+        return cls(element, data, shape, strides, is_signed)
 
     @classmethod
     def on_stack(cls, builder: Any, element: Any, *shape: int) -> Array:
@@ -135,39 +140,45 @@ class Array:
         offset = window.start * self.itemsize if window else Vec(self.builder, INT64(0))
         for position, stride in zip(index, self._strides, strict=False):
             offset += stride * position
-        kind = ir.VectorType(self.element, window.lanes) if window else self.element
+        kind = ir.VectorType(self._stored, window.lanes) if window else self._stored
         start = self.builder.bitcast(self._data, _BYTE.as_pointer())
         return self.builder.bitcast(self.builder.gep(start, [offset.value]), kind.as_pointer())
 
+    def _decoded(self, raw: Any) -> Vec:
+        return Vec(self.builder, raw)
+
+    def _encoded(self, value: Vec) -> Any:
+        return value.to(self.element).value
+
     def item(self, *index: Vec | int) -> Vec:
-        return Vec(self.builder, self.builder.load(self._pointer(index), align=1))
+        return self._decoded(self.builder.load(self._pointer(index), align=1))
 
     def number(self, *index: Vec | int) -> Vec:
         return self.item(*index).to(FLOAT64, signed=self._signed)
 
     def set_item(self, *index: Vec | int, value: Vec) -> None:
-        self.builder.store(value.to(self.element).value, self._pointer(index), align=1)
+        self.builder.store(self._encoded(value), self._pointer(index), align=1)
 
     def load(self, *index: Vec | int, at: Window, into: Any = FLOAT64) -> Vec:
         """Read a vector. Lanes past the end of a short window hold zero."""
         pointer = self._pointer(index, at)
-        kind = ir.VectorType(self.element, at.lanes)
+        kind = ir.VectorType(self._stored, at.lanes)
         if at.count is None:
             raw = self.builder.load(pointer, align=1)
         else:
             name = f"llvm.masked.load.{type_suffix(kind)}.p0"
             raw = call(self.builder, name, kind, pointer, INT32(1), at.mask().value, kind(None))
-        return Vec(self.builder, raw).to(into, signed=self._signed)
+        return self._decoded(raw).to(into, signed=self._signed)
 
     def gather(self, *index: Vec | int, positions: Vec) -> Vec:
         """Read the last axis at one position for each lane."""
         # Separate loads beat the gather instruction on AMD, and on Intel since "Downfall".
         builder, row = self.builder, self._pointer(index)
-        lanes = ir.VectorType(self.element, positions.lanes)(None)
+        lanes = ir.VectorType(self._stored, positions.lanes)(None)
         for lane in map(INT32, range(positions.lanes)):
             pointer = builder.gep(row, [builder.extract_element(positions.value, lane)])
             lanes = builder.insert_element(lanes, builder.load(pointer, align=1), lane)
-        return Vec(builder, lanes)
+        return self._decoded(lanes)
 
     def add_atomically(self, *index: Vec | int, value: Vec) -> Vec:
         """Add to an integer that threads share, and return what it was."""
@@ -175,7 +186,7 @@ class Array:
         return Vec(self.builder, before)
 
     def store(self, *index: Vec | int, at: Window, value: Vec) -> None:
-        pointer, raw = self._pointer(index, at), value.to(self.element).value
+        pointer, raw = self._pointer(index, at), self._encoded(value)
         if at.count is None:
             self.builder.store(raw, pointer, align=1)
         else:
@@ -189,6 +200,25 @@ class Array:
             address = self.builder.gep(start, [(at.start.like(ahead) + line).value])
             hints = INT32(0), INT32(3), INT32(1)  # to read, into every cache level, as data
             call(self.builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
+
+
+class _Halves(Array):
+    """float16, which is read and written as float32."""
+
+    def __init__(self, data: Vec, shape: Any, strides: Any) -> None:
+        super().__init__(_HALF_BITS, data, shape, strides)
+        self.element = FLOAT32
+
+    def _decoded(self, raw: Any) -> Vec:
+        bits = Vec(self.builder, raw)
+        halves = self.builder.bitcast(raw, bits.retyped(ir.HalfType()))
+        return bits.wrap(self.builder.fpext(halves, bits.retyped(FLOAT32)))
+
+    def _encoded(self, value: Vec) -> Any:
+        # The fence keeps LLVM from narrowing float64 in one step, by a call to a missing library.
+        singles = value.to(FLOAT32).intrinsic("arithmetic.fence")
+        halves = self.builder.fptrunc(singles.value, value.retyped(ir.HalfType()))
+        return self.builder.bitcast(halves, value.retyped(_HALF_BITS))
 
 
 def _wrapped(builder: Any, numba_type: Any, value: Any) -> Any:
@@ -219,8 +249,11 @@ def _unwrapped(context: Any, builder: Any, result: Any) -> Any:
     return result.value
 
 
-def inline(function: Callable[..., Any]) -> Any:
-    """Make a function of vectors, arrays, scalars and tuples callable from a Numba loop."""
+def inline(function: Callable[..., Any], returns: Any = None) -> Any:
+    """Make a function of vectors, arrays, scalars and tuples callable from a Numba loop.
+
+    A long one compiles sooner if it names the Numba type that it `returns`.
+    """
 
     def emit(builder: Any, packed_type: Any, packed: Any) -> Any:
         return function(*_wrapped(builder, packed_type, packed))
@@ -238,6 +271,6 @@ def inline(function: Callable[..., Any]) -> Any:
 
     def resolve(typing_context: Any, *arguments: Any) -> Any:
         packed_type = types.StarArgTuple.from_types([types.unliteral(a) for a in arguments])
-        return result_type(packed_type)(packed_type), generate
+        return (returns or result_type(packed_type))(packed_type), generate
 
     return intrinsic(resolve)

@@ -125,7 +125,7 @@ class Vec:
         name = f"llvm.{name}.{type_suffix(kind)}"
         return self.wrap(call(self.builder, name, kind, self.value, *values))
 
-    def _retyped(self, element: Any) -> Any:
+    def retyped(self, element: Any) -> Any:
         return ir.VectorType(element, self.lanes) if self.lanes else element
 
     def to(self, element: Any, *, signed: bool = True) -> Vec:
@@ -139,13 +139,13 @@ class Vec:
             op = "fpext" if element == FLOAT64 else "fptrunc"
         else:
             op = "sitofp" if signed else "uitofp"
-        return self.wrap(getattr(self.builder, op)(self.value, self._retyped(element)))
+        return self.wrap(getattr(self.builder, op)(self.value, self.retyped(element)))
 
     def view(self) -> Vec:
         """Reinterpret floats as integers of the same width, or integers as floats."""
         floating = FLOAT64 if self.bits == 64 else FLOAT32
         element = ir.IntType(self.bits) if self.is_float else floating
-        return self.wrap(self.builder.bitcast(self.value, self._retyped(element)))
+        return self.wrap(self.builder.bitcast(self.value, self.retyped(element)))
 
     def shuffle(self, picks: list[int], other: Vec | None = None) -> Vec:
         """Pick lanes by position. Those of `other` are numbered after these."""
@@ -158,6 +158,10 @@ class Vec:
         empty = ir.Constant(ir.VectorType(self.element, 1), None)
         single = self.builder.insert_element(empty, self.value, INT32(0))
         return self.wrap(single).shuffle([0] * lanes)
+
+    def counting(self) -> Vec:
+        """Return 0, 1, 2 and so on, in lanes like these."""
+        return self.wrap(ir.Constant(self.value.type, list(range(self.lanes))))
 
     def first(self) -> Vec:
         return self.wrap(self.builder.extract_element(self.value, INT32(0)))

@@ -49,6 +49,11 @@ _DEPTH, _STRETCH = 12, 256
 _COLUMN_PREFETCH_BYTES = 512
 
 
+def _distance(rows: Vec) -> Vec:
+    """Return the distance of `_DEPTH` streams. An odd one gives each its own cache sets."""
+    return (rows + (_DEPTH - 1)) / _DEPTH | 1
+
+
 class _Columns:
     """The passes over a tile of columns, shaped (rows, features)."""
 
@@ -78,9 +83,8 @@ class _Columns:
     def reduce(self, terms: Reduction) -> None:
         (element, lanes), rows = terms.precision(self.x.element), self.x.shape[0]
         nothing = [rows.to(element).splat(lanes).like(value) for value in terms.identities]
-        # Rows summed together lie far apart, so that each is a sequential stream through
-        # memory. An odd distance keeps the streams out of each other's cache sets.
-        distance = (rows + (_DEPTH - 1)) / _DEPTH | 1
+        # Rows summed together lie far apart, so that each is a sequential stream through memory.
+        distance = _distance(rows)
         for top in span(0, distance):
             for at in windows(0, self.table.count, lanes):
                 parameters = self.table.read(terms.needs, at, element, lanes)
@@ -119,10 +123,16 @@ class _Columns:
 
     def apply(self, formula: Formula, seen: Variables) -> None:
         element, lanes = formula.precision(self.x.element, self.out.element)
-        for r in span(0, self.x.shape[0]):
-            for at in windows(0, self.table.count, lanes):
-                parameters = self.table.read(formula.needs, at, element, lanes)
-                self.step(formula, parameters, (r,), at, seen)
+        rows, count = self.x.shape[0], self.table.count
+        # A row's last, short vector reaches into the next row, whose load then waits for it if
+        # the result is in place. Narrow rows are taken from far apart, to wait side by side.
+        is_ragged = (count < 4 * lanes) & ((count & (lanes - 1)) > 0)
+        distance = where(is_ragged, _distance(rows), 1)
+        for top in span(0, distance):
+            for r in span(top, rows, distance):
+                for at in windows(0, count, lanes):
+                    parameters = self.table.read(formula.needs, at, element, lanes)
+                    self.step(formula, parameters, (r,), at, seen)
 
 
 class _Runs(_Columns):
@@ -268,7 +278,7 @@ def dense(program: Program, form: str | None, source: Any, target: Any) -> tuple
     `inputs` are `program.arguments`, and `kept` gets a row for each of `program.kept`. What a
     program has no use for is None: rules alone have no form, and read no x.
     """
-    body = inline(lambda *given: _run(program, form, given[:3], *given[3:]))
+    body = inline(lambda *given: _run(program, form, given[:3], *given[3:]), types.int64)
 
     def loop(x: Any, out: Any, weights: Any, inputs: Any, kept: Any) -> int:
         return body(x, out, weights, inputs, kept)  # type: ignore[no-any-return]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,15 @@ from numba.core import types
 
 from fastscale._kernels.language.arrays import Array, Window, array_type, inline
 from fastscale._kernels.language.cache import Kernel, kernel
-from fastscale._kernels.language.control import least, span, windows
+from fastscale._kernels.language.control import least, span, when, windows
 from fastscale._kernels.language.simd import INT64, Vec
+from fastscale._kernels.loops.transpose import turn_square
 
 _CODES, _PLACES = array_type(np.int32, 1), array_type(np.int64, 1)
 #: How many rows ahead a scattered one is asked for.
 _LEAD = 16
+#: The side of a square that is turned, and the rows that are tried as a run.
+_SQUARE, _RUN = 4, 8
 #: 2**64 over the golden ratio, which spreads both consecutive and evenly spaced keys.
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)
 
@@ -74,53 +78,89 @@ def place_rows(index: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
     return loop, (_CODES, _PLACES, array_type(index, 1))
 
 
-@kernel
-def move_values(dtype: Any, index: Any, is_put: bool, is_shifted: bool) -> Any:
-    """Build `loop(columns, places, codes, shifts, own)`: `own[:] = columns[:, places]`, or back.
+class _Picked:
+    """Some rows of a table, as a table."""
 
-    If it is shifted, each place is moved by the shift of its code.
+    def __init__(self, table: Array, rows: Array) -> None:
+        self._table, self._rows, self.element = table, rows, table.element
+
+    def load(self, k: Vec, **how: Any) -> Vec:
+        return self._table.load(_picked(self._rows, k), **how)
+
+    def store(self, k: Vec, **how: Any) -> None:
+        self._table.store(_picked(self._rows, k), **how)
+
+    def prefetch(self, k: Vec, at: Window) -> None:
+        self._table.prefetch(_picked(self._rows, k), at=at, ahead=0)
+
+
+def _picked(rows: Array, k: Vec) -> Vec:
+    return rows.item(least(k, rows.shape[0] - 1)).to(INT64)
+
+
+def _move_rows(table: Array, rows: Array, taken: Array, is_put: bool) -> None:
+    picked: Any = _Picked(table, rows)
+    source, target = (taken, picked) if is_put else (picked, taken)
+    for k in span(0, taken.shape[0]):
+        # A row need not start on a cache line, and then ends in one more.
+        picked.prefetch(k + _LEAD, Window(taken.shape[1] - 1, None, 1))
+        for at in windows(0, taken.shape[1], 64 // taken.itemsize):
+            picked.prefetch(k + _LEAD, at)
+            target.store(k, at=at, value=source.load(k, at=at, into=source.element))
+
+
+def _move_turned(table: Array, rows: Array, taken: Array, is_put: bool) -> None:
+    picked, columns = _Picked(table, rows), taken.transposed()
+    for down in windows(0, taken.shape[0], _SQUARE):
+        for across in windows(0, taken.shape[1], _SQUARE):
+            for k in range(_SQUARE):
+                picked.prefetch(down.start + (2 * _LEAD + k), across)
+            if is_put:
+                turn_square(columns, picked, down, across)
+            else:
+                turn_square(picked, columns, across, down)
+
+
+def _move_columns(
+    table: Array, rows: Array, taken: Array, is_put: bool, are_contiguous: bool = True
+) -> None:
+    """Where columns are contiguous, rows that follow each other go a vector at a time."""
+    (count, width), ends = taken.shape, [table.transposed(), taken.transposed()]
+    way = -1 if is_put else 1
+    source, target = ends[::way]
+
+    def prefetch(j: Vec, k: Vec) -> None:
+        table.prefetch(_picked(rows, k), j, at=Window(j.like(0), None, 1), ahead=0)
+
+    for j in span(0, width):
+        for at in windows(0, count, _RUN):
+            is_run = count < 0
+            if are_contiguous and at.count is None:
+                own = rows.load(at=at, into=rows.element)
+                is_run = ~(~(own - own.shuffle([0] * _RUN)).equals(own.counting())).any()
+                with when(is_run):
+                    prefetch(j, at.start + _RUN * _LEAD)
+                    there, here = [Window(_picked(rows, at.start), None, _RUN), at][::way]
+                    target.store(j, at=here, value=source.load(j, at=there, into=source.element))
+            with when(~is_run):
+                for k in span(at.start, least(at.start + _RUN, count)):
+                    prefetch(j, k + 2 * _LEAD)
+                    i, to = [_picked(rows, k), k][::way]
+                    target.set_item(j, to, value=source.item(j, i))
+
+
+#: By which axes of the table and of what is taken are contiguous.
+MOVES: dict[Any, Any] = {(1, 1): _move_rows, (1, 0): _move_turned, (0, 0): _move_columns}
+
+
+@kernel
+def move_rows(dtype: Any, index: Any, is_put: bool, contiguous: tuple[int, int] | None) -> Any:
+    """Build `loop(table, rows, taken)`: `taken[:] = table[rows]`, or back.
+
+    `contiguous` names an axis of each that is so.
     """
-
-    @inline
-    def body(columns: Array, places: Array, codes: Array, shifts: Array, own: Array) -> None:
-        def place(k: Vec) -> Vec:
-            found = places.item(k).to(INT64)
-            return found + shifts.item(codes.item(k).to(INT64)) if is_shifted else found
-
-        count = places.shape[0]
-        for j in span(0, own.shape[0]):
-            for k in span(0, count):
-                later = place(least(k + 2 * _LEAD, count - 1))
-                columns.prefetch(j, later, at=Window(k.like(0), None, 1), ahead=0)
-                if is_put:
-                    columns.set_item(j, place(k), value=own.item(j, k))
-                else:
-                    own.set_item(j, k, value=columns.item(j, place(k)))
-
-    def loop(columns: Any, places: Any, codes: Any, shifts: Any, own: Any) -> None:
-        body(columns, places, codes, shifts, own)
-
-    shifting = (_CODES, _PLACES) if is_shifted else (types.none,) * 2
-    return loop, (array_type(dtype, 2), array_type(index, 1), *shifting, array_type(dtype, 2))
-
-
-@kernel
-def move_rows(dtype: Any, index: Any, is_put: bool) -> tuple[Kernel, tuple[Any, ...]]:
-    """Build `loop(table, rows, taken)`: `taken[:] = table[rows]`, or back."""
-    lanes = 64 // dtype.itemsize
-
-    @inline
-    def body(table: Array, rows: Array, taken: Array) -> None:
-        count, width = taken.shape
-        for k in span(0, count):
-            row, later = (rows.item(at).to(INT64) for at in (k, least(k + _LEAD, count - 1)))
-            ends: list[tuple[Array, Vec]] = [(table, row), (taken, k)]
-            (source, i), (target, j) = reversed(ends) if is_put else ends
-            # A row need not start on a cache line, and then ends in one more.
-            table.prefetch(later, at=Window(width - 1, None, 1), ahead=0)
-            for at in windows(0, width, lanes):
-                table.prefetch(later, at=at, ahead=0)
-                target.store(j, at=at, value=source.load(i, at=at, into=source.element))
+    move = MOVES.get(contiguous, functools.partial(_move_columns, are_contiguous=False))
+    body = inline(lambda *arrays: move(*arrays, is_put), types.none)
 
     def loop(table: Any, rows: Any, taken: Any) -> None:
         body(table, rows, taken)

@@ -95,7 +95,7 @@ def read_off(source: np.dtype[Any], is_sorted: bool) -> tuple[Kernel, tuple[Any,
     x is sorted columns with NaN last, or else (features, values), which it reorders. `out` is
     (quantiles, features).
     """
-    body = inline(_from_sorted_columns if is_sorted else _from_runs)
+    body = inline(_from_sorted_columns if is_sorted else _from_runs, types.boolean)
 
     def loop(x: Any, numerators: Any, denominator: float, stepwise: float, out: Any) -> Any:
         return body(x, numerators, denominator, stepwise, out)

@@ -223,7 +223,7 @@ def slide(tally: Tally, steps: Program, source: Any, target: Any, form: Form) ->
         past.finish()
         return reports.get()[0]
 
-    @inline
+    @functools.partial(inline, returns=types.int64)
     def body(x: Array, decay: Array, rows: Any, constants: Any, *written: Any) -> Vec:
         (table, outs, lost), reports = written, Variables(x.shape[0].like(0))
         for left in span(0, x.shape[1], TILE):

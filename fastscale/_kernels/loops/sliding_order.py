@@ -6,6 +6,7 @@ held as bits, so a value enters or leaves by one flip.
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -176,7 +177,7 @@ def slide_order(numbers: int) -> tuple[Kernel, Any]:
     then one offset for ranks, or several probabilities for quantiles.
     """
 
-    @inline
+    @functools.partial(inline, returns=types.none)
     def body(x: Array, rows: Any, constants: Any, room: Any, out: Array) -> None:
         for f in span(0, x.shape[0]):
             done = Variables(f.like(0))

@@ -6,6 +6,7 @@ import functools
 from typing import Any
 
 import numpy as np
+from numba.core import types
 
 from fastscale._kernels.language.arrays import Array, array_type, inline
 from fastscale._kernels.language.cache import Kernel, kernel
@@ -29,7 +30,7 @@ def holds_any(ranks: Array, start: Vec, stop: Vec) -> Vec:
 def sort_runs(dtype: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
     """Build `loop(x, bounds, ranks)`, as `_order.sorting.sort_rows` describes it."""
 
-    @inline
+    @functools.partial(inline, returns=types.none)
     def body(x: Array, bounds: Array, ranks: Array) -> None:
         for f in span(0, bounds.shape[0]):
             row, start = x.without(0, least(f, x.shape[0] - 1)), bounds.item(f, 0)
@@ -49,7 +50,7 @@ def sort_with_positions(dtype: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
     The positions are integers as wide as the values.
     """
 
-    @inline
+    @functools.partial(inline, returns=types.none)
     def body(x: Array, positions: Array) -> None:
         for f in span(0, x.shape[0]):
             for j in span(0, x.shape[1]):

@@ -30,9 +30,9 @@ def _turned(rows: list[Vec]) -> list[Vec]:
     return rows
 
 
-def _square(x: Array, out: Array, across: Window, down: Window, is_padded: bool) -> None:
+def turn_square(x: Any, out: Any, across: Window, down: Window, is_padded: bool = False) -> None:
     """Turn one square. At an edge, the last row or column stands in for those missing."""
-    rows = [x.load(down.position(k), at=across, into=out.element) for k in range(_SIDE)]
+    rows = [x.load(down.position(k), at=across, into=out.element) for k in range(down.lanes)]
     for k, column in reversed(list(enumerate(_turned(rows)))):
         if is_padded:
             out.store(across.start + k, at=down.whole(), value=column)
@@ -50,7 +50,7 @@ def turn(x: Array, out: Array, rows: Vec, width: Vec, ahead: Vec | int, *, is_pa
             far, side, along = (x, down, across) if is_padded else (out, across, down)
             for k in range(_SIDE):
                 far.prefetch(side.start + k, at=along, ahead=ahead)
-            _square(x, out, across, down, is_padded)
+            turn_square(x, out, across, down, is_padded)
 
 
 @kernel
@@ -68,7 +68,7 @@ def transpose(source: np.dtype[Any], target: np.dtype[Any]) -> tuple[Kernel, tup
                         for k in range(_SIDE):
                             given.prefetch(down.start + (_BAND + k), at=across, ahead=0)
                             into.prefetch(across.start + (2 * _SIDE + k), at=down, ahead=0)
-                        _square(given, into, across, down, False)
+                        turn_square(given, into, across, down)
 
     def loop(x: Any, out: Any) -> None:
         body(x, out)

@@ -97,7 +97,9 @@ class Layout:
 
     def _is_short(self, length: int) -> bool:
         planes, rows, width = self.shape
-        if self.form == TURNED or planes * rows * max(width, 8) <= limits.SHORT_TABLE:
+        # Passes fold a table's narrow rows into full vectors, so they win sooner.
+        padded = 16 if planes == 1 and width <= 4 else max(width, 8)
+        if self.form == TURNED or planes * rows * padded <= limits.SHORT_TABLE:
             return True
         if self.form == COLUMNS:
             return length <= limits.SHORT_COLUMN

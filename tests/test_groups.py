@@ -82,7 +82,8 @@ def test_any_array_and_any_sizes_of_groups(seed, monkeypatch):
 @pytest.mark.parametrize("width", [5, 11, 16, 23, 47])
 @pytest.mark.parametrize("dtypes", [("f8", "f8"), ("f4", "f4"), ("i2", "f8"), ("f8", "f2")])
 def test_separate_columns_are_sorted_by_group_in_bands(rng, width, dtypes):
-    X, labels = rng.normal(0, 99, (1003, width)).astype(dtypes[0]), rng.integers(0, 40, 1003)
+    rows = 50_003 if width == 23 else 1003
+    X, labels = rng.normal(0, 99, (rows, width)).astype(dtypes[0]), rng.integers(0, 40, rows)
     for function, fit in (fs.scale, fs.fit.standard), (fs.robust_scale, fs.fit.robust):
         expected = one_by_one(ORACLES[function.__name__], X.astype("f8"), labels)
         for held in np.asfortranarray(X), pl.DataFrame(X, orient="row"):

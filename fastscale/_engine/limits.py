@@ -42,8 +42,10 @@ SMALL_FRAME = 1 << 15
 
 #: Groups that are worked on together. They stay in the cache, and are worth Python's time.
 STACK = 1 << 18
-#: One in this many columns is sorted by group at a time. More would pass a third of the input.
-DEALT_SHARE = 5
+#: One in this many columns is sorted by group at a time. A cache miss then moves several values.
+DEALT_SHARE = 4
+#: The most threads that do so. Each needs a number for each group.
+DEALERS = 32
 #: The most separate columns that are worth a call each, for every stack.
 FETCHED_COLUMNS = 64
 

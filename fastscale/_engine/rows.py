@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fastscale._engine import limits, threads
-from fastscale._engine.numbers import Array, readable
+from fastscale._engine.numbers import Array, DType, readable
 from fastscale._engine.output import allocate
 from fastscale._kernels.loops.grouping import MOVES, move_rows, place_rows
+
+#: Rows that keep two threads' writes out of one cache line.
+_APART = 32
 
 
 def as_slice(rows: Array) -> slice | None:
@@ -80,10 +84,10 @@ class Taken:
         put_rows(self._cells[:, *where[2:]], self._rows[where[1]], values[0])
 
 
-def places_of_rows(codes: Array, starts: Array) -> Array:
-    """Return where each row goes, if each group's follow each other from its start."""
-    places = np.empty(len(codes), np.int32 if len(codes) < 2**31 else np.int64)
-    place_rows(places.dtype)(codes, starts.copy(), places)
+def places_of_rows(codes: Array, cursors: Array, rows: int) -> Array:
+    """Return each row's place among so many `rows`: its group's cursor, which then moves on."""
+    places = np.empty(len(codes), np.int32 if rows < 2**31 else np.int64)
+    place_rows(places.dtype)(codes, cursors, places)
     return places
 
 
@@ -97,25 +101,53 @@ def inverse_of(places: Array) -> Array:
     return rows
 
 
-def _blocks(dealt: Array) -> list[slice]:
-    return threads.shares(len(dealt), max(limits.LEAST_BOX // dealt.shape[1], limits.NARROW))
+class Dealer:
+    """Sorts the rows of some columns by group, and back.
 
+    It finds their places anew each time, since keeping those would take as much as half a column.
+    """
 
-def deal(columns: Any, band: slice, places: Array, dealt: Array) -> None:
-    """Set `dealt[places] = columns[:, band]`."""
-    threads.run(
-        lambda own: put_rows(dealt, places[own], readable(columns[own, band])), _blocks(dealt)
-    )
+    def __init__(self, codes: Array, starts: Array) -> None:
+        # Each share of the rows has a cursor for each group.
+        shares = min(max(len(codes) // (32 * len(starts)), 2), limits.DEALERS)
+        self._codes, self._size = codes, max(-(-len(codes) // shares), limits.LEAST_COPY)
+        own = threads.shares(len(codes), self._size)
+        sizes = np.array([np.bincount(codes[rows], minlength=len(starts)) for rows in own])
+        self._starts = starts + sizes.cumsum(axis=0) - sizes
 
+    def table(self, rows: int, width: int, dtype: DType) -> Array:
+        """Return room for so many dealt rows, and for those that each share throws away."""
+        return allocate((rows + _APART * len(self._starts), width), (2, 1), dtype)
 
-def collect(dealt: Array, places: Array, columns: Array) -> None:
-    """Set `columns[:] = dealt[places]`."""
+    def _each(self, move: Callable[[int, slice, Array], object], width: int) -> None:
+        block, count = max(limits.LEAST_BOX // width, limits.NARROW), len(self._codes)
 
-    @np.errstate(over="ignore")
-    def work(own: slice) -> None:
-        if columns.dtype == dealt.dtype:
-            _move(dealt, places[own], columns[own], is_put=False)
-        else:
-            columns[own] = take_rows(dealt, places[own])
+        def work(share: int) -> None:
+            cursors, stop = self._starts[share].copy(), min((share + 1) * self._size, count)
+            for first in range(share * self._size, stop, block):
+                rows = slice(first, min(first + block, stop))
+                move(share, rows, places_of_rows(self._codes[rows], cursors, count))
 
-    threads.run(work, _blocks(dealt))
+        threads.run(work, range(len(self._starts)))
+
+    def deal(self, columns: Any, band: slice, first: int, dealt: Array) -> None:
+        """Fill a `table` with the sorted rows from `first` on."""
+
+        def move(share: int, rows: slice, places: Array) -> None:
+            places -= first
+            np.minimum(_bits(places), len(dealt) - 1 - _APART * share, out=_bits(places))
+            put_rows(dealt, places, readable(columns[rows, band]))
+
+        self._each(move, dealt.shape[1])
+
+    def collect(self, dealt: Array, columns: Array) -> None:
+        """Put back all rows."""
+
+        @np.errstate(over="ignore")
+        def move(_: int, rows: slice, places: Array) -> None:
+            if columns.dtype == dealt.dtype:
+                _move(dealt, places, columns[rows], is_put=False)
+            else:
+                columns[rows] = take_rows(dealt, places)
+
+        self._each(move, dealt.shape[1])

@@ -17,12 +17,11 @@ from fastscale._engine import limits, threads
 from fastscale._engine.dense import Dense
 from fastscale._engine.labels import Coded
 from fastscale._engine.numbers import FLOAT32, FLOAT64, Array, DType, exact_float
-from fastscale._engine.output import allocate, plain
+from fastscale._engine.output import plain
 from fastscale._engine.rows import (
+    Dealer,
     Taken,
     as_slice,
-    collect,
-    deal,
     inverse_of,
     places_of_rows,
     put_rows,
@@ -94,33 +93,37 @@ class Stacks:
     @functools.cached_property
     def order(self) -> Array:
         """The input's rows, stack after stack."""
-        return inverse_of(places_of_rows(self._coded.codes, self._starts))
+        codes = self._coded.codes
+        return inverse_of(places_of_rows(codes, self._starts.copy(), len(codes)))
 
     def each(self, work: Work, out: Any = None) -> None:
         if not self._whole.size:
             return
-        if not self._is_dealt:
-            cells = self._rows_first(self._whole.values)
-            target = None if out is None else np.moveaxis(plain(out), self._along, 0)
-            self._run(functools.partial(self._fetched, work, cells, self.order, target))
+        if self._is_dealt:
+            self._each_dealt(work, out if out is None or not self._along else out.T)
             return
-        columns = self._whole.values
-        columns = columns[:, :].T if self._along else columns
-        places = places_of_rows(self._coded.codes, self._starts)
-        target = out if out is None or not self._along else out.T
-        shape = len(places), self._band
-        dealt = results = allocate(shape, (2, 1), exact_float(columns.dtype))
-        if out is not None and dealt.dtype != _working_dtype(out):
-            results = allocate(shape, (2, 1), _working_dtype(out))
-        for first in range(0, self._whole.n_features, self._band):
-            band = slice(first, min(first + self._band, self._whole.n_features))
-            x, result = (array[:, : band.stop - first] for array in (dealt, results))
-            deal(columns, band, places, x)
-            self._run(
-                functools.partial(self._dealt, work, band, x, None if out is None else result)
-            )
-            if out is not None:
-                collect(result, places, target[:, band])
+        cells = self._rows_first(self._whole.values)
+        target = None if out is None else np.moveaxis(plain(out), self._along, 0)
+        self._run(functools.partial(self._fetched, work, cells, self.order, target), self._stacks)
+
+    def _each_dealt(self, work: Work, target: Any) -> None:
+        columns = self._whole.values[:, :].T if self._along else self._whole.values
+        dealer, parts = Dealer(self._coded.codes, self._starts), [self._stacks]
+        if target is None and self._whole.size > limits.LARGEST_BOX:  # A fit takes little memory.
+            middle = sum(2 * stack.rows.stop <= len(self._coded.codes) for stack in self._stacks)
+            parts = [part for part in (self._stacks[:middle], self._stacks[middle:]) if part]
+        rows = max(part[-1].rows.stop - part[0].start for part in parts)
+        dealt = results = dealer.table(rows, self._band, exact_float(columns.dtype))
+        if target is not None and dealt.dtype != _working_dtype(target):
+            results = dealer.table(rows, self._band, _working_dtype(target))
+        for left, part in itertools.product(range(0, self._whole.n_features, self._band), parts):
+            band, first = slice(left, min(left + self._band, self._whole.n_features)), part[0].start
+            x, result = (table[:, : band.stop - left] for table in (dealt, results))
+            dealer.deal(columns, band, first, x)
+            tables = x, None if target is None else result
+            self._run(functools.partial(self._dealt, work, band, first, tables), part)
+            if target is not None:
+                dealer.collect(result, target[:, band])
 
     def _rows_first(self, values: Any) -> Any:
         if not isinstance(values, np.ndarray) and self._whole.axis == (0,):
@@ -131,12 +134,12 @@ class Stacks:
     def _is_giant(self, stack: Stack) -> bool:
         return stack.length * self._width > max(self._whole.size // 16, limits.STACK)
 
-    def _run(self, work: Callable[[Stack], object]) -> None:
+    def _run(self, work: Callable[[Stack], object], stacks: list[Stack]) -> None:
         """Threads share out the stacks, and then the boxes of each giant group."""
-        if usual := [stack for stack in self._stacks if not self._is_giant(stack)]:
+        if usual := [stack for stack in stacks if not self._is_giant(stack)]:
             largest = max(usual[-1].length * self._width, limits.STACK)
             threads.run(work, usual, most_threads=max(self._whole.size // (8 * largest), 2))
-        for stack in self._stacks[len(usual) :]:
+        for stack in stacks[len(usual) :]:
             work(stack)
 
     def _read(self, stack: Stack, values: Any) -> Dense:
@@ -163,7 +166,8 @@ class Stacks:
             if result is not None:
                 put_rows(target, rows, result.reshape(len(rows), *shape[2:]))
 
-    def _dealt(self, work: Work, band: slice, x: Array, results: Any, stack: Stack) -> None:
+    def _dealt(self, work: Work, band: slice, first: int, tables: Any, stack: Stack) -> None:
+        rows = slice(stack.start - first, stack.rows.stop - first)
         stack, shape = stack._replace(features=band), (len(stack.groups), stack.length, -1)
-        result = None if results is None else results[stack.rows].reshape(shape)
-        work(stack, self._read(stack, x[stack.rows].reshape(shape)), result)
+        x, result = (None if table is None else table[rows].reshape(shape) for table in tables)
+        work(stack, self._read(stack, x), result)

@@ -70,7 +70,7 @@ def grouping(timeline: Timeline) -> tuple[Array, Array | None]:
     if (coded := timeline.coded) is None:
         return np.array([0, timeline.data.length]), None
     starts = np.append(0, coded.sizes.cumsum())
-    return starts, inverse_of(places_of_rows(coded.codes, starts))
+    return starts, inverse_of(places_of_rows(coded.codes, starts.copy(), len(coded.codes)))
 
 
 def refuse_infinity(timeline: Timeline) -> None:

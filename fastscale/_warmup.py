@@ -31,6 +31,8 @@ def _in_groups(X: Any) -> None:
             fitted.inverse_transform(fitted.transform(X, by=labels), by=labels)
         for function in fs.scale, fs.minmax_scale, fs.robust_scale, fs.rank_transform:
             function(X, by=labels)
+        for width in 1, 5:  # Few columns are moved one at a time.
+            fs.scale(X[:, :width].copy("K"), by=labels)
 
 
 def _in_windows(X: Any) -> None:

@@ -24,9 +24,6 @@ from fastscale._kernels.language.simd import (
 )
 from fastscale._kernels.loops.bitonic import Item, sorted_items
 
-#: Vectors that a partition reads from one end at a time.
-_UNROLLED = 4
-
 
 class Sorter:
     def __init__(self, keys: Array, tags: Array | None = None) -> None:
@@ -43,11 +40,12 @@ class Sorter:
             array.store(at=Window(start, count, self.lanes), value=values)
 
     def partition(self, start: Vec, stop: Vec, is_low: Callable[[Vec], Vec]) -> Vec:
-        """Put the low keys first, and return where they end. It needs `2 * _UNROLLED` vectors.
+        """Put the low keys first, and return where they end. It needs `held` vectors.
 
         Both ends wait in registers. That makes room to write whole vectors on either side.
         """
-        lanes, stride = self.lanes, _UNROLLED * self.lanes
+        # Each choice of an end waits for the stride before it, so strides are as long as can be.
+        lanes, stride = self.lanes, self.held // 2 * self.lanes
         offsets = range(0, stride, lanes)
         waiting = [self._load(end + k) for end in (start, stop - stride) for k in offsets]
         written = Variables(start, stop)

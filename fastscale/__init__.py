@@ -17,6 +17,7 @@ from fastscale import _host
 __version__ = "0.1.0"
 
 _NAMES = {
+    "_engine.labels": ["Interval"],
     "_engine.threads": ["get_num_threads", "set_num_threads"],
     "_warmup": ["warmup"],
     "_format.files": ["load", "save"],

@@ -2,6 +2,7 @@
 
 from fastscale import fit as fit
 from fastscale import rolling as rolling
+from fastscale._engine.labels import Interval as Interval
 from fastscale._engine.threads import get_num_threads as get_num_threads
 from fastscale._engine.threads import set_num_threads as set_num_threads
 from fastscale._format.files import load as load

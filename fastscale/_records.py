@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -30,6 +30,8 @@ class Record(Features):
     _statistics: ClassVar[tuple[str, ...]]
     #: The other fields that are arrays.
     _tables: ClassVar[tuple[str, ...]] = ()
+    #: Those of them whose last axes are the features'.
+    _tables_of_features: ClassVar[tuple[str, ...]] = ()
     #: The arrays that may hold infinity.
     _unbounded: ClassVar[tuple[str, ...]] = ()
     #: What its table shows: attributes for each feature, and options.
@@ -80,8 +82,26 @@ class Record(Features):
 
     def _changed(self, change: Callable[[Any], Any], **fields: Any) -> Self:
         """Return the record with a change to each array that ends in the features' axes."""
-        arrays = {name: change(getattr(self, name)) for name in self._statistics}
-        return dataclasses.replace(self, **arrays | fields)
+        names = self._statistics + self._tables_of_features
+        return self._replaced(**{name: change(getattr(self, name)) for name in names} | fields)
+
+    def _side_by_side(self, others: Sequence[Self], *, axis: int, **fields: Any) -> Self:
+        """Return one record of this and others, joined along an axis of the features."""
+        arrays = {
+            name: np.concatenate([getattr(part, name) for part in (self, *others)], axis)
+            for name in self._statistics + self._tables_of_features
+        }
+        return self._replaced(**arrays | fields)
+
+    def _replaced(self, **fields: Any) -> Self:
+        """As `dataclasses.replace`, several times as quickly: a plan may have thousands of maps."""
+        record = object.__new__(type(self))
+        vars(record).update(
+            {name: getattr(self, name) for name in self.__dataclass_fields__ if name[0] != "_"}
+        )
+        vars(record).update(fields)
+        Record.__post_init__(record)
+        return record
 
     @functools.cached_property
     def _places(self) -> dict[Any, int]:
@@ -102,10 +122,13 @@ class Record(Features):
         """Tell which features had no values, and which no spread."""
         raise NotImplementedError
 
+    def _marks(self) -> dict[str, Any]:
+        """Return the features that each remark of its table is for."""
+        return dict(zip(("no values", "no spread"), self._degenerate(), strict=True))
+
     def _table(self) -> Table:
-        marks = dict(zip(("no values", "no spread"), self._degenerate(), strict=True))
         options = {name: getattr(self, name) for name in self._options}
-        return table_of(self, options, self._numbers(), marks)
+        return table_of(self, options, self._numbers(), self._marks())
 
     def __repr__(self) -> str:
         return self._table().text()
@@ -133,8 +156,15 @@ class Record(Features):
             and (self.groups is None or self.shape[:1] == (len(self.groups),) != (0,))
             and (self.groups is None or (self.groups == in_order(self.groups) and not self._tables))
             and (self.by is None or (self.groups is not None and len(self.by) > 0))
+            and (self.keys is None or (self.groups is not None and len(self.keys) > 0))
+            and (self.coords is None or self._has_coords_of_its_shape())
             and (self.dims is None or len(set(self.dims)) == len(self.dims) == dimensions)
         )
+
+    def _has_coords_of_its_shape(self) -> bool:
+        coords, shape = self.coords or (), self._feature_shape
+        pairs = zip(coords, shape, strict=False)
+        return len(coords) == len(shape) and all(own is None or len(own) == n for own, n in pairs)
 
 
 def sharing_arrays(state: dict[str, Any]) -> dict[str, Any]:

@@ -85,15 +85,18 @@ def awkward_array(seed):
     return X, tuple(axes)
 
 
-def ulps(actual, exact):
-    """Return the worst error in units of the last place. Special values must match."""
+def ulps(actual, exact, remainder=0):
+    """Return the worst error in units of the last place. Special values must match.
+
+    The exact value may have a `remainder`, which its dtype could not hold.
+    """
     exact = np.asarray(exact)
     with np.errstate(all="ignore"):
         rounded = exact.astype(actual.dtype)
         is_finite = np.isfinite(rounded)
         np.testing.assert_array_equal(actual[~is_finite], rounded[~is_finite])
         unit = np.spacing(np.minimum(np.abs(rounded), np.finfo(actual.dtype).max * 0.75))
-        errors = np.abs(actual.astype(exact.dtype) - exact) / unit
+        errors = np.abs(actual.astype(exact.dtype) - exact - remainder) / unit
     return float(errors[is_finite].max(initial=0))
 
 

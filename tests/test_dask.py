@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import fastscale as fs
-from fastscale._inputs.dask import Lazy
+from fastscale._inputs.dask.base import Collection
 from tests.support import ORACLES
 from tests.test_quantiles import patterns
 
@@ -87,7 +87,7 @@ def test_images_and_weights(rng):
 
 @pytest.mark.parametrize(("most_kept", "passes"), [(1 << 25, 2), (20_000, 3), (1000, 4)])
 def test_exact_quantiles_take_few_passes(rng, monkeypatch, most_kept, passes):
-    monkeypatch.setattr(Lazy, "most_kept", most_kept)
+    monkeypatch.setattr(Collection, "most_kept", most_kept)
     X, reads, q = patterns(rng, 400_000).reshape(-1, 3, 4), [], [0.25, 0.5, 0.75]
 
     def counted(chunk):

@@ -2,6 +2,7 @@
 
 import re
 
+import mpmath
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,16 +16,44 @@ from tests.test_vecmath import arguments
 FLOATS = [np.float64, np.float32]
 
 
+def exactly(function, *arrays):
+    """Return a function of mpmath's for each value, as the sum of two float64 arrays."""
+    with mpmath.workdps(40):
+        values = [function(*map(mpmath.mpf, row)) for row in np.transpose(arrays).tolist()]
+        rounded = [float(value) for value in values]
+        pairs = zip(values, rounded, strict=True)
+        return np.array(rounded), np.array(
+            [float(a - b) if np.isfinite(b) else 0 for a, b in pairs]
+        )
+
+
+def _logit(x):
+    if 0 < x < 1:
+        return mpmath.log(x / (1 - x))
+    return {0: -mpmath.inf, 1: mpmath.inf}.get(x, mpmath.nan)
+
+
+@pytest.mark.platforms
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_expit_and_logit_are_accurate_everywhere(dtype):
-    x = arguments(dtype, 1 << 17)
-    wide = x.astype(np.longdouble)
+    x = arguments(dtype, 1 << 13)
+    # Beyond 800, every float has the same result, and mpmath takes long to find that.
+    assert ulps(fs.expit(x), *exactly(lambda v: 1 / (1 + mpmath.exp(-v)), x.clip(-800, 800))) <= 4
+    assert ulps(fs.logit(x), *exactly(_logit, x)) <= 4
+
+
+def test_expit_and_logit_of_many_float32_values():
+    x = arguments(np.float32, 1 << 17)
     with np.errstate(all="ignore"):
-        assert ulps(fs.expit(x), 1 / (1 + np.exp(-wide))) <= 4
-        exact = np.where(
-            np.abs(wide - 0.5) < 0.25, 2 * np.arctanh(2 * wide - 1), np.log(wide / (1 - wide))
-        )
-    assert ulps(fs.logit(x), exact) <= 4
+        assert ulps(fs.expit(x), special.expit(x.astype(float))) <= 4
+        assert ulps(fs.logit(x), special.logit(x.astype(float))) <= 4
+
+
+def accurate_sum(terms, axis):
+    """Sum positive terms with one rounding: their leading bits add exactly. The rest is tiny."""
+    grid = np.ldexp(1.0, np.frexp(terms.max(axis, keepdims=True))[1] + 21)
+    head = (terms + grid) - grid
+    return head.sum(axis, keepdims=True) + (terms - head).sum(axis, keepdims=True)
 
 
 @pytest.mark.parametrize("name", ["expit", "logit"])
@@ -46,15 +75,28 @@ def test_ufunc_manners():
     assert_allclose(out, special.expit(x))
 
 
-@pytest.mark.parametrize("shape", [(5, 3), (20_000, 32), (9001, 70), (3, 150_000), (40, 50, 60)])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (5, 3),
+        (20_000, 32),
+        pytest.param((9001, 70), marks=pytest.mark.platforms),
+        (3, 150_000),
+        (40, 50, 60),
+    ],
+)
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("dtype", [*FLOATS, np.float16])
 def test_softmax_is_accurate_in_its_tails(rng, shape, order, dtype):
     X = np.asarray(rng.normal(3, 12, shape), dtype, order)
     for axis in None, 0, -1, (0, len(shape) - 1):
-        wide = X.astype(np.longdouble) - X.max(axis, keepdims=True)
-        terms, is_peak = np.exp(wide), wide == 0
-        rest = (terms * ~is_peak).sum(axis, keepdims=True) + (is_peak.sum(axis, keepdims=True) - 1)
+        values, peak = X.astype(float), X.max(axis, keepdims=True).astype(float)
+        wide = values - peak
+        # What that subtraction rounds off, by Knuth's two-sum. exp would magnify it.
+        lost = (values - (wide - (wide - values))) - (peak + (wide - values))
+        terms, is_peak = np.exp(wide) + np.exp(wide) * lost, wide == 0
+        ties = is_peak.sum(axis, keepdims=True) - 1
+        rest = accurate_sum(terms * ~is_peak, axis) + ties
         limit = 16 if dtype == np.float64 else 4
         assert ulps(fs.softmax(X, axis), terms / (1 + rest)) <= limit
         assert ulps(fs.log_softmax(X, axis), wide - np.log1p(rest)) <= limit
@@ -74,15 +116,26 @@ def test_special_values_are_scipy_s(name, dtype, order):
     assert_allclose(X, expected, rtol=4 * np.finfo(dtype).eps)
 
 
+@pytest.mark.platforms
 @pytest.mark.parametrize("shift", [0, 1, [0.5, 1, 30]])
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_log_scale(rng, shift, dtype):
     X = rng.lognormal(0, 9, (50_000, 3)).astype(dtype)
     X[0] = np.nan
-    wide = X.astype(np.longdouble)
-    logs = np.log1p(wide + (np.array(shift) - 1)) if np.any(shift) else np.log(wide)
     result = fs.log_scale(X, shift=shift)
-    assert ulps(result, logs / np.nanmax(logs, axis=0)) <= 4
+    # Rows from all over the table, and those nearest to 1, where a log cancels.
+    rows = np.append(np.arange(1, len(X), 50), np.abs(X + shift - 1).argsort(axis=0)[:50])
+    arrays = np.broadcast_arrays(X[rows], np.nanmax(X, axis=0), shift)
+    exact = exactly(
+        lambda x, top, s: mpmath.log(x + s) / mpmath.log(top + s), *map(np.ravel, arrays)
+    )
+    assert ulps(result[rows].ravel(), *exact) <= 4
+    assert_allclose(
+        result,
+        np.log(X + np.float64(shift)) / np.log(arrays[1][0] + np.float64(shift)),
+        1e-6,
+        1e-15,
+    )
     assert_array_equal(np.nanmax(result, axis=0), 1)
     fitted = fs.fit.log(X, shift=shift)
     assert_allclose(fitted.inverse_transform(fitted.transform(X, dtype=float)), X, 1e-13, 1e-13)

@@ -60,8 +60,8 @@ DAMAGE = {
     "truncated": lambda text: text[:-20],
     "not valid JSON": lambda text: "",
     "not a fastscale file": lambda text: "[1, 2]",
-    "version 3 is newer": lambda text: text.replace('"version": 2', '"version": 3'),
-    "unknown: ..center_residual": lambda text: text.replace('"version": 2', '"version": 1'),
+    "version 4 is newer": lambda text: text.replace('"version": 3', '"version": 4'),
+    "unknown: ..center_residual": lambda text: text.replace('"version": 3', '"version": 1'),
     "kind is unknown": lambda text: text.replace("LinearMap", "os.system"),
     "missing or unknown": lambda text: text.replace('"center"', '"centre"'),
     "'center' is malformed": lambda text: text.replace(
@@ -184,6 +184,10 @@ HOSTILE = {
 def test_a_hostile_file_is_refused_under_caps_on_memory_and_time(tmp_path, cause):
     fs.save(fs.fit.standard(FRAME), path := tmp_path / "saved.json")
     path.write_text(HOSTILE[cause](path.read_text()))
+    assert cause in load_under_caps(path)
+
+
+def load_under_caps(path):
     source = f"""
 import resource, time
 from fastscale import load
@@ -195,7 +199,7 @@ try:
 except ValueError as error:
     print(error)
 """
-    assert cause in run_python(source)
+    return run_python(source)
 
 
 def test_brackets_in_names_and_a_plain_extra_key_are_no_nesting(tmp_path):

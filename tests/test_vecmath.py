@@ -53,6 +53,7 @@ def test_error_is_within_what_is_stated(name, dtype):
     np.testing.assert_array_equal(np.signbit(result[x == 0]), np.signbit(exact[x == 0]))
 
 
+@pytest.mark.platforms
 @pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p"])
 def test_against_mpmath(rng, name):
     x = rng.lognormal(-1, 2, 300).clip(None, 700)

@@ -15,7 +15,7 @@ SECTIONS = {
     "rolling.Stream.update",
     "Fitting": " ".join(f"fit.{name}" for name in fs.fit.__all__),
     "Maps": "LinearMap LinearMap.of LinearMap.transform LinearMap.inverse_transform ClipMap LogMap "
-    "PowerMap QuantileMap Plan Plan.transform Plan.inverse_transform",
+    "PowerMap QuantileMap Plan Plan.transform Plan.inverse_transform Interval",
     "Summaries": "Moments Moments.of Moments.merge Moments.var Moments.std Extrema Extrema.of "
     "QuantileSketch QuantileSketch.of QuantileSketch.quantile PowerProfile PowerProfile.of",
     "Estimators": "StandardScaler StandardScaler.to_map StandardScaler.to_sklearn MinMaxScaler "

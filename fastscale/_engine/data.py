@@ -12,8 +12,9 @@ from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from fastscale._engine.features import Names, name_feature
-from fastscale._engine.numbers import Array, DType, as_floats
+from fastscale._engine.features import Coords, Names, name_feature
+from fastscale._engine.labels import Labels
+from fastscale._engine.numbers import Array, DType
 from fastscale._errors import AxisError, ParameterError, bad_parameter
 from fastscale._kernels.formulas.moments import EXTREMA_ROWS, EXTREMA_STEPS
 from fastscale._kernels.language.steps import Program, program
@@ -23,6 +24,7 @@ Axis: TypeAlias = int | str | Sequence[int] | Sequence[str] | None
 Values: TypeAlias = Mapping[str, Any]
 #: Writes the result for an input in memory to an array of its shape.
 Fill: TypeAlias = Callable[["InMemory", Any], object]
+ColumnFill: TypeAlias = Callable[[int], Fill]
 
 NO_VALUES: Values = {}
 _EXTREMA = program(*EXTREMA_STEPS, kept=EXTREMA_ROWS)
@@ -90,7 +92,7 @@ class Source(ABC):
 
     def refuse_sparse(self, reason: str) -> None:
         if self.is_sparse:
-            raise TypeError(f"Sparse data was passed, but dense data is required: {reason}.")
+            raise ParameterError(f"Sparse data was passed, but dense data is required: {reason}.")
 
     def refuse_groups_in_pieces(self, what: str) -> None:
         """Refuse groups, unless the data is in memory."""
@@ -121,12 +123,18 @@ class Data(Source):
     names: Names | None = None
     columns: Names | None = None
     dims: Names | None = None
+    coords: Coords | None = None
     units: str | None = None
-    groups: tuple[Any, ...] | None = None
+    groups: Labels | None = None
     by: Names | None = None
+    keys: Names | None = None
+    #: With groups, the summarised axis that their labels lie along.
+    labelled_axis = 0
 
     #: Whether `write` gives the input's own kind of container, and not an array.
     keeps_kind = False
+    #: Whether it is lazy, and each piece has all the values of its features, as rows do.
+    has_whole_features = False
     #: Which cells are masked, if the input has a mask.
     mask: Array | None = None
 
@@ -142,9 +150,19 @@ class Data(Source):
     def write(self, fill: Fill, out: Any, dtype: Any, copy: bool = True, axes: Any = None) -> Any:
         """Return the result of `fill`, which needs all of some axes at once, or all features."""
 
+    def write_apart(
+        self, fill: Fill, of_column: ColumnFill, out: Any, dtype: Any, copy: bool
+    ) -> Any:
+        """Do the same for a fill that can also be had for each named column alone."""
+        return self.write(fill, out, dtype, copy)
+
     def in_kind(self, result: Any) -> Any:
         """Return an array of results as the input's kind of container."""
         return result
+
+    def labels_along(self, axis: int) -> Any:
+        """Return the labels that the container gives an axis: pandas' index, a tuple or None."""
+        return None
 
     def check_output(self, out: Any, dtype: Any) -> None:
         """Refuse, before a long fit, what `write` would refuse after it."""
@@ -160,20 +178,6 @@ class Data(Source):
                 f"The input is empty: it has 0 {what} (shape={self.shape}) while a minimum "
                 "of 1 is required."
             )
-
-    def check_weights(self, weights: Any) -> Array:
-        """Return one weight for each position of the first summarised axis."""
-        samples = self.shape[self.axis[0]] if self.axis else 1
-        checked = as_floats(weights, "sample_weight")
-        if checked.shape not in ((), (samples,)):
-            raise ValueError(
-                f"sample_weight has shape {checked.shape}, but there are {samples} samples."
-            )
-        if not np.isfinite(checked.max(initial=0)):
-            raise ValueError("sample_weight contains NaN or infinity.")
-        if checked.min(initial=0) < 0:
-            raise ValueError("Negative values in sample_weight have no meaning.")
-        return np.broadcast_to(checked, samples)
 
 
 class InMemory(Data):

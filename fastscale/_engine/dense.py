@@ -48,11 +48,11 @@ class Dense(Boxed):
             return InMemory.write(self, fill, out, dtype, copy)
         check_form(out, self.shape, dtype)
         target = Stored(out)
-        chunks = target.chunks
+        chunks = target.shards
         if isinstance(self.values, Stored):
             chunks = common_chunks(self.values.chunks, chunks, self.shape)
-            is_same = type(out) is type(self.values.store) and out == self.values.store
-            target = self.values if is_same else target
+            if self.values.is_at(target):
+                target.share_lock_with(self.values)
         fill(self.in_chunks(chunks), target)
         return out
 
@@ -196,4 +196,6 @@ class Dense(Boxed):
         return [self.values] if isinstance(self.values, np.ndarray) else []
 
     def is_overwritten_by(self, out: Any) -> bool:
+        if isinstance(out, Stored):
+            return isinstance(self.values, Stored) and self.values.is_at(out)
         return is_same_view(self.values, out)

@@ -8,7 +8,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fastscale._engine.labels import Labels
+
 Names: TypeAlias = tuple[str | int, ...]
+Coords: TypeAlias = tuple[Labels | None, ...]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -19,14 +22,18 @@ class Features:
     names: Names | None = None
     #: The same, if they were chosen by name, so that other columns pass through.
     columns: Names | None = None
-    #: The names of all dimensions, if `axis` named some.
+    #: The names of all dimensions of a DataArray.
     dims: Names | None = None
+    #: For each axis of the features, its labels or None, if there are some and they are no `names`.
+    coords: Coords | None = None
     #: The physical unit of the values, if they had one.
     units: str | None = None
     #: The labels of the groups, which are then the first axis of the features.
-    groups: tuple[Any, ...] | None = None
+    groups: Labels | None = None
     #: The columns that the labels came from.
     by: Names | None = None
+    #: What the keys were called, if they were given apart from the data.
+    keys: Names | None = None
 
 
 FIELDS = tuple(field.name for field in fields(Features))
@@ -47,6 +54,11 @@ def feature_dims(source: Any) -> list[str | int]:
     return [dim for a, dim in enumerate(source.dims) if a not in source.axis]
 
 
+def coords_of(source: Any) -> Coords | None:
+    """Return the labels of each axis of the features, be they coordinates or columns."""
+    return (source.names,) if source.names is not None else source.coords
+
+
 def name_feature(flags: Any, source: Any) -> str:
     """Name the first flagged feature, for a message."""
     index, group = tuple(map(int, np.unravel_index(np.argmax(flags), np.shape(flags)))), ""
@@ -56,7 +68,66 @@ def name_feature(flags: Any, source: Any) -> str:
         return f"the data{group}"
     if source.names is not None:
         return f"feature {source.names[index[0]]!r}{group}"
+    if source.coords is not None:
+        index = tuple(
+            i if own is None else own[i] for i, own in zip(index, source.coords, strict=True)
+        )
     return f"feature {index[0] if len(index) == 1 else index}{group}"
+
+
+def check_features(expected: Any, given: Any) -> None:
+    """Refuse an input or a record whose features are labelled otherwise than those expected."""
+    check_names(expected.names, given.names)
+    if expected.dims and given.dims and feature_dims(expected) != feature_dims(given):
+        raise ValueError(
+            f"The dimensions differ: the input's features lie along {feature_dims(given)}, and "
+            f"those fitted lay along {feature_dims(expected)}."
+        )
+    if expected.coords or given.coords:
+        pairs = zip(coords_of(expected) or (), coords_of(given) or (), strict=False)
+        if not all(None in pair or are_equal(*pair) for pair in pairs):
+            raise ValueError(
+                "The coordinates of the features differ from those fitted, or stand in another "
+                "order. Align them first."
+            )
+
+
+def merged_features(first: Any, second: Any) -> dict[str, Any]:
+    """Return the fields of `Features` for two parts of one input, or refuse that they are."""
+    fields, others = features_of(first), features_of(second)
+    if fields == others:
+        return fields
+    check_features(first, second)
+    check_units(first.units, second.units)
+    check_keys(first, second)
+    if first.by and second.by and first.by != second.by:
+        raise ValueError(
+            f"Cannot merge groups by {list(first.by)} with those by {list(second.by)}."
+        )
+    taken = ["units"] + ["names", "coords"] * (coords_of(first) is None)
+    taken += ["by", "keys"] * (key_names(first) is None)
+    fields |= {name: others[name] for name in taken if fields[name] is None}
+    return (
+        fields
+        if first.dims or not second.dims
+        else fields | {"dims": second.dims, "axis": second.axis}
+    )
+
+
+def are_equal(first: Labels | None, second: Labels | None) -> bool:
+    """Compare labels. A column's name that is no string or integer is known by its text."""
+    return first == second or list(map(str, first or ())) == list(map(str, second or ()))
+
+
+def key_names(source: Any) -> Names | None:
+    return source.by or source.keys  # type: ignore[no-any-return]
+
+
+def check_keys(expected: Any, given: Any) -> None:
+    """Refuse keys that stand in another order. Other names may be other words for the same keys."""
+    fitted, names = key_names(expected) or (), key_names(given) or ()
+    if any(name in fitted and fitted.index(name) != k for k, name in enumerate(names)):
+        raise ValueError(f"by has the keys {list(names)}, and those fitted were {list(fitted)}.")
 
 
 def check_names(expected: Names | None, given: Names | None) -> None:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from fastscale._engine import threads
+from fastscale._engine.codes import Coded
 from fastscale._engine.data import NO_VALUES, Fill, InMemory, Values
 from fastscale._engine.dense import Dense
 from fastscale._engine.features import features_of
-from fastscale._engine.labels import Coded
 from fastscale._engine.numbers import Array
 from fastscale._engine.stacks import Stack, Stacks
 from fastscale._kernels.language.steps import Program
@@ -22,15 +22,17 @@ class Grouped(InMemory):
     is_grouped = is_short = True
     groups: tuple[Any, ...]
 
-    def __init__(self, ungrouped: Dense, coded: Coded) -> None:
+    def __init__(self, ungrouped: Dense, coded: Coded, labelled_axis: int) -> None:
         super().__init__(ungrouped.shape, ungrouped.axis)
         vars(self).update(features_of(ungrouped), groups=coded.labels)
+        self.labelled_axis, self.keys = labelled_axis, None if self.by else coded.keys
         self.dtype, self.mask, self.keeps_kind = (
             ungrouped.dtype,
             ungrouped.mask,
             ungrouped.keeps_kind,
         )
-        self.ungrouped, self.coded, self._stacks = ungrouped, coded, Stacks(ungrouped, coded)
+        self.ungrouped, self.coded = ungrouped, coded
+        self._stacks = Stacks(ungrouped, coded, labelled_axis)
         self.feature_shape = len(coded.labels), *ungrouped.feature_shape
         self.n_features *= len(coded.labels)
 
@@ -38,7 +40,7 @@ class Grouped(InMemory):
         """Return other values of this shape, in these groups."""
         other = Dense(values, self.axis)
         other.names = self.names
-        return Grouped(other, self.coded)
+        return Grouped(other, self.coded, self.labelled_axis)
 
     def _pooled(self) -> Dense:
         return self.ungrouped.reading(by=None, **self.options)
@@ -111,13 +113,16 @@ class Grouped(InMemory):
 
     def erase(self, is_erased: Array, out: Array) -> None:
         """Make the results of some groups NaN."""
-        np.moveaxis(out, self.axis[0], 0)[is_erased[self.coded.codes]] = np.nan
+        np.moveaxis(out, self.labelled_axis, 0)[is_erased[self.coded.codes]] = np.nan
 
     def output(self, out: Any, dtype: Any, copy: bool) -> Any:
         return self.ungrouped.output(out, dtype, copy)
 
     def in_kind(self, result: Any) -> Any:
         return self.ungrouped.in_kind(result)
+
+    def labels_along(self, axis: int) -> Any:
+        return self.ungrouped.labels_along(axis)
 
     def is_overwritten_by(self, out: Any) -> bool:
         return self.ungrouped.is_overwritten_by(out)

@@ -1,32 +1,73 @@
-"""The labels of groups: one form for equal labels, one order, and a code for each row."""
+"""Labels, of groups and of coordinates: one form for equal labels, one order, and matching."""
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import decimal
 import numbers
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from fastscale._engine.numbers import Array
-from fastscale._kernels.loops.grouping import number_keys, renumber
 
-_ORDER = {bool: 0, int: 0, float: 0, str: 1, np.datetime64: 2, np.timedelta64: 3, tuple: 4}
+#: None, a value of one of the types in `_KINDS`, or a tuple of labels.
+Label: TypeAlias = Any
+Labels: TypeAlias = tuple[Label, ...]
 
-
-class Coded(NamedTuple):
-    #: For each row, the position of its label.
-    codes: Array
-    #: Sorted, with None last; and the rows of each.
-    labels: tuple[Any, ...]
-    sizes: Array
+_BRACKETS = {"left": "[)", "right": "(]", "both": "[]", "neither": "()"}
+_INTERVAL_TEXT = re.compile(r"([\[(])([^,]+), ([^,]+)([\])])")
+_DURATION_TEXT = re.compile(r"(-?\d+) days \+?(\d\d):(\d\d):([\d.]+)")
+_UNITS = "D", "s", "us", "ns"
 
 
-def canonical(label: Any) -> Any:
+@dataclass(frozen=True, repr=False)
+class Interval:
+    """An interval as a label: what `groups` shows for those of `pandas.cut`.
+
+    Attributes
+    ----------
+    left, right : number, datetime64 or timedelta64
+    closed : {"right", "left", "both", "neither"}
+    """
+
+    __module__ = "fastscale"
+
+    left: Label
+    right: Label
+    closed: str = "right"
+
+    def __post_init__(self) -> None:
+        ends = {"left": canonical(self.left), "right": canonical(self.right)}
+        if self.closed not in _BRACKETS or not {*map(type, ends.values())} <= _END_TYPES:
+            raise ValueError("An interval needs two numbers or times, and a side that is closed.")
+        vars(self).update(ends)
+
+    def __repr__(self) -> str:
+        brackets = _BRACKETS[self.closed]
+        return f"{brackets[0]}{self.left}, {self.right}{brackets[1]}"
+
+
+_END_TYPES = {int, float, np.datetime64, np.timedelta64}
+#: What each type of label is called in messages. Labels sort in this order.
+_KINDS = dict.fromkeys((bool, int, float), "numbers (integers or floats)") | {
+    str: "text (strings)",
+    np.datetime64: "dates",
+    np.timedelta64: "durations",
+    tuple: "tuples",
+    bytes: "bytes",
+    Interval: "intervals",
+}
+_ORDER = {kind: list(_KINDS.values()).index(name) for kind, name in _KINDS.items()}
+
+
+def canonical(label: object) -> Label:
     """Return a label as a plain value that no unit, width or library shows in."""
-    if type(label) in (str, int, bool) or label is None:
+    if type(label) in (str, int, bool, bytes, Interval) or label is None:
         return label
     if isinstance(label, tuple):
         return tuple(map(canonical, label))
@@ -38,7 +79,28 @@ def canonical(label: Any) -> Any:
         return float(label) if label.dtype.kind == "f" else canonical(label.item())
     if isinstance(label, numbers.Real | decimal.Decimal):
         return float(label) if isinstance(label, float) or label % 1 else int(label)  # type: ignore[arg-type]
-    return label.decode() if isinstance(label, bytes) else str(label)
+    if hasattr(label, "closed") and hasattr(label, "left") and hasattr(label, "right"):
+        return Interval(label.left, label.right, label.closed)
+    return bytes(label) if isinstance(label, bytes) else str(label)
+
+
+def canonical_array(values: Array) -> Labels:
+    """Return `canonical` of each value, without Python's loop where the dtype allows."""
+    if values.dtype.kind in "biuUS":
+        return tuple(values.tolist())
+    if values.dtype.kind not in "fmM":
+        return tuple(map(canonical, values))
+    labels, is_left = np.full(len(values), None), values == values
+    if values.dtype.kind == "f":
+        labels[is_left] = values[is_left].astype(np.float64)
+        return tuple(labels)
+    for dtype in [f"{values.dtype.kind}8[{unit}]" for unit in _UNITS] + [values.dtype.name]:
+        if is_left.any():
+            converted = values.astype(dtype)
+            fits = is_left & (converted.astype(values.dtype) == values)
+            labels[fits] = np.fromiter(converted[fits], object)
+            is_left &= ~fits
+    return tuple(labels.tolist())
 
 
 def as_numpy_time(value: Any) -> Any:
@@ -52,68 +114,102 @@ def as_numpy_time(value: Any) -> Any:
 
 
 def _in_coarsest_unit(value: Any) -> Any:
-    forms = (value.astype(f"{value.dtype.kind}8[{unit}]") for unit in ("D", "s", "us", "ns"))
+    forms = (value.astype(f"{value.dtype.kind}8[{unit}]") for unit in _UNITS)
     return next((form for form in forms if form.astype(value.dtype) == value), value)
 
 
-def _rank(label: Any) -> tuple[Any, ...]:
+def _rank(label: Label) -> tuple[object, ...]:
     if label is None:
         return (len(_ORDER),)
+    if type(label) is Interval:
+        return _ORDER[Interval], _rank((label.left, label.right, label.closed))
     return _ORDER[type(label)], tuple(map(_rank, label)) if type(label) is tuple else label
 
 
-def in_order(labels: Iterable[Any]) -> tuple[Any, ...]:
+def in_order(labels: Iterable[Label]) -> Labels:
     """Return canonical labels sorted, each once."""
-    return tuple(sorted(set(labels), key=_rank))
+    distinct = dict.fromkeys(labels)  # It keeps sorted stretches, which the sort then only merges.
+    if {*map(type, distinct)} in ({int}, {float}, {str}):
+        return tuple(sorted(distinct))
+    return tuple(sorted(distinct, key=_rank))
 
 
-def places_of(labels: Iterable[Any], known: dict[Any, int]) -> Array:
+def numbered(labels: Iterable[Label]) -> dict[Label, int]:
+    return {label: place for place, label in enumerate(labels)}
+
+
+def places_of(labels: Iterable[Label], known: dict[Label, int]) -> Array:
     """Return where each label is among those known, or -1."""
     return np.array([known.get(label, -1) for label in labels], np.int64)
 
 
-def numbered(labels: Iterable[Any]) -> dict[Any, int]:
-    return {label: place for place, label in enumerate(labels)}
+def matched(labels: Labels, known: Collection[Label]) -> Labels:
+    """Return labels as those `known` spell them. Refuse labels of a type that can never match.
+
+    Bytes and intervals match the text that spells them, which is how format 2 stored them.
+    """
+    if _first_types(labels) == _first_types(known):
+        return labels
+    spellings = {_meaning(label): label for label in known}
+    meanings = tuple(map(_meaning, labels))
+    _check_kinds(meanings, spellings)
+    pairs = zip(labels, meanings, strict=True)
+    return tuple(given if given in known else spellings.get(own, given) for given, own in pairs)
 
 
-def coded(keys: Array, labels_at: Callable[[Array], Any] | None = None) -> Coded:
-    """Code a key for each row. Where keys stand for other labels, a function gives those."""
-    codes, firsts = _as_they_come(keys)
-    found = keys[firsts] if labels_at is None else labels_at(firsts)
-    if isinstance(found, np.ndarray) and found.dtype.kind in "biuU":
-        distinct, new = np.unique(found, return_inverse=True)
-        labels = tuple(distinct.tolist())
-    else:
-        labels = in_order(found := list(map(canonical, found)))
-        new = places_of(found, numbered(labels))
-    renumber()(codes, new.astype(np.int64, copy=False), sizes := np.zeros(len(labels), np.int64))
-    return Coded(codes, labels, sizes)
+def _parts(label: Label) -> Labels:
+    return label if type(label) is tuple else (label,)
 
 
-def _as_they_come(keys: Array) -> tuple[Array, Array]:
-    """Return a code for each key, and the first row of each code."""
-    if keys.dtype.kind == "O":
-        known: dict[Any, int] = {}
-        keys = np.array([known.setdefault(key, len(known)) for key in keys.tolist()], np.int64)
-    elif keys.dtype.kind not in "biufmM" or keys.itemsize > 8:
-        keys = np.unique(keys, return_inverse=True)[1]
-    keys, codes, bits = keys.view(f"u{keys.itemsize}"), np.empty(len(keys), np.int32), 12
-    while True:
-        slots, room = np.full(1 << bits, -1, np.int32), 1 << (bits - 1)
-        seen, firsts = np.empty(room, keys.dtype), np.empty(room, np.int64)
-        if (count := number_keys(keys.dtype)(keys, bits, slots, seen, firsts, codes)) >= 0:
-            return codes, firsts[:count]
-        bits += 3
+def _first_types(labels: Iterable[Label]) -> list[int] | None:
+    complete = (parts for parts in map(_parts, labels) if all(part is not None for part in parts))
+    return next(([_ORDER[type(part)] for part in parts] for parts in complete), None)
 
 
-def combined(keys: list[Coded]) -> Coded:
-    """Return the groups of several keys. Their labels are tuples."""
-    joint = keys[0]
-    for key in keys[1:]:
-        joint = coded(joint.codes.astype(np.int64) * len(key.labels) + key.codes)
-    if len(keys) == 1:
-        return joint
-    rows = np.empty(len(joint.labels), np.int64)
-    rows[joint.codes] = np.arange(len(joint.codes))
-    parts = ([key.labels[code] for code in key.codes[rows].tolist()] for key in keys)
-    return joint._replace(labels=tuple(zip(*parts, strict=True)))
+def _check_kinds(given: Iterable[Label], known: Iterable[Label]) -> None:
+    new, old = _kinds_by_key(given), _kinds_by_key(known)
+    if not (new and old):
+        return
+    if len(new) != len(old):
+        raise ValueError(f"The labels have {len(new)} keys, and those fitted had {len(old)}.")
+    for kinds, fitted in zip(new, old, strict=True):
+        if kinds and fitted and kinds.isdisjoint(fitted):
+            raise ValueError(
+                f"The labels are {' and '.join(sorted(kinds))}, and those fitted were "
+                f"{' and '.join(sorted(fitted))}, so none can match. Convert them."
+            )
+
+
+def _kinds_by_key(labels: Iterable[Label]) -> list[set[str]]:
+    types = {tuple(map(type, _parts(label))) for label in labels if label is not None}
+    return [
+        {_KINDS[own[key]] for own in types if key < len(own) and own[key] in _KINDS}
+        for key in range(max(map(len, types), default=0))
+    ]
+
+
+def _meaning(label: Label) -> Label:
+    if type(label) is tuple:
+        return tuple(map(_meaning, label))
+    if type(label) is bytes:
+        label = label.decode(errors="surrogateescape")
+    if type(label) is str and (found := _INTERVAL_TEXT.fullmatch(label)):
+        closed = next(side for side, ends in _BRACKETS.items() if ends == found[1] + found[4])
+        with contextlib.suppress(ValueError):
+            return Interval(_parsed_end(found[2]), _parsed_end(found[3]), closed)
+    return label
+
+
+def _parsed_end(text: str) -> Label:
+    for number in int, float:
+        with contextlib.suppress(ValueError):
+            return number(text)
+    if found := _DURATION_TEXT.fullmatch(text):
+        days, hours, minutes, seconds = map(decimal.Decimal, found.groups())
+        return np.timedelta64(
+            int((((days * 24 + hours) * 60 + minutes) * 60 + seconds) * 10**9), "ns"
+        )
+    # Python's times end at microseconds.
+    nanoseconds = re.search(r"\.\d{6}(\d{3})", text)
+    instant = as_numpy_time(datetime.datetime.fromisoformat(text))
+    return instant + np.timedelta64(int(nanoseconds[1]), "ns") if nanoseconds else instant

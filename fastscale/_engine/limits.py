@@ -35,10 +35,14 @@ MANY, SELECTED_TOGETHER = 48, 200_000
 
 #: A box of a store, unless one chunk is larger; and a box of its whole features.
 STORED_BOX, STORED_BAND = 1 << 19, 1 << 20
-#: The rows in a batch of a lazy frame are about this many values.
-BATCH = 1 << 19
+#: The values in a batch of a lazy frame, and the fewest rows.
+BATCH, FEWEST_IN_BATCH = 1 << 19, 1024
 #: Frames with fewer cells are converted whole, which is quicker than column by column.
 SMALL_FRAME = 1 << 15
+#: So are pandas frames of no more rows: copying a column then takes less than making its Series.
+SHORT_FRAME = 1 << 12
+#: Up to so many columns of a pandas frame are replaced one by one, and more as a block.
+FEW_COLUMNS = 16
 
 #: Groups that are worked on together. They stay in the cache, and are worth Python's time.
 STACK = 1 << 18

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import os
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -60,11 +62,39 @@ def _address(array: Array) -> int:
     return int(array.__array_interface__["data"][0])
 
 
+def _mapped_file(array: Array) -> tuple[str, int] | None:
+    """Return the file that an array is a map of, and the address at which that would start."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    if not isinstance(array, np.memmap) or array.filename is None:
+        return None
+    return os.fspath(array.filename), _address(array) - array.offset
+
+
+def _beside(array: Array, other: Array) -> Array:
+    """Return another map of an array's file as if it were a view of the same map.
+
+    Two maps of one file share their cells, but no address. The result is never read.
+    """
+    if not ((first := _mapped_file(array)) and (second := _mapped_file(other))):
+        return other
+    try:
+        is_one_file = os.path.samefile(first[0], second[0])
+    except OSError:  # A file may be deleted while it is mapped.
+        is_one_file = first[0] == second[0]
+    if not is_one_file:
+        return other
+    data = _address(other) - second[1] + first[1], True
+    return np.asarray(
+        SimpleNamespace(__array_interface__=other.__array_interface__ | {"data": data})
+    )
+
+
 def is_same_view(a: Any, b: Array) -> bool:
     return a is b or (
         isinstance(a, np.ndarray)
         and isinstance(b, np.ndarray)
-        and np.may_share_memory(a, b)
+        and np.may_share_memory(a, b := _beside(a, b))
         and (_address(a), a.itemsize) == (_address(b), b.itemsize)
         and all(s == t or n == 1 for s, t, n in zip(a.strides, b.strides, a.shape, strict=True))
     )
@@ -92,7 +122,9 @@ def _check_memory(out: Array, inputs: list[Array]) -> None:
     if overlaps_itself(out):
         raise ParameterError("The cells of out overlap, as those of a broadcast or window view do.")
     for array in inputs:
-        if _overlaps(array, out) and not (array.shape == out.shape and is_same_view(array, out)):
+        if _overlaps(array, _beside(array, out)) and not (
+            array.shape == out.shape and is_same_view(array, out)
+        ):
             raise ParameterError(
                 "out partly overlaps the input. Pass the input itself, or none of it."
             )

@@ -82,7 +82,7 @@ class Sparse(InMemory):
         totals = self._stored_totals(program, self._values, inputs, weights)
         if not self.counts_zeros:
             return 0, totals
-        zeros = self.length - self._stored_counts() if weights is None else self._unstored(weights)
+        zeros = self.unstored() if weights is None else self._unstored_weight(weights)
         # The terms of one zero, counted as often as each feature leaves one out.
         row = Dense(np.zeros((1, self.n_features)), 0)
         _, of_zero = row.run(program, values, None, np.ones(1))
@@ -91,7 +91,11 @@ class Sparse(InMemory):
                 ufunc(total, term * zeros if ufunc is np.add else term, out=total, where=zeros > 0)
         return 0, totals
 
-    def _unstored(self, weights: Array) -> Array:
+    def unstored(self) -> Array:
+        """Return the number of zeros that each feature leaves out."""
+        return self.length - self._stored_counts()
+
+    def _unstored_weight(self, weights: Array) -> Array:
         """Return the weight of the zeros that each feature leaves out.
 
         That is a difference of sums, which would cancel. So the weights are summed in slices of

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastscale._engine import limits, threads
+from fastscale._engine.codes import Coded
 from fastscale._engine.dense import Dense
-from fastscale._engine.labels import Coded
 from fastscale._engine.numbers import FLOAT32, FLOAT64, Array, DType, exact_float
 from fastscale._engine.output import plain
 from fastscale._engine.rows import (
@@ -69,9 +69,9 @@ def _is_better_dealt(whole: Dense, coded: Coded) -> bool:
 
 
 class Stacks:
-    def __init__(self, whole: Dense, coded: Coded) -> None:
-        self._whole, self._coded, self._along = whole, coded, whole.axis[0]
-        self._axis = 1, *(a + 1 for a in whole.axis[1:])
+    def __init__(self, whole: Dense, coded: Coded, along: int) -> None:
+        self._whole, self._coded, self._along = whole, coded, along
+        self._axis = 1, *(a + 1 + (a < along) for a in whole.axis if a != along)
         self._labels = np.fromiter(coded.labels, object, len(coded.labels))
         self._is_dealt = _is_better_dealt(whole, coded)
         self._band = max(whole.n_features // limits.DEALT_SHARE, 1)

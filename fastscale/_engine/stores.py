@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import os
 import sys
 import threading
 from typing import Any
@@ -24,6 +25,13 @@ def _packed_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     return tuple(itemsize * math.prod(shape[a + 1 :]) for a in range(len(shape)))
 
 
+def _place(store: Any) -> object:
+    if not hasattr(store, "store_path"):
+        return getattr(store, "id", store)  # An HDF5 object has one, whichever handle opened it.
+    address = str(store.store_path)
+    return os.path.realpath(address[7:]) if address.startswith("file://") else address
+
+
 class Stored:
     """A store's cells, for one thread at a time: two that write in one chunk would lose values."""
 
@@ -32,6 +40,15 @@ class Stored:
         self.shape, self.dtype, self.itemsize = store.shape, store.dtype, store.dtype.itemsize
         self.strides = _packed_strides(self.shape, self.itemsize)
         self.chunks: tuple[int, ...] = store.chunks or (1,) * len(self.shape)
+        #: What a write replaces at the least: zarr rewrites the whole shard of a chunk.
+        self.shards: tuple[int, ...] = getattr(store, "shards", None) or self.chunks
+
+    def is_at(self, other: Stored) -> bool:
+        """Tell whether two handles lead to one array. zarr's own `==` compares contents."""
+        return type(self.store) is type(other.store) and _place(self.store) == _place(other.store)
+
+    def share_lock_with(self, other: Stored) -> None:
+        self._lock = other._lock
 
     def __getitem__(self, where: Any) -> Array:
         with self._lock:

@@ -15,6 +15,7 @@ import os
 import queue
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Generic, TypeVar
 
@@ -81,6 +82,12 @@ def single_threaded() -> Iterator[None]:
         yield
     finally:
         _alone.reset(token)
+
+
+def lock_of(owner: object) -> threading.RLock:
+    """Return the lock of an object that learns. It keeps none itself, so that it pickles."""
+    with _pool.guard:
+        return _pool.locks.setdefault(id(owner), threading.RLock())
 
 
 def run(
@@ -179,11 +186,14 @@ class _Pool:
             tuple[contextvars.Context, Callable[[], None], threading.Lock]
         ] = queue.SimpleQueue()
         self._size = 0
-        self._lock = threading.Lock()
+        self.guard = threading.Lock()
+        self.locks: weakref.WeakValueDictionary[int, threading.RLock] = (
+            weakref.WeakValueDictionary()
+        )
 
     def grow(self, size: int) -> int:
         """Start threads up to `size`, and return how many there are. None start at exit."""
-        with self._lock, contextlib.suppress(RuntimeError):
+        with self.guard, contextlib.suppress(RuntimeError):
             while self._size < size:
                 threading.Thread(target=self._serve, name="fastscale", daemon=True).start()
                 self._size += 1

@@ -1,1 +1,1 @@
-"""The stored format of maps and summaries, which docs/large-data.md describes."""
+"""The stored format of maps and summaries, which docs/format.md describes."""

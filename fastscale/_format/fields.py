@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import json
 import math
 import re
 from collections.abc import Callable
@@ -9,21 +11,34 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._engine.labels import canonical
-from fastscale._engine.numbers import Array
+from fastscale._engine.labels import Interval, Label, Labels, canonical
+from fastscale._engine.numbers import Array, DType
+from fastscale._format.text import parse
+
+#: Returns the next array of an archive, given its shape and dtype.
+NextArray = Callable[[tuple[int, ...], DType], Array]
 
 _SPECIAL_BITS = {"NaN": 0x7FF8 << 48, "Infinity": 0x7FF0 << 48, "-Infinity": 0xFFF0 << 48}
-_TIME = re.compile(r"(datetime|timedelta)64\[([WDhm]|[munpfa]?s)\]")
+_TIME = re.compile(r"(datetime|timedelta)64\[\d{0,9}([YMWDhm]|[munpfa]?s)\]")
+#: Longer tuples are written as single labels.
+_MOST_KEYS = 16
 _SPECIAL_NAMES = {bits: name for name, bits in _SPECIAL_BITS.items()}
 
 
-def _encode_array(array: Array) -> dict[str, Any]:
+def described(array: Array) -> dict[str, Any]:
+    """Return what an archive says of an array, whose values it keeps elsewhere."""
+    return {"dtype": array.dtype.name, "shape": array.shape}
+
+
+def inlined(array: Array) -> dict[str, Any]:
+    if array.dtype.kind in "mM":
+        return {"dtype": array.dtype.name, "values": array.view(np.int64).tolist()}
     flat = array.ravel()
     values = flat.tolist()
     for i in np.flatnonzero(~np.isfinite(flat)).tolist():
         bits = int(flat[i].view(np.uint64))
         values[i] = _SPECIAL_NAMES.get(bits) or f"NaN:{bits:016x}"
-    return {"dtype": array.dtype.name, "shape": array.shape, "values": values}
+    return described(array) | {"values": values}
 
 
 def _require(condition: bool) -> None:
@@ -36,10 +51,19 @@ def _items(value: Any, *kinds: type) -> tuple[Any, ...]:
     return tuple(value)
 
 
-def _decode_array(value: Any) -> Array:
-    shape, dtype = _items(value["shape"], int), value["dtype"]
-    values = _items(value["values"], *{"int64": (int,), "float64": (int, float, str)}[dtype])
-    _require(len(shape) <= 64 and min(shape, default=0) >= 0 and math.prod(shape) == len(values))
+def _shape(value: Any) -> tuple[int, ...]:
+    shape = _items(value["shape"], int)
+    _require(len(shape) <= 64 and min(shape, default=0) >= 0)
+    return shape
+
+
+def _numbers(next_array: NextArray | None, value: Any) -> Array:
+    shape, dtype = _shape(value), value["dtype"]
+    kinds = {"int64": (int,), "float64": (int, float, str)}[dtype]
+    if next_array:
+        return next_array(shape, np.dtype(dtype))
+    values = _items(value["values"], *kinds)
+    _require(math.prod(shape) == len(values))
     array = np.array([0 if type(number) is str else number for number in values], dtype)
     _require(bool(np.isfinite(array).all()))
     for i, text in enumerate(values):
@@ -63,43 +87,79 @@ def _text(value: Any) -> str:
     return str(*_items([value], str))
 
 
-def _floats(value: Any) -> Array:
+def _true(value: Any) -> bool:
+    _require(value is True)
+    return True
+
+
+def _floats(next_array: NextArray | None, value: Any) -> Array:
     _require(value["dtype"] == "float64")
-    return _decode_array(value)
+    return _numbers(next_array, value)
 
 
-def _encode_label(label: Any) -> Any:
-    """Strings start with their type, since JSON has none for dates, durations and infinity."""
+def _encode_label(label: Label) -> Any:
+    """Strings start with their type, since JSON has none for most. None adds a bracket."""
     if isinstance(label, np.datetime64 | np.timedelta64):
         return f"{label.dtype.name}:{label.astype(np.int64)}"
     if isinstance(label, str):
         return f"text:{label}"
+    if isinstance(label, bytes):
+        return f"bytes:{label.hex()}"
+    if isinstance(label, Interval):
+        return f"interval:{_encode_parts((label.left, label.right, label.closed))}"
+    if isinstance(label, tuple):
+        return f"tuple:{_encode_parts(label)}"
     return f"float:{label}" if label in (math.inf, -math.inf) else label
 
 
-def _decode_label(value: Any) -> Any:
+def _encode_parts(parts: Labels) -> str:
+    return json.dumps(list(map(_encode_label, parts)))
+
+
+def _decode_parts(text: str) -> Labels:
+    return tuple(map(_decode_label, _items(parse(text), str, int, float, bool, type(None))))
+
+
+_LABEL_DECODERS: dict[str, Callable[[str], Label]] = {
+    "text": str,
+    "float": {"inf": math.inf, "-inf": -math.inf}.__getitem__,
+    "bytes": bytes.fromhex,
+    "interval": lambda text: Interval(*_decode_parts(text)),
+    "tuple": _decode_parts,
+}
+
+
+def _decode_label(value: Any) -> Label:
     if type(value) is not str:
         _require(value is None or (type(value) in (bool, int, float) and abs(value) < math.inf))
         return value
     kind, _, text = value.partition(":")
-    if kind in ("text", "float"):
-        return text if kind == "text" else {"inf": math.inf, "-inf": -math.inf}[text]
+    if kind in _LABEL_DECODERS:
+        return _LABEL_DECODERS[kind](text)
     _require(bool(_TIME.fullmatch(kind)) and len(text) <= 20)
     return canonical(np.int64(text).astype(kind))
 
 
-def _encode_labels(labels: tuple[Any, ...]) -> list[list[Any]]:
+def _encode_labels(labels: Labels) -> list[list[Any]]:
     """A list for each key. One for each label would pass the limit on a file's brackets."""
     widths = {len(label) if type(label) is tuple else 0 for label in labels}
-    if len(widths) > 1 or widths == {1}:
-        raise ValueError("Labels can be saved if all are single values, or tuples of one length.")
-    keys = [labels] if widths == {0} else zip(*labels, strict=True)
+    has_keys = len(widths) == 1 and 1 < max(widths) <= _MOST_KEYS
+    keys = zip(*labels, strict=True) if has_keys else [labels]
     return [list(map(_encode_label, key)) for key in keys]
 
 
-def _decode_labels(value: Any) -> tuple[Any, ...]:
-    keys = [tuple(map(_decode_label, key)) for key in _items(value, list)]
+def _decode_labels(value: Any) -> Labels:
+    keys = [tuple(map(_decode_label, *_items([key], list))) for key in _items(value, list)]
     return keys[0] if len(keys) == 1 else tuple(zip(*keys, strict=True))
+
+
+def _encode_coords(coords: tuple[Labels | None, ...]) -> list[Any]:
+    return [labels and _encode_labels(labels) for labels in coords]
+
+
+def _decode_coords(value: Any) -> tuple[Labels | None, ...]:
+    axes = _items(value, list, type(None))
+    return tuple(None if labels is None else _decode_labels(labels) for labels in axes)
 
 
 def _encode_options(options: dict[str, Any]) -> dict[str, Any]:
@@ -119,35 +179,38 @@ def _decode_options(value: Any) -> dict[str, Any]:
     }
 
 
-def _encode_times(times: Array) -> dict[str, Any]:
-    return {"dtype": times.dtype.name, "values": times.view(np.int64).tolist()}
-
-
-def _decode_times(value: Any) -> Array:
+def _times(next_array: NextArray | None, value: Any) -> Array:
     _require(bool(_TIME.fullmatch(value["dtype"])))
-    times: Array = np.array(_items(value["values"], int), np.int64).view(value["dtype"])
+    if next_array:
+        ticks = next_array(_shape(value), np.dtype(np.int64))
+    else:
+        ticks = np.array(_items(value["values"], int), np.int64)
+    times: Array = ticks.view(value["dtype"])
     _require(not np.isnat(times).any())
     return times
 
 
-#: JSON takes the other types as they are.
+def array_decoders(next_array: NextArray | None) -> dict[str, Callable[[Any], Array]]:
+    """Return the decoders of arrays, whose values are in an archive or else in the text."""
+    decoders = {"floats": _floats, "numbers": _numbers, "times": _times}
+    return {form: functools.partial(decode, next_array) for form, decode in decoders.items()}
+
+
+#: JSON takes the other types as they are, except arrays.
 ENCODERS: dict[str, Callable[[Any], Any]] = {
-    "floats": _encode_array,
-    "numbers": _encode_array,
     "labels": _encode_labels,
+    "coords": _encode_coords,
     "options": _encode_options,
-    "times": _encode_times,
 }
 DECODERS: dict[str, Callable[[Any], Any]] = {
     "axes": lambda value: _items(value, int),
     "names": lambda value: None if value is None else _items(value, str, int),
-    "floats": _floats,
-    "numbers": _decode_array,
     "number": _number,
     "pair": _pair,
     "pair or null": lambda value: None if value is None else _pair(value),
     "text": _text,
+    "true": _true,
     "labels": _decode_labels,
+    "coords": _decode_coords,
     "options": _decode_options,
-    "times": _decode_times,
 }

@@ -1,70 +1,88 @@
-"""Saving what was learned as a JSON file, and refusing a file that is not one."""
+"""Saving what was learned as a file, and refusing a file that is not one."""
 
 from __future__ import annotations
 
 import functools
 import json
 import os
-import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 import fastscale
-from fastscale._files import write_atomically
-from fastscale._format.fields import DECODERS, ENCODERS
+from fastscale._engine.numbers import Array
+from fastscale._files import written_atomically
+from fastscale._format.archives import SIGNATURE, Archive, open_archive, write_archive
+from fastscale._format.fields import DECODERS, ENCODERS, array_decoders, described, inlined
 from fastscale._format.schema import OPTIONAL, SCHEMAS, VERSION
+from fastscale._format.text import parse
 from fastscale.maps.base import Map
 
 FORMAT = "fastscale"
-LARGEST_FILE = 256 << 20
-#: The most levels of nesting; the most brackets and keys; and the digits of the largest float.
-_DEEPEST, _MOST_MARKS, _MOST_DIGITS = 9, 100_000, 310
-#: Skips values, and strings whatever they hold, up to the next bracket or colon.
-_NEXT_MARK = re.compile(r'(?:[^"\[\]{}:]++|"(?:[^"\\]++|\\.)*+")*+([\[\]{}:])')
+LARGEST_TEXT = 256 << 20
+#: The most numbers, and the most maps, of a file that is plain JSON. A larger one is an archive.
+_MOST_NUMBERS, _MOST_MAPS = 1 << 20, 400
 
 
 def save(obj: Any, path: str | os.PathLike[str]) -> None:
-    """Write what was learned to a JSON file. A failed save leaves the old file whole.
+    """Write what was learned to a file. A failed save leaves the old file whole.
+
+    The file is JSON. With over a million numbers or 400 maps, it is a ZIP archive of JSON and
+    raw arrays.
 
     Parameters
     ----------
     obj : map, plan, summary or rolling.Stream
         For an estimator, save its ``to_map()``.
     path : str or path-like
-
-    Raises
-    ------
-    ValueError
-        If the file would be beyond the limits of `load`.
     """
-    document = {"format": FORMAT, "version": VERSION, **_encode(obj)}
-    text = json.dumps(document, allow_nan=False) + "\n"
-    _check_size(len(text))
-    _check_structure(text)
-    write_atomically(Path(path).resolve(), text.encode())
+    arrays: list[Array] = []
+    document = {"format": FORMAT, "version": VERSION, **_encode(obj, arrays)}
+    if hasattr(obj, "_is_consistent") and not obj._is_consistent():
+        raise ValueError(f"This {type(obj).__name__} is inconsistent, and would not load again.")
+    maps = document["fields"].get("maps", [])
+    text = None
+    if sum(array.size for array in arrays) <= _MOST_NUMBERS and len(maps) <= _MOST_MAPS:
+        text = json.dumps(document, allow_nan=False, default=inlined) + "\n"
+    with written_atomically(Path(path).resolve()) as file:
+        if text is not None and len(text) <= LARGEST_TEXT:
+            file.write(text.encode())
+            return
+        if maps:
+            document["fields"]["maps"] = len(maps)
+        lines = (
+            json.dumps(record, allow_nan=False, default=described) for record in (document, *maps)
+        )
+        write_archive(file, lines, arrays)
 
 
 def _class_of(kind: str) -> Any:
     return getattr(fastscale.rolling if kind == "Stream" else fastscale, kind)
 
 
-def _encode(obj: Any) -> dict[str, Any]:
+def _encode(obj: Any, arrays: list[Array]) -> dict[str, Any]:
+    """Arrays stay as they are, and are also added to a list, in the order of the text."""
     name = type(obj).__name__
     schema = SCHEMAS[VERSION].get(name)
     if schema is None or type(obj) is not _class_of(name):
         raise TypeError(f"Cannot save {name}: expected a stream, a plan, a map or a summary.")
-    if name != "Stream" and not obj._is_consistent():
-        raise ValueError(f"This {name} is inconsistent, and would not load again.")
-    encoders = ENCODERS | {"map": _encode, "maps": lambda maps: list(map(_encode, maps))}
+    one = functools.partial(_encode, arrays=arrays)
+    encoders: dict[str, Any] = ENCODERS | {"map": one, "maps": lambda maps: list(map(one, maps))}
     state = obj.__getstate__() if name == "Stream" else {n: getattr(obj, n) for n in schema}
-    fields = {
-        field: encoders[form](value) if form in encoders else value
-        for field, form in schema.items()
-        if (value := state[field]) is not None or field not in OPTIONAL
-    }
+    fields = {}
+    for field, form in schema.items():
+        value = None if field == "is_saturated" and not state[field].any() else state[field]
+        if value is not None or not _is_optional(name, field):
+            fields[field] = encoders[form](value) if form in encoders else value
+            if isinstance(value, np.ndarray):
+                arrays.append(value)
     return {"kind": name, "fields": fields}
+
+
+def _is_optional(kind: str, field: str) -> bool:
+    return field in OPTIONAL or (kind, field) == ("Stream", "axis")
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -81,58 +99,29 @@ def load(path: str | os.PathLike[str]) -> Any:
     Raises
     ------
     ValueError
-        If the file is truncated, foreign, inconsistent, of a newer version, larger than
-        256 MiB, nested deeper than the format's nine levels, or has over 100,000 brackets and keys.
+        If the file is truncated, foreign, inconsistent or of a newer version, or if it has more
+        text, nesting or parts than `save` ever writes.
     """
     try:
-        _check_size(Path(path).stat().st_size)
         with open(path, "rb") as file:
-            content = bytearray()
-            while block := file.read(1 << 20):  # A pipe has no size until it is read.
-                content += block
-                _check_size(len(content))
-        return _decode(_parse(content))
+            if (start := file.read(len(SIGNATURE))) != SIGNATURE:
+                return _decode(parse(_read_text(file, start)), None)
+            with open_archive(file) as archive:
+                return _decode(archive.next_record(), archive)
     except ValueError as error:
         raise ValueError(f"Cannot load {os.fspath(path)!r}: {error}") from None
 
 
-def _check_size(size: int) -> None:
-    if size > LARGEST_FILE:
-        raise ValueError(f"the file is too large: the size limit is {LARGEST_FILE >> 20} MiB.")
+def _read_text(file: IO[bytes], start: bytes) -> bytearray:
+    content, size = bytearray(start), os.fstat(file.fileno()).st_size
+    while max(size, len(content)) <= LARGEST_TEXT:  # A pipe has no size until it is read.
+        if not (block := file.read(1 << 20)):
+            return content
+        content += block
+    raise ValueError(f"the file is too large: the size limit of JSON is {LARGEST_TEXT >> 20} MiB.")
 
 
-def _check_structure(text: str) -> None:
-    """Refuse, before the parser builds them, more containers than any valid file has."""
-    position = depth = 0
-    for _ in range(_MOST_MARKS):
-        if not (found := _NEXT_MARK.match(text, position)):
-            return
-        position, depth = found.end(), depth + (found[1] in "[{") - (found[1] in "]}")
-        if depth > _DEEPEST:
-            raise ValueError("it is nested too deeply: the nesting limit is nine levels.")
-    raise ValueError(f"it has too many parts: the limit is {_MOST_MARKS:,} brackets and keys.")
-
-
-def _parse(content: bytearray) -> Any:
-    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(members := dict(pairs)) < len(pairs):
-            raise ValueError("it is inconsistent: an object repeats a key.")
-        return members
-
-    def integer(text: str) -> float:
-        if len(text) > _MOST_DIGITS:
-            raise ValueError("it is inconsistent: an integer is larger than any float.")
-        return -0.0 if text == "-0" else int(text)  # Some formatters write -0.0 so.
-
-    try:
-        text = content.decode(json.detect_encoding(content), "surrogatepass")
-        _check_structure(text)
-        return json.loads(text, object_pairs_hook=without_repeats, parse_int=integer)
-    except (json.JSONDecodeError, UnicodeDecodeError) as error:
-        raise ValueError(f"it is truncated, or is not valid JSON ({error}).") from None
-
-
-def _decode(document: Any) -> Any:
+def _decode(document: Any, archive: Archive | None) -> Any:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError('it is not a fastscale file: it lacks "format": "fastscale".')
     version = document.get("version")
@@ -142,37 +131,49 @@ def _decode(document: Any) -> Any:
         raise ValueError(
             f"its format version {version} is newer than {VERSION}. Upgrade fastscale."
         )
-    return _decode_record(document, version)
+    return _Decoder(version, archive).record(document)
 
 
-def _decode_map(document: Any, version: int) -> Map:
-    if not isinstance(document, dict) or not isinstance(
-        found := _decode_record(document, version), Map
-    ):
-        raise ValueError
-    return found
+class _Decoder:
+    def __init__(self, version: int, archive: Archive | None) -> None:
+        self._schemas, self._archive = SCHEMAS[version], archive
+        self._decoders: dict[str, Callable[[Any], Any]] = (
+            DECODERS
+            | array_decoders(archive.next_array if archive else None)
+            | {"map": self._map, "maps": self._maps}
+        )
 
+    def _map(self, document: Any) -> Map:
+        if not (isinstance(document, dict) and str(document.get("kind")).endswith("Map")):
+            raise ValueError
+        return self.record(document)  # type: ignore[no-any-return]
 
-def _decode_record(document: dict[str, Any], version: int) -> Any:
-    name, fields = document.get("kind"), document.get("fields")
-    if not isinstance(name, str) or (schema := SCHEMAS[version].get(name)) is None:
-        raise ValueError(f"its kind is unknown: expected one of {', '.join(SCHEMAS[version])}.")
-    fields = fields if isinstance(fields, dict) else {}
-    if odd := (set(schema) - set(fields) - OPTIONAL) | (set(fields) - set(schema)):
-        raise ValueError(f"it is inconsistent: these fields are missing or unknown: {sorted(odd)}.")
-    values: dict[str, Any] = {}
-    one = functools.partial(_decode_map, version=version)
-    decoders: dict[str, Any] = DECODERS | {"map": one, "maps": lambda maps: tuple(map(one, maps))}
-    for field, value in fields.items():
-        try:
-            values[field] = decoders[schema[field]](value)
-        except (ValueError, TypeError, KeyError, OverflowError):
-            raise ValueError(f"it is inconsistent: the field {field!r} is malformed.") from None
-    if name == "Stream":
-        (stream := object.__new__(_class_of(name))).__setstate__(values)
-        return stream
-    record = _class_of(name)(**values)
-    with np.errstate(all="ignore"):
-        if not record._is_consistent():
-            raise ValueError(f"it is inconsistent: its shapes or values do not form a {name}.")
-    return record
+    def _maps(self, maps: Any) -> tuple[Map, ...]:
+        if self._archive:  # Each has a line of its own, and the plan only counts them.
+            maps = (self._archive.next_record() for _ in range(maps))
+        return tuple(map(self._map, maps))
+
+    def record(self, document: dict[str, Any]) -> Any:
+        name, fields = document.get("kind"), document.get("fields")
+        if not isinstance(name, str) or (schema := self._schemas.get(name)) is None:
+            raise ValueError(f"its kind is unknown: expected one of {', '.join(self._schemas)}.")
+        fields = fields if isinstance(fields, dict) else {}
+        missing = {field for field in schema.keys() - fields if not _is_optional(name, field)}
+        if odd := missing | (fields.keys() - schema):
+            raise ValueError(
+                f"it is inconsistent: these fields are missing or unknown: {sorted(odd)}."
+            )
+        values = {}
+        for field, value in fields.items():
+            try:
+                values[field] = self._decoders[schema[field]](value)
+            except (ValueError, TypeError, KeyError, OverflowError):
+                raise ValueError(f"it is inconsistent: the field {field!r} is malformed.") from None
+        if name == "Stream":
+            (stream := object.__new__(_class_of(name))).__setstate__(values)
+            return stream
+        record = _class_of(name)(**values)
+        with np.errstate(all="ignore"):
+            if not record._is_consistent():
+                raise ValueError(f"it is inconsistent: its shapes or values do not form a {name}.")
+        return record

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-VERSION = 2
+VERSION = 3
 
 
 def _kind(floats: str, **others: str) -> dict[str, str]:
@@ -30,16 +30,17 @@ _VERSION_1 = {
     ),
 }
 
-#: What version 2 adds to some kinds. From version 1, these arrays are zeros.
-_ADDED = {
-    "LinearMap": ("center_residual", "is_flat"),
-    "LogMap": ("is_flat",),
-    "PowerMap": ("is_flat",),
+#: The arrays that a version adds to some kinds. From an earlier one, they are zeros.
+_ADDED: dict[int, dict[str, tuple[str, ...]]] = {
+    2: {
+        "LinearMap": ("center_residual", "is_flat"),
+        "LogMap": ("is_flat",),
+        "PowerMap": ("is_flat",),
+    },
+    3: {"PowerMap": ("is_saturated",)},
 }
-#: Fields of version 2 that are left out where they are None.
 _NAMING = {"columns": "names", "dims": "names", "units": "text", "by": "names", "groups": "labels"}
 _UNSEEN = {"unseen": "text", "pooled": "map"}
-OPTIONAL = {*_NAMING, *_UNSEEN, "times"}
 _STREAM = {
     "method": "text",
     "options": "options",
@@ -55,18 +56,31 @@ _STREAM = {
 }
 _VERSION_2 = {
     kind: fields
-    | dict.fromkeys(_ADDED.get(kind, ()), "floats")
+    | dict.fromkeys(_ADDED[2].get(kind, ()), "floats")
     | _NAMING
     | (_UNSEEN if kind.endswith("Map") else {})
     for kind, fields in _VERSION_1.items()
 } | {"Plan": {"maps": "maps"}, "Stream": _STREAM}
 
+_LABELLING = {"coords": "coords", "keys": "names"}
+_OTHERS_ADDED = {"QuantileMap": {"maps_zeros": "true"}, "Stream": {"axis": "axes", "dims": "names"}}
+_VERSION_3 = {
+    kind: fields
+    | dict.fromkeys(_ADDED[3].get(kind, ()), "floats")
+    | _OTHERS_ADDED.get(kind, {})
+    | (_LABELLING if kind != "Plan" else {})
+    for kind, fields in _VERSION_2.items()
+}
+
+#: The fields that are left out where they are None. So is a stream's `axis`.
+OPTIONAL = {*_NAMING, *_UNSEEN, *_LABELLING, "times", "maps_zeros", "is_saturated"}
 #: For each version and kind, the type of each field.
-SCHEMAS = {1: _VERSION_1, 2: _VERSION_2}
+SCHEMAS = {1: _VERSION_1, 2: _VERSION_2, 3: _VERSION_3}
 
 
 def upgraded(kind: str, fields: dict[str, Any]) -> dict[str, Any]:
     """Return the fields that an earlier version lacks, in a file or a pickle."""
-    missing = [name for name in _ADDED.get(kind, ()) if fields.get(name) is None]
+    added = (name for kinds in _ADDED.values() for name in kinds.get(kind, ()))
+    missing = [name for name in added if fields.get(name) is None]
     model = missing and next(fields[n] for n, form in _VERSION_1[kind].items() if form == "floats")
     return {name: np.zeros(np.shape(model)) for name in missing}

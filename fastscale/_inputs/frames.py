@@ -12,10 +12,11 @@ from fastscale._engine import limits
 from fastscale._engine.data import Axis
 from fastscale._engine.dense import Dense
 from fastscale._engine.features import Names
-from fastscale._engine.numbers import FLOAT64, READABLE, Array, readable
+from fastscale._engine.labels import numbered
+from fastscale._engine.numbers import READABLE, Array, readable, result_dtype
 from fastscale._errors import ColumnError, ParameterError, bad_parameter
 from fastscale._inputs.libraries import PANDAS, column_library, frame_library
-from fastscale._inputs.libraries.base import Library, as_name
+from fastscale._inputs.libraries.base import Converted, Library, as_name, common_dtype
 
 
 class Columns:
@@ -27,8 +28,9 @@ class Columns:
         self.are_arrays = len(self.arrays) == len(columns) and all(
             a.dtype in READABLE and a.flags.contiguous for a in self.arrays
         )
-        dtypes = {FLOAT64 if c.dtype.kind == "O" else c.dtype for c in columns}
-        self.dtype = np.result_type(*dtypes) if dtypes else FLOAT64
+        self.dtype = common_dtype(column.dtype for column in columns)
+        if len(self.arrays) < len(columns):  # A null needs a float.
+            self.dtype = result_dtype(self.dtype)
         self.shape = rows, len(columns)
         self.strides = self.dtype.itemsize, self.dtype.itemsize * max(rows, 1)
 
@@ -58,15 +60,21 @@ def listed(given: Any, parameter: str) -> Names:
 
 
 def positions_of(wanted: Names, names: Names) -> list[int]:
-    places, counts = {name: k for k, name in enumerate(names)}, collections.Counter(names)
+    places = numbered(names)
     if missing := [name for name in wanted if name not in places]:
         raise ColumnError(
             f"The frame lacks the columns {missing[:10]}. It has {list(names[:20])}"
             + (" and more." if len(names) > 20 else ".")
         )
-    if doubled := [name for name in wanted if counts[name] > 1]:
-        raise ValueError(f"The frame has more than one column named {doubled[0]!r}.")
+    if len(places) < len(names):
+        counts = collections.Counter(names)
+        if doubled := [name for name in wanted if counts[name] > 1]:
+            raise ValueError(f"The frame has more than one column named {doubled[0]!r}.")
     return [places[name] for name in wanted]
+
+
+def is_numeric_choice(columns: object) -> bool:
+    return isinstance(columns, str) and columns == "numeric"
 
 
 def chosen_names(frame: Any, library: Library, columns: Any, keys: Names = ()) -> Names:
@@ -74,52 +82,72 @@ def chosen_names(frame: Any, library: Library, columns: Any, keys: Names = ()) -
     names, aside = library.names(frame), keys + library.index_names(frame)
     if columns is None:
         return tuple([name for name in names if name not in aside])
-    if not (isinstance(columns, str) and columns == "numeric"):
+    if not is_numeric_choice(columns):
         if both := set(keys).intersection(chosen := listed(columns, "columns")):
             raise ParameterError(f"Column {both.pop()!r} is a key, and cannot be scaled as well.")
         return chosen
-    pairs = zip(names, library.columns(frame), strict=True)
-    if chosen := tuple(
-        name for name, own in pairs if name not in aside and library.is_numeric(own)
-    ):
+    pairs = zip(names, library.numeric(frame), strict=True)
+    if chosen := tuple([name for name, is_numeric in pairs if is_numeric and name not in aside]):
         return chosen
     raise ValueError('columns="numeric" found no numeric column in the frame.')
 
 
+def check_numeric_as_before(frame: Any, settled: Names, keys: Names) -> None:
+    """Refuse a batch in which "numeric" would take a column that it left out of the first."""
+    if (library := frame_library(frame)) is None:
+        return
+    pairs = zip(library.names(frame), library.numeric(frame), strict=True)
+    known = {*settled, *keys, *library.index_names(frame)}
+    if new := [name for name, is_numeric in pairs if is_numeric and name not in known]:
+        raise ValueError(
+            f'Column {new[0]!r} is numeric, but columns="numeric" left it out of the first batch, '
+            "where it was missing, all null or text. Name the columns, or fix their types."
+        )
+
+
 class Frame(Dense):
-    """`keys` are columns that are read apart, such as labels. They pass through."""
+    """`keys` name columns or index levels that are read apart, as labels. They pass through."""
 
     def __init__(
         self, frame: Any, axis: Axis, library: Library, columns: Any = None, keys: Names = ()
     ) -> None:
         names, is_named = library.names(frame), columns is not None or bool(keys)
-        key_positions = positions_of(keys, names) if keys else []
+        levels = set(library.level_names(frame)).difference(names) if keys else ()
+        key_columns = tuple(key for key in keys if key not in levels)
+        key_positions = positions_of(key_columns, names) if key_columns else []
         own = chosen_names(frame, library, columns, keys)
         is_all = own == names and not is_named
         positions = list(range(len(names))) if is_all else positions_of(own, names)
-        values = library.block(frame) if is_all else None
-        super().__init__(_joined(frame, library, positions) if values is None else values, axis)
+        values: Any = library.block(frame, positions)
+        if values is None:
+            values = _joined(library, library.columns(frame, positions), own, len(frame))
+        super().__init__(values, axis)
         self.names = own if self.axis == (0,) else None
         if is_named:
             self.columns, self.keeps_kind = own, True
-        self.frame, self._library = frame, library
-        #: Where the features stand in the frame, and the keys.
-        self.positions, self.key_positions = positions, key_positions
+        self.frame, self._library, self._chosen = frame, library, own
+        #: Where the features stand in the frame, and the keys that are columns.
+        self.positions = positions
+        self.key_positions = dict(zip(key_columns, key_positions, strict=True))
 
-    def keys(self) -> list[Any]:
-        columns = self._library.columns(self.frame)
-        return [columns[position] for position in self.key_positions]
+    def key(self, name: str | int) -> Any:
+        if name not in self.key_positions:
+            return self.frame.index.get_level_values(name)
+        return self._library.columns(self.frame, [self.key_positions[name]])[0]
 
-    def in_kind(self, result: Any, keeps_nulls: bool = True) -> Any:
+    def labels_along(self, axis: int) -> Any:
+        if not axis:
+            return self._library.index(self.frame)
+        return self.frame.columns[self.positions] if self._library is PANDAS else self._chosen
+
+    def in_kind(self, result: Any, keeps_nans: bool = True) -> Any:
         if self.columns is None:
             return self._library.like(self.frame, self.positions, result)
-        results = zip(self.positions, np.ascontiguousarray(result.T), strict=True)
-        return self._library.replaced(self.frame, dict(results), keeps_nulls)
+        return self._library.replaced(self.frame, self.positions, result, keeps_nans)
 
     def integers(self, feature: int) -> Array | None:
-        columns = self._library.columns(self.frame)
         positions = self.positions[feature : feature + 1] if self.axis == (0,) else self.positions
-        own = [self._library.integers(columns[k]) for k in positions]
+        own = list(map(self._library.integers, self._library.columns(self.frame, positions)))
         if any(column is None for column in own):
             return None
         cells = np.array(own, object).T
@@ -143,14 +171,13 @@ class Frame(Dense):
 def needed_positions(data: Any) -> list[int]:
     """Return where the columns are that were read of a frame, with or without groups."""
     frame = data.ungrouped if data.is_grouped else data
-    return [*frame.positions, *frame.key_positions]
+    return [*frame.positions, *frame.key_positions.values()]
 
 
-def _joined(frame: Any, library: Library, positions: list[int]) -> Array | Columns:
-    names, columns = library.names(frame), library.columns(frame)
-    own = [library.values(columns[k], f"Column {names[k]!r}") for k in positions]
-    values = Columns(own, len(frame))
-    if len(frame) * len(own) >= limits.SMALL_FRAME:
+def _joined(library: Library, columns: list[Any], names: Names, rows: int) -> Array | Columns:
+    pairs = zip(columns, names, strict=True)
+    values = Columns([library.values(column, f"Column {name!r}") for column, name in pairs], rows)
+    if rows * len(columns) >= limits.SMALL_FRAME:
         return values
     joined = values[:, :].astype(values.dtype, copy=False).view()
     joined.flags.writeable = False  # A lone column is the frame's own memory.
@@ -164,6 +191,12 @@ class Column(Dense):
         super().__init__(series_values(column), axis)
         self._column, self._library = column, library
 
+    def key(self, name: str | int) -> Any:
+        return self._column.index.get_level_values(name)
+
+    def labels_along(self, axis: int) -> Any:
+        return self._library.index(self._column)
+
     def integers(self, feature: int) -> Array | None:
         integers = self._library.integers(self._column) if self.axis else None
         return None if integers is None else np.array(integers, object)
@@ -171,8 +204,12 @@ class Column(Dense):
 
 def series_values(X: Any) -> Any:
     """Return a lone column as an array, or anything else as it is."""
-    library = column_library(X)
-    return library.values(X, "The input")[:] if library else X
+    if (library := column_library(X)) is None:
+        return X
+    values = library.values(X, "The input")
+    if isinstance(values, Converted):
+        return values[:].astype(result_dtype(values.dtype), copy=False)
+    return values
 
 
 def like_pandas(values: Array, model: Any) -> Any:

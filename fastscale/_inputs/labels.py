@@ -1,69 +1,158 @@
-"""What `by` is given: names of columns, or labels in any container."""
+"""What `by` is given: names of columns, levels or coordinates, or labels in any container."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastscale._engine.data import InMemory, summarised_axes
+from fastscale._engine.codes import Coded, coded, combined
+from fastscale._engine.data import Data, InMemory, summarised_axes
 from fastscale._engine.dense import Dense
+from fastscale._engine.features import Names
 from fastscale._engine.groups import Grouped
-from fastscale._engine.labels import Coded, coded, combined
 from fastscale._errors import ParameterError, bad_parameter
+from fastscale._inputs.alignment import check_aligned, data_axes
+from fastscale._inputs.arrays import as_array
+from fastscale._inputs.frames import listed
 from fastscale._inputs.libraries import PANDAS, column_library, frame_library
-from fastscale._inputs.xarray import is_labelled
+from fastscale._inputs.libraries.base import as_name
+from fastscale._inputs.xarray import has_coordinate, is_labelled
 
 
-def are_names(by: Any) -> bool:
+class Along(NamedTuple):
+    """Labels for a summarised axis, which need not be the first."""
+
+    axis: int
+    labels: Any
+
+
+def _is_name(item: object) -> bool:
+    return isinstance(item, str | int | np.integer)
+
+
+def _is_key(item: object) -> bool:
+    """Tell whether an item of a list holds a label for each row, and is no label itself."""
+    return column_library(item) is not None or getattr(item, "ndim", 0) > 0
+
+
+def _items(by: Any) -> Any:
+    return by if isinstance(by, list | tuple) else [by]
+
+
+def keys_of(by: Any) -> list[Any]:
+    """Return the keys of a list of several, or else a list of the one."""
+    return list(by) if isinstance(by, list | tuple) and by and _is_key(by[0]) else [by]
+
+
+def are_names(by: object) -> bool:
     """Tell whether `by` would name columns, if it came with a frame."""
-    names = by if isinstance(by, list | tuple) else [by]
-    return bool(names) and all(isinstance(name, str | int | np.integer) for name in names)
+    return bool(items := _items(by)) and all(map(_is_name, items))
+
+
+def names_among(by: object, X: Any, parameter: str = "by") -> Names:
+    """Return the items of `by` that name a column, an index level or a coordinate of X."""
+    if by is None or type(X) is np.ndarray:
+        return ()
+
+    def is_named(item: object) -> bool:
+        if frame_library(X):
+            return _is_name(item)
+        if is_labelled(X):
+            return isinstance(item, str) and (item is by or has_coordinate(X, item))
+        return isinstance(item, str) and column_library(X) is PANDAS and item in X.index.names
+
+    if not all(is_named(item) or _is_key(item) for item in _items(by)):
+        return ()
+    names = [item for item in _items(by) if _is_name(item)]
+    return listed(names, parameter) if names else ()
+
+
+def looked_up(by: Any, find: Callable[[Any], Any]) -> list[Any]:
+    """Return the keys of `by`, with its names replaced by what they name."""
+    return [find(as_name(item)) if _is_name(item) else item for item in _items(by)]
+
+
+def keys_by_name(by: Any) -> dict[str | int, Any]:
+    """Return the keys of `by`, if each has a name of its own, and else nothing."""
+    if isinstance(by, Mapping):
+        return {as_name(name): key for name, key in by.items()}
+    names: list[Any]
+    if library := frame_library(by):
+        names, keys = list(library.names(by)), library.columns(by)
+    else:
+        keys = keys_of(by)
+        names = [getattr(key, "name", None) if _is_key(key) else None for key in keys]
+    named = {as_name(n): key for n, key in zip(names, keys, strict=True) if n not in (None, "")}
+    return named if len(named) == len(keys) else {}
+
+
+def keys_named(names: Names, by: Any, may_name: bool) -> Any:
+    """Return the keys of some names in their order, if `by` has them all, and else `by` itself.
+
+    `may_name` says that the data has columns or coordinates for `by` to name.
+    """
+    is_names = may_name and are_names(by)
+    given = {name: name for name in map(as_name, _items(by))} if is_names else keys_by_name(by)
+    if not names or not given.keys() >= set(names) or (is_names and len(given) > len(names)):
+        return by
+    return [given[name] for name in names] if len(names) > 1 else given[names[0]]
+
+
+def separate_keys(by: Any) -> list[Any]:
+    """Return each key of `by` apart, in whatever form it holds several."""
+    if library := frame_library(by):
+        return library.columns(by)
+    if isinstance(by, Mapping):
+        return list(by.values())
+    if getattr(by, "nlevels", 1) > 1:
+        return list(map(by.get_level_values, range(by.nlevels)))
+    if isinstance(by, np.ndarray) and by.ndim == 2:
+        return list(by.T)
+    if isinstance(by, list | tuple) and by and isinstance(by[0], list | tuple):
+        return list(map(list, zip(*by, strict=True)))
+    return keys_of(by)
 
 
 def as_column(labels: Any) -> Any:
     """Return pandas' other containers of labels as a Series."""
-    if not PANDAS.owns(labels, ("Index", "Categorical")):
+    if not PANDAS.holds_labels(labels):
         return labels
     return PANDAS.module.Series(labels.to_numpy() if labels.dtype == object else labels)
 
 
 def code(labels: Any) -> Coded:
-    """Code one key, or several: a frame, a two-dimensional array or a list of arrays."""
+    """Code one key, or several: a frame, a dict, a two-dimensional array or a list of arrays."""
     if isinstance(labels, Coded):  # Those of all chunks, of which this one may lack some.
         return coded(labels.codes, lambda rows: [labels.labels[k] for k in labels.codes[rows]])
+    is_table = frame_library(labels) or isinstance(labels, Mapping)
+    each = list(map(_code_key, separate_keys(labels) if is_table else keys_of(labels)))
+    return _combined(each)._replace(keys=tuple(keys_by_name(labels)) or None)
+
+
+def _code_key(labels: Any) -> Coded:
     if library := column_library(labels := as_column(labels)):
         return coded(*library.keys(labels))
-    if library := frame_library(labels):
-        return _several(library.columns(labels))
     if isinstance(labels, list | tuple):
-        if labels and (column_library(labels[0]) or isinstance(labels[0], np.ndarray)):
-            return _several(labels)
         rows = (tuple(row) if type(row) is list else row for row in labels)
         return coded(np.fromiter(rows, object, len(labels)))
-    array = np.array(labels.tolist(), object) if np.ma.is_masked(labels) else np.asarray(labels)
-    if array.ndim not in (1, 2) or array.dtype.kind in "cV":
+    array = np.array(labels.tolist(), object) if np.ma.is_masked(labels) else as_array(labels)
+    if array.ndim not in (1, 2) or array.dtype.kind == "c" or array.dtype.names:
         raise bad_parameter("by", "a label for each row, or names of a frame's columns", labels)
-    return coded(array) if array.ndim == 1 else _several(list(array.T))
+    array = np.asarray(array)
+    return coded(array) if array.ndim == 1 else _combined([coded(key) for key in array.T])
 
 
-def _several(keys: Any) -> Coded:
-    each = list(map(code, keys))
-    if len(lengths := {len(key.codes) for key in each}) != 1:
+def _combined(keys: list[Coded]) -> Coded:
+    if len(lengths := {len(key.codes) for key in keys}) != 1:
         raise ParameterError(f"The keys in by need one length. They have {sorted(lengths)}.")
-    return combined(each)
+    return combined(keys)
 
 
-def check_index(labels: Any, X: Any, parameter: str) -> None:
-    """pandas would align a Series by its index, and fastscale goes by position."""
-    classes = PANDAS.frames + PANDAS.series
-    for key in labels if isinstance(labels, list | tuple) and len(labels) < 64 else [labels]:
-        if PANDAS.owns(X, classes) and PANDAS.owns(key, classes) and not key.index.equals(X.index):
-            raise ValueError(
-                f"{parameter} has another index than the data. Align it with reindex, or pass its "
-                "to_numpy() to go by position."
-            )
+def check_keys_aligned(labels: Any, data: Data, axis: int, parameter: str) -> None:
+    for key in labels.values() if isinstance(labels, Mapping) else keys_of(labels):
+        check_aligned(key, data_axes(data, [axis]), parameter)
 
 
 def check_length(given: int, rows: int, parameter: str = "by") -> None:
@@ -78,9 +167,24 @@ def grouped(data: InMemory, labels: Any) -> Grouped:
         raise ParameterError("by takes no zarr or HDF5 array. Read it, or wrap it with Dask.")
     if not data.axis:
         raise ParameterError("by labels the positions of a summarised axis, and there is none.")
-    own = code(labels)
-    check_length(len(own.codes), data.shape[data.axis[0]])
-    return Grouped(data, own)
+    axis, labels = labels if isinstance(labels, Along) else (data.axis[0], labels)
+    rows = code(labels)
+    check_length(len(rows.codes), data.shape[axis])
+    check_keys_aligned(labels, data, axis, "by")
+    return Grouped(data, rows, axis)
+
+
+def rows_of(given: Any, rows: slice) -> Any:
+    """Return some rows of labels, times or weights, by position."""
+    if isinstance(given, Mapping):
+        return {name: rows_of(key, rows) for name, key in given.items()}
+    if (keys := keys_of(given))[0] is not given:
+        return [rows_of(key, rows) for key in keys]
+    return given.iloc[rows] if PANDAS.owns(given, PANDAS.frames + PANDAS.series) else given[rows]
+
+
+def _length(given: Any) -> int:
+    return len(next(iter(given.values())) if isinstance(given, Mapping) else keys_of(given)[0])
 
 
 def with_labels(batches: Iterator[Any], axis: Any, *labels: Any) -> Iterator[tuple[Any, ...]]:
@@ -92,17 +196,20 @@ def with_labels(batches: Iterator[Any], axis: Any, *labels: Any) -> Iterator[tup
 
     def part(k: int, batch: Any) -> Any:
         given = labels[k]
-        if given is None or isinstance(given, str) or (frame_library(batch) and are_names(given)):
-            return given
         if isinstance(given, Iterator):
             return next(given, ())
-        shape, first = np.shape(batch), starts[k]
-        own = batch.get_axis_num(axis) if isinstance(axis, str) and is_labelled(batch) else axis
-        starts[k] += shape[min(summarised_axes(own, len(shape)), default=0)] if all(shape) else 0
-        return given[first : starts[k]]
+        if given is None or isinstance(given, str) or names_among(given, batch):
+            return given
+        shape, first = batch.shape if hasattr(batch, "shape") else as_array(batch).shape, starts[k]
+        named = axis if isinstance(axis, tuple | list) else [axis]
+        is_named = is_labelled(batch) and all(isinstance(dim, str) for dim in named)
+        axes = summarised_axes(batch.get_axis_num(named) if is_named else axis, len(shape))
+        starts[k] += shape[min(axes, default=0)] if all(shape) else 0
+        return rows_of(given, slice(first, starts[k]))
 
     for batch in batches:
         yield batch, *(part(k, batch) for k in range(len(labels)))
     for given, used in zip(labels, starts, strict=True):
-        if next(given, None) is not None if isinstance(given, Iterator) else 0 < used < len(given):
+        is_lazy = isinstance(given, Iterator)
+        if next(given, None) is not None if is_lazy else 0 < used < _length(given):
             raise ValueError("There are more labels or times than the stream has rows.")

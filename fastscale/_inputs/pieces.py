@@ -7,8 +7,10 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
+import numpy as np
+
 from fastscale._engine import limits
-from fastscale._engine.data import Axis, Data, Fill, InMemory, Measure, Merged, Source
+from fastscale._engine.data import Axis, ColumnFill, Data, Fill, InMemory, Measure, Merged, Source
 from fastscale._engine.features import features_of
 from fastscale._engine.output import chosen_dtype
 from fastscale._errors import ParameterError
@@ -58,17 +60,37 @@ class LazyFrame(Pieces, Data):
         vars(self).update(
             features_of(model), dtype=model.dtype, groups=None, is_grouped=model.is_grouped
         )
-        wanted = POLARS.module.nth(needed_positions(model))
-        rows = max(limits.BATCH // max(model.shape[1], 1), 1024)
-        super().__init__(
-            lambda: iter(X.select(wanted).collect_batches(chunk_size=rows)),
-            functools.partial(read, axis=axis, columns=model.columns, by=by),
-        )
+        self._positions, self._chosen = needed_positions(model), model.labels_along(1)
+        self._needed, self._read_table = X.select(POLARS.module.nth(self._positions)), read
+        self.has_whole_features = 0 not in self.axis
+        read_piece = functools.partial(read, axis=axis, columns=model.columns, by=by)
+        # Summaries of different rows do not merge where each row is a feature.
+        super().__init__(self._whole if self.has_whole_features else self._in_batches, read_piece)
+        self._refuse_text()
+
+    def _refuse_text(self) -> None:
+        """A column of another type is taken only if it is all null, which no schema tells."""
+        polars, dtypes = POLARS.module, self._empty.dtypes
+        for name, position in zip(self._chosen, self._positions, strict=False):
+            if not (dtypes[position].is_numeric() or dtypes[position] == polars.Boolean):
+                first = self._X.select(polars.nth(position)).drop_nulls().head(1).collect()
+                POLARS.values(first.to_series(), f"Column {name!r}")
+
+    def _in_batches(self) -> Iterator[Any]:
+        rows = max(limits.BATCH // max(self.shape[1], 1), limits.FEWEST_IN_BATCH)
+        yield from self._needed.collect_batches(chunk_size=rows)
+
+    def _whole(self) -> Iterator[Any]:
+        yield self._needed.collect()
+
+    def labels_along(self, axis: int) -> Any:
+        return self._chosen if axis else None
 
     def summarize_whole_features(self, measure: Measure[Merged]) -> Merged:
-        if 0 not in self.axis:
-            return self.summarize(measure)
-        return measure(self._read(self._X.collect()), None, None)
+        if not self.has_whole_features:
+            return self.reading(_batches=self._whole).summarize(measure)
+        summaries = (measure(self._read(batch), None, None) for batch in self._in_batches())
+        return functools.reduce(lambda first, second: first.merge(second), summaries)
 
     def check_output(self, out: Any, dtype: Any) -> None:
         if out is not None:
@@ -84,7 +106,7 @@ class LazyFrame(Pieces, Data):
             return data.write(fill if len(frame) else lambda data, out: None, None, dtype)
 
         # A filter or a selection that comes later must not be moved ahead of the scaling.
-        is_streamed = 0 not in (axes or ())
+        is_streamed = not self.has_whole_features if axes is None else 0 not in axes
         return self._X.map_batches(
             task,
             schema=task(self._empty).schema,
@@ -93,3 +115,30 @@ class LazyFrame(Pieces, Data):
             predicate_pushdown=False,
             projection_pushdown=False,
         )
+
+    def write_apart(
+        self, fill: Fill, of_column: ColumnFill, out: Any, dtype: Any, copy: bool
+    ) -> Any:
+        """Each column gets an expression, past which polars can push filters and selections."""
+        self.check_output(out, dtype)
+        polars, dtype = POLARS.module, chosen_dtype(dtype, self.dtype)
+        keys, fill_of = self._positions[len(self._chosen) :], functools.cache(of_column)
+
+        def task(feature: int, values: Any) -> Any:
+            name = self._chosen[feature]
+            frame = values.struct.unnest() if keys else values.to_frame(name)
+            data = self._read_table(frame, 0, [name], self.by)
+            own = fill_of(feature) if len(frame) else lambda data, out: None
+            return data.write(own, None, dtype).to_series()
+
+        result_type = polars.Series(np.empty(0, dtype)).dtype
+        expressions = []
+        for feature, (name, position) in enumerate(
+            zip(self._chosen, self._positions, strict=False)
+        ):
+            values = polars.struct(polars.nth(position, *keys)) if keys else polars.nth(position)
+            scale = functools.partial(task, feature)
+            expressions.append(
+                values.map_batches(scale, result_type, is_elementwise=True).alias(name)
+            )
+        return self._X.with_columns(expressions)

@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 import datetime
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastscale._engine.codes import Coded
 from fastscale._engine.dense import Dense
-from fastscale._engine.labels import Coded, as_numpy_time
+from fastscale._engine.labels import as_numpy_time
 from fastscale._engine.numbers import Array
 from fastscale._errors import ParameterError, bad_parameter
-from fastscale._inputs import read_dense
-from fastscale._inputs.frames import Frame, listed
-from fastscale._inputs.labels import are_names, as_column, check_index, check_length, code
-from fastscale._inputs.libraries import column_library, frame_library
-from fastscale._inputs.xarray import along, is_labelled
+from fastscale._inputs import read_dense, read_keyed
+from fastscale._inputs.arrays import as_array
+from fastscale._inputs.labels import (
+    as_column,
+    check_keys_aligned,
+    check_length,
+    code,
+    looked_up,
+    names_among,
+)
+from fastscale._inputs.libraries import column_library
+from fastscale._inputs.xarray import coordinate, is_labelled
 
 
 class Timeline(NamedTuple):
@@ -26,47 +35,42 @@ class Timeline(NamedTuple):
 
 def read_series(X: Any, axis: Any, columns: Any, by: Any, times: Any) -> Timeline:
     data: Any
-    library = None if type(X) is np.ndarray else frame_library(X)
-    if library and (are_names(by) or are_names(times)):
-        keys, clock = (
-            listed(v, n) if are_names(v) else () for n, v in (("by", by), ("times", times))
-        )
-        if len(clock) > 1:
-            raise bad_parameter("times", "the name of one column", times)
-        data = Frame(X, axis, library, columns, keys + clock)
-        if data.axis != (0,):
-            raise ParameterError(f"Key columns label the rows, which axis={axis} leaves out.")
-        found = data.keys()
-        by, times = found[: len(keys)] if keys else by, found[-1] if clock else times
+    keys, clock = names_among(by, X), names_among(times, X, "times")
+    if len(clock) > 1:
+        raise bad_parameter("times", "the name of one column", times)
+    if (keys or clock) and not is_labelled(X):
+        data = read_keyed(X, axis, columns, tuple(dict.fromkeys(keys + clock)))
+        find = data.key
     else:
         data = read_dense(X, axis, "rolling windows would fill it", columns, allow_empty=True)
+        find = functools.partial(coordinate, X)
     if len(data.axis) != 1:
         raise bad_parameter("axis", "one axis", axis)
-    if by is None and times is None:
-        return Timeline(data, None, None)
-    if is_labelled(X):
-        by, times = (along(X, data.axis, given) for given in (by, times))
-    if data.axis == (0,):
-        check_index(by, X, "by")
-        check_index(times, X, "times")
-    coded = None if by is None else code(by)
-    stamps = None if times is None else _as_times(times)
-    for name, own in ("by", coded and coded.codes), ("times", stamps):
-        if own is not None:
-            check_length(len(own), data.length, name)
+    coded = stamps = None
+    if by is not None:
+        coded = code(by := looked_up(by, find) if keys else by)
+        check_length(len(coded.codes), data.length)
+        check_keys_aligned(by, data, data.axis[0], "by")
+    if times is not None:
+        stamps = _as_times(times := find(clock[0]) if clock else times)
+        check_length(len(stamps), data.length, "times")
+        check_keys_aligned(times, data, data.axis[0], "times")
     return Timeline(data, coded, stamps)
 
 
 def _as_times(given: Any) -> Array:
     """Return instants in UTC, or durations, in a unit of fixed length."""
     column = as_column(given)
+    if str(getattr(column, "dtype", "")).startswith("period") and column_library(column):
+        column = column.dt.start_time
     if library := column_library(column):
         keys, labels_at = library.keys(column)
         column = keys if labels_at is None else labels_at(np.arange(len(keys)))
     if np.ma.is_masked(column):
         _refuse_null(column.mask)
-    times = np.asarray(column)
+    times = np.asarray(as_array(column))
     if times.ndim == 1 and (times.dtype.kind == "O" or not len(times)):
+        times = np.array([getattr(time, "start_time", time) for time in times], object)  # Periods
         kinds = datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64
         _refuse_null(np.array([time is None or time != time for time in times], bool))
         if all(isinstance(time, kinds) for time in times):

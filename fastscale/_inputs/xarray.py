@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fastscale._engine.data import Data, summarised_axes
+from fastscale._engine.data import Data
 from fastscale._engine.features import Names
 from fastscale._errors import AxisError, ColumnError
 from fastscale._inputs.libraries.base import as_name
 
 
-def is_labelled(X: Any) -> bool:
+def is_labelled(X: object) -> bool:
     return isinstance(X, getattr(sys.modules.get("xarray"), "DataArray", ()))
 
 
@@ -23,37 +22,54 @@ def dims_of(X: Any) -> Names:
     return tuple(map(as_name, X.dims))
 
 
-def read_labelled(X: Any, axis: Any, by: Any, read: Callable[..., Data]) -> Data:
-    """`by` may name a coordinate."""
+def index_along(X: Any, axis: int) -> Any:
+    return X.indexes.get(X.dims[axis])
+
+
+def names_dimensions(axis: object) -> bool:
+    return any(isinstance(a, str) for a in (axis if isinstance(axis, tuple | list) else [axis]))
+
+
+def positions_of_dims(X: Any, axis: Any) -> Any:
+    """Return an `axis` that may name dimensions as one that does not."""
+    if not names_dimensions(axis):
+        return axis
     given, dims = axis if isinstance(axis, tuple | list) else (axis,), dims_of(X)
-    if is_named := any(isinstance(name, str) for name in given):
-        if missing := [name for name in given if name not in dims]:
-            raise AxisError(f"The input has no dimension {missing[0]!r}. It has {list(dims)}.")
-        axis = [dims.index(name) for name in given]
-    data = read(X.data, axis, None, along(X, summarised_axes(axis, X.ndim), by))
-    data = data.reading(by=(by,)) if isinstance(by, str) else data
-    return labelled_as(X, data) if is_named else data
+    if missing := [name for name in given if name not in dims]:
+        raise AxisError(f"The input has no dimension {missing[0]!r}. It has {list(dims)}.")
+    return [dims.index(name) for name in given]
 
 
-def along(X: Any, axis: tuple[int, ...], labels: Any) -> Any:
-    """Return labels or times for the first of some axes, which may be given as a coordinate."""
-    labels = _coordinate(X, labels) if isinstance(labels, str) else labels
-    if not is_labelled(labels):
-        return labels
-    if labels.dims != (wanted := tuple(X.dims[a] for a in axis[:1])):
-        raise ValueError(f"The labels lie along {labels.dims}, and have to lie along {wanted}.")
-    sys.modules["xarray"].align(X, labels, join="exact", copy=False)
-    return labels.values
+def has_coordinate(X: Any, name: str) -> bool:
+    return name in X.coords or name.partition(".")[0] in X.coords  # "time.month" is one too.
 
 
-def _coordinate(X: Any, name: str) -> Any:
-    if name.partition(".")[0] not in X.coords:  # "time.month" is one too.
+def coordinate(X: Any, name: str) -> Any:
+    if not has_coordinate(X, name):
         raise ColumnError(f"The input has no coordinate {name!r}. It has {list(X.coords)}.")
     return X[name]
 
 
-def labelled_as(X: Any, data: Data) -> Data:
-    return data.reading(dims=dims_of(X), keeps_kind=True, in_kind=functools.partial(_like, X))
+def axis_of_keys(X: Any, axes: tuple[int, ...], keys: list[Any]) -> int:
+    """Return the one of some axes that keys lie along. Keys without a dimension take the first."""
+    dims = {key.dims for key in keys if is_labelled(key)}
+    found = [a for a in axes if dims <= {(X.dims[a],)}]
+    if axes and not found:
+        wanted = [X.dims[a] for a in axes]
+        raise ValueError(
+            f"The labels lie along {sorted(dims)}, and have to lie along one of {wanted}."
+        )
+    return min(found, default=0)
+
+
+def labelled_as(X: Any, data: Data, *, keeps_kind: bool) -> Data:
+    """Return the input that was read from a DataArray's values, with that array's labels."""
+    return data.reading(
+        dims=dims_of(X),
+        keeps_kind=keeps_kind,
+        in_kind=functools.partial(_like, X),
+        labels_along=functools.partial(index_along, X),
+    )
 
 
 def _like(X: Any, result: Any) -> Any:

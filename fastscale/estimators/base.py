@@ -16,6 +16,7 @@ from fastscale._engine.data import Data
 from fastscale._engine.numbers import Array, as_floats
 from fastscale._engine.output import copied
 from fastscale._engine.sparse import in_format
+from fastscale._engine.threads import lock_of
 from fastscale._records import sharing_arrays
 from fastscale.estimators.shell import Shell, overridden, refuse_own_transform
 from fastscale.estimators.snapshots import Snapshot
@@ -93,6 +94,10 @@ class MapEstimator(Shell):
                 self.__dict__.pop(name, None)
 
     def _fit(self, X: Any, *, resume: bool, **options: Any) -> Self:
+        with lock_of(vars(self)):  # Batches from several threads all count.
+            return self._fit_alone(X, resume, options)
+
+    def _fit_alone(self, X: Any, resume: bool, options: dict[str, Any]) -> Self:
         check_flags(copy=self.copy)
         data, before = self._read(X), None
         if resume := resume and self.__sklearn_is_fitted__():
@@ -130,11 +135,13 @@ class MapEstimator(Shell):
         return key is not None and key.matches(self._values(names))
 
     def _current_map(self) -> Map:
-        if self._map_key is None or not self._map_key.matches(self._values(self._defining)):
-            check_is_fitted(self)
-            with np.errstate(all="ignore"):
-                self._map = self._map_from_attributes()
-            self._map_key = Snapshot(self._values(self._defining))
+        if not self._holds(self._map_key, self._defining):
+            with lock_of(vars(self)):  # Another thread may be halfway through a fit.
+                if not self._holds(self._map_key, self._defining):
+                    check_is_fitted(self)
+                    with np.errstate(all="ignore"):
+                        self._map = self._map_from_attributes()
+                    self._map_key = Snapshot(self._values(self._defining))
         return self._map
 
     def __getstate__(self) -> dict[str, Any]:

@@ -106,7 +106,11 @@ class GroupScaler(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         if by is not None:
             return self.map_._write(
-                self._checked(read_data(X, 0, None, by)), True, None, None, True
+                self._checked(read_data(X, 0, None, self.map_._labels_for(X, by))),
+                True,
+                None,
+                None,
+                True,
             )
         if np.shape(X)[1:] == self.map_.shape[1:]:
             raise ParameterError("X has no key columns, so its groups are unknown. Pass by=labels.")
@@ -143,7 +147,7 @@ def _as_table(X: Any) -> Any:
     if frame_of(X) is not None:
         return X
     if hasattr(X, "tocsr"):
-        raise TypeError("Sparse data was passed, but GroupScaler needs dense data.")
+        raise ParameterError("Sparse data was passed, but GroupScaler needs dense data.")
     if (ndim := dimensions_of(X)) != 2:
         raise ValueError(f"Expected 2D array, got {ndim}D array instead. Reshape your data.")
     # Beside a key of text, NumPy would make text of a list's numbers.

@@ -9,7 +9,7 @@ from fastscale._checks import check_choice, check_flags
 from fastscale._engine.data import Data
 from fastscale._records import public
 from fastscale.estimators.base import Learned, MapEstimator, Resumable
-from fastscale.fit._power import power_map, refuse_unobserved
+from fastscale.fit._power import power_map, refuse_unobserved, warn_of_saturation
 from fastscale.maps.power import METHODS, PowerMap
 from fastscale.summaries.profile import PowerProfile
 
@@ -57,6 +57,7 @@ class PowerTransformer(Resumable, MapEstimator):
         )
         if options.get("is_final"):
             refuse_unobserved(fitted)
+        warn_of_saturation(fitted)
         return Learned(fitted, {"lambdas_": fitted.lambdas}, profile)
 
     def _commit(self, learned: Learned) -> None:

@@ -13,6 +13,7 @@ from fastscale._engine.data import Data, InMemory
 from fastscale._engine.dense import Dense
 from fastscale._engine.numbers import as_floats
 from fastscale._engine.sparse import Sparse
+from fastscale._inputs.alignment import checked_weights
 from fastscale._records import public
 from fastscale.estimators import versions
 from fastscale.estimators.base import Learned, MapEstimator
@@ -286,7 +287,7 @@ class QuantileTransformer(_QuantileEstimator):
             return None
         if not isinstance(data, Dense):
             raise NotImplementedError("sample_weight is not supported for sparse input or Dask.")
-        if not (checked := data.check_weights(weights)).any():
+        if not (checked := checked_weights(data, weights)).any():
             raise ValueError(ZERO_WEIGHTS)
         return checked / weight_unit(checked)
 
@@ -310,6 +311,8 @@ class QuantileTransformer(_QuantileEstimator):
             samples_sparse=True,
             weights=weights,
         )
+        if self.ignore_implicit_zeros:  # A sketch does not tell that it left them out.
+            fitted = fitted._replaced(maps_zeros=None)
         tables = {"quantiles_": fitted.quantiles, "references_": fitted.references}
         return self._learned(fitted, source, n_quantiles_=len(fitted.references), **tables)
 

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastscale._checks import check_choice, check_flags
 from fastscale._engine.data import InMemory
+from fastscale._engine.threads import lock_of
 from fastscale._order.samples import Distribution
 from fastscale._records import public
 from fastscale.estimators.shell import Shell, overridden
@@ -99,7 +100,8 @@ class QuantileNormalizer(Shell):
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Learn from one more batch. A refused batch leaves the estimator as it was."""
-        return self._fit(X, resume=hasattr(self, "target_"))
+        with lock_of(vars(self)):  # Batches from several threads all count.
+            return self._fit(X, resume=hasattr(self, "target_"))
 
     def _fit(self, X: Any, *, resume: bool) -> Self:
         check_flags(copy=self.copy)

@@ -13,6 +13,7 @@ from sklearn.utils.validation import validate_data
 from fastscale._engine.data import Data
 from fastscale._errors import ConversionError
 from fastscale._inputs import dimensions_of, features_frame, read_data
+from fastscale._inputs.alignment import with_coords
 from fastscale._inputs.arrays import unwrapped
 from fastscale.maps.base import Map
 
@@ -54,7 +55,8 @@ class Shell(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ign
                 f"Expected 2D array, got {ndim}D array instead. Reshape your data to "
                 "(samples, features), or use fastscale.fit, which takes any dimensions."
             )
-        return read_data(X, axis)
+        data = read_data(X, axis)
+        return with_coords(data) if data.dims and axis == 0 else data
 
     def _check_features(self, X: Any, data: Data, *, reset: bool) -> None:
         """Record the number and names of the features, or compare them with the record."""

@@ -32,7 +32,7 @@ class Likelihood:
         )
         if points.shape[1] == 1:  # A lone column would be read as a row of features.
             points, self._weights = points.repeat(2, axis=1), self._weights.repeat(2, axis=1) / 2
-        self._points, self._method = Dense(points, 1), method
+        self._points, self.method = Dense(points, 1), method
         self.count: Array
         self.count, low, high = (profile._rows[name][own] for name in ("count", "min", "max"))
         self.is_constant = high - low <= ROUNDINGS * np.maximum(-low, high)
@@ -72,7 +72,7 @@ class Likelihood:
     @np.errstate(all="ignore")
     def moments(self, lambdas: Array) -> tuple[Array, Array]:
         """Return the mean and deviation of z."""
-        rates = rates_of(self._method, lambdas)
+        rates = rates_of(self.method, lambdas)
         mean, std, peak = self._moments(self.anchor, rates, self._reach)
         if (is_huge := (peak > 1e100 * self._reach) & (peak < np.inf)).any():
             mean, std, _ = self._moments(self.anchor, rates, np.where(is_huge, peak, self._reach))

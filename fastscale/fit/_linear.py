@@ -13,7 +13,7 @@ from fastscale._engine.data import Axis, Source
 from fastscale._engine.features import features_of
 from fastscale._engine.numbers import Array
 from fastscale._engine.schedules import evaluate
-from fastscale._errors import ParameterError
+from fastscale._errors import ParameterError, bad_parameter
 from fastscale._kernels.formulas import linear
 from fastscale._kernels.formulas.moments import SPREADS, VARIANCE
 from fastscale._kernels.language.steps import Program, Rule, program
@@ -212,11 +212,15 @@ def check_quantile_range(quantile_range: Any) -> tuple[float, float]:
 
 def percentiles_of(given: Source | Summary, quantile_range: Any) -> Extrema:
     """Return two percentiles, in the place of the extrema."""
-    q, source = (
-        Probabilities.of(*check_quantile_range(quantile_range)),
-        quantile_source(given, None),
-    )
-    low, high = quantiles_of(source, q)
+    first, last = check_quantile_range(quantile_range)
+    if first == last or last <= 0.01:
+        raise bad_parameter(
+            "quantile_range",
+            "two different percents, such as (1, 99), so its upper end has to pass 1",
+            quantile_range,
+        )
+    source = quantile_source(given, None)
+    low, high = quantiles_of(source, Probabilities.of(first, last))
     return Extrema(count=~np.isnan(low) * 1, min=low, max=high, **features_of(source))
 
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._engine.data import Axis
+from fastscale._engine.data import Axis, Data
 from fastscale._engine.features import features_of
 from fastscale._errors import bad_parameter
+from fastscale._inputs.alignment import check_aligned, feature_axes, with_coords
 from fastscale.fit._sources import dense, source_of, summary_of, with_unseen
 from fastscale.maps.log import LogMap, check_log_domain
 from fastscale.summaries.extrema import Extrema
@@ -47,11 +48,13 @@ def log(
     given = np.asarray(shift)
     if given.dtype.kind not in "iuf" or not np.isfinite(given).all():
         raise bad_parameter("shift", "a finite number, or one for each feature", shift)
-    extrema = summary_of(
-        Extrema, dense(source_of(X, axis, columns, progress, by, unseen), "zero has no log")
-    )
+    source = dense(source_of(X, axis, columns, progress, by, unseen), "zero has no log")
+    if given.ndim and isinstance(source, Data):
+        source = with_coords(source)
+    extrema = summary_of(Extrema, source)
     if given.shape not in ((), shape := extrema._feature_shape):
         raise bad_parameter("shift", f"a number, or of the features' shape {shape}", shift)
+    check_aligned(shift, feature_axes(extrema), "shift")
     return with_unseen(functools.partial(_log_map, given), extrema, unseen)
 
 

@@ -15,6 +15,7 @@ from fastscale._engine.data import Axis, Data
 from fastscale._engine.features import features_of, name_feature
 from fastscale._engine.numbers import FLOAT64, Array, DType
 from fastscale._errors import warn
+from fastscale._kernels.formulas.linear import ROUNDINGS
 from fastscale.fit._likelihood import Likelihood
 from fastscale.fit._sources import source_of, summary_of, with_unseen
 from fastscale.maps.power import METHODS, PowerMap, check_positive
@@ -23,6 +24,8 @@ from fastscale.summaries.profile import PowerProfile
 
 #: Features whose search one thread makes at a time, with its tables in the cache.
 _SHARE = 1 << 13
+#: The steps of a bisection for a lambda.
+_HALVINGS = 24
 
 
 def power(
@@ -60,7 +63,8 @@ def power(
     check_flags(standardize=standardize)
     data = source_of(X, axis, columns, progress, by, unseen)
     dtype = data.dtype if isinstance(data, Data) else FLOAT64
-    return with_unseen(functools.partial(fit_power, method, standardize, dtype), data, unseen)
+    rule = functools.partial(fit_power, method, standardize, dtype)
+    return warn_of_saturation(with_unseen(rule, data, unseen))
 
 
 def fit_power(method: str, standardize: bool, dtype: DType, source: Any) -> PowerMap:
@@ -85,49 +89,86 @@ def power_map(
     *,
     is_portable: bool = False,
 ) -> PowerMap:
-    """A portable map has no anchor, so it keeps to the lambdas and scales that `dtype` resolves."""
+    """A portable map has no anchor, so it keeps to the lambdas that `dtype` resolves."""
     if method == "box-cox":
         check_positive(profile.min, profile)
     table = np.empty((len(PowerMap._statistics), profile.count.size))
 
     def solve(own: slice) -> None:
         likelihood = Likelihood(profile, method, own)
-        lambdas, is_constant = likelihood.maximum(), likelihood.is_constant
+        lambdas = likelihood.maximum()
         if is_portable or not standardize:
-            lambdas = np.where(
-                is_constant,
-                lambdas,
-                limit_lambda(lambdas.reshape(profile.shape), profile, method, dtype).ravel(),
-            )
-        mean, std = likelihood.moments(lambdas)
-        # At lambda 1, z is (x - anchor) / base. A constant feature's scale is at least 1.
-        base = np.maximum(np.abs(likelihood.anchor) + (method != "box-cox"), 1e-308)
-        mean = np.where(is_constant & ~(std * base >= 1), 0.0, mean)
-        table[:, own] = (
-            lambdas,
-            likelihood.anchor,
-            mean,
-            np.where(is_constant, np.fmax(std, 1 / base), std),
-            is_constant,
-        )
+            limited = limit_lambda(lambdas.reshape(profile.shape), profile, method, dtype)
+            lambdas = np.where(likelihood.is_constant, lambdas, limited.ravel())
+        if is_portable and standardize:
+            lambdas = _resolvable(lambdas, likelihood, profile, dtype)
+        table[:, own] = _rows_at(lambdas, likelihood)
 
     # A limit warns once, of all features. Otherwise their search is shared out among the threads.
     share = _SHARE if standardize and not is_portable else table.shape[1]
     threads.run(solve, threads.shares(table.shape[1], share))
-    shaped = table.reshape(len(table), *profile.shape)
-    if not standardize:
-        return PowerMap._plain(
-            method, shaped[0, ...], is_flat=shaped[-1, ...], **features_of(profile)
+    shaped, features = table.reshape(len(table), *profile.shape), features_of(profile)
+    fitted = PowerMap._from_rows(PowerMap._statistics, shaped, method=method, **features)
+    if is_portable or not standardize:
+        plain = PowerMap._plain(method, fitted.lambdas, is_flat=fitted.is_flat, **features)
+        mean, std = fitted._unanchored() if standardize else (plain.mean, plain.std)
+        fitted = dataclasses.replace(plain, mean=mean, std=std)
+    is_lost = fitted._loses(np.array([profile.min, profile.max]), dtype).any(axis=0)
+    return fitted._replaced(is_saturated=is_lost * 1.0) if is_lost.any() else fitted
+
+
+def _rows_at(lambdas: Array, likelihood: Likelihood) -> tuple[Array, ...]:
+    """Return the statistics of the standardising map."""
+    (mean, std), is_constant = likelihood.moments(lambdas), likelihood.is_constant
+    # At lambda 1, z is (x - anchor) / base. A constant feature's scale is at least 1.
+    base = np.maximum(np.abs(likelihood.anchor) + (likelihood.method != "box-cox"), 1e-308)
+    mean = np.where(is_constant & ~(std * base >= 1), 0.0, mean)
+    std = np.where(is_constant, np.fmax(std, 1 / base), std)
+    return lambdas, likelihood.anchor, mean, std, is_constant, np.zeros(len(lambdas))
+
+
+@np.errstate(all="ignore")
+def _resolvable(
+    lambdas: Array, likelihood: Likelihood, profile: PowerProfile, dtype: DType
+) -> Array:
+    """Move each lambda as little as it takes for the plain formula to keep values apart."""
+
+    def spread_at(trial: Array) -> Array:
+        """The deviation of the transformed values, as a share of their mean."""
+        rows = np.array(_rows_at(trial, likelihood))
+        fitted = PowerMap._from_rows(PowerMap._statistics, rows, method=likelihood.method)
+        mean, std = fitted._unanchored()
+        return np.where(likelihood.is_constant, np.inf, std / np.abs(mean))
+
+    # Results are rounded to the dtype, and the mean that is subtracted from them to float64.
+    least, spread = max(4 * float(np.finfo(dtype).eps), 64 * ROUNDINGS), spread_at(lambdas)
+    if not (spread < least).any():
+        return lambdas
+    if (collapses := spread < ROUNDINGS).any():
+        warn(
+            f"At the likeliest lambda, {lambdas[collapses][0]:.4g}, scikit-learn's formula "
+            f"collapses {name_feature(collapses, profile)} to a constant, so its lambda was "
+            "limited. fastscale.PowerTransformer needs no such limit."
         )
-    fitted = PowerMap._from_rows(
-        PowerMap._statistics, shaped, method=method, **features_of(profile)
-    )
-    if not is_portable:
-        return fitted
-    mean, std = fitted._unanchored()
-    std = np.where(std <= 4 * np.finfo(dtype).eps * np.abs(mean), np.maximum(std, 1), std)
-    plain = PowerMap._plain(method, fitted.lambdas, **features_of(profile))
-    return dataclasses.replace(plain, mean=mean, std=std)
+    is_falling = (likelihood.method == "box-cox") & (likelihood.anchor < 1)
+    bad, good = lambdas, np.where(is_falling, -1.0, 1.0)
+    for _ in range(_HALVINGS):
+        middle = (bad + good) / 2
+        is_good = spread_at(middle) >= least
+        bad, good = np.where(is_good, bad, middle), np.where(is_good, middle, good)
+    return np.where(spread < least, good, lambdas)
+
+
+def warn_of_saturation(fitted: PowerMap) -> PowerMap:
+    if (is_saturated := fitted.is_saturated > 0).any():
+        others = is_saturated.sum() - 1
+        warn(
+            f"The power transform of {name_feature(is_saturated, fitted)}"
+            + (f", and of {others:,} more," if others else "")
+            + " levels off before its extreme values. Their results are nearly equal, and their "
+            "inverse is NaN. A quantile transform, or a log, keeps them apart."
+        )
+    return fitted
 
 
 def refuse_unobserved(fitted: PowerMap) -> PowerMap:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastscale._checks import DISTRIBUTIONS, check_choice, check_count, check_flags
-from fastscale._engine.data import Axis, Source
+from fastscale._engine.data import Axis, Data, Source, extending
 from fastscale._engine.dense import Dense
 from fastscale._engine.features import features_of
 from fastscale._engine.numbers import Array
@@ -115,6 +115,8 @@ def quantile_map(
         samples = getattr(data, "length", np.nan)
         if isinstance(source, Summary) and not (is_sparse and samples > 0):
             samples = int(source.count.max())
+            if samples < n_quantiles and isinstance(data, Source) and data.is_lazy:
+                samples = data.summarize(extending(_Length.of)).samples  # Missing ones count too.
         q = _at_most(n_quantiles, int(samples))
         references = q.values
     if isinstance(source, Dense) and rank_error is None:
@@ -125,13 +127,26 @@ def quantile_map(
         quantiles = quantiles_of(source, q, rank_error)
     if is_sparse and ignore_implicit_zeros:
         quantiles = np.nan_to_num(quantiles)  # A feature that stores nothing is all zeros.
+    moves_zeros = not ignore_implicit_zeros and bool((quantiles[0] < 0).any())
     return QuantileMap(
         # Rounding must not let a quantile fall below the one before it.
         quantiles=np.maximum.accumulate(quantiles),
         references=references,
         output_distribution=output_distribution,
+        maps_zeros=moves_zeros or None,
         **features_of(source),
     )
+
+
+class _Length(NamedTuple):
+    samples: int
+
+    @classmethod
+    def of(cls, data: Data) -> _Length:
+        return cls(data.length)
+
+    def merge(self, other: _Length) -> _Length:
+        return _Length(self.samples + other.samples)
 
 
 def _at_most(n_quantiles: int, samples: int) -> Probabilities:

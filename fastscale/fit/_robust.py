@@ -11,7 +11,7 @@ import numpy as np
 from fastscale._checks import check_choice, check_flags
 from fastscale._engine.data import Axis, InMemory, Source
 from fastscale._engine.numbers import Array
-from fastscale._errors import ParameterError
+from fastscale._errors import ParameterError, warn
 from fastscale._kernels.formulas import linear
 from fastscale._order.ranks import Probabilities
 from fastscale.fit._linear import Recipe, check_quantile_range
@@ -79,6 +79,11 @@ def robust_recipe(
     low, high = check_quantile_range(quantile_range)
     if spread == "mad" and (low, high) != (0.25, 0.75):
         raise ParameterError(f"spread='mad' takes no quantile_range. Got {quantile_range!r}.")
+    if with_scaling and high <= 0.01:
+        warn(
+            f"quantile_range is in percent, so {quantile_range!r} lies within the lowest hundredth "
+            "of the values. The quartiles are (25, 75)."
+        )
     factor = 1.0
     if unit_variance and with_scaling:
         if not 0 < low < high < 1:

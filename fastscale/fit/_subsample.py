@@ -15,6 +15,9 @@ from fastscale._order.runs import runs_of, sample_of
 from fastscale._order.selection import exact_quantiles, quantiles_in_place
 from fastscale._order.sorting import sort_noting_positions
 
+#: The fewest of a sparse feature's stored values that may stand for all of them.
+_FEWEST_STORED = 20
+
 
 def check_random_state(seed: Any) -> None:
     is_integer = isinstance(seed, int | np.integer) and 0 <= seed < 2**32
@@ -29,7 +32,7 @@ def sampled_quantiles(
 ) -> Array:
     if subsample is None or subsample >= data.length:
         return _of_all(data, q, weights)
-    count = data.extrema()[0]
+    count, low, high = data.extrema()
     drawn = _draw(data.length, subsample, seed, weights, replace=q.is_stepwise)
     # The draw numbers the samples in C order, and `take` in the order of memory.
     index = dict(
@@ -38,14 +41,20 @@ def sampled_quantiles(
     axes = [a for a in data.layout.order if a in data.axis]
     positions = np.ravel_multi_index([index[a] for a in axes], [data.shape[a] for a in axes])
     quantiles = quantiles_in_place(sample_of(data, np.sort(positions)), q)
-    needs_all = (count > 0) & ((count <= subsample) | np.isnan(quantiles[0]))
+    # A sample may have missed all of a feature's values, or all but its commonest one.
+    is_flat = (quantiles[0] == quantiles[-1]) & (len(quantiles) > 1)
+    is_missed = np.isnan(quantiles[0]) | (is_flat & (low < high))
+    needs_all = (count > 0) & ((count <= subsample) | is_missed)
     if needs_all.any():
         quantiles = np.where(needs_all, data.flatten(_of_all(data, q, weights)), quantiles)
     return data.unflatten(quantiles)
 
 
 def sampled_sparse_quantiles(data: Sparse, q: Probabilities, subsample: int, seed: Any) -> Array:
-    """Draw from the features that store more than `subsample` values, and keep zeros' share."""
+    """Draw from the features that store more than `subsample` values, and keep zeros' share.
+
+    Where that would leave only a few stored values, the quantiles are exact.
+    """
     matrix, source = data.by_feature(), _generator(seed)
     stored, quantiles = np.diff(matrix.indptr), exact_quantiles(data, q)
     for feature in np.flatnonzero(stored > subsample):
@@ -53,7 +62,7 @@ def sampled_sparse_quantiles(data: Sparse, q: Probabilities, subsample: int, see
         size = subsample * count // data.length if data.counts_zeros else subsample
         drawn = _draw(count, size, source, None, replace=False).astype(np.int64)
         sample[:size] = matrix.data[matrix.indptr[feature] + drawn]
-        if not np.isnan(sample).all():
+        if np.count_nonzero(~np.isnan(sample[:size])) >= min(_FEWEST_STORED, subsample):
             quantiles[:, feature] = exact_quantiles(Dense(sample, 0), q)
     return quantiles
 

@@ -64,8 +64,13 @@ def winsor(
             "quantiles", DEFAULT_QUANTILES if quantiles is None else quantiles, open_ended=True
         )
         ends = [low or 0.0, 1.0 if high is None else high]
-        if not 0 <= ends[0] <= ends[1] <= 1:
-            raise bad_parameter("quantiles", "a rising range within [0, 1]", quantiles)
+        if not 0 <= ends[0] < ends[1] <= 1:
+            raise bad_parameter(
+                "quantiles",
+                "a rising range within [0, 1]: both limits count from below, as in (0.01, 0.99), "
+                "so they have to differ",
+                quantiles,
+            )
         if isinstance(source, Source):
             source = source.reading(admits_infinity=True)
         source = quantile_source(source, rank_error)

@@ -21,12 +21,15 @@ from fastscale.maps.linear import range_constants
 
 def fit_and_map(fit: Callable[[Any], Map], data: Data, out: Any, dtype: Any, copy: bool) -> Any:
     check_flags(copy=copy)
-    if data.is_lazy:
+    if data.is_lazy and not data.has_whole_features:
         data.check_output(out, dtype)
-        fitted = fit(data)
-        fill = functools.partial(fitted._fill, False) if data.is_grouped else fitted._run
-        return data.write(fill, out, dtype)
-    return data.write(lambda whole, result: fit(whole)._run(whole, result), out, dtype, copy)
+        return fit(data)._write(data, False, out, dtype, copy, checks=data.is_grouped)
+    fill = functools.partial(_fit_and_run, fit)
+    return data.write(fill, out, dtype, copy, axes=data.axis if data.is_lazy else None)
+
+
+def _fit_and_run(fit: Callable[[Any], Map], data: InMemory, out: Any) -> None:
+    fit(data)._run(data, out)
 
 
 def scale_linearly(

@@ -10,14 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastscale._checks import check_choice, check_flags, is_finite_number
-from fastscale._engine.data import Axis, Data, InMemory, extending
+from fastscale._engine.data import Axis, Data, InMemory, Values, extending
 from fastscale._engine.features import name_feature
 from fastscale._engine.numbers import FLOAT32, FLOAT64, Array, DType, as_floats
 from fastscale._engine.output import chosen_dtype
 from fastscale._errors import ParameterError, bad_parameter, warn
-from fastscale._inputs import read_data, read_dense
+from fastscale._inputs import dimensions_of, read_data, read_dense
+from fastscale._inputs.alignment import check_aligned, data_axes
+from fastscale._kernels.language.steps import Program
 from fastscale.fit._likelihood import Likelihood, rising_root
-from fastscale.fit._power import fit_power, limit_lambda, refuse_unobserved
+from fastscale.fit._power import fit_power, limit_lambda, refuse_unobserved, warn_of_saturation
 from fastscale.functions._drivers import fit_and_map
 from fastscale.functions.zscore import NAN_POLICIES
 from fastscale.maps.power import METHODS, PowerMap
@@ -57,7 +59,7 @@ def power_transform(
 
     def rule(data: Any) -> PowerMap:
         limits = _narrowest(data.dtype, out, dtype)
-        return refuse_unobserved(fit_power(method, standardize, limits, data))
+        return refuse_unobserved(warn_of_saturation(fit_power(method, standardize, limits, data)))
 
     return fit_and_map(rule, read_data(X, axis, columns, by), out, dtype, copy)
 
@@ -272,9 +274,16 @@ def _with_limited_lambda(
     return data.write(fitted._run, out, dtype), lambdas[()]
 
 
+class _AtGivenLambda(PowerMap):
+    """Its inverse takes values for exact, as SciPy's does."""
+
+    def _undoing(self, dtype: DType) -> tuple[Program, Values]:
+        return self._inverse
+
+
 @functools.lru_cache(maxsize=64)
 def _map_of_number(method: str, lmbda: float) -> PowerMap:
-    return PowerMap._plain(method, np.array(lmbda, np.float64), axis=())
+    return _AtGivenLambda._plain(method, np.array(lmbda, np.float64), axis=())
 
 
 def _at_lambda(
@@ -300,16 +309,20 @@ def _at_lambda(
     if is_number:
         fitted = _map_of_number(method, lmbda)
     else:
-        lambdas = as_floats(lmbda, "lmbda")
+        lambdas, ndim = as_floats(lmbda, "lmbda"), len(data.shape)
+        if lambdas.ndim <= ndim:
+            check_aligned(lmbda, data_axes(data, range(ndim - lambdas.ndim, ndim)), "lmbda")
         if (
             not data.is_lazy
             and (shape := np.broadcast_shapes(data.shape, lambdas.shape)) != data.shape
         ):
             x = np.broadcast_to(x, shape)
-        lambdas = lambdas.reshape((1,) * (len(np.shape(x)) - lambdas.ndim) + lambdas.shape)
+        lambdas = lambdas.reshape((1,) * (dimensions_of(x) - lambdas.ndim) + lambdas.shape)
         data = read_data(x, [a for a, n in enumerate(lambdas.shape) if n == 1], allow_empty=True)
         spanned = [a for a, n in enumerate(lambdas.shape) if n != 1]
-        fitted = PowerMap._plain(method, lambdas.reshape(data.feature_shape).copy(), axis=data.axis)
+        fitted = _AtGivenLambda._plain(
+            method, lambdas.reshape(data.feature_shape).copy(), axis=data.axis
+        )
     fill = functools.partial(_fill, fitted, inverse, nan_policy)
     result = data.write(fill, out, dtype, axes=spanned)
     return result if data.shape or out is not None else result[()]

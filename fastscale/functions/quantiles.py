@@ -74,7 +74,7 @@ def nanquantile(
         dtype = np.result_type(data.dtype, q if type(q) in (int, float) else np.asarray(q))
     result = Dense(values, None).output(out, dtype, False)
     result[...] = values
-    if data.dims and out is None:
+    if data.dims and data.keeps_kind and out is None:
         return like_quantiles(a, data.axis, result, q, keepdims)
     return result if result.ndim or out is not None else result[()]
 

@@ -8,6 +8,7 @@ from typing import Any
 from fastscale._checks import check_flags
 from fastscale._engine.data import Axis
 from fastscale._engine.groups import Grouped
+from fastscale._errors import ParameterError
 from fastscale._inputs import read_dense
 from fastscale._inputs.batches import as_iterator
 from fastscale._order.ranking import assign, check_rank_options, ranks_of_large_integers
@@ -47,7 +48,7 @@ def rank_transform(
     check_flags(copy=copy)
     is_normal = check_rank_options(output_distribution, offset)
     if as_iterator(X) is not None:
-        raise TypeError(
+        raise ParameterError(
             "Ranks need all the data at once, and an iterator gives it in batches. Join those, or "
             "use fastscale.fit.quantile."
         )

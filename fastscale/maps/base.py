@@ -4,26 +4,34 @@ from __future__ import annotations
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from fastscale._checks import check_flags
-from fastscale._engine.data import Data, InMemory, Values
-from fastscale._engine.features import check_names, check_units, feature_dims, without_groups
-from fastscale._engine.labels import places_of
+from fastscale._engine.data import Data, Fill, InMemory, Values
+from fastscale._engine.features import (
+    check_features,
+    check_keys,
+    check_units,
+    feature_dims,
+    key_names,
+    without_groups,
+)
+from fastscale._engine.labels import Labels, matched, numbered, places_of
 from fastscale._engine.launches import relaunch
-from fastscale._engine.numbers import Array
+from fastscale._engine.numbers import Array, DType
 from fastscale._errors import ColumnError, ParameterError
 from fastscale._format.schema import upgraded
-from fastscale._inputs import dimensions_of, frame_of, holds_index, read_data
+from fastscale._inputs import dimensions_of, has_keys, holds_index, is_frame, read_data
+from fastscale._inputs.alignment import with_coords
 from fastscale._inputs.batches import as_iterator, each_batch
 from fastscale._inputs.frames import positions_of
-from fastscale._inputs.labels import with_labels
+from fastscale._inputs.labels import keys_named, with_labels
 from fastscale._inputs.libraries.base import as_name
-from fastscale._inputs.xarray import dims_of, is_labelled, labelled_as
+from fastscale._inputs.xarray import dims_of, is_labelled
 from fastscale._kernels.language.steps import Program
 from fastscale._records import Record
 
@@ -90,8 +98,30 @@ class Map(Record, ABC):
             raise ColumnError(f"The map has no column {name!r}: it was not fitted on a frame.")
         (position,) = positions_of((as_name(name),), self.names)
         return self._changed(
-            lambda array: array[..., position].copy(), names=None, columns=None, by=None
-        )
+            lambda array: array[..., position].copy(), names=None, columns=None
+        )._replaced(by=None, keys=key_names(self))
+
+    def _of_columns(self, positions: slice) -> Self:
+        """Return the map of some neighbouring columns."""
+        names = self.names and self.names[positions]
+        return self._changed(lambda array: array[..., positions], names=names, columns=names)
+
+    def _side_by_side(self, others: Sequence[Self], *, axis: int, **fields: Any) -> Self:
+        if (pooled := self.pooled) is not None:
+            pooled = pooled._side_by_side(
+                [m.pooled for m in others if m.pooled], axis=axis, **fields
+            )
+        return super()._side_by_side(others, axis=axis, pooled=pooled, **fields)
+
+    def _kind(self) -> Hashable:
+        """Return what maps of different columns have in common if they can be joined into one."""
+        options = tuple(getattr(self, name) for name in self._options)
+        grouping = self.groups, self.by, self.keys, self.unseen, self.pooled and self.pooled._kind()
+        return type(self), options, self._variant(), grouping
+
+    def _variant(self) -> Hashable:
+        """Return what chooses its formula, besides its options."""
+        return None
 
     def _changed(self, change: Callable[[Array], Array], **fields: Any) -> Self:
         pooled = None if self.pooled is None else self.pooled._changed(change, **fields)
@@ -109,8 +139,8 @@ class Map(Record, ABC):
             return each_batch(
                 lambda own: self._map(own[0], own[1], inverse, None, dtype, copy), pairs
             )
-        by = self._labels_for(X, by)
-        fitted, data = self._aligned(X, by) if self.dims and is_labelled(X) else self._read(X, by)
+        data = self._read(X, self._labels_for(X, by))
+        fitted = self._aligned_with(data)
         fitted._check_features(data)
         return fitted._write(data.reading(keeps_kind=True), inverse, out, dtype, copy)
 
@@ -119,37 +149,64 @@ class Map(Record, ABC):
             if by is not None:
                 raise ParameterError("by was given, but the map was fitted without groups.")
             return None
-        if by is None and self.by and (is_labelled(X) or frame_of(X) is not None):
-            return self.by[0] if is_labelled(X) else self.by
-        if by is None:
+        if by is not None:
+            return keys_named(key_names(self) or (), by, is_frame(X) or is_labelled(X))
+        if not (self.by and has_keys(X, self.by)):
             raise ParameterError("The map was fitted within groups. Pass the rows' labels as by.")
-        return by
+        return self.by if len(self.by) > 1 else self.by[0]
 
-    def _read(self, X: Any, by: Any) -> tuple[Self, Data]:
+    def _read(self, X: Any, by: Any) -> Data:
         # Version 1 of the format took an index that Arrow stores for a feature.
         columns = self.names if holds_index(X, self.names) else self.columns
-        columns = columns if columns and frame_of(X) is not None else None
-        axis = self._axis_for(X) if self._feature_shape else None
-        return self, read_data(X, axis, columns, by, allow_empty=True)
+        columns = columns if columns and is_frame(X) else None
+        data = read_data(X, self._axis_for(X), columns, by, allow_empty=True)
+        return with_coords(data) if self.coords or self.names else data
 
-    def _aligned(self, X: Any, by: Any) -> tuple[Self, Data]:
-        """Read a DataArray, and return it with the map that has its order of dimensions."""
-        own, given = feature_dims(self), dims_of(X)
-        if missing := [dim for dim in own if dim not in given]:
-            raise ValueError(f"The input lacks the map's dimensions {missing}. It has {given}.")
-        axis = [a for a, dim in enumerate(given) if dim not in own]
-        order = [own.index(dim) - len(own) for dim in given if dim in own]
-        data = labelled_as(X, read_data(X, axis, None, by, allow_empty=True))
-        if order == sorted(order):
-            return self, data
-        return self._changed(lambda array: np.moveaxis(array, order, sorted(order))), data
+    def _aligned_with(self, data: Data) -> Self:
+        """Return the map with the order of an input's dimensions, and with its coordinates."""
+        fitted, coords = self, self.coords
+        if self.dims and data.dims and (given := feature_dims(data)) != (own := feature_dims(self)):
+            order = [own.index(dim) - len(own) for dim in given]
+            coords = coords and tuple(coords[a] for a in order)
+            fitted = self._changed(
+                lambda array: np.moveaxis(array, order, sorted(order)),
+                dims=data.dims,
+                axis=data.axis,
+                coords=coords,
+            )
+        if not (coords and data.coords) or coords == data.coords:
+            return fitted
+        for a, pair in enumerate(zip(coords, data.coords, strict=True), -len(coords)):
+            if None not in pair and pair[0] != pair[1]:
+                what = repr(feature_dims(data)[a]) if data.dims else "the index"
+                places = _places_of_coords(*pair, what)  # type: ignore[arg-type]
+                fitted = fitted._changed(functools.partial(np.take, indices=places, axis=a))
+        return fitted._replaced(coords=data.coords)
 
     def _relaunch(self, X: Any, inverse: bool) -> Any:
-        steps, values = self._inverse if inverse else self._forward
+        if type(X) is not np.ndarray:
+            return None
+        steps, values = self._undoing(X.dtype) if inverse else self._forward
         return relaunch(steps, values, X, self.axis if self.shape else None, self.shape)
 
-    def _write(self, data: Data, inverse: bool, out: Any, dtype: Any, copy: bool) -> Any:
-        return data.write(functools.partial(self._fill, inverse), out, dtype, copy)
+    def _write(
+        self, data: Data, inverse: bool, out: Any, dtype: Any, copy: bool, checks: bool = True
+    ) -> Any:
+        """The data that the map was fitted on needs no `checks`."""
+
+        def fill_by(fitted: Map) -> Fill:
+            if checks:
+                return functools.partial(fitted._fill, inverse)
+            return functools.partial(fitted._run, inverse=inverse)
+
+        fill = fill_by(self)
+        if data.names is None or not self._feature_shape:
+            return data.write(fill, out, dtype, copy)
+
+        def of_column(position: int) -> Fill:
+            return fill_by(self._of_columns(slice(position, position + 1)))
+
+        return data.write_apart(fill, of_column, out, dtype, copy)
 
     def _fill(self, inverse: bool, data: InMemory, out: Any) -> None:
         if not inverse:
@@ -165,7 +222,7 @@ class Map(Record, ABC):
             self._warn_of_results(data, out)
 
     def _fill_by_label(self, inverse: bool, data: Any, out: Any) -> None:
-        places = places_of(data.groups, self._places)
+        places = places_of(matched(data.groups, self._places), self._places)
         if (is_unseen := places < 0).any() and self.unseen not in ("pooled", "nan"):
             unseen = [data.groups[k] for k in np.flatnonzero(is_unseen)[:10]]
             raise ValueError(
@@ -176,7 +233,14 @@ class Map(Record, ABC):
         if self.unseen == "nan" and is_unseen.any():
             data.erase(is_unseen, out)
 
-    def _axis_for(self, X: Any) -> tuple[int, ...]:
+    def _axis_for(self, X: Any) -> tuple[int, ...] | None:
+        if not self._feature_shape:
+            return None
+        if self.dims and is_labelled(X):
+            own, given = feature_dims(self), dims_of(X)
+            if missing := [dim for dim in own if dim not in given]:
+                raise ValueError(f"The input lacks the map's dimensions {missing}. It has {given}.")
+            return tuple(a for a, dim in enumerate(given) if dim not in own)
         expected = len(self.axis) + len(self._feature_shape)
         if (ndim := dimensions_of(X)) != expected:
             raise ValueError(
@@ -186,7 +250,8 @@ class Map(Record, ABC):
         return self.axis
 
     def _check_features(self, data: Data) -> None:
-        check_names(self.names, data.names)
+        check_features(self, data)
+        check_keys(self, data)
         shapes = without_groups(data.feature_shape, data), self._feature_shape
         if shapes[0] != shapes[1]:
             given, fitted = (shape[0] if len(shape) == 1 else shape for shape in shapes)
@@ -196,7 +261,7 @@ class Map(Record, ABC):
         """Write the results, and return whether the formula refused any value."""
         if data.is_sparse:
             self._check_sparse(data)
-        steps, values = self._inverse if inverse else self._forward
+        steps, values = self._undoing(data.dtype) if inverse else self._forward
         if not data.has_ordered_features:
             rows = np.reshape([values[name] for name in steps.rows], (-1, *self.shape))
             values = {
@@ -235,6 +300,24 @@ class Map(Record, ABC):
     def _inverse(self) -> tuple[Program, Values]:
         return self._program(inverse=True)
 
+    def _undoing(self, dtype: DType) -> tuple[Program, Values]:
+        """Return the inverse, for scaled values of a dtype."""
+        return self._inverse
+
     @abstractmethod
     def _program(self, *, inverse: bool) -> tuple[Program, Values]:
         """Return the steps, and what they need, with the features in C order."""
+
+
+def _places_of_coords(fitted: Labels, given: Labels, what: str) -> Array:
+    known = numbered(fitted)
+    places = places_of(matched(given, known), known)
+    if (places < 0).any():
+        unknown = [given[k] for k in np.flatnonzero(places < 0)[:10]]
+        raise ValueError(f"The fit never saw the coordinates {unknown} of {what}.")
+    if len(known) < len(fitted):
+        raise ValueError(
+            f"The fitted coordinates of {what} have repeats, so the input needs the same ones, in "
+            "their order."
+        )
+    return places

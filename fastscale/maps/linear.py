@@ -10,6 +10,7 @@ import numpy as np
 from fastscale._engine.data import Axis, InMemory, Values, summarised_axes
 from fastscale._engine.numbers import Array, as_floats
 from fastscale._errors import ParameterError, bad_parameter
+from fastscale._inputs.alignment import naming_of
 from fastscale._kernels.formulas import linear
 from fastscale._kernels.language.steps import Program, program
 from fastscale._records import public
@@ -61,6 +62,7 @@ class LinearMap(Map):
         ----------
         center, scale : array-like
             Shaped as the features, or broadcasting to that. Both are finite, and no scale is 0.
+            The labels of a Series or a DataArray name the features.
         axis : int, tuple of int or None, default=0
             The axes of an input that are not those of the features.
 
@@ -81,7 +83,8 @@ class LinearMap(Map):
         if axis is None and centers.ndim:
             raise bad_parameter("axis", "the axes that center and scale do not have", axis)
         axes = () if axis is None else summarised_axes(axis, np.size(axis) + centers.ndim)
-        return cls(axis=axes, center=centers, spread=scales, unit=np.ones(centers.shape))
+        naming = naming_of({"center": center, "scale": scale}, centers.shape, axes)
+        return cls(axis=axes, center=centers, spread=scales, unit=np.ones(centers.shape), **naming)
 
     @property
     def scale(self) -> Array:

@@ -23,18 +23,22 @@ def _exceeds_one(x: Array, shift: Array) -> Array:
 
 def check_log_domain(low: Array, high: Array | None, shift: Array, source: Any) -> None:
     """Refuse features whose least value has no log, or whose greatest has no positive one."""
-    is_bad = low + shift <= 0
-    cause = "x + shift <= 0"
-    if high is not None and not is_bad.any():
-        is_bad, cause = ~_exceeds_one(high, shift), "max + shift <= 1"
-    if is_bad.any():
-        # The least value goes to 1, whose log is 0. A constant feature has to go above that.
-        is_constant = np.False_ if high is None else low == high
-        needed = np.nanmax(np.maximum(1 + is_constant - low, np.nextafter(-low, np.inf)))
-        raise ValueError(
-            f"log(x) / log(max) has no meaning for {name_feature(is_bad, source)}, where "
-            f"{cause}. Fitting with shift={float(needed)!r} would do."
-        )
+    has_no_log = low + shift <= 0
+    is_bad = has_no_log if high is None else has_no_log | ~_exceeds_one(high, shift)
+    if not is_bad.any():
+        return
+    # The least value goes to 1, whose log is 0. A constant feature has to go above that.
+    is_constant = np.False_ if high is None else low == high
+    needed = np.maximum(1 + is_constant - low, np.nextafter(-low, np.inf))
+    # The feature that needs most is named, so that one shift for all features mends the others too.
+    most = needed[is_bad].max()
+    is_worst = is_bad & (needed == most)
+    cause = "x + shift <= 0" if has_no_log[is_worst].flat[0] else "max + shift <= 1"
+    scope = "" if np.ptp(shift) == 0 else " for that feature"
+    raise ValueError(
+        f"log(x) / log(max) has no meaning for {name_feature(is_worst, source)}, where {cause}. "
+        f"Fitting with shift={float(most)!r} would do{scope}."
+    )
 
 
 @public
@@ -57,8 +61,12 @@ class LogMap(Map):
     def _degenerate(self) -> tuple[Any, Any]:
         return np.isnan(self.max), self.is_flat > 0
 
+    def _variant(self) -> bool:
+        """Tell whether it shifts."""
+        return bool(self.shift.any())
+
     def _program(self, *, inverse: bool) -> tuple[Program, Values]:
-        formula = UNLOG if inverse else log_scale(shifted=bool(self.shift.any()))
+        formula = UNLOG if inverse else log_scale(shifted=self._variant())
         return program(LOG_MAX, formula), self._rows
 
     def _check_values(self, data: InMemory, *, inverse: bool) -> None:

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from fastscale._engine.data import InMemory, Values
+from fastscale._engine.dense import Dense
 from fastscale._engine.features import name_feature
-from fastscale._engine.numbers import Array
+from fastscale._engine.numbers import Array, DType, result_dtype
 from fastscale._errors import warn
 from fastscale._kernels.formulas import power
+from fastscale._kernels.formulas.linear import ROUNDINGS
 from fastscale._kernels.language.steps import Program, program
 from fastscale._records import public
 from fastscale.maps.base import Map
 
 METHODS = "yeo-johnson", "box-cox"
 _LARGEST = float(np.finfo(np.float64).max)
+#: Until the log of the curve's slope has fallen by this much, even float16 loses no value.
+_LEVELLING = 3
 
 
 def check_positive(low: Array, source: Any) -> None:
@@ -70,6 +75,17 @@ def _rows_of(sides: int, *parameters: Any) -> dict[str, Array]:
     return dict(zip(power.row_names(sides), table.reshape(len(table), -1), strict=True))
 
 
+def _signed_log(method: str, x: Array) -> Array:
+    return np.asarray(np.log(x) if method == "box-cox" else np.copysign(np.log1p(np.abs(x)), x))
+
+
+@functools.cache
+def _precision(dtype: DType) -> dict[str, float]:
+    """A value counts as recovered if a third of its digits are right."""
+    rounding = max(float(np.finfo(result_dtype(dtype)).eps) / 2, ROUNDINGS)
+    return {"rounding": rounding, "tolerance": rounding ** (1 / 3)}
+
+
 def rates_of(method: str, lambdas: Array) -> tuple[Array, ...]:
     return (lambdas,) if method == "box-cox" else (lambdas, lambdas - 2)
 
@@ -83,11 +99,16 @@ class PowerMap(Map):
     Johnson (2000): the same of ``1 + x`` for ``x >= 0``, and minus that of ``1 - x`` at
     ``2 - lambda`` otherwise.
 
+    At an extreme lambda the curve levels off, so that far values get one result. The fit then
+    warns, and the inverse gives NaN for a value that has lost two thirds of its digits.
+
     Attributes
     ----------
     method : {"yeo-johnson", "box-cox"}
     lambdas : ndarray
         Shaped as the features.
+    is_saturated : ndarray
+        1 for a feature whose own least or greatest value cannot be recovered, and else 0.
     """
 
     method: str
@@ -98,39 +119,67 @@ class PowerMap(Map):
     mean: Array
     std: Array
     is_flat: Array = None  # type: ignore[assignment]
+    is_saturated: Array = None  # type: ignore[assignment]
 
-    _statistics = "lambdas", "anchor", "mean", "std", "is_flat"
+    _statistics = "lambdas", "anchor", "mean", "std", "is_flat", "is_saturated"
     _shown, _options = ("lambdas",), ("method",)
 
     def _degenerate(self) -> tuple[Any, Any]:
         return np.isnan(self.lambdas), self.is_flat > 0
 
+    def _marks(self) -> dict[str, Any]:
+        return super()._marks() | {"no inverse at an end": self.is_saturated > 0}
+
     @classmethod
-    def _plain(cls, method: str, lambdas: Array, **where: Any) -> PowerMap:
+    def _plain(cls, method: str, lambdas: Array, **fields: Any) -> Self:
         """Return the map that does not standardise."""
         anchor = np.full(lambdas.shape, float(method == "box-cox"))
         zeros, ones = np.zeros(lambdas.shape), np.ones(lambdas.shape)
-        return cls(method=method, lambdas=lambdas, anchor=anchor, mean=zeros, std=ones, **where)
+        fields = {"is_flat": zeros, "is_saturated": zeros} | fields
+        return cls(method=method, lambdas=lambdas, anchor=anchor, mean=zeros, std=ones, **fields)
+
+    def _rate_at(self, x: Array) -> Array:
+        return np.where(x < 0, self.lambdas - 2, self.lambdas)
 
     @np.errstate(all="ignore")
     def _unanchored(self) -> tuple[Array, Array]:
         """Return the mean and the scale of y itself, which may overflow."""
-        if self.method == "box-cox":
-            t, rate = np.log(self.anchor), self.lambdas
-        else:
-            t = np.copysign(np.log1p(np.abs(self.anchor)), self.anchor)
-            rate = np.where(self.anchor < 0, self.lambdas - 2, self.lambdas)
+        t, rate = _signed_log(self.method, self.anchor), self._rate_at(self.anchor)
         slope = np.exp(rate * t)
         return _growth(rate, t) + slope * self.mean, slope * self.std
+
+    @np.errstate(all="ignore")
+    def _loses(self, values: Array, dtype: DType) -> Array:
+        """Tell which of some values, shaped (rows, *features), do not come back from a dtype."""
+        log_slope, at_anchor = (
+            self._rate_at(x) * _signed_log(self.method, x) for x in (values, self.anchor)
+        )
+        if not (log_slope < at_anchor - _LEVELLING).any():
+            return np.zeros(values.shape, bool)
+        values = np.ascontiguousarray(values)
+        self._run(Dense(values, 0), scaled := np.empty(values.shape, dtype))
+        self._run(Dense(scaled, 0), back := np.empty(values.shape), inverse=True)
+        return np.asarray(np.isnan(back) & np.isfinite(scaled))
+
+    def _variant(self) -> bool:
+        """Tell whether it is the plain Box-Cox transform."""
+        return self.method == "box-cox" and bool(np.all(self.anchor == 1))
 
     def _program(self, *, inverse: bool) -> tuple[Program, Values]:
         rates = rates_of(self.method, self.lambdas)
         table, image_of_zero = power_table(self.anchor, rates, self.mean, self.std)
-        if inverse:
-            rows = table | {"image_of_zero": np.full(self.shape, image_of_zero).ravel()}
-            return program(power.inverse(len(rates))), rows
-        is_plain = self.method == "box-cox" and bool(np.all(self.anchor == 1))
-        return program(power.forward(len(rates), is_plain)), table
+        if not inverse:
+            return program(power.forward(len(rates), self._variant())), table
+        steps, zeros = program(power.inverse(len(rates))), np.zeros(self.lambdas.size)
+        rows = table | {"image_of_zero": zeros + np.ravel(image_of_zero)}
+        unchecked = rows | {"typical": zeros, "rounding": 0.0, "tolerance": 0.0}
+        middle = zeros + np.array([[-0.5], [0.0], [0.5]])
+        Dense(middle, 0).run(steps, unchecked, middle)
+        return steps, unchecked | {"typical": np.nan_to_num(np.abs(middle), posinf=0).max(axis=0)}
+
+    def _undoing(self, dtype: DType) -> tuple[Program, Values]:
+        steps, values = self._inverse
+        return steps, {**values, **_precision(dtype)}
 
     def _check_values(self, data: InMemory, *, inverse: bool) -> None:
         _, low, _ = data.unflatten(data.extrema())
@@ -144,7 +193,10 @@ class PowerMap(Map):
         )
         is_missing = result.unflatten(result.extrema()[0]) < before
         feature = name_feature(is_missing, data).replace("feature", "column", data.axis == (0,))
-        warn(f"Some values in {feature} lie outside the map's image: their inverse is NaN.")
+        warn(
+            f"Some values in {feature} lie outside the map's image, or so near its edge that they "
+            "cannot be recovered: their inverse is NaN."
+        )
 
     def _is_consistent(self) -> bool:
         return (

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from fastscale._checks import DISTRIBUTIONS
-from fastscale._engine.data import InMemory, Values
+from fastscale._engine.data import Values
 from fastscale._engine.dense import Dense
+from fastscale._engine.features import name_feature
 from fastscale._engine.numbers import Array
 from fastscale._kernels.formulas.interpolation import BUCKETS, LEADING_BITS, interpolation
 from fastscale._kernels.language.steps import Program, program
@@ -70,12 +71,12 @@ class QuantileMap(Map):
     quantiles: Array
     references: Array
     output_distribution: str
+    #: Whether it refuses a sparse matrix whose unstored zeros it would have to change.
+    maps_zeros: bool | None = None
 
     _statistics = ()
     _tables, _options = ("quantiles", "references"), ("output_distribution",)
-
-    def _changed(self, change: Callable[[Array], Array], **fields: Any) -> Self:
-        return super()._changed(change, quantiles=change(self.quantiles), **fields)
+    _tables_of_features = ("quantiles",)
 
     def _numbers(self) -> dict[str, Any]:
         places = dict.fromkeys(k * (len(self.references) - 1) // 4 for k in range(5))
@@ -88,6 +89,9 @@ class QuantileMap(Map):
     def shape(self) -> tuple[int, ...]:
         """The shape of the features."""
         return self.quantiles.shape[1:]
+
+    def _variant(self) -> Hashable:
+        return self.references.tobytes(), self.maps_zeros
 
     def _program(self, *, inverse: bool) -> tuple[Program, Values]:
         count = len(self.references)
@@ -119,8 +123,14 @@ class QuantileMap(Map):
         formula = interpolation(count, normal=self.output_distribution == "normal", inverse=inverse)
         return program(formula), rows | {"lookup": np.concatenate(parts, dtype=np.float64)}
 
-    def _check_sparse(self, data: InMemory) -> None:
-        """Only the stored values are mapped, as in scikit-learn."""
+    def _check_sparse(self, data: Any) -> None:
+        """Only the stored values are mapped. For normal output, so are scikit-learn's."""
+        if self.maps_zeros and (is_moved := (self.quantiles[0] < 0) & (data.unstored() > 0)).any():
+            raise ValueError(
+                f"The map moves the zeros of {name_feature(is_moved, data)}, which had negative "
+                "values in the fit, so it would fill a sparse matrix. Pass dense data, or fit with "
+                "ignore_implicit_zeros=True."
+            )
 
     def _is_consistent(self) -> bool:
         return (

@@ -12,14 +12,15 @@ import numpy as np
 import fastscale
 from fastscale._checks import check_choice
 from fastscale._engine import limits, threads
-from fastscale._engine.features import check_names, check_units
-from fastscale._engine.labels import in_order
+from fastscale._engine.features import Features, features_of, merged_features
+from fastscale._engine.labels import in_order, matched
 from fastscale._engine.numbers import FLOAT64, Array, readable
 from fastscale._engine.output import chosen_dtype
 from fastscale._errors import ParameterError, bad_parameter
 from fastscale._inputs import frame_of, is_out_of_memory
-from fastscale._inputs.frames import listed
-from fastscale._inputs.labels import are_names
+from fastscale._inputs.alignment import with_coords
+from fastscale._inputs.frames import check_numeric_as_before, is_numeric_choice, listed
+from fastscale._inputs.labels import are_names, names_among
 from fastscale._inputs.series import Timeline, read_series
 from fastscale._kernels.language.steps import REFUSED
 from fastscale._order.ranking import has_large_integers
@@ -28,6 +29,8 @@ from fastscale.rolling._whole import as_array, delivered, empty_results, groupin
 from fastscale.rolling._windows import Rows, check_order
 
 _METHODS = "standard", "minmax", "robust", "rank"
+#: The fields of `Features` that a stream stores.
+_NAMING = "names", "columns", "dims", "coords", "units", "keys"
 
 
 class _Past(NamedTuple):
@@ -42,9 +45,7 @@ class _Form(NamedTuple):
     """What the first batch settles."""
 
     shape: tuple[int, ...]
-    names: Any
-    columns: Any
-    units: str | None
+    features: Features
     is_grouped: bool
     #: NumPy's kind of the times: "M" for instants, "m" for durations, or nothing.
     clock: str
@@ -95,6 +96,8 @@ class Stream:
     def update(self, batch: Any, *, by: Any = None, times: Any = None) -> Any:
         """Scale the next rows, and remember them. A refused batch leaves the stream as it was.
 
+        Batches from several threads are taken one at a time, as they come.
+
         Parameters
         ----------
         batch : array-like, frame or DataArray
@@ -107,11 +110,12 @@ class Stream:
         data
             As the function would for these rows.
         """
-        timeline, form = self._read(batch, by, times)
-        results = empty_results(data := timeline.data, self._options)
-        if data.size:
-            self._pasts.update(self._scale(timeline, results))
-            self._form = self._form or form
+        with threads.lock_of(self):
+            timeline, form = self._read(batch, by, times)
+            results = empty_results(data := timeline.data, self._options)
+            if data.size:
+                self._pasts.update(self._scale(timeline, results))
+                self._form = form
         return delivered(data, results)
 
     def _read(self, batch: Any, by: Any, times: Any) -> tuple[Timeline, _Form]:
@@ -127,15 +131,21 @@ class Stream:
                 raise ParameterError(
                     "A stream takes batches in memory. Compute or collect this one."
                 )
-            columns = known.columns if known and frame_of(batch) is not None else columns
-        data, _, stamps = timeline = read_series(batch, options["axis"], columns, by, times)
+            if known and frame_of(batch) is not None:
+                columns = known.features.columns
+                if columns and is_numeric_choice(options["columns"]):
+                    keys = names_among(by, batch) + names_among(times, batch)
+                    check_numeric_as_before(batch, columns, keys)
+        data, coded, stamps = timeline = read_series(batch, options["axis"], columns, by, times)
         clock = "" if stamps is None else stamps.dtype.kind
-        form = _Form(
-            data.feature_shape, data.names, data.columns, data.units, by is not None, clock
-        )
-        if known and form != known and data.length:
-            check_names(known.names, form.names)
-            check_units(known.units, form.units)
+        labelled = data if type(batch) is np.ndarray else with_coords(data)
+        naming = features_of(labelled)
+        naming["keys"] = coded.keys if coded else None
+        features = Features(**naming)
+        if known and data.length:
+            features = Features(**merged_features(known.features, features))
+        form = _Form(data.feature_shape, features, by is not None, clock)
+        if known and data.length:
             if form.shape != known.shape:
                 raise ValueError(
                     f"The batch has features of shape {form.shape}, and those before it had "
@@ -157,7 +167,10 @@ class Stream:
         new = new.astype(FLOAT64, copy=False)
         if order is not None:
             new, times = new[order], None if times is None else times[order]
-        labels, ends = (None,) if coded is None else coded.labels, starts.tolist()
+        labels, ends = (
+            (None,) if coded is None else matched(coded.labels, self._pasts),
+            starts.tolist(),
+        )
         nothing = _Past(new[:0], None if times is None else times[:0], None)
         pasts = [self._pasts.get(label, nothing) for label in labels]
 
@@ -209,20 +222,18 @@ class Stream:
 
     def __getstate__(self) -> dict[str, Any]:
         """The fields of the stored format."""
-        labels = in_order(self._pasts)
-        form, pasts = (
-            self._form or _Form((), None, None, None, False, ""),
-            [self._pasts[k] for k in labels],
-        )
+        with threads.lock_of(self):
+            labels = in_order(self._pasts)
+            form = self._form or _Form((), Features(axis=()), False, "")
+            pasts = [self._pasts[label] for label in labels]
         values = np.concatenate([np.empty((0, math.prod(form.shape))), *(p.values for p in pasts)])
         times = np.concatenate([past.times for past in pasts]) if form.clock else None
         return {
             "method": self._name,
             "options": self._options,
             "shape": form.shape,
-            "names": form.names,
-            "columns": form.columns,
-            "units": form.units,
+            **{name: getattr(form.features, name) for name in _NAMING},
+            "axis": form.features.axis if form.features.dims else None,
             "groups": labels if form.is_grouped else None,
             "lengths": np.array([len(past.values) for past in pasts], np.int64),
             "values": values,
@@ -253,8 +264,9 @@ class Stream:
         if times is not None:
             check_order(times, starts, int)
         clock = "" if times is None else times.dtype.kind
-        naming = state["names"], state.get("columns"), state.get("units")
-        self._form = _Form(state["shape"], *naming, groups is not None, clock)
+        naming = {name: state.get(name) for name in _NAMING}
+        features = Features(axis=state.get("axis") or (), **naming)
+        self._form = _Form(state["shape"], features, groups is not None, clock)
         for k, label in enumerate(labels):
             part = slice(starts[k], starts[k + 1])
             own_times, tally = (

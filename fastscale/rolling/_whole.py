@@ -75,12 +75,12 @@ def grouping(timeline: Timeline) -> tuple[Array, Array | None]:
 
 def refuse_infinity(timeline: Timeline) -> None:
     data, coded, _ = timeline
-    (data if coded is None else Grouped(data, coded)).extrema()
+    (data if coded is None else Grouped(data, coded, data.axis[0])).extrema()
 
 
 def delivered(data: Dense, results: list[Array]) -> Any:
-    if data.keeps_kind and isinstance(data, Frame):  # A null row still has a centre and a scale.
-        results = [data.in_kind(own, keeps_nulls=k == 0) for k, own in enumerate(results)]
+    if data.keeps_kind and isinstance(data, Frame):  # A centre is missing only for want of rows.
+        results = [data.in_kind(own, keeps_nans=k == 0) for k, own in enumerate(results)]
     elif data.keeps_kind:
         results = list(map(data.in_kind, results))
     return tuple(results) if len(results) > 1 else results[0]

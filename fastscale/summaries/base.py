@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -11,10 +10,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fastscale._engine.data import InMemory, Source
-from fastscale._engine.features import check_names, check_units, feature_dims, features_of
-from fastscale._engine.labels import in_order, places_of
+from fastscale._engine.features import Features, features_of, merged_features
+from fastscale._engine.labels import in_order, matched, numbered, places_of
 from fastscale._engine.numbers import Array
 from fastscale._engine.schedules import evaluate
+from fastscale._inputs.alignment import checked_weights
 from fastscale._kernels.formulas.moments import EXTREMA_ROWS, MERGED_EXTREMA, others
 from fastscale._kernels.language.steps import Program, program
 from fastscale._records import Record
@@ -41,7 +41,7 @@ class Summary(Record, ABC):
     def _extend(cls, data: InMemory, weights: Any, before: Self | None, **options: Any) -> Self:
         """Summarise one more piece, and merge it with those before."""
         if weights is not None:
-            options["weights"] = data.check_weights(weights)
+            options["weights"] = checked_weights(data, weights)
         summary = cls._measure(data, **options)
         return summary if before is None else before.merge(summary)
 
@@ -84,44 +84,62 @@ class Summary(Record, ABC):
         """
         if type(other) is not type(self):
             raise TypeError(f"Cannot merge {type(self).__name__} with {type(other).__name__}.")
+        if (self.groups is None) != (other.groups is None):
+            raise ValueError("Cannot merge a summary that has groups with one that has none.")
         if self.groups != other.groups:
-            if self.groups is None or other.groups is None:
-                raise ValueError("Cannot merge a summary that has groups with one that has none.")
-            groups = in_order(self.groups + other.groups)
-            mine, theirs = (
-                own._of_groups(places_of(groups, own._places), None, groups=groups)
-                for own in (self, other)
-            )
-            return mine.merge(theirs)
-        self._check_features(other.shape, other)
+            return self._merged_by_label([other])
+        features = self._features_with(other.shape, other)
         rows = self._rows.copy()
         rows.update(zip(others(self._statistics), other._rows.values(), strict=True))
         overflows, table = evaluate(self._merging, rows, self.count.size)
         if overflows:
             raise ValueError("The sum of sample_weight overflows. Divide it by a constant.")
         is_weighted = "f" in (self.count.dtype.kind, other.count.dtype.kind)
-        where = features_of(self)
-        where.update(names=self.names or other.names, units=self.units or other.units)
-        merged = self._from_table(table.reshape(len(table), *self.shape), where, is_weighted)
+        merged = self._from_table(table.reshape(len(table), *self.shape), features, is_weighted)
         if self._tables:
             vars(merged).update(self._merged(other, merged))
             merged.__post_init__()
         return merged
 
+    def _merged_by_label(self, others: list[Self]) -> Self:
+        """Merge several summaries with groups, in a time that grows with their total size."""
+        if len(others) == 1 and self.groups == others[0].groups:
+            return self.merge(others[0])
+        labels, features = list(self.groups or ()), features_of(self)
+        for other in others:
+            self._check_shape(self.shape[:1] + other.shape[1:])
+            features = merged_features(Features(**features), other)
+            labels += matched(other.groups or (), self._places)
+        groups = in_order(labels)
+        rows = self._side_by_side(others, axis=0, groups=None)
+        merged = rows._merged_by_place(places_of(labels, numbered(groups)))
+        return merged._replaced(**features | {"groups": groups})
+
     def _pooled(self) -> Self:
-        """Return the summary of all groups together, by merging halves."""
-        merged = dataclasses.replace(self, groups=None, by=None)
-        while (count := merged.shape[0]) > 1:
-            places = np.append(np.arange(count), -1)[: count + count % 2]
-            first, second = (merged._of_groups(half, None) for half in np.split(places, 2))
-            merged = first.merge(second)
+        """Return the summary of all groups together."""
+        rows = self._replaced(groups=None, by=None, keys=None)
+        merged = rows._merged_by_place(np.zeros(self.shape[0], np.int64))
         return merged._changed(lambda array: array[0, ...])
 
-    def _check_features(self, shape: tuple[int, ...], other: Any) -> None:
-        check_names(self.names, other.names)
-        check_units(self.units, other.units)
-        if self.dims and other.dims and feature_dims(self) != feature_dims(other):
-            raise ValueError(f"Cannot merge the dimensions {self.dims} with {other.dims}.")
+    def _merged_by_place(self, places: Array) -> Self:
+        """Merge the positions of the first axis that have one place, pair by pair."""
+        order = np.argsort(places, kind="stable")
+        merged, places = self._of_groups(order, None), places[order]
+        while (has_next := np.append(places[1:] == places[:-1], False)).any():
+            rank = np.arange(len(places)) - places.searchsorted(places)
+            firsts = np.flatnonzero(rank % 2 == 0)
+            seconds = np.where(has_next[firsts], firsts + 1, -1)
+            merged = merged._of_groups(firsts, None).merge(merged._of_groups(seconds, None))
+            places = places[firsts]
+        return merged
+
+    def _features_with(self, shape: tuple[int, ...], other: Any) -> dict[str, Any]:
+        """Return what names the features of this and of another part, or refuse the other."""
+        features = merged_features(self, other)
+        self._check_shape(shape)
+        return features
+
+    def _check_shape(self, shape: tuple[int, ...]) -> None:
         if shape != self.shape:
             raise ValueError(
                 f"Cannot merge features of different shapes: {self.shape} and {shape}."

@@ -144,7 +144,7 @@ class QuantileSketch(Summary):
         """Sketch one more piece. The more came before it, the fewer of its values are needed."""
         rank_error, seen = options["rank_error"], np.full(data.n_features, options.get("seen", 0.0))
         if before is not None:
-            before._check_features(data.feature_shape, data)
+            before._features_with(data.feature_shape, data)
             seen = data.flatten(before.count[None])[0].astype(np.float64)
         extrema, levels = sketch_piece(data, rank_error, seen)
         points, heights = levels.to_columns(data.n_features)

@@ -3,71 +3,120 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fastscale._engine.features import Names
-from fastscale._engine.numbers import FLOAT32, FLOAT64, Array
-from fastscale._inputs.libraries.base import Converted, Library, not_numeric
+from fastscale._engine.labels import Interval
+from fastscale._engine.numbers import FLOAT64, Array, DType, exact_float
+from fastscale._inputs.libraries.base import Converted, Library, each_column
 
 
 class Arrow(Library):
     name, frames, series = "pyarrow", ("RecordBatch", "Table"), ("Array", "ChunkedArray")
 
     def names(self, frame: Any) -> Names:
-        return tuple(frame.column_names)
+        return tuple(frame.schema.names)
 
     def index_names(self, frame: Any) -> Names:
         index = (frame.schema.pandas_metadata or {}).get("index_columns", ())
         return tuple(name for name in index if isinstance(name, str))
 
-    def columns(self, frame: Any) -> list[Any]:
-        return list(frame.columns)
+    def columns(self, frame: Any, positions: Sequence[int] | None = None) -> list[Any]:
+        return list(frame.columns if positions is None else map(frame.column, positions))
 
-    def _is_plain(self, column: Any) -> bool:
+    def selected(self, frame: Any, positions: list[int]) -> Any:
+        return frame.select(positions).replace_schema_metadata()
+
+    def _is_plain(self, kind: Any) -> bool:
         types = self.module.types
-        return bool(types.is_floating(column.type) or types.is_integer(column.type))
+        return bool(types.is_floating(kind) or types.is_integer(kind))
 
-    def is_numeric(self, column: Any) -> bool:
-        return self._is_plain(column) or bool(self.module.types.is_decimal(column.type))
+    def is_numeric(self, kind: Any) -> bool:
+        return self._is_plain(kind) or bool(self.module.types.is_decimal(kind))
 
-    def values(self, column: Any, subject: str) -> Array | Converted:
+    def numeric(self, frame: Any) -> list[bool]:
+        return list(map(self.is_numeric, frame.schema.types))
+
+    def _numpy_dtype(self, kind: Any) -> DType:
+        has_one = self._is_plain(kind) or self.module.types.is_boolean(kind)
+        return np.dtype(kind.to_pandas_dtype()) if has_one else FLOAT64
+
+    def dtypes(self, frame: Any) -> list[DType]:
+        return list(map(self._numpy_dtype, frame.schema.types))
+
+    def numbers(self, column: Any) -> Array | Converted | None:
         arrow, kind = self.module, column.type
-        if not (self.is_numeric(column) or kind in (arrow.bool_(), arrow.null())):
-            raise not_numeric(subject, kind)
+        if not (self.is_numeric(kind) or kind in (arrow.bool_(), arrow.null())):
+            return None
         is_whole = getattr(column, "num_chunks", 1) == 1 and not column.null_count
-        if is_whole and self._is_plain(column):
+        if is_whole and self._is_plain(kind):
             return np.asarray(column)
-        into = FLOAT32 if kind == arrow.float32() else FLOAT64
-        return Converted(into, lambda rows: np.asarray(column[rows].cast(into.name, safe=False)))
+        into = exact_float(dtype := self._numpy_dtype(kind)).name
+        return Converted(dtype, lambda rows: np.asarray(column[rows].cast(into, safe=False)))
+
+    def null_count(self, column: Any) -> int:
+        return int(column.null_count)
 
     def integers(self, column: Any) -> list[int] | None:
         is_integer = self.module.types.is_integer(column.type)
         return column.fill_null(0).to_pylist() if is_integer else None
 
     def keys(self, column: Any) -> tuple[Array, Any]:
-        types = self.module.types
-        is_time = any(
-            f(column.type) for f in (types.is_timestamp, types.is_date, types.is_duration)
-        )
-        if is_time or (self._is_plain(column) and not column.null_count):
+        types, kind = self.module.types, column.type
+        is_time = types.is_timestamp(kind) or types.is_date(kind) or types.is_duration(kind)
+        if is_time or (self._is_plain(kind) and not column.null_count):
             return np.asarray(column), None
-        encoded = column.dictionary_encode()
-        whole = encoded.combine_chunks() if hasattr(encoded, "combine_chunks") else encoded
-        codes = whole.indices.cast("int64").fill_null(-1) if whole.null_count else whole.indices
-        return np.asarray(codes), lambda rows: whole.take(rows).to_pylist()
+        if isinstance(kind, self.module.BaseExtensionType) or types.is_nested(kind):
+            return _labels(column), None
+        # Each chunk may have a dictionary of its own. Equal labels are merged once they are coded.
+        encoded = column if types.is_dictionary(kind) else column.dictionary_encode()
+        codes, labels, last, first = [np.empty(0, np.int64)], [np.array([None])], None, 1
+        for chunk in getattr(encoded, "chunks", [encoded]):
+            if last is None or not chunk.dictionary.equals(last):
+                last, first = chunk.dictionary, sum(map(len, labels))
+                labels.append(_labels(last))
+            codes.append(np.asarray(chunk.indices.cast("int64").fill_null(-first)) + first)
+        all_codes, all_labels = np.concatenate(codes), np.concatenate(labels)
+        return all_codes, lambda rows: all_labels[all_codes[rows]]
 
-    def replaced(self, frame: Any, results: dict[int, Array], keeps_nulls: bool = True) -> Any:
+    def nullable(self, numbers: Array, before: Any, keeps_nans: bool) -> Any:
+        """Return a column of results, with nulls as `replaced` describes."""
+        is_null = np.isnan(numbers)
+        if keeps_nans and self.module.types.is_floating(before.type):
+            is_null &= np.asarray(before.is_null()) | ~np.isnan(np.asarray(before))
+        return self.module.array(numbers, mask=is_null)
+
+    def replaced(self, frame: Any, positions: list[int], values: Array, keeps_nans: bool) -> Any:
         columns, fields, dtypes = self.columns(frame), list(frame.schema), {}
-        for position, values in results.items():
-            column = columns[position]
-            mask = np.asarray(column.is_null()) if keeps_nulls and column.null_count else None
-            columns[position] = self.module.array(values, mask=mask)
-            fields[position] = fields[position].with_type(columns[position].type)
-            dtypes[fields[position].name] = values.dtype.name
+        for position, (numbers, has_nan) in zip(positions, each_column(values), strict=True):
+            before, field = columns[position], fields[position]
+            result = (
+                self.nullable(numbers, before, keeps_nans)
+                if has_nan
+                else self.module.array(numbers)
+            )
+            columns[position] = result
+            fields[position] = field.with_type(result.type).with_nullable(field.nullable or has_nan)
+            dtypes[field.name] = numbers.dtype.name
         schema = self.module.schema(fields, _retyped(frame.schema, dtypes))
         return type(frame).from_arrays(columns, schema=schema)
+
+
+def _labels(column: Any) -> Array:
+    """Return a column as objects. pandas stores its intervals and periods as extension types."""
+    kind, labels = column.type, column.to_pylist()
+    if getattr(kind, "extension_name", "") == "pandas.interval":
+        labels = [ends and Interval(ends["left"], ends["right"], kind.closed) for ends in labels]
+    elif getattr(kind, "extension_name", "") == "pandas.period":
+        labels = column.to_pandas().tolist()
+    rows = (
+        tuple(row.values() if type(row) is dict else row) if type(row) in (dict, list) else row
+        for row in labels
+    )
+    return np.fromiter(rows, object, len(labels))
 
 
 def _retyped(schema: Any, dtypes: dict[str, str]) -> Any:

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
 from fastscale._engine.features import Names
-from fastscale._engine.numbers import Array, DType
+from fastscale._engine.numbers import FLOAT16, FLOAT32, FLOAT64, Array, DType
 
 
 class Converted:
-    """A column that has no NumPy view, converted a slice at a time."""
+    """A column that has no NumPy view, converted to floats a slice at a time.
+
+    Its dtype is the one that NumPy would give its values.
+    """
 
     def __init__(self, dtype: DType, convert: Callable[[slice], Array]) -> None:
         self.dtype, self._convert = dtype, convert
@@ -21,11 +26,11 @@ class Converted:
         return self._convert(rows)
 
 
-def not_numeric(subject: str, dtype: object) -> ValueError:
-    return ValueError(
-        f"{subject} has type {dtype}, which is not numeric, and fastscale does not convert text or "
-        'a string to float. Encode it, or leave it out with columns="numeric" or a list of names.'
-    )
+def common_dtype(dtypes: Iterable[DType]) -> DType:
+    """Return the dtype of some columns together. Only float16 columns alone give float16."""
+    distinct = {FLOAT64 if dtype.kind == "O" else dtype for dtype in dtypes}
+    common = np.result_type(*distinct) if distinct else FLOAT64
+    return FLOAT32 if common == FLOAT16 and len(distinct) > 1 else common
 
 
 def as_name(label: Any) -> str | int:
@@ -43,7 +48,7 @@ class Library(ABC):
     def module(self) -> Any:
         return sys.modules[self.name]
 
-    def owns(self, X: Any, classes: tuple[str, ...]) -> bool:
+    def owns(self, X: object, classes: tuple[str, ...]) -> bool:
         module = sys.modules.get(self.name)
         # Another thread may be halfway through importing it.
         return module is not None and isinstance(X, tuple(getattr(module, c, ()) for c in classes))
@@ -55,20 +60,53 @@ class Library(ABC):
         """Return the columns that only store another library's index."""
         return ()
 
-    @abstractmethod
-    def columns(self, frame: Any) -> list[Any]: ...
+    def index(self, frame: Any) -> Any:
+        """Return the labels of the rows of a frame or a column, if the library has such."""
+        return None
 
-    def block(self, frame: Any) -> Array | None:
-        """Return all values as one array, if that is quicker than column by column."""
+    def level_names(self, frame: Any) -> Names:
+        """Return the names of the levels of that index."""
+        return ()
+
+    @abstractmethod
+    def columns(self, frame: Any, positions: Sequence[int] | None = None) -> list[Any]:
+        """Return some columns, or all."""
+
+    @abstractmethod
+    def selected(self, frame: Any, positions: list[int]) -> Any:
+        """Return a frame of some columns, in a time that does not grow with the others."""
+
+    def block(self, frame: Any, positions: list[int]) -> Array | None:
+        """Return some columns as one array, if that is quicker than one by one."""
         return None
 
     @abstractmethod
-    def is_numeric(self, column: Any) -> bool:
-        """Tell whether `columns="numeric"` takes a column."""
+    def numeric(self, frame: Any) -> list[bool]:
+        """Tell which columns `columns="numeric"` takes."""
 
     @abstractmethod
+    def dtypes(self, frame: Any) -> list[DType]:
+        """Return the dtype that NumPy would give each column's numbers, or else float64."""
+
     def values(self, column: Any, subject: str) -> Array | Converted:
         """Return a column with NaN for null, or refuse it as the subject of a message."""
+        if (numbers := self.numbers(column)) is not None:
+            return numbers
+        if self.null_count(column) == len(column):  # A reader had nothing to infer its type from.
+            return Converted(FLOAT64, lambda rows: np.full(len(range(len(column))[rows]), np.nan))
+        dtype = getattr(column, "dtype", None) or column.type
+        raise ValueError(
+            f"{subject} has type {dtype}, which is not numeric, and fastscale does not convert "
+            'text or a string to float. Encode it, or leave it out with columns="numeric" or a '
+            "list of names."
+        )
+
+    @abstractmethod
+    def numbers(self, column: Any) -> Array | Converted | None:
+        """Return a column with NaN for null, if it holds numbers or booleans."""
+
+    @abstractmethod
+    def null_count(self, column: Any) -> int: ...
 
     @abstractmethod
     def integers(self, column: Any) -> list[int] | None:
@@ -79,9 +117,19 @@ class Library(ABC):
         """Return labels as an array; or codes for them, and a function from rows to labels."""
 
     @abstractmethod
-    def replaced(self, frame: Any, results: dict[int, Array], keeps_nulls: bool = True) -> Any:
-        """Return a frame with the columns at some positions replaced."""
+    def replaced(self, frame: Any, positions: list[int], values: Array, keeps_nans: bool) -> Any:
+        """Return a frame with the columns at some positions replaced by those of an array.
+
+        Where a column can hold nulls, a NaN result is null. `keeps_nans` excepts the rows that held
+        NaN, and no null, before.
+        """
 
     def like(self, frame: Any, positions: list[int], values: Array) -> Any:
         """Do the same for all of a frame's features."""
-        return self.replaced(frame, dict(zip(positions, values.T, strict=True)))
+        return self.replaced(frame, positions, values, keeps_nans=True)
+
+
+def each_column(values: Array) -> Iterable[tuple[Array, bool]]:
+    """Yield each column of results, contiguous, and whether it holds any NaN."""
+    for column in np.ascontiguousarray(values.T):
+        yield column, bool(np.isnan(column.min(initial=0)))

@@ -1,64 +1,132 @@
-"""pandas."""
+"""pandas. A Series costs tens of microseconds to make, so wide frames go a block at a time."""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fastscale._engine import limits
 from fastscale._engine.features import Names
-from fastscale._engine.numbers import FLOAT32, FLOAT64, Array, check_numeric, readable
+from fastscale._engine.numbers import FLOAT64, Array, DType, check_numeric, exact_float, readable
 from fastscale._inputs.libraries.arrow import Arrow
-from fastscale._inputs.libraries.base import Converted, Library, as_name, not_numeric
+from fastscale._inputs.libraries.base import Converted, Library, as_name, common_dtype
+
+_OBJECT = np.dtype(object)
+#: What pandas infers of a column of objects that are numbers.
+_NUMBERS = {"decimal", "integer", "floating", "mixed-integer-float", "integer-na"}
+
+
+def _is_numeric(dtype: Any) -> bool:
+    return bool(dtype.kind in "iuf" or (dtype.kind == "O" and dtype.name.startswith("decimal")))
+
+
+def _numpy_dtype(dtype: Any) -> DType:
+    if dtype.kind not in "biuf":
+        return FLOAT64
+    plain: DType = getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype))
+    return plain
 
 
 class Pandas(Library):
     name = "pandas"
 
+    def holds_labels(self, X: object) -> bool:
+        """Tell whether X is an index, or an array of one of pandas' own dtypes."""
+        if not self.owns(X, ("Index",)):
+            extensions = sys.modules.get("pandas.api.extensions")
+            return isinstance(X, getattr(extensions, "ExtensionArray", ()))
+        return True
+
     def names(self, frame: Any) -> Names:
         return tuple([n if type(n) is str else as_name(n) for n in frame.columns.tolist()])
 
-    def columns(self, frame: Any) -> list[Any]:
-        return [column for _, column in frame.items()]
+    def index(self, frame: Any) -> Any:
+        return frame.index
 
-    def block(self, frame: Any) -> Array | None:
-        if frame.size >= limits.SMALL_FRAME:
-            head = frame.iloc[:1].to_numpy()
-            if not np.may_share_memory(head, frame.iloc[:1, 0].to_numpy()):
-                return None
-        values: Array = frame.to_numpy()
-        if values.dtype.kind not in "biuf":
+    def level_names(self, frame: Any) -> Names:
+        return tuple(name for name in frame.index.names if isinstance(name, str))
+
+    def columns(self, frame: Any, positions: Sequence[int] | None = None) -> list[Any]:
+        if positions is None:
+            return [column for _, column in frame.items()]
+        return [frame.iloc[:, position] for position in positions]
+
+    def selected(self, frame: Any, positions: list[int]) -> Any:
+        if run := _as_slice(positions):
+            return frame if len(positions) == frame.shape[1] else frame.iloc[:, run]
+        return frame.iloc[:, positions]
+
+    def block(self, frame: Any, positions: list[int]) -> Array | None:
+        rows = len(frame)
+        may_copy = rows * len(positions) < limits.SMALL_FRAME or rows <= limits.SHORT_FRAME
+        if not (may_copy or _as_slice(positions)):
             return None
+        chosen = self.selected(frame, positions)
+        dtypes = set(chosen.dtypes.tolist())
+        if not all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+            return None
+        if not may_copy:
+            head = chosen.iloc[:1].to_numpy()
+            if not np.may_share_memory(head, chosen.iloc[:1, 0].to_numpy()):
+                return None
         # Older pandas hands out its own memory as writable, and a frame is never scaled in place.
-        values = values.view()
+        values: Array = chosen.to_numpy(common_dtype(dtypes)).view()
         values.flags.writeable = False
         return values
 
-    def is_numeric(self, column: Any) -> bool:
-        return bool(column.dtype.kind in "iuf" or column.dtype.name.startswith("decimal"))
+    def numeric(self, frame: Any) -> list[bool]:
+        infer = self.module.api.types.infer_dtype
+        return [
+            _is_numeric(dtype) or (dtype == _OBJECT and infer(frame.iloc[:, k]) in _NUMBERS)
+            for k, dtype in enumerate(frame.dtypes.tolist())
+        ]
+
+    def has_only_numbers(self, table: Any) -> bool:
+        """Tell whether the dtypes of a frame or a Series are all those of numbers or booleans."""
+        dtypes = table.dtypes if table.ndim == 2 else [table.dtype]
+        return all(dtype.kind == "b" or _is_numeric(dtype) for dtype in dtypes)
+
+    def dtypes(self, frame: Any) -> list[DType]:
+        dtypes = frame.dtypes.tolist()
+        converted = {dtype: _numpy_dtype(dtype) for dtype in set(dtypes)}
+        return [converted[dtype] for dtype in dtypes]
 
     def values(self, column: Any, subject: str) -> Array | Converted:
+        if column.dtype.kind == "c":
+            check_numeric(column.dtype, subject)
+        return super().values(column, subject)
+
+    def numbers(self, column: Any) -> Array | Converted | None:
         dtype = column.dtype
         if dtype.name == "category":
             if dtype.categories.dtype.kind not in "biuf":
-                raise not_numeric(subject, "category")
+                return None
             return Converted(FLOAT64, lambda rows: np.asarray(column.array[rows].astype(FLOAT64)))
-        if isinstance(dtype, np.dtype) and dtype.kind not in "mM":
-            check_numeric(dtype, subject)
+        if isinstance(dtype, np.dtype) and dtype.kind in "biufO":
             values: Array = column.to_numpy()
             try:
                 return readable(values) if dtype.kind == "O" else values
-            except (ValueError, TypeError) as error:
-                raise not_numeric(subject, dtype) from error
-        if dtype.kind != "b" and not self.is_numeric(column):
-            raise not_numeric(subject, dtype)
-        into = FLOAT32 if dtype.kind == "f" and getattr(dtype, "itemsize", 8) <= 4 else FLOAT64
-        return Converted(into, lambda rows: column.array[rows].to_numpy(into, na_value=np.nan))
+            except (ValueError, TypeError):
+                return None
+        if dtype.kind != "b" and not _is_numeric(dtype):
+            return None
+        into = exact_float(_numpy_dtype(dtype))
+        return Converted(
+            _numpy_dtype(dtype), lambda rows: column.array[rows].to_numpy(into, na_value=np.nan)
+        )
+
+    def null_count(self, column: Any) -> int:
+        return int(column.isna().sum())
 
     def integers(self, column: Any) -> list[int] | None:
-        return column.fillna(0).to_list() if column.dtype.kind in "iu" else None
+        is_object = column.dtype == _OBJECT
+        kind = self.module.api.types.infer_dtype(column) if is_object else column.dtype.kind
+        if kind not in ("i", "u", "integer"):
+            return None
+        return column.to_numpy(object, na_value=0).tolist()  # type: ignore[no-any-return]
 
     def keys(self, column: Any) -> tuple[Array, Any]:
         if isinstance(column.dtype, np.dtype) and column.dtype.kind != "O":
@@ -71,23 +139,44 @@ class Pandas(Library):
         codes = column.array.codes if is_coded else self.module.factorize(column)[0]
         return codes, lambda rows: column.iloc[rows].tolist()
 
-    def replaced(self, frame: Any, results: dict[int, Array], keeps_nulls: bool = True) -> Any:
-        result, columns = frame.copy(deep=False), self.columns(frame)
-        for position, values in results.items():
-            own = self._as_nullable_as(columns[position], values) if keeps_nulls else values
-            result.isetitem(position, self.module.Series(own, index=frame.index, copy=False))
+    def replaced(self, frame: Any, positions: list[int], values: Array, keeps_nans: bool) -> Any:
+        result, dtypes = frame.copy(deep=False), frame.dtypes.tolist()
+        nullable = [
+            k for k, place in enumerate(positions) if not isinstance(dtypes[place], np.dtype)
+        ]
+        if len(positions) > limits.FEW_COLUMNS and not nullable:
+            if len(positions) == frame.shape[1] and _as_slice(positions):
+                return self.like(frame, positions, values).__finalize__(frame)
+            result.isetitem(positions, values)
+            return result
+        nullable_columns = dict.fromkeys(nullable)
+        for k, numbers in enumerate(np.ascontiguousarray(values.T)):
+            if k in nullable_columns:
+                numbers = self._nullable(numbers, frame.iloc[:, positions[k]], keeps_nans)
+            result.isetitem(positions[k], self.module.Series(numbers, frame.index, copy=False))
         return result
 
-    def _as_nullable_as(self, column: Any, values: Array) -> Any:
+    def _nullable(self, numbers: Array, before: Any, keeps_nans: bool) -> Any:
+        """Return a column of results with the same sense of a missing value as before."""
         arrays = self.module.arrays
-        if isinstance(column.dtype, self.module.ArrowDtype):
-            array = sys.modules["pyarrow"].array(values, mask=column.isna().to_numpy())
-            return arrays.ArrowExtensionArray(array)
+        if isinstance(before.dtype, self.module.ArrowDtype):
+            held = sys.modules["pyarrow"].array(before)
+            return arrays.ArrowExtensionArray(Arrow().nullable(numbers, held, keeps_nans))
         masked = arrays.IntegerArray, arrays.FloatingArray, arrays.BooleanArray
-        if isinstance(column.array, masked) and values.itemsize > 2:
-            return arrays.FloatingArray(values, column.array.isna().copy())
-        return values
+        if not isinstance(before.array, masked) or numbers.itemsize == 2:
+            return numbers
+        is_null = np.isnan(numbers)
+        if keeps_nans and before.dtype.kind == "f":
+            is_null &= ~np.isnan(before.array.to_numpy(FLOAT64, na_value=0))
+        return arrays.FloatingArray(numbers, is_null)
 
     def like(self, frame: Any, positions: list[int], values: Array) -> Any:
         """One block of floats, in which NaN is pandas' null."""
         return self.module.DataFrame(values, index=frame.index, columns=frame.columns, copy=False)
+
+
+def _as_slice(positions: list[int]) -> slice | None:
+    """Return positions that follow each other as a slice, which selects without a copy."""
+    if positions and positions == list(range(positions[0], positions[-1] + 1)):
+        return slice(positions[0], positions[-1] + 1)
+    return None

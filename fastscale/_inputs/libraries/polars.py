@@ -2,17 +2,33 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from fastscale._engine.features import Names
-from fastscale._engine.numbers import FLOAT32, FLOAT64, Array
-from fastscale._inputs.libraries.base import Converted, Library, not_numeric
+from fastscale._engine.numbers import FLOAT32, FLOAT64, Array, DType, exact_float
+from fastscale._inputs.libraries.base import Converted, Library, each_column
 
 
 def _is_plain(dtype: Any) -> bool:
     """Tell whether NumPy has a dtype too."""
     return bool(dtype.is_float() or (dtype.is_integer() and "128" not in str(dtype)))
+
+
+@functools.lru_cache(maxsize=64)
+def _numpy_dtype(dtype: Any) -> DType:
+    if str(dtype) == "Boolean":
+        return np.dtype(bool)
+    return np.dtype(str(dtype).lower()) if _is_plain(dtype) else FLOAT64
+
+
+def _unnamed(column: Any) -> Any:
+    """The methods of a Series take a name such as "^a.*$" for a pattern."""
+    return column.alias("")
 
 
 class Polars(Library):
@@ -21,45 +37,65 @@ class Polars(Library):
     def names(self, frame: Any) -> Names:
         return tuple(frame.columns)
 
-    def columns(self, frame: Any) -> list[Any]:
-        return list(frame.get_columns())
+    def columns(self, frame: Any, positions: Sequence[int] | None = None) -> list[Any]:
+        return frame.get_columns() if positions is None else list(map(frame.to_series, positions))
 
-    def is_numeric(self, column: Any) -> bool:
-        return bool(column.dtype.is_numeric())
+    def selected(self, frame: Any, positions: list[int]) -> Any:
+        return self._frame_of(self.columns(frame, positions))
 
-    def values(self, column: Any, subject: str) -> Array | Converted:
+    def _frame_of(self, columns: list[Any]) -> Any:
+        # From a list, polars would rename a column whose name is empty.
+        return self.module.DataFrame({column.name: column for column in columns})
+
+    def numeric(self, frame: Any) -> list[bool]:
+        return [dtype.is_numeric() for dtype in frame.dtypes]
+
+    def dtypes(self, frame: Any) -> list[DType]:
+        return list(map(_numpy_dtype, frame.dtypes))
+
+    def numbers(self, column: Any) -> Array | Converted | None:
         polars, dtype = self.module, column.dtype
         if not (dtype.is_numeric() or dtype in (polars.Boolean, polars.Null)):
-            raise not_numeric(subject, dtype)
+            return None
         if _is_plain(dtype) and column.n_chunks() == 1 and not column.null_count():
-            return column.to_numpy()  # type: ignore[no-any-return]
-        narrow = dtype == polars.Float32
-        cast, into = (polars.Float32, FLOAT32) if narrow else (polars.Float64, FLOAT64)
+            return _unnamed(column).to_numpy()  # type: ignore[no-any-return]
+        cast = polars.Float32 if exact_float(_numpy_dtype(dtype)) == FLOAT32 else polars.Float64
+        column = _unnamed(column)
         is_known, nan = column.is_not_null(), polars.Series([math.nan], dtype=cast)
-        # This is several times as quick as `to_numpy`'s own way with nulls.
-        return Converted(
-            into, lambda rows: column[rows].cast(cast).zip_with(is_known[rows], nan).to_numpy()
-        )
+
+        def convert(rows: slice) -> Any:
+            # This is several times as quick as `to_numpy`'s own way with nulls.
+            return column[rows].cast(cast).zip_with(is_known[rows], nan).to_numpy()
+
+        return Converted(_numpy_dtype(dtype), convert)
+
+    def null_count(self, column: Any) -> int:
+        return int(column.null_count())
 
     def integers(self, column: Any) -> list[int] | None:
-        return column.fill_null(0).to_list() if column.dtype.is_integer() else None
+        return _unnamed(column).fill_null(0).to_list() if column.dtype.is_integer() else None
 
     def keys(self, column: Any) -> tuple[Array, Any]:
-        polars, dtype = self.module, column.dtype
+        polars, dtype, column = self.module, column.dtype, _unnamed(column)
         is_time = dtype in (polars.Date, polars.Datetime, polars.Duration)
         if is_time or (_is_plain(dtype) and not column.null_count()):
             return column.to_numpy(), None
+        if dtype == polars.Object:
+            return np.fromiter(column.to_list(), object, len(column)), None
         codes = column.cast(polars.Categorical) if dtype == polars.String else column
         is_coded = codes.dtype in (polars.Categorical, polars.Enum, polars.Null)
         codes = codes.to_physical() if is_coded else codes.rank("dense")
         codes = codes.cast(polars.Int64).fill_null(-1) if codes.null_count() else codes
         return codes.to_numpy(), lambda rows: column.gather(rows).to_list()
 
-    def replaced(self, frame: Any, results: dict[int, Array], keeps_nulls: bool = True) -> Any:
+    def replaced(self, frame: Any, positions: list[int], values: Array, keeps_nans: bool) -> Any:
         columns = self.columns(frame)
-        for position, values in results.items():
-            column = columns[position]
-            own = self.module.Series(column.name, values)
-            has_nulls = keeps_nulls and column.null_count()
-            columns[position] = own.set(column.is_null(), None) if has_nulls else own
-        return self.module.DataFrame({column.name: column for column in columns})
+        for position, (numbers, has_nan) in zip(positions, each_column(values), strict=True):
+            before, result = columns[position], self.module.Series(numbers)
+            if has_nan:
+                is_null = result.is_nan()
+                if keeps_nans and before.dtype.is_float() and is_null.sum() > before.null_count():
+                    is_null &= _unnamed(before).is_not_nan().fill_null(True)
+                result = result.set(is_null, None)
+            columns[position] = result.alias(before.name)
+        return self._frame_of(columns)

@@ -14,8 +14,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastscale._kernels.language.simd import Vec, fma, is_infinite, is_number, unless, where
-from fastscale._kernels.language.steps import Formula, Reduction
+from fastscale._kernels.language.simd import (
+    Vec,
+    at_least,
+    at_most,
+    fma,
+    is_infinite,
+    is_number,
+    unless,
+    where,
+)
+from fastscale._kernels.language.steps import Constant, Formula, Reduction
 from fastscale._kernels.language.vecmath import (
     exp,
     expm1,
@@ -87,24 +96,48 @@ def _forward(x: Vec, *parameters: Vec, is_plain: bool) -> tuple[Vec, Vec]:
     return _power(x, parameters, is_plain), outside
 
 
-def _inverse(x: Vec, *parameters: Vec) -> tuple[Vec, Vec]:
-    is_box_cox = len(parameters) == 2 + _SIDE
-    image_of_zero, surplus, *sides = parameters
-    is_negative = x < image_of_zero
-    side = _side(is_negative, tuple(sides))
+def _undone(x: Vec, side: Side, surplus: Vec, is_negative: Vec | None) -> tuple[Vec, Vec]:
+    """Return the value that gave x, and the curve's slope there over that at the anchor.
+
+    Box-Cox has no negative side, and passes None.
+    """
     z = (x - side.offset) / side.gain / surplus
     grown = side.rate * z
     is_huge = grown > 1e300
     log_grown = log1p(where(is_huge, side.rate * 2.0**-512 * z, grown))
     log_grown += where(is_huge, x.like(512 * math.log(2)), 0)
     t = where(abs(grown) > _NEGLIGIBLE, log_grown * side.reciprocal_rate, z)
-    # Two half steps, since exp(t) alone may overflow from a small anchor.
-    if is_box_cox:
+    if is_negative is None:
+        # Two half steps, since exp(t) alone may overflow from a small anchor.
         half = exp(t * 0.5)
-        result = side.anchor * half * half
-    else:
-        size = fma(expm1(t), side.anchor + 1, side.anchor)
-        result = where(is_negative, -size, size)
+        return side.anchor * half * half, grown + 1
+    size = fma(expm1(t), side.anchor + 1, side.anchor)
+    return where(is_negative, -size, size), grown + 1
+
+
+def _inverse(
+    x: Vec,
+    rounding: Constant,
+    tolerance: Constant,
+    typical: Vec,
+    image_of_zero: Vec,
+    surplus: Vec,
+    *sides: Vec,
+) -> tuple[Vec, Vec]:
+    side = _side(x < image_of_zero, sides)
+    is_negative = None if len(sides) == _SIDE else x < image_of_zero
+    value, slope = _undone(x, side, surplus, is_negative)
+    error = rounding * (abs(x) + at_most(abs(side.offset), 4))
+
+    def if_recoverable() -> Vec:
+        nearer = where(x > side.offset, x - error, x + error)
+        neighbour, _ = _undone(nearer, side, surplus, is_negative)
+        allowed = tolerance * at_least(abs(neighbour), typical)
+        return where(abs(value - neighbour) <= allowed, value, np.nan)
+
+    # Where the curve has levelled off, the rounding of x stands for a wide range of values.
+    is_level = error > tolerance * slope * abs(side.gain) * surplus
+    result = unless(is_level, value, if_recoverable)
     return result, is_infinite(x) | (is_number(x) & is_number(side.gain) & ~is_number(result))
 
 
@@ -126,8 +159,12 @@ def forward(sides: int, is_plain: bool) -> Formula:
 
 @functools.cache
 def inverse(sides: int) -> Formula:
-    """Its first parameter is the image of 0. It refuses what lies outside the image."""
-    return Formula(_inverse, rest=("image_of_zero", *row_names(sides)), lanes=16)
+    """It gives NaN, and reports, for what lies outside the image or cannot be recovered.
+
+    That is a value which the relative `rounding` of x could move by more than `tolerance` times
+    itself, or times the feature's `typical` size.
+    """
+    return Formula(_inverse, rest=row_names(sides)[1:], lanes=16)
 
 
 @functools.cache

@@ -28,7 +28,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher, cpu_target
 from numba.misc.appdirs import user_cache_dir
 
-from fastscale._files import write_atomically
+from fastscale._files import written_atomically
 
 Kernel: TypeAlias = Callable[..., Any]
 Recipe: TypeAlias = Callable[..., tuple[Kernel, tuple[Any, ...]]]
@@ -160,7 +160,8 @@ def _store(name: str, compiled: CompileResult) -> None:
         with contextlib.suppress(Exception):
             payload = numba.core.serialize.dumps(compiled._reduce())
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, _checksum(name, payload) + payload)
+            with written_atomically(path) as file:
+                file.write(_checksum(name, payload) + payload)
             return
 
 

@@ -1,0 +1,76 @@
+"""The form of a large file: a ZIP archive with JSON for the records, and raw bytes for arrays."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import math
+import zipfile
+from collections.abc import Iterable, Iterator
+from typing import IO, Any
+
+import numpy as np
+
+from fastscale._engine.numbers import Array, DType
+from fastscale._format.text import parse
+
+SIGNATURE = b"PK\x03\x04"
+_RECORDS, _ARRAYS = "records.jsonl", "arrays.bin"
+_BLOCK = 1 << 20
+
+
+def write_archive(file: IO[bytes], lines: Iterable[str], arrays: Iterable[Array]) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        with archive.open(zipfile.ZipInfo(_RECORDS), "w", force_zip64=True) as member:
+            for line in lines:
+                member.write(line.encode() + b"\n")
+        with archive.open(zipfile.ZipInfo(_ARRAYS), "w", force_zip64=True) as member:
+            for array in arrays:
+                ordered = np.ravel(array).astype(array.dtype.newbyteorder("<"), copy=False)
+                member.write(ordered.view("u1").data)
+
+
+class Archive:
+    """Both members are read once, in order, so nothing is built that the file does not hold."""
+
+    def __init__(self, records: IO[bytes], arrays: IO[bytes], array_bytes: int) -> None:
+        self._records, self._arrays, self._left = records, arrays, array_bytes
+
+    def next_record(self) -> Any:
+        return parse(self._records.readline())
+
+    def next_array(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        self._left -= math.prod(shape) * dtype.itemsize
+        if self._left < 0:
+            raise ValueError("it is inconsistent: an array is larger than the file.")
+        array = np.empty(math.prod(shape), dtype.newbyteorder("<"))
+        raw = array.view("u1")
+        for start in range(0, len(raw), _BLOCK):
+            block = raw[start : start + _BLOCK]
+            block[:] = np.frombuffer(self._arrays.read(len(block)), "u1")
+        return array.astype(dtype, copy=False).reshape(shape)
+
+    def finish(self) -> None:
+        """Reading a member to its end is what verifies its checksum."""
+        if self._records.read(1) or self._arrays.read(1):
+            raise ValueError("it is inconsistent: the archive holds more than its records use.")
+
+
+@contextlib.contextmanager
+def open_archive(file: IO[bytes]) -> Iterator[Archive]:
+    try:
+        size = file.seek(0, io.SEEK_END)
+        with zipfile.ZipFile(file) as archive:
+            if archive.namelist() != [_RECORDS, _ARRAYS]:
+                raise ValueError(f"it is not a fastscale file: it lacks {_RECORDS} or {_ARRAYS}.")
+            members = archive.infolist()
+            # A compressed member could unfold to any size.
+            if any(m.compress_type != zipfile.ZIP_STORED or m.file_size > size for m in members):
+                raise ValueError(
+                    "it is inconsistent: a member is compressed, or larger than the file."
+                )
+            with archive.open(_RECORDS) as records, archive.open(_ARRAYS) as arrays:
+                yield (reader := Archive(records, arrays, members[1].file_size))
+                reader.finish()
+    except (zipfile.BadZipFile, EOFError, OSError, RuntimeError) as error:
+        raise ValueError(f"it is a truncated or damaged archive ({error}).") from None

@@ -1,0 +1,184 @@
+"""What Dask's arrays and frames share: the tasks, and the tree that merges their summaries."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import sys
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from fastscale._engine import threads
+from fastscale._engine.data import Axis, Data, Fill, InMemory, Measure, Merged
+from fastscale._engine.numbers import DType
+from fastscale._engine.output import chosen_dtype
+from fastscale._engine.sparse import is_sparse
+from fastscale._errors import ParameterError
+from fastscale._inputs.alignment import check_aligned, data_axes
+from fastscale._inputs.arrays import as_array
+from fastscale._inputs.dask import is_lazy
+from fastscale._inputs.frames import like_pandas
+from fastscale._inputs.labels import rows_of
+from fastscale._inputs.libraries import PANDAS, column_library
+from fastscale._inputs.xarray import is_labelled
+
+#: Summaries merged by one task.
+_FAN_IN = 8
+
+#: Reads a chunk, given the axes and, with labels that are apart from the data, `by`.
+Reader = Callable[..., InMemory]
+
+
+def is_array(collection: object) -> bool:
+    # A frame answers to the names of its columns, and its class does not.
+    return hasattr(type(collection), "numblocks")
+
+
+class Collection(Data):
+    """Lengths that Dask does not know are NaN in its shape."""
+
+    is_lazy = True
+    #: As in `Pieces`. The values that a pass keeps go to one worker.
+    most_kept, finest_guide = 1 << 25, 0.002
+
+    _X: Any
+    _read: Reader
+    #: Labels that are apart from the data, and go to the tasks beside its chunks.
+    _labels: Any = None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        naming = {"dims": self.dims, "coords": self.coords, "by": self.by, "keys": self.keys}
+        return super().options | naming
+
+    @property
+    @abstractmethod
+    def chunks(self) -> int:
+        """The number of chunks that each feature is spread over."""
+
+    @abstractmethod
+    def _pieces(self, whole_axes: Sequence[int], weights: Any) -> Iterable[tuple[Any, Any, Any]]:
+        """Return the delayed chunks that span some axes, each with its weights and its labels."""
+
+    @abstractmethod
+    def _mapped(self, task: Callable[..., Any], whole_axes: Sequence[int], dtype: DType) -> Any:
+        """Return the results of a task of a chunk that spans some axes, and of its labels."""
+
+    @abstractmethod
+    def overlapping(self, function: Callable[[Any], Any], depth: int, dtype: DType) -> Any:
+        """Map a function over the chunks, each with `depth` earlier positions of the axis."""
+
+    @property
+    def _feature_axes(self) -> list[int]:
+        return [a for a in range(len(self.shape)) if a not in self.axis]
+
+    def through(self, change: Callable[[InMemory], InMemory]) -> Self:
+        """Return the same collection, with each chunk changed once it is read."""
+        return self.reading(_read=functools.partial(_read_changed, self._read, change))
+
+    def summarize(self, measure: Measure[Merged], weights: Any = None) -> Merged:
+        return self._tree(measure, self._pieces(self._feature_axes, weights))
+
+    def summarize_whole_features(self, measure: Measure[Merged]) -> Merged:
+        return self._tree(measure, self._pieces(self.axis, None))
+
+    def _tree(self, measure: Measure[Merged], pieces: Iterable[tuple[Any, Any, Any]]) -> Merged:
+        delayed = sys.modules["dask"].delayed
+        task = functools.partial(_measure_chunk, measure, self._read, self.axis, self.options)
+        level = list(itertools.starmap(delayed(task), pieces))
+        while len(level) > 1:
+            level = [
+                delayed(_merge)(*level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)
+            ]
+        summary: Merged | None = level[0].compute()
+        if summary is None:
+            raise ValueError("The input is empty: it has 0 sample(s).")
+        return summary
+
+    def _weights_of(self, weights: Any, lengths: Sequence[int]) -> list[Any]:
+        """Cut weights into stretches of some lengths. A Series keeps its index, to be checked."""
+        check_aligned(weights, data_axes(self, self.axis[:1]), "sample_weight")
+        weights = weights.data if is_labelled(weights) else weights
+        if not is_lazy(weights) and column_library(weights) is not PANDAS:
+            weights = as_array(weights)
+        if (ndim := weights.ndim) == 0:
+            return [weights] * len(lengths)
+        parts = list(np.ravel(weights.to_delayed())) if is_array(weights) else None
+        parts = parts or (weights.to_delayed() if is_lazy(weights) else [weights])
+        starts = np.cumsum([0, *(lengths_of(parts) if is_lazy(weights) else [len(weights)])])
+        if ndim != 1 or starts[-1] != sum(lengths):
+            shape = (int(starts[-1]),) if ndim == 1 else weights.shape
+            raise ValueError(
+                f"sample_weight has shape {shape}, but there are {sum(lengths)} samples."
+            )
+        join = sys.modules["dask"].delayed(_rows_among) if is_lazy(weights) else _rows_among
+        stretches = []
+        for start, stop in itertools.pairwise(np.cumsum([0, *lengths]).tolist()):
+            first = min(starts.searchsorted(start, "right"), len(parts)) - 1
+            covering = parts[first : max(starts.searchsorted(stop), first + 1)]
+            stretches.append(join(covering, int(start - starts[first]), stop - start))
+        return stretches
+
+    def check_output(self, out: Any, dtype: Any) -> None:
+        if out is not None:
+            raise ParameterError("A Dask result is lazy and takes no out. Store it with Dask.")
+        chosen_dtype(dtype, self.dtype)
+
+    def write(self, fill: Fill, out: Any, dtype: Any, copy: bool = True, axes: Any = None) -> Any:
+        self.check_output(out, dtype)
+        dtype = chosen_dtype(dtype, self.dtype)
+        task = functools.partial(_fill_chunk, fill, self._read, self.axis, dtype)
+        return self._mapped(task, self._feature_axes if axes is None else axes, dtype)
+
+
+def lengths_of(parts: list[Any]) -> tuple[int, ...]:
+    dask = sys.modules["dask"]
+    return tuple(dask.compute(*map(dask.delayed(len), parts)))
+
+
+def _rows_among(parts: list[Any], start: int, count: int) -> Any:
+    join = PANDAS.module.concat if column_library(parts[0]) else np.concatenate
+    return rows_of(parts[0] if len(parts) == 1 else join(parts), slice(start, start + count))
+
+
+# Dask already runs a task on each core, so a task keeps to its own thread.
+def _measure_chunk(
+    measure: Measure[Merged],
+    read: Reader,
+    axis: Axis,
+    options: dict[str, Any],
+    chunk: Any,
+    weights: Any,
+    labels: Any,
+) -> Merged | None:
+    data = _read_chunk(read, chunk, axis, labels).reading(**options)
+    with threads.single_threaded():
+        return None if 0 in data.shape else measure(data, weights, None)
+
+
+def _read_chunk(read: Reader, chunk: Any, axis: Axis, labels: Any) -> InMemory:
+    return read(chunk, axis) if labels is None else read(chunk, axis, by=labels)
+
+
+def _read_changed(read: Reader, change: Any, chunk: Any, axis: Axis) -> Any:
+    return change(read(chunk.toarray() if is_sparse(chunk) else chunk, axis))
+
+
+def _merge(*summaries: Merged | None) -> Merged | None:
+    present = [summary for summary in summaries if summary is not None]
+    with threads.single_threaded():
+        return functools.reduce(lambda a, b: a.merge(b), present) if present else None
+
+
+def _fill_chunk(
+    fill: Fill, read: Reader, axis: Axis, dtype: DType, chunk: Any, labels: Any = None
+) -> Any:
+    data = _read_chunk(read, chunk, axis, labels)
+    with threads.single_threaded():
+        result = data.write(fill if all(data.shape) else lambda data, out: None, None, dtype)
+    if data.is_sparse:
+        return result.asformat(chunk.format)
+    return result if data.keeps_kind else like_pandas(result, chunk)

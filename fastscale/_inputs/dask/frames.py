@@ -1,0 +1,181 @@
+"""A Dask frame or Series.
+
+Dask's optimiser may join partitions, in each expression apart, and computes only those that a
+selection wants. So whatever has to line up goes into one expression, and nothing counts on the
+partitions that it sees now.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastscale._engine.data import Axis
+from fastscale._engine.features import features_of
+from fastscale._engine.numbers import DType, result_dtype
+from fastscale._errors import ParameterError
+from fastscale._inputs.dask import is_lazy
+from fastscale._inputs.dask.base import Collection, Reader, is_array, lengths_of
+from fastscale._inputs.frames import is_numeric_choice, like_pandas, needed_positions
+from fastscale._inputs.labels import are_names, keys_by_name, names_among
+from fastscale._inputs.libraries import PANDAS
+
+
+def typical_rows(X: Any) -> Any:
+    """Return a frame with the columns of X. Only rows show whether objects are numbers."""
+    has_objects = any(dtype.name == "object" for dtype in X.dtypes)
+    return X.partitions[0].compute() if has_objects else X._meta
+
+
+class DaskFrame(Collection):
+    def __init__(self, X: Any, axis: Axis, read: Reader, columns: Any, by: Any) -> None:
+        keys = by if are_names(by) and names_among(by, X._meta) else None
+        model = read(
+            typical_rows(X) if is_numeric_choice(columns) else X._meta, axis, columns, keys
+        )
+        super().__init__((math.nan, *model.shape[1:]), axis)  # type: ignore[arg-type]
+        vars(self).update(features_of(model), groups=None)
+        self._read = functools.partial(read, columns=model.columns, by=keys)
+        self._X = self._needed = X
+        if model.columns:  # Dask then leaves the others on disk.
+            self._needed = X[list(X.columns[needed_positions(model)])]
+        self._scaled = list(X.columns if X.ndim == 2 else ())
+        if model.columns:
+            self._scaled = list(X.columns[needed_positions(model)[: len(model.columns)]])
+        self._column_labels = model.labels_along(1) if X.ndim == 2 else None
+        self.dtype, self.is_grouped = result_dtype(model.dtype), by is not None
+        self.has_whole_features = 0 not in self.axis
+        if by is not None and keys is None:
+            self._take_labels(by)
+        if not PANDAS.has_only_numbers(X._meta[self._scaled] if self._scaled else X._meta):
+            self._read(self._needed.partitions[0].compute(), axis)  # Only nulls are not refused.
+
+    def _take_labels(self, labels: Any) -> None:
+        is_series = is_lazy(labels) and not is_array(labels)
+        if not (is_series and labels.npartitions == self.chunks and 0 in self.axis):
+            raise ParameterError(
+                "For a Dask frame, by labels the rows. It has to name columns, or be a Dask Series "
+                "that has the frame's partitions."
+            )
+        self._labels, self.keys = labels, tuple(keys_by_name(labels._meta)) or None
+
+    def labels_along(self, axis: int) -> Any:
+        return self._column_labels if axis else None
+
+    @property
+    def chunks(self) -> int:
+        return int(self._X.npartitions)
+
+    def _pieces(self, whole_axes: Sequence[int], weights: Any) -> Iterable[tuple[Any, Any, Any]]:
+        X = self._needed.repartition(npartitions=1) if 0 in whole_axes else self._needed
+        labels: Sequence[Any]
+        if self._labels is None:
+            parts = X.to_delayed()
+            labels = [None] * len(parts)
+        else:
+            paired = X.map_partitions(_pair, self._labels, meta=X._meta, enforce_metadata=False)
+            parts, labels = zip(*((pair[0], pair[1]) for pair in paired.to_delayed()), strict=True)
+        if weights is None:
+            shares = [None] * len(parts)
+        elif 0 in self.axis:
+            shares = self._weights_of(weights, lengths_of(parts))
+        else:
+            shares = [weights] * len(parts)
+        return zip(parts, shares, labels, strict=True)
+
+    def _mapped(self, task: Callable[..., Any], whole_axes: Sequence[int], dtype: DType) -> Any:
+        X, labels = self._X, [] if self._labels is None else [self._labels]
+        meta = task(X._meta, *(key._meta for key in labels))
+        if 0 not in whole_axes:
+            return X.map_partitions(task, *labels, meta=meta)
+        if 0 not in self.axis:
+            return X.repartition(npartitions=1).map_partitions(task, meta=meta)
+        # Equal values of a column have equal results, so each partition can look its own up.
+        table = sys.modules["dask"].delayed(_results_by_value)(task, self._needed.to_delayed())
+        return X.map_partitions(_looked_up, table, meta=meta)
+
+    def overlapping(self, function: Callable[[Any], Any], depth: int, dtype: DType) -> Any:
+        X, task = self._X, functools.partial(_as_partition, function)
+        meta = task(X._meta)
+        if self.axis != (0,) or not depth:
+            return X.map_partitions(task, meta=meta)
+        # `map_overlap` loses its overlap to the optimiser, and refuses short partitions.
+        tails = X.map_partitions(_tail_of, depth, meta=(None, object)).cumsum()
+        return X.map_partitions(functools.partial(_after_tails, task), tails, meta=meta)
+
+
+def _pair(partition: Any, labels: Any) -> tuple[Any, Any]:
+    return partition, labels
+
+
+class _Results:
+    """A column's results, by its values. pandas' own lookups are not safe from several threads."""
+
+    def __init__(self, values: Any, results: Any) -> None:
+        is_known = values.notna().to_numpy()
+        self._values, firsts = np.unique(values[is_known].to_numpy(), return_index=True)
+        # The last is the result for a missing value, if there is one.
+        rows = np.append(np.flatnonzero(is_known)[firsts], np.flatnonzero(~is_known)[:1])
+        self._results = results.array.take(rows)
+
+    def of(self, values: Any) -> Any:
+        is_known, places = values.notna().to_numpy(), np.full(len(values), -1)
+        places[is_known] = self._values.searchsorted(values[is_known].to_numpy())
+        return PANDAS.module.Series(self._results.take(places), values.index, name=values.name)
+
+
+def _results_by_value(task: Callable[[Any], Any], partitions: list[Any]) -> dict[Any, _Results]:
+    results = task(whole := PANDAS.module.concat(partitions))
+    if whole.ndim == 1:
+        return {None: _Results(whole, results)}
+    return {name: _Results(whole[name], results[name]) for name in whole.columns}
+
+
+def _looked_up(partition: Any, table: dict[Any, _Results]) -> Any:
+    if partition.ndim == 1:
+        return table[None].of(partition)
+    scaled = partition.copy(deep=False)
+    for name, results in table.items():
+        scaled[name] = results.of(partition[name])
+    return scaled
+
+
+@dataclass(frozen=True)
+class _Tails:
+    """The last rows of some partitions, by their numbers. A sum keeps those that the last needs."""
+
+    depth: int
+    rows: dict[int, Any]
+
+    def __add__(self, other: _Tails) -> _Tails:
+        rows = self.rows | other.rows
+        last, *earlier = sorted(rows, reverse=True)
+        kept, count = {last: rows[last]}, 0
+        for number in earlier:
+            if count < self.depth:
+                kept[number], count = rows[number], count + len(rows[number])
+        return _Tails(self.depth, kept)
+
+
+def _tail_of(partition: Any, depth: int, partition_info: Any = None) -> Any:
+    tail = partition.iloc[-min(depth, len(partition)) :].copy()
+    return PANDAS.module.Series([_Tails(depth, {partition_info["number"]: tail})], dtype=object)
+
+
+def _after_tails(task: Callable[[Any], Any], partition: Any, tails: Any) -> Any:
+    rows = tails.iloc[0].rows
+    earlier = [rows[number] for number in sorted(rows)[:-1] if len(rows[number])]
+    if not (earlier and len(partition)):
+        return task(partition)
+    return task(PANDAS.module.concat([*earlier, partition])).iloc[-len(partition) :]
+
+
+def _as_partition(function: Callable[[Any], Any], partition: Any) -> Any:
+    result = function(partition)
+    return like_pandas(result, partition) if isinstance(result, np.ndarray) else result

@@ -41,11 +41,11 @@ _NAMES = {
     "summaries.sketch": ["QuantileSketch"],
 }
 _NEEDING_SKLEARN = {
+    "_patch.patching": ["patch_sklearn", "unpatch_sklearn"],
     "estimators.conversion": ["from_sklearn"],
     "estimators.extrema": ["LogScaler", "MaxAbsScaler", "MinMaxScaler"],
     "estimators.groups": ["GroupScaler"],
     "estimators.moments": ["MeanNormalizer", "StandardScaler"],
-    "estimators.patching": ["patch_sklearn", "unpatch_sklearn"],
     "estimators.power": ["PowerTransformer"],
     "estimators.quantiles": ["QuantileTransformer", "RobustScaler", "Winsorizer"],
     "estimators.samples": ["Normalizer", "QuantileNormalizer"],
@@ -56,6 +56,15 @@ _HOMES = {name: home for home, names in (_NAMES | _NEEDING_SKLEARN).items() for 
 __all__ = ["fit", "rolling", *(name for names in _NAMES.values() for name in names)]
 
 _host.register_with_threadpoolctl(__version__)
+
+
+def load_ipython_extension(ipython: object) -> None:
+    """Let ``%load_ext fastscale`` call `patch_sklearn`."""
+    __getattr__("patch_sklearn")()
+
+
+def unload_ipython_extension(ipython: object) -> None:
+    __getattr__("unpatch_sklearn")()
 
 
 def __getattr__(name: str) -> Any:

@@ -7,6 +7,8 @@ from fastscale._engine.threads import get_num_threads as get_num_threads
 from fastscale._engine.threads import set_num_threads as set_num_threads
 from fastscale._format.files import load as load
 from fastscale._format.files import save as save
+from fastscale._patch.patching import patch_sklearn as patch_sklearn
+from fastscale._patch.patching import unpatch_sklearn as unpatch_sklearn
 from fastscale._warmup import warmup as warmup
 from fastscale.estimators.conversion import from_sklearn as from_sklearn
 from fastscale.estimators.extrema import LogScaler as LogScaler
@@ -15,8 +17,6 @@ from fastscale.estimators.extrema import MinMaxScaler as MinMaxScaler
 from fastscale.estimators.groups import GroupScaler as GroupScaler
 from fastscale.estimators.moments import MeanNormalizer as MeanNormalizer
 from fastscale.estimators.moments import StandardScaler as StandardScaler
-from fastscale.estimators.patching import patch_sklearn as patch_sklearn
-from fastscale.estimators.patching import unpatch_sklearn as unpatch_sklearn
 from fastscale.estimators.power import PowerTransformer as PowerTransformer
 from fastscale.estimators.quantiles import QuantileTransformer as QuantileTransformer
 from fastscale.estimators.quantiles import RobustScaler as RobustScaler

@@ -3,11 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import importlib
 import math
+import sys
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
+
+#: The most threads of the task at hand, where the process is one of several workers.
+task_threads = contextvars.ContextVar("fastscale_task_threads", default=sys.maxsize)
+
+
+@contextlib.contextmanager
+def at_most_threads(n: int) -> Iterator[None]:
+    token = task_threads.set(max(n, 1))
+    try:
+        yield
+    finally:
+        task_threads.reset(token)
 
 
 def import_lazily(name: str) -> ModuleType:

@@ -17,9 +17,9 @@ from sklearn import preprocessing
 from sklearn.preprocessing import StandardScaler, normalize, scale
 
 import fastscale as fs
-from fastscale.estimators import in_place
-from fastscale.estimators.conversion import CLASSES
-from fastscale.estimators.patching import FUNCTIONS
+from fastscale._patch import twins
+from fastscale._patch.patching import FUNCTIONS
+from fastscale.estimators.versions import CLASSES
 from tests.support import ROOT, run_python, through_onnx
 
 pytestmark = pytest.mark.filterwarnings("ignore:n_quantiles")
@@ -134,10 +134,10 @@ def test_edits_take_effect_and_estimators_are_not_kept_alive(X):
     before, key = power.transform(X), id(power)
     power._scaler.scale_ *= 2
     assert_allclose(power.transform(X), before / 2)
-    assert key in in_place._twins
+    assert key in twins._twins
     del power
     gc.collect()
-    assert key not in in_place._twins
+    assert key not in twins._twins
 
 
 def test_what_we_do_not_take_goes_to_sklearn(X):
@@ -150,7 +150,6 @@ def test_what_we_do_not_take_goes_to_sklearn(X):
         StandardScaler().fit(X * np.inf)
     with pytest.raises(ValueError, match="'feature_range' parameter of MinMaxScaler"):
         preprocessing.MinMaxScaler([0, 1]).fit(X)
-    assert not sparse.issparse(fs.MaxAbsScaler().fit_transform(frame))
 
 
 def test_a_subclass_s_private_hooks_are_called(X):

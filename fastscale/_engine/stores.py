@@ -111,7 +111,7 @@ class ChunkedLayout(Layout):
         return ordered.reshape(flat.shape[:-1] + self.facts["feature_shape"])
 
     def cut(self, size: int, *, whole_features: bool, widest: int) -> list[Box]:
-        if whole_features:
+        if whole_features and len(self._down) > 1:
             return self.bands(max(size, limits.STORED_BAND) // self.facts["length"])
         return [
             self._boxed(across | down, features, positions)

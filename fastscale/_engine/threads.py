@@ -20,7 +20,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Generic, TypeVar
 
 from fastscale._checks import check_count
-from fastscale._host import cpu_quota
+from fastscale._host import cpu_quota, task_threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -60,7 +60,7 @@ def get_num_threads() -> int:
         FASTSCALE_NUM_THREADS, OMP_NUM_THREADS and NUMBA_NUM_THREADS; else the number of
         CPUs that the process may use, within a container's quota. `threadpoolctl` can lower it.
     """
-    return min(_wanted_threads(), _limit)
+    return min(_wanted_threads(), _limit, task_threads.get())
 
 
 def _wanted_threads() -> int:

@@ -118,10 +118,13 @@ class Frame(Dense):
         own = chosen_names(frame, library, columns, keys)
         is_all = own == names and not is_named
         positions = list(range(len(names))) if is_all else positions_of(own, names)
+        held: list[Any] = []
         values: Any = library.block(frame, positions)
         if values is None:
-            values = _joined(library, library.columns(frame, positions), own, len(frame))
+            held = library.columns(frame, positions)
+            values = _joined(library, held, own, len(frame))
         super().__init__(values, axis)
+        self.is_held_sparse = bool(held) and all(map(library.leaves_out_zeros, held))
         self.names = own if self.axis == (0,) else None
         if is_named:
             self.columns, self.keeps_kind = own, True

@@ -7,30 +7,15 @@ import inspect
 from typing import Any
 
 import numpy as np
-from sklearn.preprocessing import _data
 from sklearn.utils.validation import check_is_fitted
 
 import fastscale
 from fastscale._errors import ConversionError
 from fastscale.estimators.shell import refuse_own_transform
-
-CLASSES = (
-    "MaxAbsScaler",
-    "MinMaxScaler",
-    "Normalizer",
-    "PowerTransformer",
-    "QuantileTransformer",
-    "RobustScaler",
-    "StandardScaler",
-)
+from fastscale.estimators.versions import CLASSES, original
 
 #: The error, in standard deviations, beyond which scikit-learn's formula is not ours.
 _TOLERANCE = 1e-6
-
-
-def original(name: str) -> Any:
-    """Return scikit-learn's own class or function, patched or not."""
-    return getattr(_data, name)
 
 
 def _rebuilt(source: Any, cls: type) -> Any:

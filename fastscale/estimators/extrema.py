@@ -161,6 +161,9 @@ class MaxAbsScaler(_ExtremaEstimator):
     def _summary_from_attributes(self) -> Extrema:
         return self._restored(-self._attribute("max_abs_"), self._attribute("max_abs_"))
 
+    def _keeps_zeros(self) -> bool:
+        return True
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True

@@ -55,8 +55,12 @@ class _MomentsEstimator(*versions.CALLBACK_MIXINS, MapEstimator):  # type: ignor
     def _fit_weighted(self, method: str, X: Any, y: Any, weights: Any, params: Any) -> Self:
         if not (params or versions.has_callbacks(self)):
             return self._fit(X, resume=method != "fit", weights=weights)
-        with versions.callbacks(self, method, X, y, weights, params):
+        with versions.callbacks(self._as_seen(), method, X, y, weights, params):
             return self._fit(X, resume=method != "fit", weights=weights)
+
+    def _as_seen(self) -> Any:
+        """Return the estimator that callbacks are told about."""
+        return self
 
     def _moments(self, data: Data, before: Moments | None, weights: Any) -> Moments:
         moments = data.summarize(Moments._extend, weights)
@@ -159,6 +163,9 @@ class StandardScaler(_MomentsEstimator):
     def inverse_transform(self, X: Any, copy: bool | None = None) -> Any:
         """Undo `transform`. `copy` overrides the estimator's own."""
         return self._apply(self._current_map(), X, self.copy if copy is None else copy, True)
+
+    def _keeps_zeros(self) -> bool:
+        return not self.with_mean
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -145,6 +145,9 @@ class RobustScaler(_QuantileEstimator):
             self._attribute("scale_") if self.with_scaling else self._filled(1.0),
         )
 
+    def _keeps_zeros(self) -> bool:
+        return not self.with_centering
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = not self.with_centering

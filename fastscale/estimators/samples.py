@@ -61,6 +61,9 @@ class Normalizer(Shell):
         self._check_features(X, data, reset=True)
         return result
 
+    def _keeps_zeros(self) -> bool:
+        return True
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = False

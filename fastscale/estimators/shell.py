@@ -7,6 +7,7 @@ import re
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import validate_data
 
@@ -15,6 +16,7 @@ from fastscale._errors import ConversionError
 from fastscale._inputs import dimensions_of, features_frame, read_data
 from fastscale._inputs.alignment import with_coords
 from fastscale._inputs.arrays import unwrapped
+from fastscale._inputs.sparse_frames import kept_sparse
 from fastscale.maps.base import Map
 
 
@@ -56,7 +58,17 @@ class Shell(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ign
                 "(samples, features), or use fastscale.fit, which takes any dimensions."
             )
         data = read_data(X, axis)
+        if self._keeps_zeros() and self._gives_arrays():  # scikit-learn makes no frame of a matrix.
+            data = kept_sparse(data)
         return with_coords(data) if data.dims and axis == 0 else data
+
+    def _keeps_zeros(self) -> bool:
+        """Tell whether it keeps a frame of sparse columns sparse."""
+        return False
+
+    def _gives_arrays(self) -> bool:
+        chosen = getattr(self, "_sklearn_output_config", {}).get("transform")
+        return bool((chosen or get_config()["transform_output"]) == "default")
 
     def _check_features(self, X: Any, data: Data, *, reset: bool) -> None:
         """Record the number and names of the features, or compare them with the record."""

@@ -8,10 +8,22 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import sklearn
+from sklearn.preprocessing import _data
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 VERSION = tuple(map(int, sklearn.__version__.split(".")[:2]))
+
+#: The scalers that scikit-learn has too.
+CLASSES = (
+    "MaxAbsScaler",
+    "MinMaxScaler",
+    "Normalizer",
+    "PowerTransformer",
+    "QuantileTransformer",
+    "RobustScaler",
+    "StandardScaler",
+)
 
 #: Whether `QuantileTransformer` keeps all its quantiles however few the samples, finds them by
 #: inverting the empirical distribution, and draws its sample with replacement.
@@ -25,6 +37,11 @@ if VERSION >= (1, 9):
     from sklearn.callback._callback_support import callback_management_context
 
     CALLBACK_MIXINS = (CallbackSupportMixin,)
+
+
+def original(name: str) -> Any:
+    """Return scikit-learn's own class or function, patched or not."""
+    return getattr(_data, name)
 
 
 def last_parameter_is_new(method: Method) -> Method:

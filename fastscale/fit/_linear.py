@@ -14,6 +14,7 @@ from fastscale._engine.features import features_of
 from fastscale._engine.numbers import Array
 from fastscale._engine.schedules import evaluate
 from fastscale._errors import ParameterError, bad_parameter
+from fastscale._inputs.sparse_frames import kept_sparse
 from fastscale._kernels.formulas import linear
 from fastscale._kernels.formulas.moments import SPREADS, VARIANCE
 from fastscale._kernels.language.steps import Program, Rule, program
@@ -148,7 +149,7 @@ def standard(
     )
     if with_mean and isinstance(source, Source):
         source.refuse_centering("with_mean")
-    return recipe.fit_groups(source, unseen, sample_weight)
+    return recipe.fit_groups(source if with_mean else kept_sparse(source), unseen, sample_weight)
 
 
 def check_feature_range(feature_range: Any) -> tuple[float, float]:
@@ -248,7 +249,8 @@ def maxabs(
     -------
     LinearMap
     """
-    return maxabs_recipe(clip).fit_groups(source_of(X, axis, columns, progress, by, unseen), unseen)
+    source = kept_sparse(source_of(X, axis, columns, progress, by, unseen))
+    return maxabs_recipe(clip).fit_groups(source, unseen)
 
 
 def mean_range(

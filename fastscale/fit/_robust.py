@@ -12,6 +12,7 @@ from fastscale._checks import check_choice, check_flags
 from fastscale._engine.data import Axis, InMemory, Source
 from fastscale._engine.numbers import Array
 from fastscale._errors import ParameterError, warn
+from fastscale._inputs.sparse_frames import kept_sparse
 from fastscale._kernels.formulas import linear
 from fastscale._order.ranks import Probabilities
 from fastscale.fit._linear import Recipe, check_quantile_range
@@ -66,6 +67,7 @@ def robust(
     """
     recipe = robust_recipe(with_centering, with_scaling, quantile_range, unit_variance, spread)
     source = source_of(X, axis, columns, progress, by, unseen)
+    source = source if with_centering else kept_sparse(source)
     return with_unseen(functools.partial(robust_map, recipe, rank_error), source, unseen)
 
 

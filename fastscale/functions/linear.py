@@ -8,6 +8,7 @@ from fastscale._engine.data import Axis
 from fastscale._engine.sparse import in_format
 from fastscale._errors import ParameterError
 from fastscale._inputs import read_data, read_dense
+from fastscale._inputs.sparse_frames import kept_sparse
 from fastscale._kernels.formulas.moments import EXTREMA_STEPS, moment_steps
 from fastscale.fit._linear import (
     MEAN_FILLS,
@@ -67,9 +68,11 @@ def scale(
     ndarray, sparse matrix, frame, DataArray or lazy collection
     """
     recipe, data = standard_recipe(with_mean, with_std, ddof), read_data(X, axis, columns, by)
+    if not with_mean and data.axis == (0,):
+        data = kept_sparse(data, out, dtype)
     if not data.is_sparse:
         return scale_linearly(recipe, _MOMENT_STEPS, data, out, dtype, copy)
-    if axis != 0 and not data.is_lazy:
+    if data.axis != (0,) and not data.is_lazy:
         raise ParameterError(f"A sparse matrix can only be standardised on axis=0, not {axis}.")
     if with_mean:
         data.refuse_centering("with_mean")
@@ -140,9 +143,8 @@ def maxabs_scale(
     -------
     ndarray, sparse matrix, frame, DataArray or lazy collection
     """
-    return scale_linearly(
-        maxabs_recipe(False), EXTREMA_STEPS, read_data(X, axis, columns, by), out, dtype, copy
-    )
+    data = kept_sparse(read_data(X, axis, columns, by), out, dtype)
+    return scale_linearly(maxabs_recipe(False), EXTREMA_STEPS, data, out, dtype, copy)
 
 
 def mean_normalize(
@@ -202,4 +204,6 @@ def robust_scale(
     ndarray, sparse matrix, frame, DataArray or lazy collection
     """
     recipe = robust_recipe(with_centering, with_scaling, quantile_range, unit_variance, spread)
-    return scale_robustly(recipe, read_data(X, axis, columns, by), rank_error, out, dtype, copy)
+    data = read_data(X, axis, columns, by)
+    data = data if with_centering else kept_sparse(data, out, dtype)
+    return scale_robustly(recipe, data, rank_error, out, dtype, copy)

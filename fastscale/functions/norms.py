@@ -15,6 +15,7 @@ from fastscale._engine.schedules import fit_and_apply
 from fastscale._engine.sparse import in_format
 from fastscale._errors import ParameterError
 from fastscale._inputs import read_data
+from fastscale._inputs.sparse_frames import kept_sparse
 from fastscale._kernels.formulas.norms import BY_NORM, norm_steps
 from fastscale._kernels.language.steps import program
 
@@ -56,6 +57,7 @@ def normalize(
     check_choice("norm", norm, NORMS)
     check_flags(copy=copy, return_norm=return_norm)
     data = read_data(X, axis, columns)
+    data = data if return_norm else kept_sparse(data, out, dtype)
     if data.is_sparse:
         data = data.reading(counts_zeros=False)
     norms = _norms(data, norm) if return_norm else None

@@ -31,6 +31,7 @@ from fastscale._inputs.batches import as_iterator, each_batch
 from fastscale._inputs.frames import positions_of
 from fastscale._inputs.labels import keys_named, with_labels
 from fastscale._inputs.libraries.base import as_name
+from fastscale._inputs.sparse_frames import kept_sparse
 from fastscale._inputs.xarray import dims_of, is_labelled
 from fastscale._kernels.language.steps import Program
 from fastscale._records import Record
@@ -142,6 +143,8 @@ class Map(Record, ABC):
         data = self._read(X, self._labels_for(X, by))
         fitted = self._aligned_with(data)
         fitted._check_features(data)
+        if type(X) is not np.ndarray and fitted._keeps_zeros():
+            data = kept_sparse(data, out, dtype)
         return fitted._write(data.reading(keeps_kind=True), inverse, out, dtype, copy)
 
     def _labels_for(self, X: Any, by: Any) -> Any:
@@ -277,8 +280,12 @@ class Map(Record, ABC):
     def _warn_of_results(self, data: InMemory, out: Any) -> None:
         """Explain reported values that `_check_values` lets pass."""
 
+    def _keeps_zeros(self) -> bool:
+        return False
+
     def _check_sparse(self, data: InMemory) -> None:
-        data.refuse_sparse(f"this {type(self).__name__} would fill it")
+        if not self._keeps_zeros():
+            data.refuse_sparse(f"this {type(self).__name__} would fill it")
 
     def _is_consistent(self) -> bool:
         pooled, choices = self.pooled, (None,) if self.groups is None else UNSEEN

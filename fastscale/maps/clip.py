@@ -45,9 +45,8 @@ class ClipMap(Map):
     def _check_values(self, data: InMemory, *, inverse: bool) -> None:
         """Every value can be clipped."""
 
-    def _check_sparse(self, data: InMemory) -> None:
-        if np.any((self.lower > 0) | (self.upper < 0)):
-            super()._check_sparse(data)
+    def _keeps_zeros(self) -> bool:
+        return not np.any((self.lower > 0) | (self.upper < 0))
 
     def _is_consistent(self) -> bool:
         return super()._is_consistent() and not np.any(self.lower > self.upper)

@@ -106,8 +106,11 @@ class LinearMap(Map):
         steps = linear.linear_steps(ranged=bool(constants), inverse=inverse)
         return program(*steps), self._rows | constants
 
+    def _keeps_zeros(self) -> bool:
+        return not (self.feature_range[0] or np.any(np.abs(self.center) > 0))
+
     def _check_sparse(self, data: InMemory) -> None:
-        if self.feature_range[0] or np.any(np.abs(self.center) > 0):
+        if not self._keeps_zeros():
             raise ValueError(
                 "Cannot center sparse matrices, as that would fill them. Fit without centring."
             )

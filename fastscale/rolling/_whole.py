@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from fastscale._inputs.series import Timeline, read_series
 from fastscale._order.ranking import ranks_of_large_integers
 from fastscale.rolling._methods import method_of
 from fastscale.rolling._schedule import Schedule, Series
+from fastscale.rolling._tables import tables
 from fastscale.rolling._windows import Window, check_order
 
 
@@ -46,10 +46,9 @@ def roll(name: str, X: Any, options: dict[str, Any], out: Any) -> Any:
         if data.is_overwritten_by(out):  # Windows would read what their neighbours have written.
             refuse_infinity(timeline)
             cells = data.values.copy("K") if cells is None else cells
-        cells = _cells(data, order) if cells is None else cells
-        arrays = [np.moveaxis(plain(own), data.axis[0], 0) for own in results]
-        first = np.moveaxis(cells, data.axis[0], 0) if isinstance(cells, np.ndarray) else cells
-        for table, *outs in _tables([first, *arrays]):
+        if cells is None:  # The rows of groups are taken from anywhere.
+            cells = data.values if order is None else as_array(data)
+        for table, *outs in tables(cells, data.axis[0], list(map(plain, results))):
             if Schedule(method, Series(table, starts, order, times), outs).run():
                 refuse_infinity(timeline)
     if out is None:
@@ -90,25 +89,6 @@ def as_array(data: Dense) -> Any:
     return (
         data.values if isinstance(data.values, np.ndarray) else data.values[data.layout.whole.where]
     )
-
-
-def _cells(data: Dense, order: Array | None) -> Any:
-    """A frame or a store is read a stretch at a time, if those are slices of a table."""
-    is_sliced = order is None and data.axis == (0,) and len(data.shape) == 2
-    return data.values if is_sliced else as_array(data)
-
-
-def _tables(arrays: list[Any]) -> Iterator[list[Any]]:
-    """Yield views shaped (rows, series) that cover some arrays of one shape, with rows first."""
-    shape = arrays[0].shape
-    if len(shape) <= 2:
-        yield [array[:, None] for array in arrays] if len(shape) == 1 else arrays
-    elif all(array[0].flags.c_contiguous for array in arrays):
-        yield [array.reshape(len(array), -1) for array in arrays]
-    else:
-        axis = 1 + int(np.argmin(shape[1:]))
-        for k in range(shape[axis]):
-            yield from _tables([np.moveaxis(array, axis, 1)[:, k] for array in arrays])
 
 
 def _lazily(name: str, window: Window, data: Any, options: dict[str, Any]) -> Any:

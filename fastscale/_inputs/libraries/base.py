@@ -105,6 +105,10 @@ class Library(ABC):
     def numbers(self, column: Any) -> Array | Converted | None:
         """Return a column with NaN for null, if it holds numbers or booleans."""
 
+    def leaves_out_zeros(self, column: Any) -> bool:
+        """Tell whether a column is sparse."""
+        return False
+
     @abstractmethod
     def null_count(self, column: Any) -> int: ...
 

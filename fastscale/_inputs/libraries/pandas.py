@@ -118,6 +118,9 @@ class Pandas(Library):
             _numpy_dtype(dtype), lambda rows: column.array[rows].to_numpy(into, na_value=np.nan)
         )
 
+    def leaves_out_zeros(self, column: Any) -> bool:
+        return isinstance(column.dtype, self.module.SparseDtype) and column.dtype.fill_value == 0
+
     def null_count(self, column: Any) -> int:
         return int(column.isna().sum())
 

@@ -75,6 +75,8 @@ def row(name, group, is_judged):
         if who != OURS:
             facts = ", ".join(filter(None, [megabytes(record), f"error {details(record)}"]))
             others.append(f"{who} {duration(record['seconds'])} ({facts})")
+    if work := ours.get("work"):
+        others.append(f"the work alone {' against '.join(map(duration, work.values()))}")
     targets = [
         text if met or not is_judged else f"**missed: {text}**" for text, met in verdicts(group)
     ]

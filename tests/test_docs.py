@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 import fastscale as fs
 from tests.support import ROOT, run_python
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 PUBLIC = [name for name in dir(fs) if name not in ("__version__", "fit", "rolling")]
 
 

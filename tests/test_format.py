@@ -1,4 +1,4 @@
-"""Saved maps, applied as docs/large-data.md tells a program in another language to."""
+"""Saved maps, applied as docs/format.md tells a program in another language to."""
 
 import json
 import re
@@ -79,6 +79,6 @@ def test_the_documented_formula_is_the_map(rng, tmp_path, rule, options, offset)
 
 
 def test_the_documented_file_loads(tmp_path):
-    page = (ROOT / "docs/large-data.md").read_text("utf-8")
+    page = (ROOT / "docs/format.md").read_text("utf-8")
     (tmp_path / "map.json").write_text(re.search(r"```json\n(.*?)```", page, re.DOTALL)[1])
     assert_array_equal(fs.load(tmp_path / "map.json").transform([[9, -1]]), [[5.2, -1]])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import datetime
 import decimal
+import functools
 import numbers
 import re
 from collections.abc import Collection, Iterable
@@ -13,7 +14,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastscale._engine.numbers import Array
+from fastscale._engine.numbers import Array, DType
 
 #: None, a value of one of the types in `_KINDS`, or a tuple of labels.
 Label: TypeAlias = Any
@@ -23,6 +24,11 @@ _BRACKETS = {"left": "[)", "right": "(]", "both": "[]", "neither": "()"}
 _INTERVAL_TEXT = re.compile(r"([\[(])([^,]+), ([^,]+)([\])])")
 _DURATION_TEXT = re.compile(r"(-?\d+) days \+?(\d\d):(\d\d):([\d.]+)")
 _UNITS = "D", "s", "us", "ns"
+#: The length of each unit of time that has a fixed one.
+ATTOSECONDS: dict[str, int] = {
+    unit: 1000**k for k, unit in enumerate(("as", "fs", "ps", "ns", "us", "ms", "s"))
+}
+ATTOSECONDS |= {u: n * 10**18 for u, n in (("m", 60), ("h", 3600), ("D", 86_400), ("W", 604_800))}
 
 
 @dataclass(frozen=True, repr=False)
@@ -88,7 +94,7 @@ def canonical_array(values: Array) -> Labels:
     """Return `canonical` of each value, without Python's loop where the dtype allows."""
     if values.dtype.kind in "biuUS":
         return tuple(values.tolist())
-    if values.dtype.kind not in "fmM":
+    if values.dtype.kind not in "fmM" or values.dtype.name.endswith(("[Y]", "[M]")):
         return tuple(map(canonical, values))
     labels, is_left = np.full(len(values), None), values == values
     if values.dtype.kind == "f":
@@ -113,14 +119,34 @@ def as_numpy_time(value: Any) -> Any:
     return np.timedelta64(value) if is_duration else np.datetime64(value)
 
 
-def _in_coarsest_unit(value: Any) -> Any:
-    forms = (value.astype(f"{value.dtype.kind}8[{unit}]") for unit in _UNITS)
-    return next((form for form in forms if form.astype(value.dtype) == value), value)
+@functools.cache
+def tick_of(dtype: DType) -> int:
+    """Return the attoseconds in one step of a dtype of times."""
+    unit, count = np.datetime_data(dtype)
+    return ATTOSECONDS[unit] * int(count)
+
+
+def attoseconds(time: Any) -> int:
+    """Return a time or a duration as an integer, which is exact, and quick to compare."""
+    return int(time.view(np.int64)) * tick_of(time.dtype)
+
+
+def _in_coarsest_unit(time: Any) -> Any:
+    if np.datetime_data(time.dtype)[0] not in ATTOSECONDS:  # Months and years
+        time = time.astype(f"{time.dtype.kind}8[s]")
+    total = attoseconds(time)
+    for unit in _UNITS:
+        count, rest = divmod(total, ATTOSECONDS[unit])
+        if not rest and abs(count) < 2**63:
+            return type(time)(count, unit)
+    return time
 
 
 def _rank(label: Label) -> tuple[object, ...]:
     if label is None:
         return (len(_ORDER),)
+    if type(label) in (np.datetime64, np.timedelta64):
+        return _ORDER[type(label)], attoseconds(label)
     if type(label) is Interval:
         return _ORDER[Interval], _rank((label.left, label.right, label.closed))
     return _ORDER[type(label)], tuple(map(_rank, label)) if type(label) is tuple else label

@@ -12,7 +12,6 @@ from fastscale._checks import check_flags
 from fastscale._engine.data import Axis, Data, InMemory, Source, summarised_axes
 from fastscale._engine.dense import Dense
 from fastscale._engine.features import Names
-from fastscale._engine.labels import numbered
 from fastscale._engine.numbers import READABLE, DType
 from fastscale._engine.sparse import Sparse, is_sparse
 from fastscale._errors import ParameterError
@@ -209,21 +208,6 @@ def dtypes_in(X: Any) -> dict[str | int, DType]:
     """Return the dtype of the numbers in each column of a frame of any kind."""
     library = frame_library(frame := frame_of(X))
     return dict(zip(library.names(frame), library.dtypes(frame), strict=True)) if library else {}
-
-
-def selector_of(X: Any) -> Callable[[Names], Any]:
-    """Return a function from names to a frame of those columns. It is quick for any width."""
-    if (library := frame_library(X)) is None:
-        return lambda names: X
-    names, levels = library.names(X), library.level_names(X)
-    places = numbered(names)
-
-    def select(wanted: Names) -> Any:
-        positions = [places.get(name) for name in wanted if name in places or name not in levels]
-        is_clear = None not in positions and len(places) == len(names)  # Else X words the error.
-        return library.selected(X, positions) if is_clear else X  # type: ignore[arg-type]
-
-    return select
 
 
 def has_keys(X: Any, names: Names) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastscale._engine import limits
 from fastscale._engine.data import Axis, ColumnFill, Data, Fill, InMemory, Measure, Merged, Source
+from fastscale._engine.dense import Dense
 from fastscale._engine.features import features_of
 from fastscale._engine.output import chosen_dtype
 from fastscale._errors import ParameterError
@@ -48,6 +49,18 @@ def is_lazy_frame(X: Any) -> bool:
 def empty_frame(X: Any) -> Any:
     """Return a frame with a LazyFrame's columns, and no rows."""
     return POLARS.module.DataFrame(schema=X.collect_schema())
+
+
+def in_batches(X: Any, function: Callable[[Any], Any], *, is_streamed: bool) -> Any:
+    """Map a function over a LazyFrame. No later filter or selection may be moved ahead of it."""
+    return X.map_batches(
+        function,
+        schema=function(empty_frame(X)).schema,
+        streamable=is_streamed,
+        slice_pushdown=is_streamed,
+        predicate_pushdown=False,
+        projection_pushdown=False,
+    )
 
 
 class LazyFrame(Pieces, Data):
@@ -105,16 +118,8 @@ class LazyFrame(Pieces, Data):
             data = self._read(frame).reading(keeps_kind=True)
             return data.write(fill if len(frame) else lambda data, out: None, None, dtype)
 
-        # A filter or a selection that comes later must not be moved ahead of the scaling.
         is_streamed = not self.has_whole_features if axes is None else 0 not in axes
-        return self._X.map_batches(
-            task,
-            schema=task(self._empty).schema,
-            streamable=is_streamed,
-            slice_pushdown=is_streamed,
-            predicate_pushdown=False,
-            projection_pushdown=False,
-        )
+        return in_batches(self._X, task, is_streamed=is_streamed)
 
     def write_apart(
         self, fill: Fill, of_column: ColumnFill, out: Any, dtype: Any, copy: bool
@@ -125,11 +130,13 @@ class LazyFrame(Pieces, Data):
         keys, fill_of = self._positions[len(self._chosen) :], functools.cache(of_column)
 
         def task(feature: int, values: Any) -> Any:
-            name = self._chosen[feature]
-            frame = values.struct.unnest() if keys else values.to_frame(name)
-            data = self._read_table(frame, 0, [name], self.by)
-            own = fill_of(feature) if len(frame) else lambda data, out: None
-            return data.write(own, None, dtype).to_series()
+            name, fill = self._chosen[feature], fill_of(feature) if len(values) else lambda *_: None
+            if keys:
+                data = self._read_table(values.struct.unnest(), 0, [name], self.by)
+                return data.write(fill, None, dtype).to_series()
+            data = Dense(POLARS.values(values, f"Column {name!r}")[:][:, None], 0)
+            data.names = (name,)
+            return POLARS.column_like(values, data.write(fill, None, dtype)[:, 0])
 
         result_type = polars.Series(np.empty(0, dtype)).dtype
         expressions = []

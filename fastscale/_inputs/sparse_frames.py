@@ -42,8 +42,6 @@ class SparseFrame(Sparse):
         return self._dense.labels_along(axis)
 
     def in_kind(self, result: Any) -> Any:
-        pandas, frame, positions = PANDAS.module, self._dense.frame, self._dense.positions
-        matrix, columns = result.tocsc(), dict(enumerate(c.array for c in PANDAS.columns(frame)))
-        for k, position in enumerate(positions):
-            columns[position] = pandas.arrays.SparseArray.from_spmatrix(matrix[:, k : k + 1])
-        return pandas.DataFrame(columns, frame.index, copy=False).set_axis(frame.columns, axis=1)
+        matrix, to_column = result.tocsc(), PANDAS.module.arrays.SparseArray.from_spmatrix
+        columns = {p: to_column(matrix[:, k : k + 1]) for k, p in enumerate(self._dense.positions)}
+        return PANDAS.with_columns(self._dense.frame, columns)

@@ -1,4 +1,4 @@
-"""Speeding up scikit-learn's own scalers. Numba is imported only once one of them is called."""
+"""Speeding up scikit-learn's own scalers."""
 
 from fastscale._errors import import_extra
 

@@ -59,6 +59,11 @@ def patch_sklearn(*, keep_types: bool = True) -> None:
         stays scikit-learn's.
     """
     check_flags(keep_types=keep_types)
+    _twins()  # A worker waits with this until a task calls a scaler, as most never do.
+    _patch(keep_types)
+
+
+def _patch(keep_types: bool) -> None:
     with _lock:
         unpatch_sklearn()
         if keep_types:
@@ -87,7 +92,7 @@ def _patched(keep_types: bool) -> Iterator[None]:
     if _changes:
         yield
         return
-    patch_sklearn(keep_types=keep_types)
+    _patch(keep_types)
     try:
         yield
     finally:

@@ -20,6 +20,7 @@ from fastscale._inputs.libraries import PANDAS, column_library, frame_library
 from fastscale._patch.log import is_wanted, log_call
 from fastscale.estimators.conversion import standard_scaler
 from fastscale.estimators.shell import overridden
+from fastscale.estimators.versions import CLASSES
 
 #: The other methods that some call in scikit-learn.
 _CALLS = {"fit": {"partial_fit"}, "fit_transform": {"fit", "partial_fit", "transform"}}
@@ -57,17 +58,19 @@ class _PowerTwin(_Twin):
         return [*map(vars(self).get, names), *inner]
 
 
-@functools.cache
 def _twin_class(name: str) -> type:
     bases = _PowerTwin if name == "PowerTransformer" else _Twin, getattr(fastscale, name)
     return type(name, bases, {"__slots__": ("_map", "_map_key", "_estimator")})
+
+
+_TWIN_CLASSES = {name: _twin_class(name) for name in CLASSES}
 
 
 def _twin_of(estimator: Any, name: str) -> Any:
     key = id(estimator)
     twin: Any = _twins.get(key)
     if twin is None or vars(twin) is not vars(estimator):
-        twin = object.__new__(_twin_class(name))
+        twin = object.__new__(_TWIN_CLASSES[name])
         twin.__dict__, twin._map_key = vars(estimator), None
         twin._estimator = weakref.ref(estimator, lambda _, forget=_twins.pop: forget(key, None))  # type: ignore[misc]
         _twins[key] = twin

@@ -11,18 +11,16 @@ import numpy as np
 
 from fastscale._engine.features import Names, key_names
 from fastscale._errors import ParameterError, bad_parameter
-from fastscale._inputs import dtypes_in, frame_of, is_out_of_memory, names_in, selector_of
+from fastscale._inputs import dtypes_in, frame_of, is_out_of_memory, names_in
 from fastscale._inputs.batches import as_iterator
 from fastscale._inputs.frames import check_numeric_as_before, is_numeric_choice
 from fastscale._inputs.labels import code, keys_by_name, names_among, separate_keys
 from fastscale._inputs.libraries import frame_library
 from fastscale._inputs.libraries.base import as_name
 from fastscale._inputs.sharing import share
+from fastscale._inputs.wide import Wide
 from fastscale.maps.base import Map
-from fastscale.maps.plan import Plan, rounds_of, scaled_dtype
-
-#: In a round of more steps, those with the same rule are fitted by one call.
-_FEW_STEPS = 16
+from fastscale.maps.plan import FEW_STEPS, Plan, rounds_of, scaled_dtype
 
 
 class _Step(NamedTuple):
@@ -62,7 +60,7 @@ class _Step(NamedTuple):
 
 def _identity(value: object) -> str:
     """Plain options are equal by value, and data such as labels only by identity."""
-    items = value if isinstance(value, list | tuple) and len(value) < _FEW_STEPS else [value]
+    items = value if isinstance(value, list | tuple) and len(value) < FEW_STEPS else [value]
     return repr([item if item is None or np.isscalar(item) else (id(item),) for item in items])
 
 
@@ -105,16 +103,16 @@ def plan(X: Any, steps: Mapping[Any, Callable[..., Any] | Sequence[Callable[...,
 def _fit_round(X: Any, steps: list[_Step]) -> list[Map]:
     """Fit steps of different columns, in a time that does not grow with steps times columns."""
     groups, frame, maps = _alike(steps, X), frame_of(X), []
-    select = selector_of(X) if len(groups) > _FEW_STEPS else None
+    wide = Wide(X) if len(groups) > FEW_STEPS else None
     for step in (_joint(steps, positions) for positions in groups):
         needed = step.columns + names_among(step.options.get("by"), frame)
-        maps.append(step.fit(select(needed) if select and step.function else X))
+        maps.append(step.fit(wide.select(needed) if wide and step.function else X))
     return _apart(steps, groups, maps)
 
 
 def _alike(steps: list[_Step], X: Any) -> list[list[int]]:
     """Return the positions of the steps that are to be fitted together."""
-    if len(steps) <= _FEW_STEPS:
+    if len(steps) <= FEW_STEPS:
         return [[position] for position in range(len(steps))]
     dtypes, alike = dtypes_in(X), dict[Hashable, list[int]]()
     for position, step in enumerate(steps):
@@ -218,6 +216,11 @@ def _numeric_alike(batches: Iterator[Any], names: Names, keys: Names) -> Iterato
         yield batch
 
 
+def _fit_narrowed(step: _Step, first: Any, batches: Iterator[Wide]) -> Map:
+    needed = step.columns + names_among(step.options.get("by"), first)
+    return step.fit(batch.select(needed) if step.function else batch.frame for batch in batches)
+
+
 def _of_batches(batches: Iterator[Any], steps: Mapping[Any, Any]) -> Plan:
     if (first := next(batches, None)) is None:
         raise ValueError("The stream of batches is empty, or was read before.")
@@ -236,6 +239,6 @@ def _of_batches(batches: Iterator[Any], steps: Mapping[Any, Any]) -> Plan:
         keys = tuple(name for step in listed for name in names_among(step.options.get("by"), first))
         batches = _numeric_alike(batches, tuple(seen), keys)
     groups = _alike(listed, first)
-    readers = [_joint(listed, positions).fit for positions in groups]
-    maps = _apart(listed, groups, share(itertools.chain([first], batches), readers))
+    readers = [functools.partial(_fit_narrowed, _joint(listed, own), first) for own in groups]
+    maps = _apart(listed, groups, share(map(Wide, itertools.chain([first], batches)), readers))
     return _checked(list(map(_Keys(first).named, listed, maps)))

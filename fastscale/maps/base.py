@@ -97,10 +97,17 @@ class Map(Record, ABC):
         """Return one column's map, which takes an array of any shape, or a Series."""
         if self.names is None:
             raise ColumnError(f"The map has no column {name!r}: it was not fitted on a frame.")
-        (position,) = positions_of((as_name(name),), self.names)
+        if (position := self._positions.get(as_name(name))) is None:
+            (position,) = positions_of((as_name(name),), self.names)  # It words the error.
         return self._changed(
             lambda array: array[..., position].copy(), names=None, columns=None
         )._replaced(by=None, keys=key_names(self))
+
+    @functools.cached_property
+    def _positions(self) -> dict[str | int, int]:
+        """Where each column is, unless some name is doubled."""
+        positions = numbered(self.names or ())
+        return positions if len(positions) == len(self.names or ()) else {}
 
     def _of_columns(self, positions: slice) -> Self:
         """Return the map of some neighbouring columns."""

@@ -19,8 +19,12 @@ from fastscale._inputs.batches import as_iterator, each_batch
 from fastscale._inputs.labels import are_names, keys_by_name, separate_keys, with_labels
 from fastscale._inputs.libraries import frame_library
 from fastscale._inputs.libraries.base import as_name, common_dtype
+from fastscale._inputs.wide import Wide, piece_by_piece
 from fastscale._records import public
 from fastscale.maps.base import Map
+
+#: A plan of more steps takes care that its time does not grow with steps times columns.
+FEW_STEPS = 16
 
 
 def rounds_of(columns: Iterable[Names]) -> list[list[int]]:
@@ -60,6 +64,19 @@ def _joined(maps: Sequence[Map], dtypes: dict[str | int, DType]) -> list[Map]:
                 else first
             )
     return joined
+
+
+def _round_by_round(maps: Sequence[Map], inverse: bool, X: Any) -> Any:
+    """Apply maps that do not join, each to its own columns, and make one frame for each round."""
+    for steps in rounds_of(fitted.columns or () for fitted in maps):
+        wide, results = Wide(X), []
+        for fitted in map(maps.__getitem__, steps):
+            own = wide.select((names := fitted.columns or ()) + (fitted.by or ()))
+            results.append(
+                (names, (fitted.inverse_transform if inverse else fitted.transform)(own))
+            )
+        X = wide.updated(results)
+    return X
 
 
 def _what_is_read(fitted: Map) -> object:
@@ -104,7 +121,7 @@ class Plan:
 
     @functools.cached_property
     def columns(self) -> tuple[str | int, ...]:
-        return tuple(dict.fromkeys(name for fitted in self.maps for name in fitted.columns or ()))
+        return tuple(self._maps_by_column)
 
     @property
     def key_names(self) -> tuple[str | int, ...]:
@@ -157,15 +174,18 @@ class Plan:
                 f"A plan needs a frame, not a {type(X).__name__}. For the values of one column, "
                 "use plan[name]."
             )
-        labels = self._labels_by_keys(by, is_frame(X))
-        for _, (first, *rest) in itertools.groupby(self._maps_for(X, inverse), _what_is_read):
+        maps, labels = self._maps_for(X, inverse), self._labels_by_keys(by, is_frame(X))
+        is_by_rows = by is None and all(0 in fitted.axis for fitted in maps)
+        if self.columns and len(maps) > FEW_STEPS and is_by_rows:
+            return piece_by_piece(X, functools.partial(_round_by_round, maps, inverse))
+        for _, (first, *rest) in itertools.groupby(maps, _what_is_read):
             if not rest:
                 given = None if first.groups is None else labels.get(key_names(first), by)
                 X = first._map(X, given, inverse, out=None, dtype=None, copy=True)
                 continue
-            data, maps = first._read(X, None).reading(keeps_kind=True), [first, *rest]
-            fill = functools.partial(_fill, maps, inverse)
-            of_column = functools.partial(_fill_of_column, maps, inverse)
+            data = first._read(X, None).reading(keeps_kind=True)
+            fill = functools.partial(_fill, [first, *rest], inverse)
+            of_column = functools.partial(_fill_of_column, [first, *rest], inverse)
             X = data.write_apart(fill, of_column, out=None, dtype=None, copy=True)
         return X
 
@@ -214,9 +234,17 @@ class Plan:
             if own
         }
 
+    @functools.cached_property
+    def _maps_by_column(self) -> dict[str | int, list[Map]]:
+        maps: dict[str | int, list[Map]] = {}
+        for fitted in self.maps:
+            for name in fitted.columns or ():
+                maps.setdefault(name, []).append(fitted)
+        return maps
+
     def __getitem__(self, name: str | int) -> Plan:
         """Return one column's plan."""
-        own = [fitted[name] for fitted in self.maps if as_name(name) in (fitted.columns or ())]
+        own = [fitted[name] for fitted in self._maps_by_column.get(as_name(name), ())]
         if not own:
             raise ColumnError(f"The plan has no column {name!r}. It has {list(self.columns[:20])}.")
         return Plan(maps=tuple(own))

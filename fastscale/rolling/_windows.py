@@ -9,15 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastscale._checks import check_count, is_finite_number
-from fastscale._engine.labels import as_numpy_time
+from fastscale._engine.labels import ATTOSECONDS, as_numpy_time, attoseconds, tick_of
 from fastscale._engine.numbers import Array
 from fastscale._errors import ParameterError, bad_parameter
 from fastscale._kernels.loops.sliding import find_windows
 
 #: More rows than any data has, and yet safe to add to.
 _ALL = 1 << 61
-_ATTOSECONDS = {unit: 1000**k for k, unit in enumerate(("as", "fs", "ps", "ns", "us", "ms", "s"))}
-_ATTOSECONDS |= {u: n * 10**18 for u, n in (("m", 60), ("h", 3600), ("D", 86_400), ("W", 604_800))}
 
 
 class Rows(NamedTuple):
@@ -68,7 +66,7 @@ class Window(NamedTuple):
     def rows(self, own: Array, firsts: Array, slots: Array, times: Any) -> Rows:
         """Find the windows of some rows, given the first row of each one's group."""
         if self.is_timed:
-            reach = min(-(-_attoseconds(self.length) // _tick(times)), 2**63 - 1)
+            reach = min(-(-attoseconds(self.length) // tick_of(times.dtype)), 2**63 - 1)
             ticks = times.view(np.int64)
         else:
             reach, ticks = self.length or _ALL, own
@@ -85,16 +83,7 @@ class Window(NamedTuple):
         ticks = times[max(start - 1, 0) : stop].view(np.uint64)
         gaps: Array = np.diff(ticks) if start else np.diff(ticks, prepend=ticks[:1])
         with np.errstate(under="ignore"):
-            return np.exp2(gaps * -(_tick(times) / _attoseconds(self.halflife)))
-
-
-def _attoseconds(duration: Any) -> int:
-    return int(duration.astype(np.int64)) * _tick(duration)
-
-
-def _tick(times: Any) -> int:
-    unit, count = np.datetime_data(times.dtype)
-    return _ATTOSECONDS[unit] * count  # type: ignore[no-any-return]
+            return np.exp2(gaps * -(tick_of(times.dtype) / attoseconds(self.halflife)))
 
 
 def _span(name: str, value: Any) -> Any:
@@ -102,7 +91,7 @@ def _span(name: str, value: Any) -> Any:
         return None
     if isinstance(value, datetime.timedelta | np.timedelta64):
         duration = as_numpy_time(value)
-        if np.datetime_data(duration.dtype)[0] in _ATTOSECONDS and duration.astype(np.int64) > 0:
+        if np.datetime_data(duration.dtype)[0] in ATTOSECONDS and duration.astype(np.int64) > 0:
             return duration
         raise bad_parameter(name, "a positive duration, in weeks or a finer unit", value)
     if not isinstance(value, bool):

@@ -11,7 +11,7 @@ import numpy as np
 from fastscale._engine.features import Names
 from fastscale._engine.labels import Interval
 from fastscale._engine.numbers import FLOAT64, Array, DType, exact_float
-from fastscale._inputs.libraries.base import Converted, Library, each_column
+from fastscale._inputs.libraries.base import Converted, Library, holds_nan
 
 
 class Arrow(Library):
@@ -82,27 +82,23 @@ class Arrow(Library):
         all_codes, all_labels = np.concatenate(codes), np.concatenate(labels)
         return all_codes, lambda rows: all_labels[all_codes[rows]]
 
-    def nullable(self, numbers: Array, before: Any, keeps_nans: bool) -> Any:
-        """Return a column of results, with nulls as `replaced` describes."""
+    def column_like(self, before: Any, numbers: Array, keeps_nans: bool) -> Any:
+        if not holds_nan(numbers):
+            return self.module.array(numbers)
         is_null = np.isnan(numbers)
         if keeps_nans and self.module.types.is_floating(before.type):
             is_null &= np.asarray(before.is_null()) | ~np.isnan(np.asarray(before))
         return self.module.array(numbers, mask=is_null)
 
-    def replaced(self, frame: Any, positions: list[int], values: Array, keeps_nans: bool) -> Any:
-        columns, fields, dtypes = self.columns(frame), list(frame.schema), {}
-        for position, (numbers, has_nan) in zip(positions, each_column(values), strict=True):
-            before, field = columns[position], fields[position]
-            result = (
-                self.nullable(numbers, before, keeps_nans)
-                if has_nan
-                else self.module.array(numbers)
-            )
-            columns[position] = result
-            fields[position] = field.with_type(result.type).with_nullable(field.nullable or has_nan)
-            dtypes[field.name] = numbers.dtype.name
+    def with_columns(self, frame: Any, columns: dict[int, Any]) -> Any:
+        fields, dtypes = list(frame.schema), {}
+        for position, column in columns.items():
+            field = fields[position].with_type(column.type)
+            fields[position] = field.with_nullable(True) if column.null_count else field
+            dtypes[field.name] = self._numpy_dtype(column.type).name
+        every = [columns.get(position, before) for position, before in enumerate(frame.columns)]
         schema = self.module.schema(fields, _retyped(frame.schema, dtypes))
-        return type(frame).from_arrays(columns, schema=schema)
+        return type(frame).from_arrays(every, schema=schema)
 
 
 def _labels(column: Any) -> Array:

@@ -121,19 +121,27 @@ class Library(ABC):
         """Return labels as an array; or codes for them, and a function from rows to labels."""
 
     @abstractmethod
-    def replaced(self, frame: Any, positions: list[int], values: Array, keeps_nans: bool) -> Any:
-        """Return a frame with the columns at some positions replaced by those of an array.
+    def column_like(self, before: Any, numbers: Array, keeps_nans: bool) -> Any:
+        """Return the results for a column.
 
-        Where a column can hold nulls, a NaN result is null. `keeps_nans` excepts the rows that held
-        NaN, and no null, before.
+        Where it can hold nulls, a NaN result is null. `keeps_nans` excepts the rows that held NaN,
+        and no null, before.
         """
+
+    def replaced(self, frame: Any, positions: list[int], values: Array, keeps_nans: bool) -> Any:
+        """Return a frame with the columns at some positions replaced by those of an array."""
+        pairs = zip(self.columns(frame, positions), np.ascontiguousarray(values.T), strict=True)
+        results = (self.column_like(before, numbers, keeps_nans) for before, numbers in pairs)
+        return self.with_columns(frame, dict(zip(positions, results, strict=True)))
+
+    @abstractmethod
+    def with_columns(self, frame: Any, columns: dict[int, Any]) -> Any:
+        """Return a frame with other columns of this library at some positions."""
 
     def like(self, frame: Any, positions: list[int], values: Array) -> Any:
         """Do the same for all of a frame's features."""
         return self.replaced(frame, positions, values, keeps_nans=True)
 
 
-def each_column(values: Array) -> Iterable[tuple[Array, bool]]:
-    """Yield each column of results, contiguous, and whether it holds any NaN."""
-    for column in np.ascontiguousarray(values.T):
-        yield column, bool(np.isnan(column.min(initial=0)))
+def holds_nan(numbers: Array) -> bool:
+    return bool(np.isnan(numbers.min(initial=0)))

@@ -138,33 +138,52 @@ class Pandas(Library):
             return column.dt.tz_convert(None).to_numpy(), None
         if isinstance(column.dtype, self.module.ArrowDtype):
             return Arrow().keys(sys.modules["pyarrow"].array(column))
-        is_coded = column.dtype.name == "category"
-        codes = column.array.codes if is_coded else self.module.factorize(column)[0]
-        return codes, lambda rows: column.iloc[rows].tolist()
+        if column.dtype.name != "category":
+            return self.module.factorize(column)[0], lambda rows: column.iloc[rows].tolist()
+        kind = column.dtype.categories.dtype
+        if kind.kind in "mM":  # As an array, times need no loop of Python's.
+            return column.array.codes, lambda rows: self.keys(column.iloc[rows].astype(kind))[0]
+        return column.array.codes, lambda rows: column.iloc[rows].tolist()
 
     def replaced(self, frame: Any, positions: list[int], values: Array, keeps_nans: bool) -> Any:
-        result, dtypes = frame.copy(deep=False), frame.dtypes.tolist()
-        nullable = [
-            k for k, place in enumerate(positions) if not isinstance(dtypes[place], np.dtype)
-        ]
-        if len(positions) > limits.FEW_COLUMNS and not nullable:
+        dtypes = frame.dtypes.tolist()
+        are_plain = [isinstance(dtypes[position], np.dtype) for position in positions]
+        if len(positions) > limits.FEW_COLUMNS and all(are_plain):
             if len(positions) == frame.shape[1] and _as_slice(positions):
                 return self.like(frame, positions, values).__finalize__(frame)
-            result.isetitem(positions, values)
-            return result
-        nullable_columns = dict.fromkeys(nullable)
-        for k, numbers in enumerate(np.ascontiguousarray(values.T)):
-            if k in nullable_columns:
-                numbers = self._nullable(numbers, frame.iloc[:, positions[k]], keeps_nans)
-            result.isetitem(positions[k], self.module.Series(numbers, frame.index, copy=False))
-        return result
+            if len(frame) <= limits.SHORT_FRAME:  # pandas copies the block.
+                result = frame.copy(deep=False)
+                result.isetitem(positions, values)
+                return result
+        triples = zip(positions, np.ascontiguousarray(values.T), are_plain, strict=True)
+        columns = {
+            k: numbers if is_plain else self.column_like(frame.iloc[:, k], numbers, keeps_nans)
+            for k, numbers, is_plain in triples
+        }
+        return self.with_columns(frame, columns)
 
-    def _nullable(self, numbers: Array, before: Any, keeps_nans: bool) -> Any:
-        """Return a column of results with the same sense of a missing value as before."""
+    def with_columns(self, frame: Any, columns: dict[int, Any]) -> Any:
+        def as_series(column: Any) -> Any:
+            return self.module.Series(getattr(column, "array", column), frame.index, copy=False)
+
+        if len(columns) <= limits.FEW_COLUMNS:
+            result = frame.copy(deep=False)
+            for position, column in columns.items():
+                result.isetitem(position, as_series(column))
+            return result
+        every = {
+            k: as_series(columns[k]) if k in columns else frame.iloc[:, k]
+            for k in range(frame.shape[1])
+        }
+        result = self.module.DataFrame(every, frame.index, copy=False)
+        result.columns = frame.columns
+        return result.__finalize__(frame)
+
+    def column_like(self, before: Any, numbers: Array, keeps_nans: bool) -> Any:
         arrays = self.module.arrays
         if isinstance(before.dtype, self.module.ArrowDtype):
             held = sys.modules["pyarrow"].array(before)
-            return arrays.ArrowExtensionArray(Arrow().nullable(numbers, held, keeps_nans))
+            return arrays.ArrowExtensionArray(Arrow().column_like(held, numbers, keeps_nans))
         masked = arrays.IntegerArray, arrays.FloatingArray, arrays.BooleanArray
         if not isinstance(before.array, masked) or numbers.itemsize == 2:
             return numbers

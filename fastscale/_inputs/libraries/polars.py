@@ -11,7 +11,7 @@ import numpy as np
 
 from fastscale._engine.features import Names
 from fastscale._engine.numbers import FLOAT32, FLOAT64, Array, DType, exact_float
-from fastscale._inputs.libraries.base import Converted, Library, each_column
+from fastscale._inputs.libraries.base import Converted, Library, holds_nan
 
 
 def _is_plain(dtype: Any) -> bool:
@@ -41,11 +41,10 @@ class Polars(Library):
         return frame.get_columns() if positions is None else list(map(frame.to_series, positions))
 
     def selected(self, frame: Any, positions: list[int]) -> Any:
-        return self._frame_of(self.columns(frame, positions))
-
-    def _frame_of(self, columns: list[Any]) -> Any:
         # From a list, polars would rename a column whose name is empty.
-        return self.module.DataFrame({column.name: column for column in columns})
+        return self.module.DataFrame(
+            {column.name: column for column in self.columns(frame, positions)}
+        )
 
     def numeric(self, frame: Any) -> list[bool]:
         return [dtype.is_numeric() for dtype in frame.dtypes]
@@ -88,14 +87,14 @@ class Polars(Library):
         codes = codes.cast(polars.Int64).fill_null(-1) if codes.null_count() else codes
         return codes.to_numpy(), lambda rows: column.gather(rows).to_list()
 
-    def replaced(self, frame: Any, positions: list[int], values: Array, keeps_nans: bool) -> Any:
-        columns = self.columns(frame)
-        for position, (numbers, has_nan) in zip(positions, each_column(values), strict=True):
-            before, result = columns[position], self.module.Series(numbers)
-            if has_nan:
-                is_null = result.is_nan()
-                if keeps_nans and before.dtype.is_float() and is_null.sum() > before.null_count():
-                    is_null &= _unnamed(before).is_not_nan().fill_null(True)
-                result = result.set(is_null, None)
-            columns[position] = result.alias(before.name)
-        return self._frame_of(columns)
+    def column_like(self, before: Any, numbers: Array, keeps_nans: bool = True) -> Any:
+        has_nan = holds_nan(numbers)
+        before = _unnamed(before) if has_nan else before
+        if not (has_nan and keeps_nans and before.dtype.is_float() and math.isnan(before.sum())):
+            return self.module.Series(numbers, nan_to_null=has_nan)
+        result = self.module.Series(numbers)
+        return result.set(result.is_nan() & before.is_not_nan().fill_null(True), None)
+
+    def with_columns(self, frame: Any, columns: dict[int, Any]) -> Any:
+        pairs = enumerate(frame.get_columns())
+        return self.module.DataFrame({before.name: columns.get(k, before) for k, before in pairs})

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastscale._engine.features import coords_of
 from fastscale._engine.numbers import Array
 
 #: The rows shown at each end of a long table, and the characters of a long name.
@@ -78,8 +79,9 @@ def _label(record: Any, position: Any) -> str:
     index: list[Any] = [int(i) for i in np.unravel_index(position, record.shape)]
     if record.groups is not None:
         index[0] = record.groups[index[0]]
-    if record.names is not None:
-        index[-1] = record.names[index[-1]]
+    coords = coords_of(record) or ()
+    for axis, labels in enumerate(coords, -len(coords)):
+        index[axis] = index[axis] if labels is None else labels[index[axis]]
     return ", ".join(map(_shortened, index)) or "all"
 
 

@@ -58,6 +58,7 @@ def test_a_map_follows_coordinates(cube, tmp_path, name, axis):
         lambda x: x.sortby("lat"),
         lambda x: x.sel(lat=[0.5, 10, 10], lon=["e"]).transpose("lon", "time", "lat"),
         lambda x: x.sortby("lon").chunk(lat=1),
+        lambda x: x.sel(lat=-10),
         lambda x: x.drop_vars("lat").sortby("lon"),
     ):
         xr.testing.assert_allclose(fitted.transform(change(cube)), change(expected))
@@ -157,6 +158,15 @@ def test_arguments_with_another_index_are_refused(frame, cube):
         assert_allclose(fs.Moments.of(lazy, sample_weight=own).mean, expected)
 
 
+@pytest.mark.parametrize("names", [["x", "k", "j"], [0, 1, 2]])
+def test_an_estimator_refuses_its_columns_in_another_order(frame, names):
+    fitted = fs.StandardScaler().fit(frame := frame.set_axis(names, axis=1))
+    for call in fitted.transform, fitted.inverse_transform, fitted.partial_fit:
+        with pytest.raises(ValueError, match="order"):
+            call(frame.iloc[:, ::-1])
+    assert_allclose(fitted.inverse_transform(pd.DataFrame(fs.scale(frame))), frame, atol=1e-12)
+
+
 def test_known_parameters_keep_their_labels(frame, cube):
     with pytest.raises(ValueError, match="another order"):
         fs.LinearMap.of(frame.mean(), frame.std()).transform(frame[["k", "x", "j"]])
@@ -182,19 +192,22 @@ def test_keys_are_matched_by_name(frame):
             fs.Moments.of(frame, by="j", columns="x")
         ),
     ):
-        with pytest.raises(ValueError, match=r"\['j'.*\['k'|\['k'.*\['j'"):
+        with pytest.raises(ValueError, match=r"'j'.*'k'|'k'.*'j'"):
             call()
 
 
-@pytest.mark.parametrize("form", ["columns", "Series", "arrays", "namesakes"])
+@pytest.mark.parametrize("form", ["columns", "Series", "arrays", "namesakes", "hidden"])
 def test_a_plan_takes_each_step_s_own_keys(frame, tmp_path, form):
     k, j = {
         "columns": ("k", "j"),
         "Series": (frame["k"], frame["j"]),
         "arrays": (frame["k"].to_numpy(), frame["j"].to_numpy()),
+        "hidden": (frame["k"], frame["j"].rename("k")),
         "namesakes": (frame["k"], frame["j"].rename("k")),
     }[form]
     steps = [functools.partial(fs.fit.standard, by=k), functools.partial(fs.fit.minmax, by=j)]
+    if form == "hidden":
+        steps = [lambda X, columns, step=step: step(X, columns=columns) for step in steps]
     fs.save(fs.fit.plan(frame, {"x": steps}), tmp_path / "plan")
     plan, x, keys = fs.load(tmp_path / "plan"), frame["x"], frame[["k", "j"]]
     expected = fs.minmax_scale(fs.scale(x, by=frame["k"]), by=frame["j"].to_numpy())

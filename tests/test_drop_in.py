@@ -12,8 +12,7 @@ from scipy import sparse
 from sklearn import preprocessing
 
 import fastscale as fs
-from fastscale.estimators.conversion import CLASSES
-from fastscale.estimators.versions import VERSION
+from fastscale.estimators.versions import CLASSES, VERSION
 
 pytestmark = pytest.mark.filterwarnings("ignore:n_quantiles")
 since_1_10 = pytest.mark.skipif(VERSION < (1, 10), reason="This came with scikit-learn 1.10.")

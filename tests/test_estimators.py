@@ -20,8 +20,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 import fastscale as fs
-from fastscale.estimators.conversion import CLASSES
-from fastscale.estimators.patching import FUNCTIONS
+from fastscale._patch.patching import FUNCTIONS
+from fastscale.estimators.versions import CLASSES
 from tests.support import ESTIMATORS, through_onnx
 
 pytestmark = pytest.mark.filterwarnings("ignore:n_quantiles")

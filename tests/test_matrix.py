@@ -38,7 +38,7 @@ ROWS = 24
 LIMITS = {
     "sparse": "dense data is required|Cannot center|sparse matrix",
     "zarr|HDF5": "by takes no zarr or HDF5",
-    "Lazy|Dask": "need all the data in memory|has nan features",
+    "Lazy|Dask": "need all the data in memory|rows are not known yet",
     "LazyFrame": "by has to name columns|take no LazyFrame",
     "Dask (frame|Parquet)": "by labels the rows",
     "Dask": "a window has to be a number of rows",

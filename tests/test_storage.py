@@ -134,7 +134,7 @@ LABELLED = sorted(path for path in FIXTURES.glob("format-?-labelled/*") if path.
     "path", STORED + LABELLED, ids=lambda path: f"{path.parent.name}/{path.name}"
 )
 def test_what_a_release_stored_still_opens(path):
-    stored = fs.load(path) if path.suffix == ".json" else pickle.loads(path.read_bytes())
+    stored = pickle.loads(path.read_bytes()) if path.suffix == ".pickle" else fs.load(path)
     expected = json.loads((path.parent / "answers.txt").read_text())[path.stem]
     found = labelled.answer(path.stem, stored) if path in LABELLED else answer(stored)
     assert_allclose(found, expected, rtol=1e-7, atol=1e-9)

@@ -59,16 +59,13 @@ def _is_ambiguous(label: object) -> bool:
 
 
 def _refuse_namesakes(found: Iterable[object], plain: Iterable[object]) -> None:
-    """Objects of other types match by their text, which has to tell them apart."""
+    """Other objects match by their text, and decimals as floats, which has to tell them apart."""
     first: dict[object, object] = {}
-    for given, text in zip(found, plain, strict=True):
-        if (
-            type(text) is str
-            and not isinstance(given, str)
-            and first.setdefault(text, given) != given
-        ):
+    for given, label in zip(found, plain, strict=True):
+        is_converted = isinstance(label, str | float) and not isinstance(given, str | float)
+        if is_converted and first.setdefault(label, given) != given:
             raise ValueError(
-                f"Two different labels of type {type(given).__name__} both print as {text!r}. "
+                f"Two different labels of type {type(given).__name__} both print as {label!r}. "
                 "Convert them to numbers, text or times."
             )
 

@@ -123,11 +123,17 @@ def key_names(source: Any) -> Names | None:
     return source.by or source.keys  # type: ignore[no-any-return]
 
 
+def are_moved(expected: Names | None, given: Names | None) -> bool:
+    """Tell whether some name stands in another place. Other names may be words for the same."""
+    if not (expected and given) or expected == given:
+        return False
+    known = set(expected)
+    return any(name in known and expected[k : k + 1] != (name,) for k, name in enumerate(given))
+
+
 def check_keys(expected: Any, given: Any) -> None:
-    """Refuse keys that stand in another order. Other names may be other words for the same keys."""
-    fitted, names = key_names(expected) or (), key_names(given) or ()
-    if any(name in fitted and fitted.index(name) != k for k, name in enumerate(names)):
-        raise ValueError(f"by has the keys {list(names)}, and those fitted were {list(fitted)}.")
+    if are_moved(fitted := key_names(expected), names := key_names(given)):
+        raise ValueError(f"by has the keys {names}, and those fitted were {fitted}.")
 
 
 def check_names(expected: Names | None, given: Names | None) -> None:

@@ -23,7 +23,8 @@ Labels: TypeAlias = tuple[Label, ...]
 _BRACKETS = {"left": "[)", "right": "(]", "both": "[]", "neither": "()"}
 _INTERVAL_TEXT = re.compile(r"([\[(])([^,]+), ([^,]+)([\])])")
 _DURATION_TEXT = re.compile(r"(-?\d+) days \+?(\d\d):(\d\d):([\d.]+)")
-_UNITS = "D", "s", "us", "ns"
+#: The units that labels are given in, and those that NumPy converts to and from all of these.
+_UNITS, _USUAL_UNITS = ("D", "s", "us", "ns"), ("W", "D", "h", "m", "s", "ms", "us", "ns")
 #: The length of each unit of time that has a fixed one.
 ATTOSECONDS: dict[str, int] = {
     unit: 1000**k for k, unit in enumerate(("as", "fs", "ps", "ns", "us", "ms", "s"))
@@ -94,18 +95,20 @@ def canonical_array(values: Array) -> Labels:
     """Return `canonical` of each value, without Python's loop where the dtype allows."""
     if values.dtype.kind in "biuUS":
         return tuple(values.tolist())
-    if values.dtype.kind not in "fmM" or values.dtype.name.endswith(("[Y]", "[M]")):
+    is_time = values.dtype.kind in "mM" and np.datetime_data(values.dtype)[0] in _USUAL_UNITS
+    if not (is_time or values.dtype.kind == "f"):
         return tuple(map(canonical, values))
     labels, is_left = np.full(len(values), None), values == values
     if values.dtype.kind == "f":
         labels[is_left] = values[is_left].astype(np.float64)
         return tuple(labels)
-    for dtype in [f"{values.dtype.kind}8[{unit}]" for unit in _UNITS] + [values.dtype.name]:
+    for dtype in [f"{values.dtype.kind}8[{unit}]" for unit in _UNITS]:
         if is_left.any():
             converted = values.astype(dtype)
             fits = is_left & (converted.astype(values.dtype) == values)
             labels[fits] = np.fromiter(converted[fits], object)
             is_left &= ~fits
+    labels[is_left] = np.fromiter(values[is_left], object)
     return tuple(labels.tolist())
 
 

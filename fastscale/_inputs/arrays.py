@@ -103,7 +103,7 @@ def _is_array_like(kind: type) -> bool:
 
 def _no_array(kind: type) -> ParameterError:
     hint = _HINTS.get(kind.__name__, "an array, a frame or an iterator of batches")
-    return ParameterError(f"A {kind.__name__} is no input that fastscale reads. Pass {hint}.")
+    return ParameterError(f"The type {kind.__name__} is no input of fastscale's. Pass {hint}.")
 
 
 def as_array(X: Any) -> Any:

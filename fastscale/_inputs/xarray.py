@@ -50,6 +50,10 @@ def coordinate(X: Any, name: str) -> Any:
     return X[name]
 
 
+def scalar_coords(X: Any, dims: list[str | int]) -> list[str | int]:
+    return [dim for dim in dims if dim in X.coords and not X.coords[dim].ndim]
+
+
 def axis_of_keys(X: Any, axes: tuple[int, ...], keys: list[Any]) -> int:
     """Return the one of some axes that keys lie along. Keys without a dimension take the first."""
     dims = {key.dims for key in keys if is_labelled(key)}

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastscale._checks import check_flags
 from fastscale._engine.data import Data
+from fastscale._engine.features import Names, check_names
 from fastscale._engine.numbers import Array, as_floats
 from fastscale._engine.output import copied
 from fastscale._engine.sparse import in_format
@@ -47,6 +48,8 @@ class MapEstimator(Shell):
 
     _map: Map
     _summary: Any = None
+    #: The columns of the fit, where scikit-learn keeps no record of them, as of integers.
+    _names: Names | None = None
     _map_key: Snapshot | None = None
     _summary_key: Snapshot | None = None
 
@@ -102,6 +105,7 @@ class MapEstimator(Shell):
         data, before = self._read(X), None
         if resume := resume and self.__sklearn_is_fitted__():
             self._check_features(X, data, reset=False)
+            self._check_order(data)
             before = self._summary if self._holds(self._summary_key, self._summarising) else None
             before = self._summary_from_attributes() if before is None else before
         learned = self._learn(data, before, **options)
@@ -120,6 +124,7 @@ class MapEstimator(Shell):
         self._map, self._summary = learned.fitted, learned.summary
         if learned.fitted.names:
             self._map, self._summary = map(_without_names, (learned.fitted, learned.summary))
+        self._names = None if hasattr(self, "feature_names_in_") else learned.fitted.names
         # The originals of the attributes are read-only, so they need no copy.
         originals = (self.__dict__ | learned.attributes).get
         self._map_key = Snapshot(map(originals, self._defining))
@@ -218,12 +223,21 @@ class MapEstimator(Shell):
     def _checked(self, fitted: Map, X: Any, data: Data, inverse: bool) -> Map:
         if not inverse:
             self._check_features(X, data, reset=False)
+        self._check_order(data, inverse)
         self._check_input(data, inverse=inverse)
         if isinstance(fitted, LinearMap) and fitted.shape == (1,):
             return fitted._repeated(data.shape[1])  # scikit-learn's arithmetic broadcasts.
         self._check_feature_count(data)
         fitted._check_features(data)
         return fitted
+
+    def _check_order(self, data: Data, inverse: bool = False) -> None:
+        """Refuse the fitted columns in another order, where scikit-learn would go by position."""
+        if not data.names:
+            return
+        names = self._names or (tuple(getattr(self, "feature_names_in_", ())) if inverse else ())
+        if names != data.names and set(names) == set(data.names):
+            check_names(names, data.names)
 
     def _check_input(self, data: Data, *, inverse: bool) -> None:
         """Refuse sparse input that this estimator does not take, although its map would."""

@@ -19,6 +19,7 @@ from fastscale._inputs.libraries import frame_library
 from fastscale._inputs.libraries.base import as_name
 from fastscale._inputs.sharing import share
 from fastscale._inputs.wide import Wide
+from fastscale.fit._sources import labels_seen
 from fastscale.maps.base import Map
 from fastscale.maps.plan import FEW_STEPS, Plan, rounds_of, scaled_dtype
 
@@ -26,6 +27,8 @@ from fastscale.maps.plan import FEW_STEPS, Plan, rounds_of, scaled_dtype
 class _Step(NamedTuple):
     columns: Names
     rule: Callable[..., Any]
+    #: Once it is fitted, this holds the `by` that its fit was given.
+    seen: list[Any]
 
     @property
     def options(self) -> dict[str, Any]:
@@ -49,7 +52,11 @@ class _Step(NamedTuple):
         return self.function, *sorted((name, _identity(value)) for name, value in options.items())
 
     def fit(self, X: Any) -> Map:
-        fitted = self.rule(X, columns=list(self.columns))
+        token = labels_seen.set(self.seen)
+        try:
+            fitted = self.rule(X, columns=list(self.columns))
+        finally:
+            labels_seen.reset(token)
         if not isinstance(fitted, Map) or fitted.columns is None:
             raise ParameterError(
                 f"The step {self.rule!r} gave a {type(fitted).__name__}, and no map of columns. "
@@ -146,8 +153,8 @@ class _Keys:
         self._names: dict[int, Names] = {}
 
     def named(self, step: _Step, fitted: Map) -> Map:
-        by = step.options.get("by")
-        if fitted.by or by is None:
+        by = step.options.get("by", step.seen[0])
+        if fitted.by or by is None or isinstance(by, Iterator):
             return fitted
         if id(by) not in self._names:
             names = keys_by_name(by) or itertools.repeat(None)
@@ -205,7 +212,7 @@ def _listed(X: Any, steps: Mapping[Any, Any]) -> list[_Step]:
         rules = given if isinstance(given, list | tuple) else [given]
         if not rules or not all(map(callable, rules)):
             raise bad_parameter(f"steps[{columns!r}]", "a fit, or a list of fits", given)
-        for step in (_Step((), rule) for rule in rules):
+        for step in (_Step((), rule, [None]) for rule in rules):
             listed.append(step._replace(columns=names_in(X, columns, step.options.get("by"))))
     return listed
 

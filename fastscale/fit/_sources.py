@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -30,6 +31,8 @@ Fitted = TypeVar("Fitted", bound=Map)
 
 #: The rank error of a stream's quantiles, unless another is asked for.
 STREAM_RANK_ERROR = 0.001
+#: Where a plan learns the `by` of a step that is the user's own function around a fit.
+labels_seen = contextvars.ContextVar[list[Any] | None]("fastscale_labels_seen", default=None)
 ZERO_WEIGHTS = "sample_weight is all zero: at least one weight must be positive."
 
 
@@ -38,6 +41,8 @@ def source_of(
 ) -> Source | Summary:
     """`unseen` is checked here, before a long fit."""
     check_choice("unseen", unseen, UNSEEN)
+    if (seen := labels_seen.get()) is not None:
+        seen[:] = [by]
     if not isinstance(X, Summary):
         return read(X, axis, columns, by, progress=progress)
     if columns is not None or by is not None:

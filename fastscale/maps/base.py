@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -32,7 +33,7 @@ from fastscale._inputs.frames import positions_of
 from fastscale._inputs.labels import keys_named, with_labels
 from fastscale._inputs.libraries.base import as_name
 from fastscale._inputs.sparse_frames import kept_sparse
-from fastscale._inputs.xarray import dims_of, is_labelled
+from fastscale._inputs.xarray import dims_of, is_labelled, scalar_coords
 from fastscale._kernels.language.steps import Program
 from fastscale._records import Record
 
@@ -147,6 +148,12 @@ class Map(Record, ABC):
             return each_batch(
                 lambda own: self._map(own[0], own[1], inverse, None, dtype, copy), pairs
             )
+        if self.dims and is_labelled(X) and out is None:
+            points = scalar_coords(X, feature_dims(self))
+            if points:  # Selecting one coordinate has dropped its dimension.
+                return self._map(X.expand_dims(points), by, inverse, None, dtype, copy).squeeze(
+                    points
+                )
         data = self._read(X, self._labels_for(X, by))
         fitted = self._aligned_with(data)
         fitted._check_features(data)
@@ -264,6 +271,11 @@ class Map(Record, ABC):
         check_keys(self, data)
         shapes = without_groups(data.feature_shape, data), self._feature_shape
         if shapes[0] != shapes[1]:
+            if any(map(math.isnan, shapes[0])):
+                raise ValueError(
+                    "The map has a feature for each row, and this input's rows are not known yet. "
+                    "Compute or collect it first."
+                )
             given, fitted = (shape[0] if len(shape) == 1 else shape for shape in shapes)
             raise ValueError(f"The input has {given} features, but the map was fitted on {fitted}.")
 

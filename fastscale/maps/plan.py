@@ -11,7 +11,7 @@ from typing import Any
 from fastscale._display import ends_of
 from fastscale._engine.data import Fill, InMemory
 from fastscale._engine.dense import Dense
-from fastscale._engine.features import Names, key_names
+from fastscale._engine.features import Names, are_moved, key_names
 from fastscale._engine.numbers import FLOAT64, DType, result_dtype
 from fastscale._errors import ColumnError, ParameterError
 from fastscale._inputs import dtypes_in, is_frame
@@ -221,8 +221,7 @@ class Plan:
         if isinstance(by, dict) or frame_library(by):
             given = in_frame | given
         if not given.keys() >= set(names):
-            is_moved = any(name in names and names.index(name) != k for k, name in enumerate(given))
-            if len(keys) != len(names) or is_moved:
+            if len(keys) != len(names) or are_moved(names, tuple(given)):
                 raise ParameterError(
                     f"The plan's steps have different keys, {list(names)}, and by has to give them "
                     "all: as a frame or a dict with those names, or as a list in that order."

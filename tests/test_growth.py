@@ -14,7 +14,8 @@ from scipy import sparse
 from sklearn import preprocessing
 
 import fastscale as fs
-from fastscale._engine import limits, stores
+from fastscale._engine import limits
+from fastscale._engine.dense import stores
 from tests.support import KINDS, ORACLES, as_pandas, extra_memory
 
 
@@ -74,7 +75,8 @@ def test_a_plan_is_linear_in_its_steps(kind, steps):
 
 def test_a_wide_pandas_frame_goes_by_blocks():
     frame = wide(3000).assign(note="x")
-    assert calls(lambda: fs.scale(frame, columns="numeric")) < 5 * 3000
+    per_series = calls(lambda: frame.iloc[:, 0])
+    assert calls(lambda: fs.scale(frame, columns="numeric")) < 3000 * per_series / 4
     result = fs.scale(frame, columns=frame.columns[:-2:2])
     assert_allclose(result.iloc[:, :-2:2], ORACLES["scale"](frame.iloc[:, :-2:2]), atol=1e-12)
     pd.testing.assert_frame_equal(result.iloc[:, 1::2], frame.iloc[:, 1::2])

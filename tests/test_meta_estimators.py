@@ -143,10 +143,8 @@ def test_each_scaler_runs_on_our_kernels(log, meta, output):
 
 
 def telling_result(*_):
-    """scikit-learn rounds the mean of these to float32, and gives 0 for the first. We give -1."""
-    return preprocessing.StandardScaler().fit_transform(np.float32([[9e6], [9e6 + 1]]))[
-        0, 0
-    ], os.getpid()
+    """scikit-learn's squares of these overflow. We give -1 for the first."""
+    return preprocessing.StandardScaler().fit_transform([[2.0**700], [2.0**701]])[0, 0], os.getpid()
 
 
 @pytest.mark.parametrize("backend", ["loky", "threading", "multiprocessing"])
@@ -154,11 +152,11 @@ def telling_result(*_):
 def test_workers_are_patched_whenever_they_start_and_no_longer(backend, keep_types):
     def results(parallel=Parallel, delay=delayed):
         found = parallel(2, backend=backend)(delay(telling_result)(k) for k in range(4))
-        assert (os.getpid() in dict(found).values()) == (backend == "threading")
-        return {value for value, _ in found}
+        assert (os.getpid() in {pid for _, pid in found}) == (backend == "threading")
+        return {float(np.nan_to_num(value)) for value, _ in found}
 
     theirs = results()
-    assert theirs != {-1}
+    assert -1 not in theirs
     fs.patch_sklearn(keep_types=keep_types)
     assert results() == {-1}
     if backend == "loky":
@@ -208,9 +206,13 @@ def test_a_fallback_says_why(log):
 
 @pytest.mark.skipif(VERSION < (1, 9), reason="Callbacks came with scikit-learn 1.9.")
 def test_real_callbacks_are_called(log):
-    from sklearn.callback import AutoPropagatedCallback
+    from sklearn import callback
 
-    class Recorder(AutoPropagatedCallback):
+    mixin = (
+        getattr(callback, "AutoPropagatedCallbackMixin", None) or callback.AutoPropagatedCallback
+    )
+
+    class Recorder(mixin, callback.FitCallback):
         max_propagation_depth = None
 
         def __init__(self):

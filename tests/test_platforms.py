@@ -11,10 +11,9 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special, stats
-from sklearn import preprocessing
 
 import fastscale as fs
-from fastscale._kernels import loops
+from fastscale._compile import loops
 from tests.support import ORACLES
 
 pytestmark = pytest.mark.platforms
@@ -47,7 +46,9 @@ def ranks():
 def quantile_map():
     X = table(500, 2)
     options = {"n_quantiles": 50, "output_distribution": "normal"}
-    expected = preprocessing.quantile_transform(X, **options)
+    grid = np.linspace(0, 1, 50)
+    shares = np.transpose([np.interp(x, np.quantile(x, grid), grid) for x in X.T])
+    expected = special.ndtri(shares.clip(1e-7, 1 - 1e-7))
     assert_allclose(fs.quantile_transform(X, **options), expected, atol=1e-8)
 
 

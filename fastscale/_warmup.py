@@ -127,6 +127,10 @@ def warmup(
         "expit", "softmax", "groups" or "rolling". By default, all.
     dtypes : iterable of dtype, default=("float64", "float32")
         The dtypes of the input. Both memory orders are compiled.
+
+    Examples
+    --------
+    >>> fs.warmup("expit", dtypes=["float32"])
     """
     calls = _calls()
     chosen = list(calls if methods is None else [methods] if isinstance(methods, str) else methods)

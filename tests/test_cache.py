@@ -3,21 +3,23 @@
 import shutil
 import sys
 
+import numpy as np
 import pytest
 
 import fastscale as fs
-from fastscale._kernels.language.steps import Formula
+from fastscale._engine.dense.array import Dense
+from fastscale._expr.steps import Formula, program
 from tests.support import ROOT, finish, run_python, start_python
 
 COUNT_COMPILES = """
 import numpy as np, fastscale as fs
-from fastscale._kernels.language import cache
+from fastscale._compile import cache
 compiled, compile = [], cache._compile
 cache._compile = lambda *recipe: compiled.append(recipe[0]) or compile(*recipe)
 """
 SMALL_JOB = COUNT_COMPILES + "assert fs.scale([1.0, 3]).tolist() == [-1, 1]\nprint(len(compiled))"
 KERNELS = "1"
-FORMULAS = "fastscale/_kernels/formulas/linear.py"
+FORMULAS = "fastscale/_formulas/linear.py"
 
 
 def test_cache_survives_races_truncation_and_other_code_options(tmp_path):
@@ -57,12 +59,16 @@ def test_cache_notices_another_version_of_a_kernel(install, tmp_path_factory, is
     formulas = install / FORMULAS
     formulas.write_text(formulas.read_text().replace("lower), upper)", "lower), upper + 0.5)"))
     assert result() == "2.5"
+    kernels = set(install.rglob("*.kernel"))
+    formulas.write_text(formulas.read_text() + "# A comment computes nothing.\n")
+    assert result() == "2.5"
+    assert set(install.rglob("*.kernel")) == kernels
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the user's cache is elsewhere")
 def test_install_that_cannot_be_written(install):
     # A file where the folder belongs refuses even root.
-    blocker = install / "fastscale/_kernels/__pycache__"
+    blocker = install / "fastscale/_compile/__pycache__"
     blocker.touch()
     for home, second_run in (install / "home", "0"), (blocker, KERNELS):
         variables = {"NUMBA_CACHE_DIR": None, "HOME": home, "XDG_CACHE_HOME": home}
@@ -96,16 +102,29 @@ print(type(numba.njit(lambda: 0)).__name__)
     assert run_python(source, NUMBA_CACHE_DIR=tmp_path, NUMBA_DISABLE_JIT=1) == "function"
 
 
-def test_a_formula_that_its_name_does_not_identify_is_refused():
+def test_a_step_is_known_by_what_it_computes():
     def shifted(amount):
-        def compute(x):
-            return x + amount, None
+        return Formula(lambda x: (x + amount, None))
 
-        return compute
+    def renamed(x):
+        total = x + 1
+        return total, None
 
-    for compute in shifted(1), lambda x: (x, None):
-        with pytest.raises(TypeError, match="module-level"):
-            Formula(compute)
+    assert repr(shifted(1)) == repr(Formula(renamed)) != repr(shifted(2))
+    for amount in 1, 2:
+        Dense(x := np.zeros(3), None).run(program(shifted(amount)), {}, x)
+        assert x.tolist() == [amount] * 3
+
+
+def test_knowing_a_program_needs_no_numba():
+    source = """
+import sys
+sys.modules["numba"] = sys.modules["llvmlite"] = None
+from fastscale._expr.steps import program
+from fastscale._formulas import linear, tallies
+print(program(linear.CLIP), tallies.Sums())
+"""
+    assert "where(%" in run_python(source)
 
 
 EVERY_METHOD = """
@@ -141,13 +160,14 @@ for shape in (50_000, 6), (100, 3000), (3, 100_000):
 #: A kernel that a process lacks is looked for on disk, where other tests may have put it.
 WARMED_UP = """
 import numpy as np, fastscale as fs
-from fastscale._kernels.language import cache
+from fastscale._compile import cache
 fs.warmup(dtypes=["f8"])
 lacking, load = [], cache._load
 cache._load = lambda name: lacking.append(name) or load(name)
 """
 
 
+@pytest.mark.recompiles
 def test_nothing_compiles_after_a_warmup_of_everything():
     # The last call shows that a kernel which is lacking would be noticed.
     lacking = run_python(f"{WARMED_UP}{EVERY_METHOD}fs.expit(np.ones(9, 'f4'))\nprint(*lacking)")

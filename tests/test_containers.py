@@ -19,7 +19,8 @@ from astropy.utils.masked import Masked
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastscale as fs
-from fastscale._engine import limits, stores
+from fastscale._engine import limits
+from fastscale._engine.dense import stores
 from tests.support import FITS, ORACLES, extra_memory, run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore:n_quantiles")

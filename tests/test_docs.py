@@ -7,6 +7,7 @@ import re
 import runpy
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -36,6 +37,20 @@ def test_links_lead_somewhere(page):
 
 def test_package_docstring():
     failed, attempted = doctest.testmod(fs, verbose=False)
+    assert attempted > failed == 0
+
+
+def public_functions():
+    modules = (fs, PUBLIC), (fs.fit, fs.fit.__all__), (fs.rolling, fs.rolling.__all__)
+    members = (getattr(module, name) for module, names in modules for name in names)
+    return [member for member in members if inspect.isfunction(member)]
+
+
+@pytest.mark.parametrize("function", public_functions(), ids=lambda function: function.__name__)
+def test_each_function_s_example_runs(function, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (example,) = doctest.DocTestFinder().find(function, globs={"fs": fs, "np": np, "pd": pd})
+    failed, attempted = doctest.DocTestRunner(verbose=False).run(example)
     assert attempted > failed == 0
 
 

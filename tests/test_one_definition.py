@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastscale as fs
+from fastscale._compile.loops.dense import LONGEST_TURNED
 from fastscale._engine import limits
-from fastscale._kernels.loops.dense import LONGEST_TURNED
 from tests.support import ORACLES, awkward_array
 
 LINEAR = [

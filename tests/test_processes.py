@@ -97,9 +97,10 @@ print(is_right())
     assert run_python(PRELUDE + source) == "True"
 
 
+@pytest.mark.recompiles
 @pytest.mark.parametrize("cpu", ["generic", "haswell"])
 def test_other_instruction_sets(cpu):
-    from fastscale._kernels.language.cache import target_has
+    from fastscale._compile.cache import target_has
 
     if cpu == "haswell" and not target_has("avx2"):
         pytest.skip("This CPU cannot run AVX2.")

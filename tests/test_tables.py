@@ -258,6 +258,14 @@ def test_the_table_marks_what_had_no_spread_or_no_values(name):
     assert "&lt;b&gt;" in record._repr_html_()
 
 
+@pytest.mark.parametrize("name", [*FITS, "Extrema", "Moments", "QuantileSketch", "PowerProfile"])
+def test_one_rule_says_what_has_no_spread(name):
+    X = np.array([[0.3, 0.3], [0.1 + 0.2, 0.3 + 1e-14]])
+    make = getattr(fs.fit, name) if name in FITS else getattr(fs, name).of
+    rounded, apart = repr(make(X, **{"shift": 2} if name == "log" else {})).splitlines()[2:]
+    assert (rounded.endswith("no spread"), apart.endswith("no spread")) == (True, False)
+
+
 def test_a_wide_table_is_cut_and_still_tells(rng):
     X = rng.normal(size=(100, 5000))
     X[2:, 777] = 0

@@ -7,21 +7,17 @@ import numpy as np
 import pytest
 from scipy import special
 
-from fastscale._engine.dense import Dense
-from fastscale._kernels.language import coefficients, vecmath
-from fastscale._kernels.language.steps import Formula, program
+from fastscale._compile import coefficients, vecmath
+from fastscale._engine.dense.array import Dense
+from fastscale._expr import primitives
+from fastscale._expr.steps import Formula, program
 from tests.support import ROOT, run_python, ulps
-
-
-def _named(x, *, name):
-    return getattr(vecmath, name)(x), None
 
 
 def evaluate(name, x):
     out = np.empty_like(x)
-    Dense(x, None).run(
-        program(Formula(_named, options={"name": name}, keeps_float32=True)), {}, out
-    )
+    formula = Formula(lambda x: (getattr(primitives, name)(x), None), keeps_float32=True)
+    Dense(x, None).run(program(formula), {}, out)
     return out
 
 

@@ -32,6 +32,8 @@ have `transform`, `inverse_transform` and `map[name]`, all summaries `merge`, an
 `to_map` and `to_sklearn`. Maps and summaries also show `axis`, `names` and `shape`, and come
 from fits, not from their constructors. [The contract](contract.md) holds for all of them.
 
+The examples assume `import numpy as np, pandas as pd, fastscale as fs`.
+
 `python docs/scripts/reference.py > docs/reference.md` writes this page from the docstrings."""
 
 
@@ -46,6 +48,9 @@ def markdown(docstring):
     summary, *sections = re.split(r"\n\n(\w+)\n-+\n", docstring.replace("``", "`"))
     parts = [summary]
     for title, body in zip(sections[::2], sections[1::2], strict=True):
+        if title == "Examples":
+            parts.append(f"```pycon\n{body}\n```")
+            continue
         entries = []
         for entry in re.split(r"\n(?=\S)", body):
             head, _, text = entry.partition("\n")

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fastscale._kernels.language.cache import target_has
+from fastscale._compile.cache import target_has
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from fastscale._compile.loops.dense import dense
 from fastscale._engine import limits, threads
 from fastscale._engine.data import InMemory, Values
 from fastscale._engine.numbers import Array
-from fastscale._kernels.language.steps import (
+from fastscale._expr.steps import (
     Formula,
     Probe,
     Program,
@@ -25,7 +26,6 @@ from fastscale._kernels.language.steps import (
     needs_of,
     program,
 )
-from fastscale._kernels.loops.dense import dense
 
 
 def of_features(program: Program, inputs: tuple[Any, ...], features: slice) -> tuple[Any, ...]:

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from fastscale._compile.loops.sparse import count_stored, find_duplicates, stored
 from fastscale._engine import limits, threads
 from fastscale._engine.data import NO_VALUES, Axis, InMemory, Values
-from fastscale._engine.dense import Dense
+from fastscale._engine.dense.array import Dense
+from fastscale._engine.dense.output import chosen_dtype
 from fastscale._engine.numbers import FLOAT32, FLOAT64, Array, check_numeric, readable
-from fastscale._engine.output import chosen_dtype
 from fastscale._engine.schedules import in_passes, of_features
 from fastscale._errors import ParameterError, bad_parameter
-from fastscale._kernels.formulas.moments import STORED_WEIGHT
-from fastscale._kernels.language.steps import REFUSED, Program, Reduction, program
-from fastscale._kernels.loops.sparse import count_stored, find_duplicates, stored
+from fastscale._expr.steps import REFUSED, Program, Reduction, program
+from fastscale._formulas.moments import STORED_WEIGHT
 
 
 def is_sparse(X: Any) -> bool:

@@ -39,6 +39,11 @@ def set_num_threads(n: int | None) -> None:
     ----------
     n : int or None
         The number of threads, the caller's included. None restores the default.
+
+    Examples
+    --------
+    >>> fs.set_num_threads(1)
+    >>> fs.set_num_threads(None)
     """
     global _chosen, _limit
     _chosen, _limit = None if n is None else check_count("n", n), sys.maxsize
@@ -59,6 +64,13 @@ def get_num_threads() -> int:
         The value given to `set_num_threads`; else the first positive one of
         FASTSCALE_NUM_THREADS, OMP_NUM_THREADS and NUMBA_NUM_THREADS; else the number of
         CPUs that the process may use, within a container's quota. `threadpoolctl` can lower it.
+
+    Examples
+    --------
+    >>> fs.set_num_threads(3)
+    >>> fs.get_num_threads()
+    3
+    >>> fs.set_num_threads(None)
     """
     return min(_wanted_threads(), _limit, task_threads.get())
 

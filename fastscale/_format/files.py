@@ -37,6 +37,10 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
     obj : map, plan, summary or rolling.Stream
         For an estimator, save its ``to_map()``.
     path : str or path-like
+
+    Examples
+    --------
+    >>> fs.save(fs.fit.standard([1, 3]), "scaler.json")
     """
     arrays: list[Array] = []
     document = {"format": FORMAT, "version": VERSION, **_encode(obj, arrays)}
@@ -101,6 +105,12 @@ def load(path: str | os.PathLike[str]) -> Any:
     ValueError
         If the file is truncated, foreign, inconsistent or of a newer version, or if it has more
         text, nesting or parts than `save` ever writes.
+
+    Examples
+    --------
+    >>> fs.save(fs.fit.standard([1, 3]), "scaler.json")
+    >>> fs.load("scaler.json").transform([2, 5])
+    array([0., 3.])
     """
     try:
         with open(path, "rb") as file:

@@ -1,13 +1,9 @@
-"""The fields that each version of the format stores for each kind, and the way between versions.
+"""The fields that each version of the format stores for each kind.
 
 A released version's entry never changes. A class may, as long as it takes and shows the newest.
 """
 
 from __future__ import annotations
-
-from typing import Any
-
-import numpy as np
 
 VERSION = 3
 
@@ -76,11 +72,3 @@ _VERSION_3 = {
 OPTIONAL = {*_NAMING, *_UNSEEN, *_LABELLING, "times", "maps_zeros", "is_saturated"}
 #: For each version and kind, the type of each field.
 SCHEMAS = {1: _VERSION_1, 2: _VERSION_2, 3: _VERSION_3}
-
-
-def upgraded(kind: str, fields: dict[str, Any]) -> dict[str, Any]:
-    """Return the fields that an earlier version lacks, in a file or a pickle."""
-    added = (name for kinds in _ADDED.values() for name in kinds.get(kind, ()))
-    missing = [name for name in added if fields.get(name) is None]
-    model = missing and next(fields[n] for n, form in _VERSION_1[kind].items() if form == "floats")
-    return {name: np.zeros(np.shape(model)) for name in missing}

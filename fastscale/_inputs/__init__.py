@@ -10,7 +10,7 @@ import numpy as np
 
 from fastscale._checks import check_flags
 from fastscale._engine.data import Axis, Data, InMemory, Source, summarised_axes
-from fastscale._engine.dense import Dense
+from fastscale._engine.dense.array import Dense
 from fastscale._engine.features import Names
 from fastscale._engine.numbers import READABLE, DType
 from fastscale._engine.sparse import Sparse, is_sparse

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from fastscale._engine.data import Axis
-from fastscale._engine.dense import Dense
+from fastscale._engine.dense.array import Dense
+from fastscale._engine.dense.stores import Stored, is_store
 from fastscale._engine.numbers import check_numeric
-from fastscale._engine.stores import Stored, is_store
 from fastscale._errors import ParameterError
 
 #: The classes that `np.asarray` would strip of a mask or a unit.

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastscale._engine import limits
 from fastscale._engine.data import Axis
-from fastscale._engine.dense import Dense
+from fastscale._engine.dense.array import Dense
 from fastscale._engine.features import Names
 from fastscale._engine.labels import numbered
 from fastscale._engine.numbers import READABLE, Array, readable, result_dtype

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastscale._engine.codes import Coded, coded, combined
 from fastscale._engine.data import Data, InMemory, summarised_axes
-from fastscale._engine.dense import Dense
+from fastscale._engine.dense.array import Dense
 from fastscale._engine.features import Names
-from fastscale._engine.groups import Grouped
+from fastscale._engine.groups.codes import Coded, coded, combined
+from fastscale._engine.groups.grouped import Grouped
 from fastscale._errors import ParameterError, bad_parameter
 from fastscale._inputs.alignment import check_aligned, data_axes
 from fastscale._inputs.arrays import as_array

@@ -11,9 +11,9 @@ import numpy as np
 
 from fastscale._engine import limits
 from fastscale._engine.data import Axis, ColumnFill, Data, Fill, InMemory, Measure, Merged, Source
-from fastscale._engine.dense import Dense
+from fastscale._engine.dense.array import Dense
+from fastscale._engine.dense.output import chosen_dtype
 from fastscale._engine.features import features_of
-from fastscale._engine.output import chosen_dtype
 from fastscale._errors import ParameterError
 from fastscale._inputs.batches import Batches
 from fastscale._inputs.frames import needed_positions

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastscale._engine.codes import Coded
-from fastscale._engine.dense import Dense
+from fastscale._engine.dense.array import Dense
+from fastscale._engine.groups.codes import Coded
 from fastscale._engine.labels import as_numpy_time
 from fastscale._engine.numbers import Array
 from fastscale._errors import ParameterError, bad_parameter

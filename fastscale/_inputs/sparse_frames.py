@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fastscale._engine.dense.output import chosen_dtype
 from fastscale._engine.features import features_of
-from fastscale._engine.output import chosen_dtype
 from fastscale._engine.sparse import Sparse
 from fastscale._inputs.frames import Frame
 from fastscale._inputs.libraries import PANDAS

@@ -57,6 +57,14 @@ def patch_sklearn(*, keep_types: bool = True) -> None:
         False puts fastscale's own names into the module, which never fall back and log nothing.
         Then a name that was bound before, by ``from sklearn.preprocessing import StandardScaler``,
         stays scikit-learn's.
+
+    Examples
+    --------
+    >>> from sklearn.preprocessing import StandardScaler
+    >>> fs.patch_sklearn()
+    >>> StandardScaler().fit_transform([[1], [3]]).ravel()
+    array([-1.,  1.])
+    >>> fs.unpatch_sklearn()
     """
     check_flags(keep_types=keep_types)
     _twins()  # A worker waits with this until a task calls a scaler, as most never do.
@@ -76,7 +84,13 @@ def _patch(keep_types: bool) -> None:
 
 
 def unpatch_sklearn() -> None:
-    """Undo `patch_sklearn`, in either mode and in workers. Without a patch, it does nothing."""
+    """Undo `patch_sklearn`, in either mode and in workers. Without a patch, it does nothing.
+
+    Examples
+    --------
+    >>> fs.patch_sklearn()
+    >>> fs.unpatch_sklearn()
+    """
     with _lock:
         while _changes:
             holder, name, before = _changes.pop()

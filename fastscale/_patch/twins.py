@@ -19,7 +19,7 @@ from fastscale._engine.sparse import is_sparse
 from fastscale._inputs.libraries import PANDAS, column_library, frame_library
 from fastscale._patch.log import is_wanted, log_call
 from fastscale.estimators.conversion import standard_scaler
-from fastscale.estimators.shell import overridden
+from fastscale.estimators.overrides import overridden
 from fastscale.estimators.versions import CLASSES
 
 #: The other methods that some call in scikit-learn.

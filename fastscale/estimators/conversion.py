@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 import fastscale
 from fastscale._errors import ConversionError
-from fastscale.estimators.shell import refuse_own_transform
+from fastscale.estimators.overrides import refuse_own_transform
 from fastscale.estimators.versions import CLASSES, original
 
 #: The error, in standard deviations, beyond which scikit-learn's formula is not ours.
@@ -42,6 +42,12 @@ def from_sklearn(fitted: Any) -> Any:
     -------
     estimator
         With copies of the parameters and fitted attributes.
+
+    Examples
+    --------
+    >>> from sklearn.preprocessing import MinMaxScaler
+    >>> fs.from_sklearn(MinMaxScaler().fit([[2], [6]])).transform([[3]])
+    array([[0.25]])
     """
     name = next((name for name in CLASSES if isinstance(fitted, original(name))), None)
     if name is None:

@@ -9,7 +9,7 @@ import numpy as np
 from fastscale import fit
 from fastscale._engine.data import Data
 from fastscale._engine.numbers import Array
-from fastscale._kernels.formulas.linear import MAXABS_ATTRIBUTES, MINMAX_ATTRIBUTES
+from fastscale._formulas.linear import MAXABS_ATTRIBUTES, MINMAX_ATTRIBUTES
 from fastscale._records import public
 from fastscale.estimators.base import Learned, MapEstimator, Resumable, samples_seen
 from fastscale.estimators.moments import linear_map

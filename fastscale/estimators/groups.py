@@ -17,7 +17,8 @@ from fastscale._inputs.arrays import unwrapped
 from fastscale._inputs.frames import listed, positions_of
 from fastscale._inputs.libraries import frame_library
 from fastscale._records import public
-from fastscale.estimators.shell import Shell, refuse_own_transform
+from fastscale.estimators.overrides import refuse_own_transform
+from fastscale.estimators.shell import Shell
 from fastscale.maps.base import Map
 
 _FITS = {

@@ -8,9 +8,9 @@ import numpy as np
 
 from fastscale._engine.data import Data
 from fastscale._engine.schedules import evaluate
-from fastscale._kernels.formulas.linear import STANDARD_ATTRIBUTES
-from fastscale._kernels.formulas.moments import WORKING_UNIT
-from fastscale._kernels.language.steps import program
+from fastscale._expr.steps import program
+from fastscale._formulas.linear import STANDARD_ATTRIBUTES
+from fastscale._formulas.moments import WORKING_UNIT
 from fastscale._records import public
 from fastscale.estimators import versions
 from fastscale.estimators.base import Learned, MapEstimator

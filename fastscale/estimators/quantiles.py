@@ -10,7 +10,7 @@ from sklearn.utils.metaestimators import available_if
 from fastscale import fit
 from fastscale._checks import DISTRIBUTIONS, check_choice
 from fastscale._engine.data import Data, InMemory
-from fastscale._engine.dense import Dense
+from fastscale._engine.dense.array import Dense
 from fastscale._engine.numbers import as_floats
 from fastscale._engine.sparse import Sparse
 from fastscale._inputs.alignment import checked_weights

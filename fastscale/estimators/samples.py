@@ -9,10 +9,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastscale._checks import check_choice, check_flags
 from fastscale._engine.data import InMemory
+from fastscale._engine.order.samples import Distribution
 from fastscale._engine.threads import lock_of
-from fastscale._order.samples import Distribution
 from fastscale._records import public
-from fastscale.estimators.shell import Shell, overridden
+from fastscale.estimators.overrides import overridden
+from fastscale.estimators.shell import Shell
 from fastscale.functions.norms import NORMS, normalize, refuse_nonfinite
 from fastscale.functions.quantile_norm import (
     check_target,

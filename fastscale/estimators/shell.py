@@ -1,9 +1,7 @@
-"""Common to all estimators: reading X, recording its features, and a subclass's overrides."""
+"""Common to all estimators: reading X, and recording its features."""
 
 from __future__ import annotations
 
-import functools
-import re
 from typing import Any
 
 import numpy as np
@@ -17,29 +15,9 @@ from fastscale._inputs import dimensions_of, features_frame, read_data
 from fastscale._inputs.alignment import with_coords
 from fastscale._inputs.arrays import unwrapped
 from fastscale._inputs.sparse_frames import kept_sparse
+from fastscale.estimators.conversion import to_sklearn
+from fastscale.estimators.overrides import refuse_own_transform
 from fastscale.maps.base import Map
-
-
-def overridden(estimator: Any, base: type) -> set[str]:
-    """Return the names of `base` that a subclass, a mixin or the estimator itself has replaced."""
-    own = [n for n, value in vars(estimator).items() if callable(value) and hasattr(base, n)]
-    return {*own, *_overridden_by(estimator.__class__, base)}
-
-
-@functools.lru_cache(maxsize=256)
-def _overridden_by(cls: type, base: type) -> list[str]:
-    owners = {name: parent for parent in reversed(cls.__mro__) for name in vars(parent)}
-    return [name for name in dir(base) if owners[name] not in base.__mro__]
-
-
-def refuse_own_transform(estimator: Any, base: type) -> None:
-    # Besides these, scikit-learn has private helpers such as `_transform_col`.
-    own = sorted(n for n in overridden(estimator, base) if re.match("(inverse_|_.*)?transform", n))
-    if own:
-        raise ConversionError(
-            f"Cannot convert this {type(estimator).__name__}: it overrides {own[0]}, which the "
-            "result would lose."
-        )
 
 
 class Shell(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -100,8 +78,6 @@ class Shell(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ign
         ValueError
             Where no class of scikit-learn's can represent the transform.
         """
-        from fastscale.estimators.conversion import to_sklearn
-
         refuse_own_transform(self, self._public_class())
         return to_sklearn(self)
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._engine.dense import Dense
+from fastscale._engine.dense.array import Dense
 from fastscale._engine.numbers import Array
-from fastscale._kernels.formulas.linear import ROUNDINGS
-from fastscale._kernels.formulas.power import transformed_moments
-from fastscale._kernels.language.steps import program
+from fastscale._expr.statistics import has_no_spread
+from fastscale._expr.steps import program
+from fastscale._formulas.power import transformed_moments
 from fastscale.maps.power import power_table, rates_of
 from fastscale.summaries.profile import PowerProfile
 
@@ -35,7 +35,7 @@ class Likelihood:
         self._points, self.method = Dense(points, 1), method
         self.count: Array
         self.count, low, high = (profile._rows[name][own] for name in ("count", "min", "max"))
-        self.is_constant = high - low <= ROUNDINGS * np.maximum(-low, high)
+        self.is_constant = has_no_spread(low, high)
 
         neutral = np.full(len(low), float(method == "box-cox"))
         zero_rates = (0 * neutral,) * len(rates_of(method, neutral))

@@ -1,4 +1,4 @@
-"""The linear scalers' options, and their fits. `_kernels/formulas/linear.py` has their rules."""
+"""The linear scalers' options, and their fits. `_formulas/linear.py` has their rules."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from fastscale._checks import check_flags, check_number, check_pair
 from fastscale._engine.data import Axis, Source
 from fastscale._engine.features import features_of
 from fastscale._engine.numbers import Array
+from fastscale._engine.order.ranks import Probabilities
 from fastscale._engine.schedules import evaluate
 from fastscale._errors import ParameterError, bad_parameter
+from fastscale._expr.steps import Program, Rule, program
+from fastscale._formulas import linear
+from fastscale._formulas.moments import SPREADS, VARIANCE
 from fastscale._inputs.sparse_frames import kept_sparse
-from fastscale._kernels.formulas import linear
-from fastscale._kernels.formulas.moments import SPREADS, VARIANCE
-from fastscale._kernels.language.steps import Program, Rule, program
-from fastscale._order.ranks import Probabilities
 from fastscale.fit._sources import (
     dense,
     quantile_source,
@@ -142,6 +142,12 @@ def standard(
     Returns
     -------
     LinearMap
+
+    Examples
+    --------
+    >>> fitted = fs.fit.standard([1, 3])
+    >>> fitted.transform([2, 5])
+    array([0., 3.])
     """
     recipe, source = (
         standard_recipe(with_mean, with_std, ddof),
@@ -191,6 +197,12 @@ def minmax(
     Returns
     -------
     LinearMap
+
+    Examples
+    --------
+    >>> fitted = fs.fit.minmax([10, 30], clip=True)
+    >>> fitted.transform([0, 15, 50])
+    array([0.  , 0.25, 1.  ])
     """
     recipe, source = (
         minmax_recipe(feature_range, clip),
@@ -248,6 +260,12 @@ def maxabs(
     Returns
     -------
     LinearMap
+
+    Examples
+    --------
+    >>> fitted = fs.fit.maxabs([-4, 2])
+    >>> fitted.transform([1, 8])
+    array([0.25, 2.  ])
     """
     source = kept_sparse(source_of(X, axis, columns, progress, by, unseen))
     return maxabs_recipe(clip).fit_groups(source, unseen)
@@ -276,6 +294,12 @@ def mean_range(
     Returns
     -------
     LinearMap
+
+    Examples
+    --------
+    >>> fitted = fs.fit.mean_range([1, 3, 5])
+    >>> fitted.transform([3, 7])
+    array([0., 1.])
     """
     source = dense(source_of(X, axis, columns, progress, by, unseen), MEAN_FILLS)
     return MEAN_RANGE_RECIPE.fit_groups(source, unseen, sample_weight)

@@ -44,6 +44,12 @@ def log(
     ------
     ValueError
         Unless ``x + shift > 0`` and ``max + shift > 1``. It names a shift that would do.
+
+    Examples
+    --------
+    >>> fitted = fs.fit.log([0, 99], shift=1)
+    >>> fitted.transform([0, 9])
+    array([0. , 0.5])
     """
     given = np.asarray(shift)
     if given.dtype.kind not in "iuf" or not np.isfinite(given).all():
@@ -61,5 +67,5 @@ def log(
 def _log_map(shift: Any, extrema: Extrema) -> LogMap:
     shifts = np.full(extrema.shape, shift, np.float64)
     check_log_domain(extrema.min, extrema.max, shifts, extrema)
-    is_flat = np.asarray(extrema.min == extrema.max, np.float64)
+    is_flat = np.asarray(extrema._degenerate()[1], np.float64)
     return LogMap(max=extrema.max, shift=shifts, is_flat=is_flat, **features_of(extrema))

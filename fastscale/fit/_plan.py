@@ -85,6 +85,15 @@ def plan(X: Any, steps: Mapping[Any, Callable[..., Any] | Sequence[Callable[...,
     Returns
     -------
     Plan
+
+    Examples
+    --------
+    >>> trips = pd.DataFrame({"km": [1, 3], "fare": [5, 20]})
+    >>> plan = fs.fit.plan(trips, {"km": fs.fit.standard, "fare": fs.fit.maxabs})
+    >>> plan.transform(trips)
+        km  fare
+    0 -1.0  0.25
+    1  1.0  1.00
     """
     if not isinstance(steps, Mapping) or not steps:
         raise bad_parameter("steps", "a dict from columns to fits, and not empty", steps)

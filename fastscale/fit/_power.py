@@ -15,7 +15,7 @@ from fastscale._engine.data import Axis, Data
 from fastscale._engine.features import features_of, name_feature
 from fastscale._engine.numbers import FLOAT64, Array, DType
 from fastscale._errors import warn
-from fastscale._kernels.formulas.linear import ROUNDINGS
+from fastscale._expr.statistics import ROUNDINGS
 from fastscale.fit._likelihood import Likelihood
 from fastscale.fit._sources import source_of, summary_of, with_unseen
 from fastscale.maps.power import METHODS, PowerMap, check_positive
@@ -58,6 +58,12 @@ def power(
     Returns
     -------
     PowerMap
+
+    Examples
+    --------
+    >>> fitted = fs.fit.power([1, 2, 5, 30])
+    >>> fitted.inverse_transform(fitted.transform([3, 8]))
+    array([3., 8.])
     """
     check_choice("method", method, METHODS)
     check_flags(standardize=standardize)

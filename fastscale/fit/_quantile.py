@@ -8,12 +8,12 @@ import numpy as np
 
 from fastscale._checks import DISTRIBUTIONS, check_choice, check_count, check_flags
 from fastscale._engine.data import Axis, Data, Source, extending
-from fastscale._engine.dense import Dense
+from fastscale._engine.dense.array import Dense
 from fastscale._engine.features import features_of
 from fastscale._engine.numbers import Array
+from fastscale._engine.order.ranks import Probabilities
 from fastscale._engine.sparse import Sparse
 from fastscale._errors import ParameterError, warn
-from fastscale._order.ranks import Probabilities
 from fastscale.fit._sources import (
     STREAM_RANK_ERROR,
     quantile_source,
@@ -61,6 +61,12 @@ def quantile(
     Returns
     -------
     QuantileMap
+
+    Examples
+    --------
+    >>> fitted = fs.fit.quantile([1, 10, 1000], n_quantiles=3)
+    >>> fitted.transform([5.5, 10])
+    array([0.25, 0.5 ])
     """
     return quantile_map(
         source_of(X, axis, columns, progress),

@@ -11,10 +11,10 @@ import numpy as np
 from fastscale._checks import check_choice, check_flags
 from fastscale._engine.data import Axis, InMemory, Source
 from fastscale._engine.numbers import Array
+from fastscale._engine.order.ranks import Probabilities
 from fastscale._errors import ParameterError, warn
+from fastscale._formulas import linear
 from fastscale._inputs.sparse_frames import kept_sparse
-from fastscale._kernels.formulas import linear
-from fastscale._order.ranks import Probabilities
 from fastscale.fit._linear import Recipe, check_quantile_range
 from fastscale.fit._sources import (
     distances,
@@ -64,6 +64,12 @@ def robust(
     Returns
     -------
     LinearMap
+
+    Examples
+    --------
+    >>> fitted = fs.fit.robust([1, 2, 3, 4, 1000])
+    >>> fitted.transform([3, 7])
+    array([0., 2.])
     """
     recipe = robust_recipe(with_centering, with_scaling, quantile_range, unit_variance, spread)
     source = source_of(X, axis, columns, progress, by, unseen)

@@ -10,8 +10,8 @@ import numpy as np
 from fastscale._checks import check_pair, is_finite_number
 from fastscale._engine.data import Axis, Source
 from fastscale._engine.features import features_of
+from fastscale._engine.order.ranks import Probabilities
 from fastscale._errors import ParameterError, bad_parameter
-from fastscale._order.ranks import Probabilities
 from fastscale.fit._sources import (
     dense,
     quantile_source,
@@ -57,6 +57,12 @@ def winsor(
     Returns
     -------
     ClipMap
+
+    Examples
+    --------
+    >>> fitted = fs.fit.winsor(range(101), quantiles=(0.05, 0.95))
+    >>> fitted.transform([-7, 50, 900])
+    array([ 5., 50., 95.])
     """
     source: Any = dense(source_of(X, axis, columns, progress, by, unseen), "clipping may fill it")
     if sigmas is None:

@@ -11,8 +11,8 @@ import numpy as np
 from fastscale._checks import check_flags
 from fastscale._engine.data import Data, InMemory
 from fastscale._engine.schedules import fit_and_apply
-from fastscale._kernels.formulas.linear import linear_steps
-from fastscale._kernels.language.steps import Step, program
+from fastscale._expr.steps import Step, program
+from fastscale._formulas.linear import linear_steps
 from fastscale.fit._linear import Recipe
 from fastscale.fit._robust import robust_map, robust_rows
 from fastscale.maps.base import Map

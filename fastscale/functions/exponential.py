@@ -9,13 +9,13 @@ import numpy as np
 
 from fastscale import fit
 from fastscale._engine.data import NO_VALUES, Axis, InMemory
-from fastscale._engine.launches import relaunch
+from fastscale._engine.dense.launches import relaunch
 from fastscale._engine.numbers import FLOAT64
+from fastscale._expr.steps import Program
+from fastscale._formulas import exponential
 from fastscale._inputs import read_data, read_dense
 from fastscale._inputs.arrays import masked_as
 from fastscale._inputs.frames import like_pandas
-from fastscale._kernels.formulas import exponential
-from fastscale._kernels.language.steps import Program
 from fastscale.functions._drivers import fit_and_map
 
 
@@ -31,6 +31,11 @@ def expit(x: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
     Returns
     -------
     scalar, ndarray, pandas object or lazy Dask collection
+
+    Examples
+    --------
+    >>> fs.expit([-np.inf, 0, np.inf])
+    array([0. , 0.5, 1. ])
     """
     return _as_ufunc(exponential.EXPIT, x, out, dtype)
 
@@ -50,6 +55,11 @@ def logit(x: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
     Returns
     -------
     scalar, ndarray, pandas object or lazy Dask collection
+
+    Examples
+    --------
+    >>> fs.logit([0, 0.5, 1])
+    array([-inf,   0.,  inf])
     """
     return _as_ufunc(exponential.LOGIT, x, out, dtype)
 
@@ -91,6 +101,11 @@ def softmax(x: Any, axis: Axis = None, *, out: Any = None, dtype: Any = None) ->
     Returns
     -------
     ndarray or lazy Dask collection
+
+    Examples
+    --------
+    >>> fs.softmax([1000, 1000, -np.inf])
+    array([0.5, 0.5, 0. ])
     """
     return _over_slices(exponential.SOFTMAX, x, axis, out, dtype)
 
@@ -106,6 +121,11 @@ def log_softmax(x: Any, axis: Axis = None, *, out: Any = None, dtype: Any = None
     Returns
     -------
     ndarray or lazy Dask collection
+
+    Examples
+    --------
+    >>> np.exp(fs.log_softmax([1000, 1000]))
+    array([0.5, 0.5])
     """
     return _over_slices(exponential.LOG_SOFTMAX, x, axis, out, dtype)
 
@@ -147,6 +167,11 @@ def log_scale(
     ------
     ValueError
         Unless ``x + shift > 0`` and ``max + shift > 1``. It names a shift that would do.
+
+    Examples
+    --------
+    >>> fs.log_scale([1, 10, 100])
+    array([0. , 0.5, 1. ])
     """
     rule = functools.partial(fit.log, shift=shift)
     return fit_and_map(rule, read_data(X, axis, columns, by), out, dtype, copy)

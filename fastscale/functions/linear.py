@@ -7,9 +7,9 @@ from typing import Any
 from fastscale._engine.data import Axis
 from fastscale._engine.sparse import in_format
 from fastscale._errors import ParameterError
+from fastscale._formulas.moments import EXTREMA_STEPS, moment_steps
 from fastscale._inputs import read_data, read_dense
 from fastscale._inputs.sparse_frames import kept_sparse
-from fastscale._kernels.formulas.moments import EXTREMA_STEPS, moment_steps
 from fastscale.fit._linear import (
     MEAN_FILLS,
     MEAN_RANGE_RECIPE,
@@ -66,6 +66,14 @@ def scale(
     Returns
     -------
     ndarray, sparse matrix, frame, DataArray or lazy collection
+
+    Examples
+    --------
+    >>> fs.scale([[1, 10], [3, 30]])
+    array([[-1., -1.],
+           [ 1.,  1.]])
+    >>> fs.scale([1, 3, 100, 300], by=["a", "a", "b", "b"])
+    array([-1.,  1., -1.,  1.])
     """
     recipe, data = standard_recipe(with_mean, with_std, ddof), read_data(X, axis, columns, by)
     if not with_mean and data.axis == (0,):
@@ -109,6 +117,11 @@ def minmax_scale(
     Returns
     -------
     ndarray, frame, DataArray or lazy collection
+
+    Examples
+    --------
+    >>> fs.minmax_scale([2, 3, 6])
+    array([0.  , 0.25, 1.  ])
     """
     recipe, data = (
         minmax_recipe(feature_range, clip),
@@ -142,6 +155,11 @@ def maxabs_scale(
     Returns
     -------
     ndarray, sparse matrix, frame, DataArray or lazy collection
+
+    Examples
+    --------
+    >>> fs.maxabs_scale([-4, 0, 2])
+    array([-1. ,  0. ,  0.5])
     """
     data = kept_sparse(read_data(X, axis, columns, by), out, dtype)
     return scale_linearly(maxabs_recipe(False), EXTREMA_STEPS, data, out, dtype, copy)
@@ -168,6 +186,11 @@ def mean_normalize(
     Returns
     -------
     ndarray, frame, DataArray or lazy collection
+
+    Examples
+    --------
+    >>> fs.mean_normalize([1, 3, 5])
+    array([-0.5,  0. ,  0.5])
     """
     data = read_dense(X, axis, MEAN_FILLS, columns, by)
     return scale_linearly(MEAN_RANGE_RECIPE, _MOMENT_STEPS, data, out, dtype, copy)
@@ -202,6 +225,11 @@ def robust_scale(
     Returns
     -------
     ndarray, sparse matrix, frame, DataArray or lazy collection
+
+    Examples
+    --------
+    >>> fs.robust_scale([1, 2, 3, 4, 1003])
+    array([ -1. ,  -0.5,   0. ,   0.5, 500. ])
     """
     recipe = robust_recipe(with_centering, with_scaling, quantile_range, unit_variance, spread)
     data = read_data(X, axis, columns, by)

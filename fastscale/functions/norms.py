@@ -9,15 +9,15 @@ import numpy as np
 
 from fastscale._checks import check_choice, check_flags
 from fastscale._engine.data import Axis, Data, InMemory
+from fastscale._engine.dense.output import chosen_dtype
 from fastscale._engine.numbers import Array
-from fastscale._engine.output import chosen_dtype
 from fastscale._engine.schedules import fit_and_apply
 from fastscale._engine.sparse import in_format
 from fastscale._errors import ParameterError
+from fastscale._expr.steps import program
+from fastscale._formulas.norms import BY_NORM, norm_steps
 from fastscale._inputs import read_data
 from fastscale._inputs.sparse_frames import kept_sparse
-from fastscale._kernels.formulas.norms import BY_NORM, norm_steps
-from fastscale._kernels.language.steps import program
 
 _CONSTANTS = {"one": 1.0}
 NORMS = "l1", "l2", "max"
@@ -53,6 +53,11 @@ def normalize(
     ndarray, sparse matrix, frame, DataArray or lazy collection
     norms : ndarray
         Only if `return_norm`.
+
+    Examples
+    --------
+    >>> fs.normalize([[3, 4]])
+    array([[0.6, 0.8]])
     """
     check_choice("norm", norm, NORMS)
     check_flags(copy=copy, return_norm=return_norm)

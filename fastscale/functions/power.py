@@ -11,13 +11,13 @@ import numpy as np
 
 from fastscale._checks import check_choice, check_flags, is_finite_number
 from fastscale._engine.data import Axis, Data, InMemory, Values, extending
+from fastscale._engine.dense.output import chosen_dtype
 from fastscale._engine.features import name_feature
 from fastscale._engine.numbers import FLOAT32, FLOAT64, Array, DType, as_floats
-from fastscale._engine.output import chosen_dtype
 from fastscale._errors import ParameterError, bad_parameter, warn
+from fastscale._expr.steps import Program
 from fastscale._inputs import dimensions_of, read_data, read_dense
 from fastscale._inputs.alignment import check_aligned, data_axes
-from fastscale._kernels.language.steps import Program
 from fastscale.fit._likelihood import Likelihood, rising_root
 from fastscale.fit._power import fit_power, limit_lambda, refuse_unobserved, warn_of_saturation
 from fastscale.functions._drivers import fit_and_map
@@ -53,6 +53,12 @@ def power_transform(
     Returns
     -------
     ndarray, frame, DataArray or lazy collection
+
+    Examples
+    --------
+    >>> skewed = np.random.default_rng(0).lognormal(size=1000)
+    >>> np.percentile(fs.power_transform(skewed), [16, 84]).round(1)
+    array([-1.1,  1.1])
     """
     check_choice("method", method, METHODS)
     check_flags(standardize=standardize)
@@ -109,6 +115,11 @@ def boxcox(
         Only if it was not given.
     interval : tuple
         Only if lambda was not given and `alpha` was.
+
+    Examples
+    --------
+    >>> fs.boxcox([1, 4, 9], 0.5)
+    array([0., 2., 4.])
     """
     _check_policy(nan_policy)
     if lmbda is not None:
@@ -159,6 +170,11 @@ def inv_boxcox(y: Any, lmbda: Any, /, out: Any = None, *, dtype: Any = None) -> 
     Returns
     -------
     scalar, ndarray or lazy Dask collection
+
+    Examples
+    --------
+    >>> fs.inv_boxcox([0, 2, 4], 0.5)
+    array([1., 4., 9.])
     """
     return _at_lambda("box-cox", y, lmbda, out, dtype, inverse=True)
 
@@ -189,6 +205,11 @@ def yeojohnson(
     y : ndarray
     lmbda : float or ndarray
         Only if it was not given.
+
+    Examples
+    --------
+    >>> fs.yeojohnson([0, 3, 8], 0.5)
+    array([0., 2., 4.])
     """
     _check_policy(nan_policy)
     if lmbda is not None:

@@ -10,10 +10,10 @@ import numpy as np
 from fastscale._checks import check_flags
 from fastscale._engine.data import Axis, Data, extending
 from fastscale._engine.numbers import Array, as_floats
+from fastscale._engine.order.ranking import assign
+from fastscale._engine.order.samples import Distribution, mean_distribution
 from fastscale._errors import ParameterError
 from fastscale._inputs import read_data
-from fastscale._order.ranking import assign
-from fastscale._order.samples import Distribution, mean_distribution
 
 _FILLS = "tied zeros would get a target that is not zero"
 
@@ -49,6 +49,12 @@ def quantile_normalize(
     -------
     ndarray, frame or lazy Dask collection
         Of X's kind.
+
+    Examples
+    --------
+    >>> fs.quantile_normalize([[1, 30], [3, 10]])
+    array([[ 5.5, 16.5],
+           [16.5,  5.5]])
     """
     check_flags(copy=copy)
     data = read_data(X, axis, columns).reading(keeps_kind=True)

@@ -10,12 +10,12 @@ import numpy as np
 from fastscale import fit
 from fastscale._checks import check_choice, check_count, check_flags
 from fastscale._engine.data import Axis
-from fastscale._engine.dense import Dense
+from fastscale._engine.dense.array import Dense
+from fastscale._engine.order.ranks import Probabilities
 from fastscale._engine.sparse import in_format
 from fastscale._errors import warn
 from fastscale._inputs import read_data
 from fastscale._inputs.xarray import like_quantiles
-from fastscale._order.ranks import Probabilities
 from fastscale.fit._sources import quantiles_of
 from fastscale.fit._winsor import Sides
 from fastscale.functions._drivers import fit_and_map
@@ -56,6 +56,11 @@ def nanquantile(
     -------
     scalar or ndarray
         Shaped as `q` and then as the features. NaN, with a warning, for a feature of NaN.
+
+    Examples
+    --------
+    >>> fs.nanquantile([1, np.nan, 2, 4], [0.5, 0.75])
+    array([2., 3.])
     """
     probabilities = Probabilities.checked(q)
     check_choice("method", method, ("linear",))
@@ -110,6 +115,11 @@ def winsorize(
     Returns
     -------
     ndarray, frame, DataArray or lazy collection
+
+    Examples
+    --------
+    >>> fs.winsorize([-90, 2, 3, 4, 90], (0.25, 0.75))
+    array([2., 2., 3., 4., 4.])
     """
     rule = functools.partial(fit.winsor, quantiles=quantiles, sigmas=sigmas, rank_error=rank_error)
     return fit_and_map(rule, read_data(X, axis, columns, by), out, dtype, copy)
@@ -144,6 +154,11 @@ def quantile_transform(
     Returns
     -------
     ndarray, sparse matrix, frame, DataArray or lazy collection
+
+    Examples
+    --------
+    >>> fs.quantile_transform([1, 10, 1000], n_quantiles=3)
+    array([0. , 0.5, 1. ])
     """
     rule = functools.partial(
         fit.quantile,

@@ -7,11 +7,11 @@ from typing import Any
 
 from fastscale._checks import check_flags
 from fastscale._engine.data import Axis
-from fastscale._engine.groups import Grouped
+from fastscale._engine.groups.grouped import Grouped
+from fastscale._engine.order.ranking import assign, check_rank_options, ranks_of_large_integers
 from fastscale._errors import ParameterError
 from fastscale._inputs import read_dense
 from fastscale._inputs.batches import as_iterator
-from fastscale._order.ranking import assign, check_rank_options, ranks_of_large_integers
 
 
 def rank_transform(
@@ -44,6 +44,11 @@ def rank_transform(
     Returns
     -------
     ndarray, frame, DataArray or lazy collection
+
+    Examples
+    --------
+    >>> fs.rank_transform([30, 10, 10, 20])
+    array([0.875, 0.25 , 0.25 , 0.625])
     """
     check_flags(copy=copy)
     is_normal = check_rank_options(output_distribution, offset)

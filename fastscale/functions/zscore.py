@@ -12,11 +12,11 @@ from fastscale._engine.data import Axis, InMemory, extending
 from fastscale._engine.features import name_feature
 from fastscale._engine.schedules import evaluate
 from fastscale._errors import warn
+from fastscale._expr.steps import CONSTANT, TOO_FEW, program
+from fastscale._formulas.linear import LOST_IF_CONSTANT, LOST_TO_NAN, STANDARD
+from fastscale._formulas.moments import VARIANCE, moment_steps
 from fastscale._inputs import read_dense
 from fastscale._inputs.arrays import masked_as
-from fastscale._kernels.formulas.linear import LOST_IF_CONSTANT, LOST_TO_NAN, STANDARD
-from fastscale._kernels.formulas.moments import VARIANCE, moment_steps
-from fastscale._kernels.language.steps import CONSTANT, TOO_FEW, program
 from fastscale.fit._linear import MEAN_FILLS, Recipe
 from fastscale.functions._drivers import fit_and_map, scale_linearly
 from fastscale.maps.linear import LinearMap
@@ -57,6 +57,11 @@ def zscore(
     Returns
     -------
     ndarray, frame, DataArray or lazy collection
+
+    Examples
+    --------
+    >>> fs.zscore([1, 3, np.nan], nan_policy="omit")
+    array([-1.,  1., nan])
     """
     check_choice("nan_policy", nan_policy, NAN_POLICIES)
     constants = {"ddof": check_number("ddof", ddof), "centers": True, "scales": True}

@@ -13,6 +13,7 @@ import numpy as np
 
 from fastscale._checks import check_flags
 from fastscale._engine.data import Data, Fill, InMemory, Values
+from fastscale._engine.dense.launches import relaunch
 from fastscale._engine.features import (
     check_features,
     check_keys,
@@ -22,10 +23,9 @@ from fastscale._engine.features import (
     without_groups,
 )
 from fastscale._engine.labels import Labels, matched, numbered, places_of
-from fastscale._engine.launches import relaunch
 from fastscale._engine.numbers import Array, DType
 from fastscale._errors import ColumnError, ParameterError
-from fastscale._format.schema import upgraded
+from fastscale._expr.steps import Program
 from fastscale._inputs import dimensions_of, has_keys, holds_index, is_frame, read_data
 from fastscale._inputs.alignment import with_coords
 from fastscale._inputs.batches import as_iterator, each_batch
@@ -34,7 +34,6 @@ from fastscale._inputs.labels import keys_named, with_labels
 from fastscale._inputs.libraries.base import as_name
 from fastscale._inputs.sparse_frames import kept_sparse
 from fastscale._inputs.xarray import dims_of, is_labelled, scalar_coords
-from fastscale._kernels.language.steps import Program
 from fastscale._records import Record
 
 UNSEEN = "raise", "pooled", "nan"
@@ -50,7 +49,10 @@ class Map(Record, ABC):
     __iter__ = None
 
     def __post_init__(self) -> None:
-        vars(self).update(upgraded(type(self).__name__, vars(self)))
+        state = vars(self)
+        for name in self._statistics:  # What an earlier version of the format lacks is 0.
+            if state.get(name) is None:
+                state[name] = np.zeros(np.shape(state[self._statistics[0]]))
         super().__post_init__()
 
     def transform(

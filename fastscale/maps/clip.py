@@ -9,8 +9,9 @@ import numpy as np
 
 from fastscale._engine.data import InMemory, Values
 from fastscale._engine.numbers import Array
-from fastscale._kernels.formulas.linear import CLIP
-from fastscale._kernels.language.steps import Program, program
+from fastscale._expr.statistics import has_no_spread
+from fastscale._expr.steps import Program, program
+from fastscale._formulas.linear import CLIP
 from fastscale._records import public
 from fastscale.maps.base import Map
 
@@ -33,8 +34,9 @@ class ClipMap(Map):
     _statistics = "lower", "upper"
     _unbounded = _shown = _statistics
 
+    @np.errstate(all="ignore")
     def _degenerate(self) -> tuple[Any, Any]:
-        return np.isnan(self.lower) | np.isnan(self.upper), self.lower == self.upper
+        return np.isnan(self.lower) | np.isnan(self.upper), has_no_spread(self.lower, self.upper)
 
     def _program(self, *, inverse: bool) -> tuple[Program, Values]:
         limits = (

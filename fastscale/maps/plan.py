@@ -10,7 +10,7 @@ from typing import Any
 
 from fastscale._display import ends_of
 from fastscale._engine.data import Fill, InMemory
-from fastscale._engine.dense import Dense
+from fastscale._engine.dense.array import Dense
 from fastscale._engine.features import Names, are_moved, key_names
 from fastscale._engine.numbers import FLOAT64, DType, result_dtype
 from fastscale._errors import ColumnError, ParameterError

@@ -11,11 +11,13 @@ import numpy as np
 
 from fastscale._checks import DISTRIBUTIONS
 from fastscale._engine.data import Values
-from fastscale._engine.dense import Dense
+from fastscale._engine.dense.array import Dense
 from fastscale._engine.features import name_feature
 from fastscale._engine.numbers import Array
-from fastscale._kernels.formulas.interpolation import BUCKETS, LEADING_BITS, interpolation
-from fastscale._kernels.language.steps import Program, program
+from fastscale._expr.primitives import BUCKETS
+from fastscale._expr.statistics import has_no_spread
+from fastscale._expr.steps import Program, program
+from fastscale._formulas.interpolation import LEADING_BITS, interpolation
 from fastscale._records import public
 from fastscale.maps.base import Map
 
@@ -82,8 +84,9 @@ class QuantileMap(Map):
         places = dict.fromkeys(k * (len(self.references) - 1) // 4 for k in range(5))
         return {f"{self.references[k]:.0%}": self.quantiles[k] for k in places}
 
+    @np.errstate(all="ignore")
     def _degenerate(self) -> tuple[Any, Any]:
-        return np.isnan(self.quantiles[0]), self.quantiles[0] == self.quantiles[-1]
+        return np.isnan(self.quantiles[0]), has_no_spread(self.quantiles[0], self.quantiles[-1])
 
     @functools.cached_property
     def shape(self) -> tuple[int, ...]:

@@ -60,6 +60,11 @@ def standard(
     data
         An array, unless the call names columns or a dimension, or X is lazy. With `return_stats`,
         ``(Z, center, scale)``, all of one kind and shape.
+
+    Examples
+    --------
+    >>> fs.rolling.standard([1, 3, 2], 2)
+    array([nan,  1., -1.])
     """
     return _rolled("standard", **locals())
 
@@ -89,6 +94,11 @@ def minmax(
     -------
     data
         As for `rolling.standard`.
+
+    Examples
+    --------
+    >>> fs.rolling.minmax([1, 5, 2, 3], 3)
+    array([       nan,        nan, 0.25      , 0.33333333])
     """
     return _rolled("minmax", **locals())
 
@@ -122,6 +132,11 @@ def robust(
     -------
     data
         As for `rolling.standard`.
+
+    Examples
+    --------
+    >>> fs.rolling.robust([1, 2, 3, 2], 3)
+    array([nan, nan,  1.,  0.])
     """
     return _rolled("robust", **locals())
 
@@ -153,6 +168,11 @@ def rank(
     -------
     data
         As for `rolling.standard`.
+
+    Examples
+    --------
+    >>> fs.rolling.rank([1, 5, 2], 2)
+    array([ nan, 0.75, 0.25])
     """
     return _rolled("rank", **locals())
 

@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 
 from fastscale._checks import check_flags
+from fastscale._compile.loops.bands import TILE
+from fastscale._compile.loops.sliding import BLOCK, Form, slide
+from fastscale._compile.loops.sliding_order import FEWEST, SCRATCH_ROWS, slide_order
 from fastscale._engine import limits
-from fastscale._engine.dense import Dense
+from fastscale._engine.dense.array import Dense
+from fastscale._engine.dense.output import allocate
 from fastscale._engine.numbers import FLOAT32, FLOAT64, Array
-from fastscale._engine.output import allocate
+from fastscale._engine.order.ranking import check_rank_options
+from fastscale._engine.order.runs import as_runs, transposed
 from fastscale._errors import ParameterError
-from fastscale._kernels.formulas.linear import linear_steps
-from fastscale._kernels.formulas.tallies import Decaying, Ends, Means, Sums, Tally
-from fastscale._kernels.language.steps import EXTREME, REFUSED, Program, program
-from fastscale._kernels.loops.bands import TILE
-from fastscale._kernels.loops.sliding import BLOCK, Form, slide
-from fastscale._kernels.loops.sliding_order import FEWEST, SCRATCH_ROWS, slide_order
-from fastscale._order.ranking import check_rank_options
-from fastscale._order.runs import as_runs, transposed
+from fastscale._expr.steps import EXTREME, REFUSED, Program, Tally, program
+from fastscale._formulas.linear import linear_steps
+from fastscale._formulas.tallies import Decaying, Ends, Means, Sums
 from fastscale.fit._linear import Recipe, minmax_recipe, standard_recipe
 from fastscale.fit._robust import robust_recipe
 from fastscale.rolling._windows import Rows, Window

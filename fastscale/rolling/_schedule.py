@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from fastscale._compile.loops.sliding import accumulate
 from fastscale._engine import limits, threads
+from fastscale._engine.groups.rows import put_rows, take_rows
 from fastscale._engine.numbers import FLOAT16, FLOAT32, FLOAT64, Array, readable
-from fastscale._engine.rows import put_rows, take_rows
-from fastscale._kernels.loops.sliding import accumulate
 from fastscale.rolling._methods import Tallied, can_write
 from fastscale.rolling._windows import Rows
 

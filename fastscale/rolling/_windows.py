@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastscale._checks import check_count, is_finite_number
+from fastscale._compile.loops.sliding import find_windows
 from fastscale._engine.labels import ATTOSECONDS, as_numpy_time, attoseconds, tick_of
 from fastscale._engine.numbers import Array
 from fastscale._errors import ParameterError, bad_parameter
-from fastscale._kernels.loops.sliding import find_windows
 
 #: More rows than any data has, and yet safe to add to.
 _ALL = 1 << 61

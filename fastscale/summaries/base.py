@@ -14,9 +14,10 @@ from fastscale._engine.features import Features, features_of, merged_features
 from fastscale._engine.labels import in_order, matched, numbered, places_of
 from fastscale._engine.numbers import Array
 from fastscale._engine.schedules import evaluate
+from fastscale._expr.statistics import has_no_spread
+from fastscale._expr.steps import Program, program
+from fastscale._formulas.moments import EXTREMA_ROWS, MERGED_EXTREMA, others
 from fastscale._inputs.alignment import checked_weights
-from fastscale._kernels.formulas.moments import EXTREMA_ROWS, MERGED_EXTREMA, others
-from fastscale._kernels.language.steps import Program, program
 from fastscale._records import Record
 
 
@@ -149,8 +150,9 @@ class Summary(Record, ABC):
         """Return the merged tables and options, given the merged statistics."""
         raise NotImplementedError
 
+    @np.errstate(all="ignore")
     def _degenerate(self) -> tuple[Any, Any]:
-        return self.count == 0, self.min == self.max
+        return self.count == 0, has_no_spread(self.min, self.max)
 
     def _is_consistent(self) -> bool:
         if not super()._is_consistent():

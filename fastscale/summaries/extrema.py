@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from fastscale._engine.data import Axis, InMemory
 from fastscale._engine.features import features_of
+from fastscale._formulas.moments import EXTREMA_ROWS
 from fastscale._inputs import read
-from fastscale._kernels.formulas.moments import EXTREMA_ROWS
 from fastscale._records import public
 from fastscale.summaries.base import Summary
 

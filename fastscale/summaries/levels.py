@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from fastscale._engine.numbers import Array
-from fastscale._order.ranks import observed
-from fastscale._order.sorting import sort_rows
+from fastscale._engine.order.ranks import observed
+from fastscale._engine.order.sorting import sort_rows
 
 
 def resolution(rank_error: float) -> float:

@@ -7,17 +7,17 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastscale._compile.loops.dense import RUNS
+from fastscale._compile.loops.quadrature import COARSEST, TOGETHER, condense, workspace
 from fastscale._engine.data import Axis, InMemory
-from fastscale._engine.dense import Dense
-from fastscale._engine.folding import totals_of
-from fastscale._engine.layout import Box
+from fastscale._engine.dense.array import Dense
+from fastscale._engine.dense.folding import totals_of
+from fastscale._engine.dense.layout import Box
 from fastscale._engine.numbers import Array
+from fastscale._engine.order.ranks import stacked
+from fastscale._engine.order.sorting import sort_rows
+from fastscale._expr.statistics import EXTREMA
 from fastscale._inputs import read
-from fastscale._kernels.formulas.moments import EXTREMA
-from fastscale._kernels.loops.dense import RUNS
-from fastscale._kernels.loops.quadrature import COARSEST, TOGETHER, condense, workspace
-from fastscale._order.ranks import stacked
-from fastscale._order.sorting import sort_rows
 from fastscale._records import public
 from fastscale.summaries.base import Summary
 

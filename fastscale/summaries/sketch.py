@@ -11,10 +11,10 @@ from fastscale._checks import is_finite_number
 from fastscale._engine import threads
 from fastscale._engine.data import Axis, InMemory
 from fastscale._engine.numbers import Array
+from fastscale._engine.order.ranks import Probabilities, pick
+from fastscale._engine.order.sorting import sort_noting_positions, sort_rows
 from fastscale._errors import bad_parameter
 from fastscale._inputs import read
-from fastscale._order.ranks import Probabilities, pick
-from fastscale._order.sorting import sort_noting_positions, sort_rows
 from fastscale._records import public
 from fastscale.summaries.base import Summary
 from fastscale.summaries.levels import Levels, scramble

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._engine.codes import Coded
 from fastscale._engine.data import Axis, InMemory
+from fastscale._engine.groups.codes import Coded
 from fastscale._engine.labels import Labels
 from fastscale._engine.numbers import Array, DType, check_numeric, result_dtype
 from fastscale._engine.sparse import is_sparse

@@ -13,8 +13,8 @@ import numpy as np
 
 from fastscale._engine import threads
 from fastscale._engine.data import Axis, Data, Fill, InMemory, Measure, Merged
+from fastscale._engine.dense.output import chosen_dtype
 from fastscale._engine.numbers import DType
-from fastscale._engine.output import chosen_dtype
 from fastscale._engine.sparse import is_sparse
 from fastscale._errors import ParameterError
 from fastscale._inputs.alignment import check_aligned, data_axes

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 import math
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -97,7 +96,9 @@ class DaskFrame(Collection):
         if 0 not in self.axis:
             return X.repartition(npartitions=1).map_partitions(task, meta=meta)
         # Equal values of a column have equal results, so each partition can look its own up.
-        table = sys.modules["dask"].delayed(_results_by_value)(task, self._needed.to_delayed())
+        # Only a scalar goes to all partitions and leaves the result aligned with X.
+        whole = self._needed.repartition(npartitions=1)
+        table = whole.map_partitions(functools.partial(_as_table, task), meta=(None, object)).sum()
         return X.map_partitions(_looked_up, table, meta=meta)
 
     def overlapping(self, function: Callable[[Any], Any], depth: int, dtype: DType) -> Any:
@@ -130,18 +131,26 @@ class _Results:
         return PANDAS.module.Series(self._results.take(places), values.index, name=values.name)
 
 
-def _results_by_value(task: Callable[[Any], Any], partitions: list[Any]) -> dict[Any, _Results]:
-    results = task(whole := PANDAS.module.concat(partitions))
+@dataclass(frozen=True)
+class _Table:
+    #: By name, and under None for a Series.
+    columns: dict[Any, _Results]
+
+
+def _as_table(task: Callable[[Any], Any], whole: Any) -> Any:
+    results = task(whole)
     if whole.ndim == 1:
-        return {None: _Results(whole, results)}
-    return {name: _Results(whole[name], results[name]) for name in whole.columns}
+        table = _Table({None: _Results(whole, results)})
+    else:
+        table = _Table({name: _Results(whole[name], results[name]) for name in whole.columns})
+    return PANDAS.module.Series([table], dtype=object)
 
 
-def _looked_up(partition: Any, table: dict[Any, _Results]) -> Any:
+def _looked_up(partition: Any, table: _Table) -> Any:
     if partition.ndim == 1:
-        return table[None].of(partition)
+        return table.columns[None].of(partition)
     scaled = partition.copy(deep=False)
-    for name, results in table.items():
+    for name, results in table.columns.items():
         scaled[name] = results.of(partition[name])
     return scaled
 

@@ -1,0 +1,276 @@
+"""Arrays for functions of `Vec`, and the bridge by which Numba calls such functions."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.datamodel import default_manager, models
+from numba.extending import intrinsic, register_model
+
+from fastscale._compile.simd import (
+    BIT,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    Vec,
+    call,
+    type_suffix,
+)
+
+_BYTE, _HALF_BITS = ir.IntType(8), ir.IntType(16)
+#: Numba has no float16 on the CPU. Two bytes stand in for one, and its own arithmetic refuses them.
+_HALF = types.CharSeq(2)
+_SCALARS = {FLOAT64: types.float64, FLOAT32: types.float32, INT64: types.int64, BIT: types.boolean}
+
+
+class _VecType(types.Type):  # type: ignore[misc]
+    def __init__(self, kind: Any) -> None:
+        self.kind = kind
+        super().__init__(name=f"Vec({type_suffix(kind)})")
+
+
+@register_model(_VecType)
+class _VecModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vec_type: _VecType) -> None:
+        super().__init__(manager, vec_type, vec_type.kind)
+
+
+def array_type(dtype: np.dtype[Any] | type, ndim: int) -> Any:
+    """Return Numba's type for an array with any strides."""
+    name = np.dtype(dtype).name
+    return types.Array(_HALF if name == "float16" else getattr(types, name), ndim, "A")
+
+
+@dataclass
+class Window:
+    """A vector's place on an array's last axis. `count` is None unless it is cut short."""
+
+    start: Vec
+    count: Vec | None
+    lanes: int
+
+    def moved(self, distance: Vec) -> Window:
+        return Window(self.start + distance, self.count, self.lanes)
+
+    def whole(self) -> Window:
+        return Window(self.start, None, self.lanes)
+
+    def position(self, lane: int) -> Vec:
+        """Return a lane's place, or the last one's if it lies past the end."""
+        return self.start + (
+            lane if self.count is None else (self.count - 1).intrinsic("smin", lane)
+        )
+
+    def within(self, condition: Vec) -> Vec:
+        return condition if self.count is None else condition & self.mask()
+
+    def mask(self) -> Vec:
+        assert self.count is not None
+        count = self.count.to(INT32).splat(self.lanes)
+        return count.counting() < count
+
+
+class Array:
+    """An array inside a kernel. Vector access needs its last axis to be contiguous."""
+
+    def __init__(
+        self, element: Any, data: Vec, shape: Any, strides: Any, signed: bool = True
+    ) -> None:
+        self.builder, self.element, self._signed = data.builder, element, signed
+        self._stored = element
+        self.itemsize: int = Vec(self.builder, element(None)).bits // 8
+        self._data = data.value
+        self.shape: tuple[Vec, ...] = tuple(shape)
+        self._strides: tuple[Vec, ...] = tuple(strides)
+
+    @classmethod
+    def of_numba(cls, builder: Any, numba_type: Any, value: Any) -> Array:
+        model, is_signed = default_manager[numba_type], getattr(numba_type.dtype, "signed", True)
+        shape, strides = (
+            [
+                Vec(builder, n)
+                for n in cgutils.unpack_tuple(builder, model.get(builder, value, name))
+            ]
+            for name in ("shape", "strides")
+        )
+        data = Vec(builder, model.get(builder, value, "data"))
+        if numba_type.dtype == _HALF:
+            return _Halves(data, shape, strides)
+        element = default_manager[numba_type.dtype].get_value_type()
+        return cls(element, data, shape, strides, is_signed)
+
+    @classmethod
+    def on_stack(cls, builder: Any, element: Any, *shape: int) -> Array:
+        """Return a new array, whose values are undefined."""
+        with builder.goto_entry_block():
+            data = builder.alloca(element, math.prod(shape))
+        data.align, itemsize = 64, Vec(builder, element(None)).bits // 8
+        strides = [itemsize * math.prod(shape[a + 1 :]) for a in range(len(shape))]
+        lengths, steps = ([Vec(builder, INT64(n)) for n in numbers] for numbers in (shape, strides))
+        return cls(element, Vec(builder, data), lengths, steps)
+
+    def starting_at(self, *starts: Vec | int, shape: tuple[Vec, ...] | None = None) -> Array:
+        """Return the view that starts at an index. Its shape is the whole's, unless given."""
+        view = copy.copy(self)
+        view._data = self._pointer(starts)
+        view.shape = shape or self.shape
+        return view
+
+    def without(self, axis: int, position: Vec) -> Array:
+        """Return the view at one position of an axis."""
+        view = self.starting_at(*[0] * axis, position)
+        view.shape, view._strides = (t[:axis] + t[axis + 1 :] for t in (self.shape, self._strides))
+        return view
+
+    def transposed(self) -> Array:
+        view = copy.copy(self)
+        view.shape, view._strides = self.shape[::-1], self._strides[::-1]
+        return view
+
+    def _pointer(self, index: tuple[Vec | int, ...], window: Window | None = None) -> Any:
+        offset = window.start * self.itemsize if window else Vec(self.builder, INT64(0))
+        for position, stride in zip(index, self._strides, strict=False):
+            offset += stride * position
+        kind = ir.VectorType(self._stored, window.lanes) if window else self._stored
+        start = self.builder.bitcast(self._data, _BYTE.as_pointer())
+        return self.builder.bitcast(self.builder.gep(start, [offset.value]), kind.as_pointer())
+
+    def _decoded(self, raw: Any) -> Vec:
+        return Vec(self.builder, raw)
+
+    def _encoded(self, value: Vec) -> Any:
+        return value.to(self.element).value
+
+    def item(self, *index: Vec | int) -> Vec:
+        return self._decoded(self.builder.load(self._pointer(index), align=1))
+
+    def number(self, *index: Vec | int) -> Vec:
+        return self.item(*index).to(FLOAT64, signed=self._signed)
+
+    def set_item(self, *index: Vec | int, value: Vec) -> None:
+        self.builder.store(self._encoded(value), self._pointer(index), align=1)
+
+    def load(self, *index: Vec | int, at: Window, into: Any = FLOAT64) -> Vec:
+        """Read a vector. Lanes past the end of a short window hold zero."""
+        pointer = self._pointer(index, at)
+        kind = ir.VectorType(self._stored, at.lanes)
+        if at.count is None:
+            raw = self.builder.load(pointer, align=1)
+        else:
+            name = f"llvm.masked.load.{type_suffix(kind)}.p0"
+            raw = call(self.builder, name, kind, pointer, INT32(1), at.mask().value, kind(None))
+        return self._decoded(raw).to(into, signed=self._signed)
+
+    def gather(self, *index: Vec | int, positions: Vec) -> Vec:
+        """Read the last axis at one position for each lane."""
+        # Separate loads beat the gather instruction on AMD, and on Intel since "Downfall".
+        builder, row = self.builder, self._pointer(index)
+        lanes = ir.VectorType(self._stored, positions.lanes)(None)
+        for lane in map(INT32, range(positions.lanes)):
+            pointer = builder.gep(row, [builder.extract_element(positions.value, lane)])
+            lanes = builder.insert_element(lanes, builder.load(pointer, align=1), lane)
+        return self._decoded(lanes)
+
+    def add_atomically(self, *index: Vec | int, value: Vec) -> Vec:
+        """Add to an integer that threads share, and return what it was."""
+        before = self.builder.atomic_rmw("add", self._pointer(index), value.value, "monotonic")
+        return Vec(self.builder, before)
+
+    def store(self, *index: Vec | int, at: Window, value: Vec) -> None:
+        pointer, raw = self._pointer(index, at), self._encoded(value)
+        if at.count is None:
+            self.builder.store(raw, pointer, align=1)
+        else:
+            name = f"llvm.masked.store.{type_suffix(raw.type)}.p0"
+            call(self.builder, name, ir.VoidType(), raw, pointer, INT32(1), at.mask().value)
+
+    def prefetch(self, *index: Vec | int, at: Window, ahead: Vec | int) -> None:
+        """Ask for the memory `ahead` bytes past a window. Any address is safe."""
+        start = self.builder.bitcast(self._pointer(index, at), _BYTE.as_pointer())
+        for line in range(0, at.lanes * self.itemsize, 64):
+            address = self.builder.gep(start, [(at.start.like(ahead) + line).value])
+            hints = INT32(0), INT32(3), INT32(1)  # to read, into every cache level, as data
+            call(self.builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
+
+
+class _Halves(Array):
+    """float16, which is read and written as float32."""
+
+    def __init__(self, data: Vec, shape: Any, strides: Any) -> None:
+        super().__init__(_HALF_BITS, data, shape, strides)
+        self.element = FLOAT32
+
+    def _decoded(self, raw: Any) -> Vec:
+        bits = Vec(self.builder, raw)
+        halves = self.builder.bitcast(raw, bits.retyped(ir.HalfType()))
+        return bits.wrap(self.builder.fpext(halves, bits.retyped(FLOAT32)))
+
+    def _encoded(self, value: Vec) -> Any:
+        # The fence keeps LLVM from narrowing float64 in one step, by a call to a missing library.
+        singles = value.to(FLOAT32).intrinsic("arithmetic.fence")
+        halves = self.builder.fptrunc(singles.value, value.retyped(ir.HalfType()))
+        return self.builder.bitcast(halves, value.retyped(_HALF_BITS))
+
+
+def _wrapped(builder: Any, numba_type: Any, value: Any) -> Any:
+    if isinstance(numba_type, types.NoneType):
+        return None
+    if isinstance(numba_type, types.Array):
+        return Array.of_numba(builder, numba_type, value)
+    if isinstance(numba_type, types.BaseTuple):
+        members = zip(numba_type, cgutils.unpack_tuple(builder, value), strict=True)
+        return tuple(_wrapped(builder, *member) for member in members)
+    return Vec(builder, value)
+
+
+def _numba_type(result: Any) -> Any:
+    if result is None:
+        return types.none
+    if isinstance(result, tuple):
+        return types.Tuple([_numba_type(member) for member in result])
+    return _VecType(result.value.type) if result.lanes else _SCALARS[result.element]
+
+
+def _unwrapped(context: Any, builder: Any, result: Any) -> Any:
+    if result is None:
+        return context.get_dummy_value()
+    if isinstance(result, tuple):
+        members = [_unwrapped(context, builder, member) for member in result]
+        return context.make_tuple(builder, _numba_type(result), members)
+    return result.value
+
+
+def inline(function: Callable[..., Any], returns: Any = None) -> Any:
+    """Make a function of vectors, arrays, scalars and tuples callable from a Numba loop.
+
+    A long one compiles sooner if it names the Numba type that it `returns`.
+    """
+
+    def emit(builder: Any, packed_type: Any, packed: Any) -> Any:
+        return function(*_wrapped(builder, packed_type, packed))
+
+    @functools.cache
+    def result_type(packed_type: Any) -> Any:
+        # Numba wants the result's type before any code: rehearse in a throwaway module.
+        kind = ir.FunctionType(ir.VoidType(), [default_manager[packed_type].get_value_type()])
+        scratch = ir.Function(ir.Module(), kind, "rehearsal")
+        builder = ir.IRBuilder(scratch.append_basic_block())
+        return _numba_type(emit(builder, packed_type, scratch.args[0]))
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _unwrapped(context, builder, emit(builder, signature.args[0], values[0]))
+
+    def resolve(typing_context: Any, *arguments: Any) -> Any:
+        packed_type = types.StarArgTuple.from_types([types.unliteral(a) for a in arguments])
+        return (returns or result_type(packed_type))(packed_type), generate
+
+    return intrinsic(resolve)

@@ -1,0 +1,168 @@
+"""The loops that number labels, and bring the rows of each group together and back."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+from numba.core import types
+
+from fastscale._compile.arrays import Array, Window, array_type, inline
+from fastscale._compile.cache import Kernel, kernel
+from fastscale._compile.control import least, span, when, windows
+from fastscale._compile.loops.transpose import turn_square
+from fastscale._compile.simd import INT64, Vec
+
+_CODES, _PLACES = array_type(np.int32, 1), array_type(np.int64, 1)
+#: How many rows ahead a scattered one is asked for.
+_LEAD = 16
+#: The side of a square that is turned, and the rows that are tried as a run.
+_SQUARE, _RUN = 4, 8
+#: 2**64 over the golden ratio, which spreads both consecutive and evenly spaced keys.
+_SPREAD = np.uint64(0x9E3779B97F4A7C15)
+
+
+@kernel
+def number_keys(dtype: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
+    """Build `loop(keys, bits, slots, seen, firsts, codes)`, which numbers keys as they first come.
+
+    `slots` is a hash table of `2**bits` times -1. It returns how many keys are in `seen`, with
+    their `firsts` rows, or -1 if those have too little room.
+    """
+
+    def loop(keys: Any, bits: int, slots: Any, seen: Any, firsts: Any, codes: Any) -> int:
+        count, code = 0, -1
+        for row in range(len(keys)):
+            key = keys[row]
+            if row == 0 or key != keys[row - 1]:
+                slot = np.int64(np.uint64(key) * _SPREAD >> np.uint64(64 - bits))
+                while slots[slot] >= 0 and seen[slots[slot]] != key:
+                    slot = (slot + 1) & (len(slots) - 1)
+                if slots[slot] < 0:
+                    if count == len(seen):
+                        return -1
+                    slots[slot], seen[count], firsts[count] = count, key, row
+                    count += 1
+                code = slots[slot]
+            codes[row] = code
+        return count
+
+    keys = array_type(dtype, 1)
+    return loop, (keys, types.int64, _CODES, keys, _PLACES, _CODES)
+
+
+@kernel
+def renumber() -> tuple[Kernel, tuple[Any, ...]]:
+    """Build `loop(codes, new, sizes)`, which replaces each code by its `new` one, and counts."""
+
+    def loop(codes: Any, new: Any, sizes: Any) -> None:
+        for row in range(len(codes)):
+            code = new[codes[row]]
+            codes[row] = code
+            sizes[code] += 1
+
+    return loop, (_CODES, _PLACES, _PLACES)
+
+
+@kernel
+def place_rows(index: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
+    """Build `loop(codes, cursors, places)`, which gives each row its group's next place."""
+
+    def loop(codes: Any, cursors: Any, places: Any) -> None:
+        for row in range(len(codes)):
+            code = np.uint32(codes[row])
+            places[row] = cursors[code]
+            cursors[code] += 1
+
+    return loop, (_CODES, _PLACES, array_type(index, 1))
+
+
+class _Picked:
+    """Some rows of a table, as a table."""
+
+    def __init__(self, table: Array, rows: Array) -> None:
+        self._table, self._rows, self.element = table, rows, table.element
+
+    def load(self, k: Vec, **how: Any) -> Vec:
+        return self._table.load(_picked(self._rows, k), **how)
+
+    def store(self, k: Vec, **how: Any) -> None:
+        self._table.store(_picked(self._rows, k), **how)
+
+    def prefetch(self, k: Vec, at: Window) -> None:
+        self._table.prefetch(_picked(self._rows, k), at=at, ahead=0)
+
+
+def _picked(rows: Array, k: Vec) -> Vec:
+    return rows.item(least(k, rows.shape[0] - 1)).to(INT64)
+
+
+def _move_rows(table: Array, rows: Array, taken: Array, is_put: bool) -> None:
+    picked: Any = _Picked(table, rows)
+    source, target = (taken, picked) if is_put else (picked, taken)
+    for k in span(0, taken.shape[0]):
+        # A row need not start on a cache line, and then ends in one more.
+        picked.prefetch(k + _LEAD, Window(taken.shape[1] - 1, None, 1))
+        for at in windows(0, taken.shape[1], 64 // taken.itemsize):
+            picked.prefetch(k + _LEAD, at)
+            target.store(k, at=at, value=source.load(k, at=at, into=source.element))
+
+
+def _move_turned(table: Array, rows: Array, taken: Array, is_put: bool) -> None:
+    picked, columns = _Picked(table, rows), taken.transposed()
+    for down in windows(0, taken.shape[0], _SQUARE):
+        for across in windows(0, taken.shape[1], _SQUARE):
+            for k in range(_SQUARE):
+                picked.prefetch(down.start + (2 * _LEAD + k), across)
+            if is_put:
+                turn_square(columns, picked, down, across)
+            else:
+                turn_square(picked, columns, across, down)
+
+
+def _move_columns(
+    table: Array, rows: Array, taken: Array, is_put: bool, are_contiguous: bool = True
+) -> None:
+    """Where columns are contiguous, rows that follow each other go a vector at a time."""
+    (count, width), ends = taken.shape, [table.transposed(), taken.transposed()]
+    way = -1 if is_put else 1
+    source, target = ends[::way]
+
+    def prefetch(j: Vec, k: Vec) -> None:
+        table.prefetch(_picked(rows, k), j, at=Window(j.like(0), None, 1), ahead=0)
+
+    for j in span(0, width):
+        for at in windows(0, count, _RUN):
+            is_run = count < 0
+            if are_contiguous and at.count is None:
+                own = rows.load(at=at, into=rows.element)
+                is_run = ~(~(own - own.shuffle([0] * _RUN)).equals(own.counting())).any()
+                with when(is_run):
+                    prefetch(j, at.start + _RUN * _LEAD)
+                    there, here = [Window(_picked(rows, at.start), None, _RUN), at][::way]
+                    target.store(j, at=here, value=source.load(j, at=there, into=source.element))
+            with when(~is_run):
+                for k in span(at.start, least(at.start + _RUN, count)):
+                    prefetch(j, k + 2 * _LEAD)
+                    i, to = [_picked(rows, k), k][::way]
+                    target.set_item(j, to, value=source.item(j, i))
+
+
+#: By which axes of the table and of what is taken are contiguous.
+MOVES: dict[Any, Any] = {(1, 1): _move_rows, (1, 0): _move_turned, (0, 0): _move_columns}
+
+
+@kernel
+def move_rows(dtype: Any, index: Any, is_put: bool, contiguous: tuple[int, int] | None) -> Any:
+    """Build `loop(table, rows, taken)`: `taken[:] = table[rows]`, or back.
+
+    `contiguous` names an axis of each that is so.
+    """
+    move = MOVES.get(contiguous, functools.partial(_move_columns, are_contiguous=False))
+    body = inline(lambda *arrays: move(*arrays, is_put), types.none)
+
+    def loop(table: Any, rows: Any, taken: Any) -> None:
+        body(table, rows, taken)
+
+    return loop, (array_type(dtype, 2), array_type(index, 1), array_type(dtype, 2))

@@ -1,0 +1,308 @@
+"""The kernel that scales each row by a tally of its window, with a lane for each series.
+
+A window is a suffix of the rows before some point, merged with a prefix of those after it. Once the
+window has passed that point, the suffixes are made anew (van Herk, 1992; Gil and Werman, 1993).
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.core import types
+
+from fastscale._compile.arrays import Array, Window, array_type, inline
+from fastscale._compile.cache import Kernel, kernel
+from fastscale._compile.compress import register_lanes
+from fastscale._compile.control import Variables, least, span, speculate, when, windows
+from fastscale._compile.loops.bands import TILE, Rows, TurnedInput, TurnedOutput
+from fastscale._compile.lowering import emit, lower, variant
+from fastscale._compile.simd import FLOAT64, Vec, is_number, rarely, where
+from fastscale._expr.steps import EXTREME, REFUSED, Formula, Program, Rule, Tally
+
+#: Suffixes that are held at a time, so that they stay in the cache however long the window is.
+BLOCK = 1 << (_LOG_BLOCK := 7)
+_ROWS = array_type(np.int64, 1)
+
+
+class Form(NamedTuple):
+    #: Whether each series is contiguous. Otherwise each row is.
+    is_turned: bool
+    is_endless: bool
+    #: How many of the result, the centre and the scale are written.
+    wanted: int
+
+
+def _load(tally: Tally, table: Array, at: Window) -> Sequence[Vec]:
+    return [table.load(k, at=at) for k in range(len(tally.empty))]
+
+
+def _store(table: Array, at: Window, state: Sequence[Vec]) -> None:
+    for k, row in enumerate(state):
+        # Unfenced, a choice between the old value and a new one is a masked store: slow on AMD.
+        table.store(k, at=at, value=row.intrinsic("arithmetic.fence"))
+
+
+class _Taken:
+    """For some series, the tally of the rows that were taken since it was cleared."""
+
+    def __init__(self, tally: Tally, x: Rows, decay: Array, count: Vec) -> None:
+        self.tally, self.x, self._decay, self._count = tally, x, decay, count
+        self._state = Array.on_stack(count.builder, FLOAT64, len(tally.empty), TILE)
+
+    def vectors(self) -> Iterator[Window]:
+        return windows(0, self._count, register_lanes(8))
+
+    def get(self, at: Window) -> Sequence[Vec]:
+        return _load(self.tally, self._state, at.whole())
+
+    def set(self, at: Window, state: Sequence[Vec]) -> None:
+        _store(self._state, at.whole(), state)
+
+    def clear(self) -> None:
+        model = self._count.to(FLOAT64).splat(register_lanes(8))
+        for at in self.vectors():
+            self.set(at, list(map(model.like, self.tally.empty)))
+
+    def take(self, row: Vec, copy: Array | None = None) -> None:
+        """Only tallies without decay take their rows backwards, and those merge in any order."""
+        values, decay = self.x.row(row), self._decay.item(row).splat(register_lanes(8))
+        for at in self.vectors():
+            state = emit(
+                self.tally.merged, self.get(at), emit(self.tally.single, values.load(at=at), decay)
+            )
+            self.set(at, state)
+            if copy is not None:
+                _store(copy, at.whole(), state)
+
+    def keep(self, table: Array, k: Vec) -> None:
+        for at in self.vectors():
+            _store(table.without(0, k), at.whole(), self.get(at))
+
+
+class _Sliding:
+    """The windows of rows that come in order. `table` has room for suffixes, and then for marks."""
+
+    def __init__(self, prefix: _Taken, suffix: _Taken, table: Array, start: Vec) -> None:
+        self._prefix, self._suffix, self._table = prefix, suffix, table
+        # Suffixes start from `base` on and stop at `middle`. The prefix goes on to `end`.
+        self._base, self._middle, self._end, self._block = (
+            Variables(start - k) for k in (0, 1, 0, 0)
+        )
+
+    def move(self, low: Vec, high: Vec, _slot: Vec) -> None:
+        with when(low > self._middle.get()[0]):
+            self._mark(low, self._end.get()[0].intrinsic("smax", low))
+        self._offset = low - self._base.get()[0]
+        with when(~(block := self._offset >> _LOG_BLOCK).equals(self._block.get()[0])):
+            self._make_suffixes(block)
+        for row in span(self._end.get()[0], high):
+            self._prefix.take(row)
+        self._end.set([high])
+
+    def _mark(self, base: Vec, middle: Vec) -> None:
+        """Keep the suffix that starts where each block stops."""
+        self._prefix.clear()
+        self._suffix.clear()
+        last = (middle - base) >> _LOG_BLOCK
+        self._suffix.keep(self._table, BLOCK + last)
+        for done in span(0, last):
+            top = base + (last - done) * BLOCK
+            for back in span(0, rows := least(middle - top, BLOCK)):
+                self._suffix.take(top + rows - 1 - back)
+            self._suffix.keep(self._table, BLOCK + last - done - 1)
+        for variable, value in (self._base, base), (self._middle, middle), (self._end, middle):
+            variable.set([value])
+        self._block.set([base.like(-1)])
+
+    def _make_suffixes(self, block: Vec) -> None:
+        suffix, first = self._suffix, self._base.get()[0] + block * BLOCK
+        for at in suffix.vectors():
+            suffix.set(at, _load(suffix.tally, self._table.without(0, BLOCK + block), at.whole()))
+        rows = least(self._middle.get()[0] - first, BLOCK)
+        with when(rows < BLOCK):
+            suffix.keep(self._table, rows)
+        for back in span(1, rows + 1):
+            suffix.take(first + rows - back, self._table.without(0, rows - back))
+        self._block.set([block])
+
+    def rows(self, at: Window) -> Any:
+        tally, suffix = self._prefix.tally, self._table.without(0, self._offset & (BLOCK - 1))
+        return emit(
+            tally.rows, emit(tally.merged, _load(tally, suffix, at.whole()), self._prefix.get(at))
+        )
+
+    def finish(self) -> None:
+        pass
+
+
+class _Endless:
+    """The same for windows without end. `table` has the careful tally of each slot's past."""
+
+    def __init__(self, taken: _Taken, table: Array, start: Vec) -> None:
+        self._taken, self._table = taken, table
+        self._slot, self._end = Variables(start.like(-1)), Variables(start)
+
+    def move(self, low: Vec, high: Vec, slot: Vec) -> None:
+        tally = self._taken.tally
+        with when(~slot.equals(self._slot.get()[0])):
+            self.finish()
+            for at in self._taken.vectors():
+                past = _load(tally.careful, self._table.without(0, slot), at)
+                self._taken.set(at, emit(tally.from_careful, past))
+            self._slot.set([slot])
+            self._end.set([low])
+        for row in span(self._end.get()[0], high):
+            self._taken.take(row)
+        self._end.set([high])
+
+    def rows(self, at: Window) -> Any:
+        return emit(self._taken.tally.rows, self._taken.get(at))
+
+    def finish(self) -> None:
+        with when((slot := self._slot.get()[0]) >= 0):
+            for at in self._taken.vectors():
+                past = emit(self._taken.tally.to_careful, self._taken.get(at))
+                _store(self._table.without(0, slot), at, past)
+
+
+def _write(
+    past: _Endless | _Sliding,
+    steps: Program,
+    given: dict[str, Vec],
+    at: Window,
+    written: tuple[list[Array], Array, Variables],
+) -> None:
+    """Run a fit's rules and its map's formula on a window's tally, and write what is wanted."""
+    values, (*rules, formula), (rooms, lost, reports) = past.rows(at) | given, steps.steps, written
+    is_lost = rarely(~is_number(values.get("mean", values["count"].like(0))))
+    for rule in rules:
+        assert isinstance(rule, Rule)
+        values |= zip(rule.gives, lower(rule.graph, values), strict=False)
+    assert isinstance(formula, Formula)
+    result, is_infinite = lower(variant(formula, rooms[0].element).graph, values)
+    results = result, values["center"], values["spread"] * values["unit"]
+    for room, own in zip(rooms, results, strict=False):
+        room.store(at=at, value=where(values["count"] >= given["fewest"], own, np.nan))
+    is_refused, (so_far,) = rarely(is_infinite), reports.get()
+    with when(at.within(is_refused | is_lost).any()):
+        lost.store(at=at, value=where(is_lost, 1, lost.load(at=at)))
+        reports.set([so_far | where(at.within(is_refused).any(), so_far.like(REFUSED), EXTREME)])
+
+
+@kernel
+def slide(tally: Tally, steps: Program, source: Any, target: Any, form: Form) -> tuple[Kernel, Any]:
+    """Build `loop(x, decay, (own, lows, highs, slots), constants, table, outs, lost)`.
+
+    Row k of `outs` is row `own[k]` of x, scaled by the rows from `lows[k]` up to `highs[k]`. The
+    constants are the fewest values, and then the program's. `table` is (any, tally, series): see
+    `_Sliding` and `_Endless`. A series that needs the careful tally gets a 1 in `lost`.
+    """
+    reader, writer = (TurnedInput, TurnedOutput) if form.is_turned else (Rows, Rows)
+
+    def tile(count: Vec, x: Array, decay: Array, rows: Any, constants: Any, *written: Any) -> Vec:
+        (own, lows, highs, slots), (table, lost, *outs) = rows, written
+        names = "fewest", *steps.constants
+        numbers = dict(zip(names, (own.splat(register_lanes(8)) for own in constants), strict=True))
+        series, targets = reader(x, count), [writer(out, count) for out in outs]
+        taken, suffix = (_Taken(tally, series, decay, count) for _ in range(2))
+        past: _Endless | _Sliding = (
+            _Endless(taken, table, lows.item(0))
+            if form.is_endless
+            else _Sliding(taken, suffix, table, lows.item(0))
+        )
+        reports = Variables(count.like(0))
+        for k in span(0, own.shape[0]):
+            past.move(lows.item(k), highs.item(k), slots.item(k))
+            row = series.row(own.item(k), is_apart=highs.item(k) <= own.item(k))
+            rooms = [out.row(k) for out in targets]
+            for at in taken.vectors():
+                given = numbers | {"x": row.load(at=at)}
+                work = functools.partial(_write, past, steps, given, at, (rooms, lost, reports))
+                speculate(at, work)
+            for out in targets:
+                out.written(k)
+        past.finish()
+        return reports.get()[0]
+
+    @functools.partial(inline, returns=types.int64)
+    def body(x: Array, decay: Array, rows: Any, constants: Any, *written: Any) -> Vec:
+        (table, outs, lost), reports = written, Variables(x.shape[0].like(0))
+        for left in span(0, x.shape[1], TILE):
+            own = (
+                table.starting_at(0, 0, left) if form.is_endless else table,
+                lost.starting_at(left),
+                *(out.starting_at(0, left) for out in outs),
+            )
+            count, series = least(x.shape[1] - left, TILE), x.starting_at(0, left)
+            reports.set([tile(count, series, decay, rows, constants, *own) | reports.get()[0]])
+        return reports.get()[0]
+
+    def loop(
+        x: Any, decay: Any, rows: Any, constants: Any, table: Any, outs: Any, lost: Any
+    ) -> Any:
+        return body(x, decay, rows, constants, table, outs, lost)
+
+    return loop, (
+        array_type(source, 2),
+        array_type(np.float64, 1),
+        types.UniTuple(_ROWS, 4),
+        types.UniTuple(types.float64, 1 + len(steps.constants)),
+        array_type(np.float64, 3),
+        types.UniTuple(array_type(target, 2), form.wanted),
+        array_type(np.float64, 1),
+    )
+
+
+@kernel
+def accumulate(tally: Tally) -> tuple[Kernel, Any]:
+    """Build `loop(table)`, which merges each of (stretches, tally, series) with those before it."""
+
+    @inline
+    def body(table: Array) -> None:
+        for k in span(1, table.shape[0]):
+            earlier, later = table.without(0, k - 1), table.without(0, k)
+            for at in windows(0, table.shape[2], register_lanes(8)):
+                _store(
+                    later,
+                    at,
+                    emit(tally.merged, _load(tally, earlier, at), _load(tally, later, at)),
+                )
+
+    def loop(table: Any) -> None:
+        body(table)
+
+    return loop, (array_type(np.float64, 3),)
+
+
+@kernel
+def find_windows(is_timed: bool) -> tuple[Kernel, Any]:
+    """Build `loop(own, firsts, times, reach, lag, lows, highs)`, which returns the longest window.
+
+    `firsts` is where each row's group starts. `reach` is a number of rows, or of the times' units.
+    """
+
+    def loop(own: Any, firsts: Any, times: Any, reach: int, lag: int, lows: Any, highs: Any) -> int:
+        longest = low = 0
+        for k in range(len(own)):
+            row, first = own[k], firsts[k]
+            highs[k] = high = max(row + 1 - lag, first)
+            if not is_timed:
+                low = max(high - reach, first)
+            else:
+                # The difference of two times may need all 64 bits.
+                now, top = np.uint64(times[row]), row
+                low = first if k == 0 else max(low, first)
+                while low < top:  # A step at a time after the first row, which bisects.
+                    probe = low if k else (low + top) // 2
+                    if now - np.uint64(times[probe]) < np.uint64(reach):
+                        top = probe
+                    else:
+                        low = probe + 1
+            lows[k] = min(low, high)
+            longest = max(longest, row - lows[k])
+        return longest + 1
+
+    return loop, (_ROWS, _ROWS, _ROWS, types.int64, types.int64, _ROWS, _ROWS)

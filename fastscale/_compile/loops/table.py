@@ -1,0 +1,71 @@
+"""A program's table inside a kernel, and the loop that runs rules on it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from fastscale._compile.arrays import Array, Window
+from fastscale._compile.control import Variables, least, span, windows
+from fastscale._compile.lowering import lower
+from fastscale._compile.simd import FLOAT64, Vec, where
+from fastscale._expr.steps import Program, Rule
+
+_LANES = 8
+#: Room behind a tile for the widest vector, so that stores to the stack need no mask.
+ROOM = 64
+
+
+class Table:
+    """The rows for one tile of features. Those that steps give are on the stack."""
+
+    def __init__(self, program: Program, inputs: Sequence[Any], first: Vec, count: Vec, most: int):
+        self.count, self._most = count, most
+        self._rows = dict(zip(program.inputs, inputs, strict=True))
+        self._rows |= {name: self._rows[name].starting_at(first) for name in program.rows}
+        self._own: set[str] = set()
+
+    def read(self, names: Iterable[str], at: Window | Vec, element: Any, lanes: int) -> Any:
+        """Return rows by name, for lanes whose features are consecutive, listed or all one."""
+
+        def one(row: Array | Vec) -> Vec:
+            if isinstance(row, Vec):
+                return row.to(element).splat(lanes)
+            if isinstance(at, Window):
+                return row.load(at=at, into=element)
+            if at.lanes:
+                return row.gather(positions=at).to(element)
+            return row.item(at).to(element).splat(lanes)
+
+        return {name: one(self._rows[name]) for name in names} | {
+            "lookup": self._rows.get("lookup")
+        }
+
+    def row(self, name: str) -> Array:
+        """Return a row to write to."""
+        if name not in self._own:
+            self._own.add(name)
+            self._rows[name] = Array.on_stack(self.count.builder, FLOAT64, self._most + ROOM)
+        return self._rows[name]  # type: ignore[no-any-return]
+
+    def run_rules(self, rules: Sequence[Rule], wanted: Collection[str]) -> Vec:
+        """Run rules in one loop, store the rows that are wanted later, and return the reports."""
+        reports = Variables(self.count.like(0))
+        for j in span(0, self.count, _LANES):
+            at = Window(j, least(self.count - j, _LANES), _LANES)
+            values: dict[str, Vec] = {}
+            for rule in rules:
+                values |= self.read((n for n in rule.needs if n not in values), at, FLOAT64, _LANES)
+                results = lower(rule.graph, values)
+                values |= zip(rule.gives, results, strict=False)
+                if rule.report:
+                    is_reported = (results[-1] & at.mask()).any()
+                    reports.set([reports.get()[0] | where(is_reported, j.like(rule.report), 0)])
+            for name in dict.fromkeys(n for rule in rules for n in rule.gives if n in wanted):
+                self.row(name).store(at=Window(j, None, _LANES), value=values[name])
+        return reports.get()[0]
+
+    def copy_out(self, names: Sequence[str], kept: Array, first: Vec) -> None:
+        for k, name in enumerate(names):
+            for at in windows(0, self.count, _LANES):
+                kept.store(k, at=at.moved(first), value=self._rows[name].load(at=at))

@@ -1,0 +1,254 @@
+"""SIMD vectors with Python operators.
+
+A function of `Vec` arguments runs once, while a kernel compiles, and each operator emits
+one LLVM instruction. So a formula is vectorised by construction, a float32 vector stays
+float32, and nothing is reassociated. Only generic LLVM is emitted: the same formula runs
+on SSE2, AVX2, AVX-512 and NEON.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+
+FLOAT64, FLOAT32 = ir.DoubleType(), ir.FloatType()
+INT64, INT32, BIT = ir.IntType(64), ir.IntType(32), ir.IntType(1)
+
+Operand: TypeAlias = "Vec | float"
+
+
+def type_suffix(kind: Any) -> str:
+    """Spell a type as the names of LLVM's intrinsics do."""
+    if isinstance(kind, ir.VectorType):
+        return f"v{kind.count}{kind.element.intrinsic_name}"
+    return str(kind.intrinsic_name)
+
+
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    """Emit a call of an LLVM intrinsic."""
+    function = builder.module.globals.get(name) or ir.Function(
+        builder.module, ir.FunctionType(result, [a.type for a in arguments]), name
+    )
+    return builder.call(function, arguments)
+
+
+def _arithmetic(on_floats: str, on_integers: str) -> Callable[[Vec, Operand], Vec]:
+    def operator(self: Vec, other: Operand) -> Vec:
+        emit = getattr(self.builder, on_floats if self.is_float else on_integers)
+        return self.wrap(emit(self.value, self.like(other).value))
+
+    return operator
+
+
+def _comparison(symbol: str) -> Callable[[Vec, Operand], Vec]:
+    def operator(self: Vec, other: Operand) -> Vec:
+        emit = self.builder.fcmp_ordered if self.is_float else self.builder.icmp_signed
+        return self.wrap(emit(symbol, self.value, self.like(other).value))
+
+    return operator
+
+
+class Vec:
+    """Lanes of floats, integers or truth values, or one such scalar."""
+
+    def __init__(self, builder: Any, value: Any) -> None:
+        self.builder = builder
+        self.value = value
+        self.lanes: int = getattr(value.type, "count", 0)
+        self.element = value.type.element if self.lanes else value.type
+        self.is_float = not isinstance(self.element, ir.IntType)
+
+    @property
+    def bits(self) -> int:
+        """The width of one lane."""
+        if self.is_float:
+            return 64 if self.element == FLOAT64 else 32
+        return int(self.element.width)
+
+    def wrap(self, value: Any) -> Vec:
+        return Vec(self.builder, value)
+
+    def like(self, operand: Operand) -> Vec:
+        """Return `operand`, or a number repeated in lanes like these."""
+        if isinstance(operand, Vec):
+            return operand
+        number = ir.Constant(self.element, float(operand) if self.is_float else int(operand))
+        if not self.lanes:
+            return self.wrap(number)
+        return self.wrap(ir.Constant(self.value.type, [number] * self.lanes))
+
+    __add__ = _arithmetic("fadd", "add")
+    __sub__ = _arithmetic("fsub", "sub")
+    __mul__ = _arithmetic("fmul", "mul")
+    __truediv__ = _arithmetic("fdiv", "sdiv")
+    __and__ = _arithmetic("", "and_")
+    __or__ = _arithmetic("", "or_")
+    __xor__ = _arithmetic("", "xor")
+    __lshift__ = _arithmetic("", "shl")
+    __rshift__ = _arithmetic("", "lshr")
+    __lt__ = _comparison("<")
+    __le__ = _comparison("<=")
+    __gt__ = _comparison(">")
+    __ge__ = _comparison(">=")
+    equals = _comparison("==")
+
+    def __radd__(self, other: float) -> Vec:
+        return self + other
+
+    def __rmul__(self, other: float) -> Vec:
+        return self * other
+
+    def __rsub__(self, other: float) -> Vec:
+        return self.like(other) - self
+
+    def __rtruediv__(self, other: float) -> Vec:
+        return self.like(other) / self
+
+    def __neg__(self) -> Vec:
+        return self.wrap(self.builder.fneg(self.value)) if self.is_float else 0 - self
+
+    def __invert__(self) -> Vec:
+        return self.wrap(self.builder.not_(self.value))
+
+    def __abs__(self) -> Vec:
+        return self.intrinsic("fabs")
+
+    def __bool__(self) -> bool:
+        raise TypeError("Lanes have no truth value while compiling: use where().")
+
+    def intrinsic(self, name: str, *others: Operand) -> Vec:
+        """Apply `llvm.<name>` to these lanes and to others of the same type."""
+        kind = self.value.type
+        values = [self.like(other).value for other in others]
+        name = f"llvm.{name}.{type_suffix(kind)}"
+        return self.wrap(call(self.builder, name, kind, self.value, *values))
+
+    def retyped(self, element: Any) -> Any:
+        return ir.VectorType(element, self.lanes) if self.lanes else element
+
+    def to(self, element: Any, *, signed: bool = True) -> Vec:
+        """Convert the value of each lane to another type."""
+        if element == self.element:
+            return self
+        if isinstance(element, ir.IntType):
+            widen = "sext" if signed else "zext"
+            op = "fptosi" if self.is_float else widen if element.width > self.bits else "trunc"
+        elif self.is_float:
+            op = "fpext" if element == FLOAT64 else "fptrunc"
+        else:
+            op = "sitofp" if signed else "uitofp"
+        return self.wrap(getattr(self.builder, op)(self.value, self.retyped(element)))
+
+    def view(self) -> Vec:
+        """Reinterpret floats as integers of the same width, or integers as floats."""
+        floating = FLOAT64 if self.bits == 64 else FLOAT32
+        element = ir.IntType(self.bits) if self.is_float else floating
+        return self.wrap(self.builder.bitcast(self.value, self.retyped(element)))
+
+    def shuffle(self, picks: list[int], other: Vec | None = None) -> Vec:
+        """Pick lanes by position. Those of `other` are numbered after these."""
+        order = ir.Constant(ir.VectorType(INT32, len(picks)), picks)
+        second = self if other is None else other
+        return self.wrap(self.builder.shuffle_vector(self.value, second.value, order))
+
+    def splat(self, lanes: int) -> Vec:
+        """Repeat a scalar in every lane."""
+        empty = ir.Constant(ir.VectorType(self.element, 1), None)
+        single = self.builder.insert_element(empty, self.value, INT32(0))
+        return self.wrap(single).shuffle([0] * lanes)
+
+    def counting(self) -> Vec:
+        """Return 0, 1, 2 and so on, in lanes like these."""
+        return self.wrap(ir.Constant(self.value.type, list(range(self.lanes))))
+
+    def first(self) -> Vec:
+        return self.wrap(self.builder.extract_element(self.value, INT32(0)))
+
+    def fold(self, combine: Callable[[Vec, Vec], Vec]) -> Vec:
+        """Combine the lanes into a scalar, pairwise."""
+        if self.lanes == 1:
+            return self.first()
+        picks, half = list(range(self.lanes)), self.lanes // 2
+        return combine(self.shuffle(picks[:half]), self.shuffle(picks[half:])).fold(combine)
+
+    def packed(self) -> Vec:
+        """Return truth values as the bits of one integer."""
+        return self.wrap(self.builder.bitcast(self.value, ir.IntType(self.lanes)))
+
+    def is_within(self, low: float, high: float) -> Vec:
+        """Tell, in two instructions, which lanes are in [low, high) for positive limits."""
+        start, stop = self.like(low).view(), self.like(high).view()
+        return self.wrap(
+            self.builder.icmp_unsigned("<", (self.view() - start).value, (stop - start).value)
+        )
+
+    def any(self) -> Vec:
+        return ~self.packed().equals(0)
+
+
+def where(condition: Vec, chosen: Operand, otherwise: Operand) -> Vec:
+    """Choose lane by lane. At least one of the choices must be a `Vec`."""
+    model = chosen if isinstance(chosen, Vec) else otherwise
+    assert isinstance(model, Vec)
+    values = model.like(chosen).value, model.like(otherwise).value
+    return model.wrap(model.builder.select(condition.value, *values))
+
+
+def fma(a: Vec, b: Operand, c: Operand) -> Vec:
+    """Return a * b + c, rounded once where the CPU can."""
+    return a.intrinsic("fmuladd", b, c)
+
+
+def at_most(x: Vec, limit: Operand) -> Vec:
+    """Return the minimum. A NaN in `x` stays; a NaN in `limit` is ignored."""
+    return where(x.like(limit) < x, limit, x)
+
+
+def at_least(x: Vec, limit: Operand) -> Vec:
+    """Return the maximum. A NaN in `x` stays; a NaN in `limit` is ignored."""
+    return where(x.like(limit) > x, limit, x)
+
+
+def is_number(x: Vec) -> Vec:
+    return x.equals(x)
+
+
+def is_infinite(x: Vec) -> Vec:
+    return abs(x).equals(float("inf"))
+
+
+def unless(is_rare: Vec, usual: Vec, general: Callable[[], Vec]) -> Vec:
+    """Return `usual`, but `general()` in rare lanes. That runs only if there are any."""
+    builder = usual.builder
+    before = builder.block
+    with builder.if_then(is_rare.any().value, likely=False):
+        mended, after = where(is_rare, general(), usual), builder.block
+    result = builder.phi(usual.value.type)
+    result.add_incoming(usual.value, before)
+    result.add_incoming(mended.value, after)
+    return usual.wrap(result)
+
+
+def rarely(condition: Vec) -> Vec:
+    """Return the condition. `control.speculate` first tries to do without it."""
+    if (doubts := getattr(condition.builder, "doubts", None)) is None:
+        return condition
+    doubts.append(condition)
+    return condition.like(0)
+
+
+def polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
+    """Evaluate a polynomial, given lowest power first.
+
+    The even and the odd powers form two Horner chains, which halves the latency.
+    """
+    square = x * x
+    chains = []
+    for part in coefficients[::2], coefficients[1::2]:
+        total = x.like(part[-1])
+        for coefficient in reversed(part[:-1]):
+            total = fma(total, square, coefficient)
+        chains.append(total)
+    return fma(chains[1], x, chains[0])

@@ -1,0 +1,123 @@
+"""A dense input as boxes: how it is cut, and how a box is read, written and handed to a thread."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastscale._engine import limits, threads
+from fastscale._engine.data import InMemory
+from fastscale._engine.dense.layout import Box, Layout, boxes_of
+from fastscale._engine.numbers import READABLE, Array, readable
+from fastscale._engine.progress import progress_bar
+
+Result = TypeVar("Result")
+
+
+class Boxed(InMemory):
+    values: Any
+    layout: Layout
+    size: int
+    #: Whether it is small, and kernels can read all of it as it lies.
+    is_direct: bool
+    #: The size of a larger input that it was taken from. Copies have to be little of that.
+    larger_size = 0
+
+    def boxes(
+        self,
+        *,
+        copied: bool = False,
+        whole_features: bool = False,
+        widest: int = limits.WIDEST,
+        threads: int | None = None,
+        least: int = limits.LEAST_BOX,
+    ) -> Sequence[Box]:
+        """Cut the input. `copied` says that the caller will make a copy of each box.
+
+        Only a pass in which no sum spans two boxes may have them cut to suit its `threads`.
+        """
+        if self.size <= limits.LEAST_COPY:
+            return [self.layout.whole] if self.size else []
+        if copied or not (largest := self._largest_view()):
+            share = self.size * self.values.dtype.itemsize // (8 * 96)
+            if threads:  # Small boxes leave the threads waiting for the interpreter's lock.
+                share = max(share, self.size // (32 * threads))
+            size = min(max(share, limits.LEAST_COPY), limits.LARGEST_COPY)
+        else:
+            size = max(self.size // (4 * (threads or 1)), least)
+            size = min(size, limits.LARGEST_BOX, largest)
+        return boxes_of(self.layout, size, whole_features=whole_features, widest=widest)
+
+    def feature_boxes(self, size: int) -> Sequence[Box]:
+        """Cut the input between features only."""
+        return boxes_of(self.layout, min(size, self.size), whole_features=True) if self.size else []
+
+    def share(self, parts: int) -> int:
+        """Return the size of a copy that is so small a part of the input."""
+        return max(self.size, self.larger_size) // parts
+
+    def _largest_view(self) -> int:
+        """Return the size of the largest box that kernels can read where it lies."""
+        return self.size * self.is_viewable(self.values)
+
+    def is_viewable(self, array: Any) -> bool:
+        return self.view_of(array, self.layout.whole) is not None
+
+    def view_of(self, array: Any, box: Box) -> Array | None:
+        """Return a box of an array like the input, if kernels can work on it where it lies."""
+        is_plain = type(array) is np.ndarray and array.dtype in READABLE
+        return self.view(array[box.where], box) if is_plain else None
+
+    def view(self, cut: Array, box: Box) -> Array | None:
+        """Return a box, cut from an array like the input, as (planes, rows, width), if it is."""
+        if self.layout.is_in_c_order and cut.flags.c_contiguous:
+            return cut.reshape(box.shape)
+        try:
+            view = cut.transpose(self.layout.order).reshape(box.shape, copy=False)
+        except ValueError:  # NumPy has no other way to ask.
+            return None
+        return view if view.strides[2] == view.itemsize or box.shape[2] == 1 else None
+
+    def view_or_copy(self, cut: Array, box: Box) -> Array:
+        view = self.view(cut, box)
+        if view is None:
+            return np.ascontiguousarray(cut.transpose(self.layout.order)).reshape(box.shape)
+        return view
+
+    def read(self, box: Box) -> Array:
+        """Return a box as kernels read it: a view if possible."""
+        if self.is_direct and box is self.layout.whole:
+            return self.values.reshape(box.shape)  # type: ignore[no-any-return]
+        return self.view_or_copy(readable(self.values[box.where]), box)
+
+    def store(self, box: Box, values: Array, out: Any) -> None:
+        order = self.layout.order
+        with np.errstate(over="ignore"):
+            lengths = [len(range(self.shape[a])[box.where[a]]) for a in order]
+            out[box.where] = values.reshape(lengths).transpose(np.argsort(order))
+
+    def each(
+        self,
+        work: Callable[[Box], Result],
+        boxes: Sequence[Box],
+        collect: Callable[[Box, Result], object] = lambda box, result: None,
+        *,
+        copies: bool = False,
+    ) -> None:
+        """Make one pass: `work` runs on all threads, and `collect` in the boxes' order.
+
+        If `work` makes large `copies`, no more than a quarter of the boxes are in hand at once.
+        """
+        most = min(max(len(boxes) // 4, 2) if copies else len(boxes), self.layout.most_threads)
+        if not self.shows_progress:
+            threads.run(work, boxes, collect, most)
+            return
+        with progress_bar(total=self.size, unit=" values") as bar:
+
+            def collect_and_count(box: Box, result: Result) -> None:
+                collect(box, result)
+                bar.update(box.shape[0] * box.shape[1] * box.shape[2])
+
+            threads.run(work, boxes, collect_and_count, most)

@@ -1,0 +1,85 @@
+"""Running the dense kernel on one box. A narrow one is folded into wide rows, to fill vectors."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastscale._compile.loops.dense import COLUMNS, dense
+from fastscale._engine import limits
+from fastscale._engine.numbers import Array
+from fastscale._expr.steps import Program, Reduction, program
+
+_VECTOR = 16
+
+
+class _Fold(NamedTuple):
+    """A wide row holds all features `repeats` times over, with `run` neighbours of each."""
+
+    repeats: int
+    run: int
+
+    @classmethod
+    def of(cls, arrays: list[Array], form: str) -> _Fold | None:
+        (planes, rows, width), in_columns = arrays[0].shape, form == COLUMNS
+        run, row = (1, width) if in_columns else (width, planes * width)
+        if width >= limits.NARROW or (planes > 1 if in_columns else rows < 8):
+            return None
+        if not all(array.transpose(1, 0, 2)[0].flags.c_contiguous for array in arrays):
+            return None
+        step = 4 * _VECTOR if row <= _VECTOR else _VECTOR
+        fill = step // math.gcd(row, step)
+        if row < limits.NARROW and all(a.transpose(1, 0, 2).flags.c_contiguous for a in arrays):
+            return cls(fill * -(-limits.NARROW // (fill * row)), run)
+        return None if in_columns else cls(1, run)
+
+    def split(self, array: Array) -> list[Array]:
+        """Return the wide rows, and the rows left over."""
+        rows = array.transpose(1, 0, 2).reshape(1, array.shape[1], -1, copy=False)
+        even = array.shape[1] - array.shape[1] % self.repeats
+        wide = rows[:, :even].reshape(1, -1, self.repeats * rows.shape[2], copy=False)
+        return [some for some in (wide, rows[:, even:]) if some.size]
+
+    def widened(self, rows: tuple[Array, ...]) -> Array:
+        wide = np.empty((len(rows), self.repeats, len(rows[0]), self.run))
+        wide[:] = np.array(rows)[:, None, :, None]
+        return wide.reshape(len(rows), -1)
+
+
+def run_box(
+    program: Program, form: str, x: Array, out: Any, weights: Any, inputs: Any, kept: Any
+) -> int:
+    """Run a program of one pass, folded where that helps."""
+    fold, target = None, None if out is None else out.dtype
+    is_full = program.reduces and form == COLUMNS and x.shape[2] % (2 * _VECTOR) == 0
+    if x.shape[0] * x.shape[1] >= limits.WORTH_FOLDING and weights is None and not is_full:
+        fold = _Fold.of([x] if out is None else [x, out], form)
+    if fold is None:
+        return dense(program, form, x.dtype, target)(x, out, weights, inputs, kept)  # type: ignore[no-any-return]
+    loop, rows = dense(program, COLUMNS, x.dtype, target), len(program.rows)
+    if rows:
+        inputs = *fold.widened(inputs[:rows]), *inputs[rows:]
+    if out is not None:
+        pairs = zip(fold.split(x), fold.split(out), strict=True)
+        return int(max([loop(some, into, None, inputs, None) for some, into in pairs]))
+    (terms,), totals = program.passes, []
+    assert isinstance(terms, Reduction)
+    for some in fold.split(x):
+        wide = np.empty(
+            (len(kept), some.shape[2] // (kept.shape[1] * fold.run), kept.shape[1], fold.run)
+        )
+        loop(some, None, None, inputs, wide.reshape(len(kept), -1))
+        totals.append(wide)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for ufunc, parts, total in zip(terms.totals.values(), np.hstack(totals), kept, strict=True):
+            ufunc.reduce(parts, axis=(0, 2), out=total)
+    return 0
+
+
+def totals_of(terms: Reduction, form: str, x: Array) -> Array:
+    """Return the totals of one box, for terms that need no rows."""
+    kept = np.empty((len(terms.totals), len(x) * (x.shape[2] if form == COLUMNS else 1)))
+    run_box(program(terms, kept=terms.gives), form, x, None, None, (), kept)
+    return kept

@@ -1,0 +1,110 @@
+"""A dense input as runs, one for each feature: copied, sampled or sorted."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastscale._compile.loops.dense import RUNS, dense
+from fastscale._compile.loops.network import TILE_BYTES, comparators, sort_columns
+from fastscale._compile.loops.transpose import transpose
+from fastscale._engine import limits
+from fastscale._engine.dense.array import Dense
+from fastscale._engine.dense.layout import Box
+from fastscale._engine.dense.output import allocate
+from fastscale._engine.numbers import FLOAT16, Array, DType, exact_float
+from fastscale._expr.statistics import COPY
+from fastscale._expr.steps import program
+
+_VECTOR = 16
+
+
+def transposed(x: Array, dtype: DType, out: Array | None = None) -> Array:
+    """Return a copy with rows and width swapped. It may, or may not, be put in `out`."""
+    planes, rows, width = x.shape
+    if x.size < limits.WORTH_TRANSPOSING or width < 4:
+        return x.transpose(0, 2, 1).astype(dtype, order="C")
+    if out is None:
+        # Rows a power of two apart would compete for the same cache sets.
+        pitch = rows if rows < 512 else (-(-rows // _VECTOR) | 1) * _VECTOR
+        out = np.empty((planes, width, pitch), dtype)[:, :, :rows]
+    transpose(x.dtype, out.dtype)(x, out)
+    return out
+
+
+def take(x: Array, positions: Array, dtype: DType, *, in_columns: bool) -> Array:
+    """Return some positions of each feature, as `as_runs` would."""
+    if in_columns:
+        picked = x.take(positions, axis=1) if x.flags.c_contiguous else x[:, positions]
+        return as_runs(np.ascontiguousarray(picked), dtype, in_columns=True)
+    if x.flags.c_contiguous:
+        picked = x.reshape(len(x), -1).take(positions, axis=1)
+    else:
+        picked = x[:, *np.divmod(positions, x.shape[2])]
+    return np.ascontiguousarray(picked, dtype)
+
+
+def as_runs(x: Array, dtype: DType, *, in_columns: bool, copy: bool = False) -> Array:
+    """Return a box as (features, values), each feature contiguous."""
+    if in_columns:
+        return transposed(x, dtype).reshape(-1, x.shape[1])
+    if x.dtype == FLOAT16:  # NumPy converts these one by one.
+        halves, x = x, np.empty(x.shape, dtype)
+        dense(program(COPY), RUNS, FLOAT16, dtype)(halves, x, None, (), None)
+    elif copy or x.dtype != dtype:
+        x = x.astype(dtype, order="C")
+    return x.reshape(len(x), -1)
+
+
+def runs_of(data: Dense, box: Box, *, copy: bool = False) -> Array:
+    """Return a box as floats shaped (features, values), each feature contiguous."""
+    dtype = exact_float(data.values.dtype)
+    return as_runs(data.read(box), dtype, in_columns=data.layout.in_columns, copy=copy)
+
+
+def store_runs(data: Dense, box: Box, runs: Array, out: Array) -> None:
+    planes, rows, width = box.shape
+    if data.layout.in_columns:
+        view = data.view_of(out, box)
+        runs = transposed(runs.reshape(planes, width, rows), runs.dtype, view)
+        if runs is view:
+            return
+    data.store(box, runs, out)
+
+
+def sample_of(data: Dense, positions: Array) -> Dense:
+    """Return some sorted positions of each feature, as floats shaped (features, values)."""
+    taken = np.empty((data.n_features, len(positions)), exact_float(data.values.dtype))
+
+    def work(box: Box) -> None:
+        first, last = np.searchsorted(positions, (box.positions.start, box.positions.stop))
+        if first < last:
+            own = positions[first:last] - box.positions.start
+            taken[box.features, first:last] = take(
+                data.read(box), own, taken.dtype, in_columns=data.layout.in_columns
+            )
+
+    data.each(work, data.boxes())
+    return Dense(taken, 1).reading(**data.options)
+
+
+def has_network(data: Dense) -> bool:
+    """Tell whether features are so short and many that they are best sorted side by side."""
+    longest = limits.NETWORK_COLUMN if data.layout.in_columns else limits.NETWORK_RUN
+    return data.length <= longest and data.n_features >= limits.NETWORK_FEATURES
+
+
+def sorted_side_by_side(data: Dense, box: Box) -> Array:
+    """Return a box as (values, features), each feature in order with its NaNs last."""
+    x, dtype, length = data.read(box), exact_float(data.values.dtype), data.length
+    features = x.size // length
+    if data.layout.in_columns:
+        columns = x.transpose(1, 0, 2).reshape(length, features)
+    else:
+        columns = transposed(x.reshape(1, features, length), dtype)[0]
+    if columns.strides[1] != columns.itemsize:
+        columns = np.ascontiguousarray(columns)
+    lanes = TILE_BYTES // dtype.itemsize
+    # An odd pitch keeps the rows out of each other's cache sets.
+    ordered = allocate((length, (-(-features // lanes) | 1) * lanes), (2, 1), dtype)
+    sort_columns(columns.dtype, dtype)(columns, ordered, comparators(length))
+    return ordered[:, :features]

@@ -1,0 +1,108 @@
+"""Exact quantiles without sorting or copying the input.
+
+A sample, or a sketch, puts a window around each wanted rank. One pass counts the values
+below each window and keeps those inside, and only those are sorted (Floyd and Rivest, 1975).
+The counts prove each answer, so a misleading sample costs another pass and nothing else.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fastscale._compile.loops.reading import read_off
+from fastscale._engine import limits
+from fastscale._engine.data import InMemory
+from fastscale._engine.dense.array import Dense
+from fastscale._engine.dense.layout import Box
+from fastscale._engine.numbers import Array
+from fastscale._engine.order.ranks import Probabilities, has_infinity, observed, pick
+from fastscale._engine.order.runs import has_network, runs_of, sample_of, sorted_side_by_side
+from fastscale._engine.order.sifting import Sifted, kept_dtype, sift
+from fastscale._engine.order.sorting import sort_rows
+from fastscale._engine.order.sparse import sparse_order
+from fastscale._engine.order.windows import edges_of, select, windows
+from fastscale._engine.sparse import Sparse
+
+#: The half-width of a window, in standard errors of a sample's quantile.
+_MARGIN = 4.0
+#: The share of the input that a pass may hold, and the values that it may hold anyway.
+_KEPT_SHARE, _KEPT_ANYWAY = 0.19, 1 << 17
+
+
+def exact_quantiles(data: InMemory, q: Probabilities) -> Array:
+    """Return the quantiles, shaped (quantiles, *features)."""
+    if isinstance(data, Sparse):
+        return q.quantiles(*sparse_order(data))
+    assert isinstance(data, Dense)
+    is_one_of_many = data.length < limits.SELECTED_TOGETHER and data.n_features >= limits.MANY
+    if data.length <= limits.COPIED or is_one_of_many or data.layout.is_chunked:
+        return data.unflatten(_from_copies(data, q))
+    # This size balances the cost of sorting the sample with that of settling the windows.
+    size = min(max(int(1.6 * data.length ** (2 / 3)), 2048), 1 << 20)
+    covered = np.diff(windows(q.values, _sampling_margin(q.values, size, _MARGIN))).sum()
+    if covered > 0.5 and (data.n_features >= 16 or data.length <= limits.SELECTED_TOGETHER):
+        return data.unflatten(_from_copies(data, q))
+    return data.unflatten(select(q, _passes_from_sample(data, q, size)))
+
+
+def _from_copies(data: Dense, q: Probabilities) -> Array:
+    quantiles, is_sorted = np.empty((len(q.numerators), data.n_features)), has_network(data)
+
+    def work(box: Box) -> None:
+        runs = sorted_side_by_side(data, box) if is_sorted else runs_of(data, box, copy=True)
+        has_infinity = read_off(runs.dtype, is_sorted)(runs, *q, quantiles[:, box.features])
+        if has_infinity and not data.admits_infinity:
+            data.extrema()  # It names the feature.
+
+    # Columns come a cache line at a time, where that is little of the input.
+    line = 64 // data.values.dtype.itemsize * data.length if data.layout.in_columns else 0
+    size = min(max(data.share(16), 1 << 15), max(limits.LEAST_BOX, line))
+    data.each(work, data.feature_boxes(size), copies=True)
+    return quantiles
+
+
+def quantiles_in_place(sample: Dense, q: Probabilities) -> Array:
+    """Return the quantiles of what `sample_of` gave, which is reordered."""
+    quantiles, loop = (
+        np.empty((len(q.numerators), sample.n_features)),
+        read_off(sample.dtype, False),
+    )
+    boxes = sample.feature_boxes(limits.LEAST_BOX)
+    sample.each(lambda box: loop(sample.values[box.where], *q, quantiles[:, box.features]), boxes)
+    return quantiles
+
+
+def _sampling_margin(p: Any, size: Any, errors: float) -> Array:
+    return errors * np.sqrt(p * (1 - p) / size) + errors**2 / (2 * size)  # type: ignore[no-any-return]
+
+
+def _passes_from_sample(data: Dense, q: Probabilities, size: int) -> Iterator[Sifted]:
+    # One value at random from each stretch: neither a trend nor a period can bias that.
+    starts = np.arange(size + 1) * data.length // size
+    offsets = np.random.default_rng(size).random(size) * np.diff(starts)
+    sample = sample_of(data, starts[:-1] + offsets.astype(np.int64))
+    sample.each(lambda box: sort_rows(sample.values[box.where]), sample.feature_boxes(1 << 16))
+    count = observed(sample.values)
+    data.refuse_infinite(has_infinity(sample.values, count))
+    spare_bytes = _KEPT_SHARE * data.size * data.values.dtype.itemsize - sample.values.nbytes
+    budget = max(spare_bytes / kept_dtype(data).itemsize, _KEPT_ANYWAY)
+    # Counting the values at an edge is worth its cost only where many may be.
+    has_ties = bool((sample.values[:, size // 512 :] == sample.values[:, : -(size // 512)]).any())
+    for errors in (_MARGIN * 4**attempt for attempt in itertools.count()):
+        spans = windows(q.values, _sampling_margin(q.values, size, errors))
+        with_ties = has_ties or errors > _MARGIN or len(spans) > 8
+        # A feature with missing values has a smaller sample, and so wider windows.
+        widening = _sampling_margin(0.5, np.maximum(count, 1), errors) - _sampling_margin(
+            0.5, size, errors
+        )
+        edges = edges_of(spans, widening, count, functools.partial(pick, sample.values))
+        most = sift(sample, edges, 0, with_ties=with_ties, keep_all=False).inside.max()
+        room = int((most + 5 * np.sqrt(most) + 10) * data.length / size)
+        together = max(int(budget // (room * data.n_features)), 1)
+        for first in range(0, len(spans), together):
+            yield sift(data, edges[:, first : first + together], room, with_ties=with_ties)

@@ -1,0 +1,162 @@
+"""The functions that formulas are written in, besides the operators of `Expr`.
+
+The first are primitives, which each reader of a graph has to know. Hints follow, which a reader may
+take for the primitive that they name. The rest are written in terms of those.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from fastscale._expr.graph import Expr, Operand
+
+
+def where(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
+    return Expr("where", condition, chosen, otherwise)
+
+
+def fma(a: Expr, b: Operand, c: Operand) -> Expr:
+    """Return a * b + c, rounded once where the CPU can."""
+    return Expr("fma", a, b, c)
+
+
+def sqrt(x: Expr) -> Expr:
+    return Expr("sqrt", x)
+
+
+def floor(x: Expr) -> Expr:
+    return Expr("floor", x)
+
+
+def power_of_two_below(x: Expr) -> Expr:
+    """Return the largest power of two up to |x|, or 0 for a subnormal x. It is for float64."""
+    return Expr("power_of_two_below", x)
+
+
+def exp(x: Expr, correction: Expr | None = None) -> Expr:
+    """A correction below the last place of x is added to it."""
+    return Expr("exp", x, correction)
+
+
+def expm1(x: Expr) -> Expr:
+    return Expr("expm1", x)
+
+
+def log(x: Expr, correction: Expr | None = None) -> Expr:
+    """A correction below the last place of 1 is added to the result."""
+    return Expr("log", x, correction)
+
+
+def log1p(x: Expr) -> Expr:
+    return Expr("log1p", x)
+
+
+def normal_probability(z: Expr) -> Expr:
+    """Return the normal distribution function, of z clipped to within 5.4 of 0."""
+    return Expr("normal_probability", z)
+
+
+def normal_quantile(p: Expr) -> Expr:
+    """Return its inverse, for p from 1e-7 to 1 - 1e-7."""
+    return Expr("normal_quantile", p)
+
+
+#: The buckets of `interp` for each knot.
+BUCKETS = 2
+
+
+class Knots(NamedTuple):
+    """A feature's parameters of `interp`. The first four are where its tables start in `lookup`."""
+
+    knots: Expr
+    heights: Expr
+    ties: Expr
+    #: For each bucket, the last knot that is in it or before it.
+    lasts: Expr
+    #: A value's bucket is `(leading_bits(x, middle, width) - least) * density`.
+    middle: Expr
+    width: Expr
+    least: Expr
+    density: Expr
+
+
+def interp(x: Expr, lookup: Expr, knots: Knots, depth: int) -> Expr:
+    """Interpolate linearly between up to `2**depth` knots. At a knot, give its tied height.
+
+    `lookup` is an array, which starts with the number of knots.
+    """
+    return Expr("interp", x, lookup, depth, *knots)
+
+
+def leading_bits(x: Expr, middle: Expr, width: Expr) -> Expr:
+    """Return a number that rises with x: evenly near the middle, and as its log further out."""
+    return Expr("leading_bits", x, middle, width)
+
+
+def unless(is_rare: Expr, usual: Operand, general: Operand) -> Expr:
+    """A hint for `where(is_rare, general, usual)`: compute `general` only if a value needs it."""
+    return Expr("unless", is_rare, usual, general)
+
+
+def rarely(condition: Expr) -> Expr:
+    """A hint for the condition itself: a loop may first try to do without it."""
+    return Expr("rarely", condition)
+
+
+def log_of_normal(x: Expr, correction: Expr | None = None) -> Expr:
+    """A hint for `log`, where x `is_normal`."""
+    return Expr("log_of_normal", x, correction)
+
+
+def expm1_of_moderate(x: Expr) -> Expr:
+    """A hint for `expm1`, where x is a float64 within 700 of 0."""
+    return Expr("expm1_of_moderate", x)
+
+
+def is_within(x: Expr, low: float, high: float) -> Expr:
+    """A hint for `(x >= low) & (x < high)`, where the limits are positive."""
+    return Expr("is_within", x, low, high)
+
+
+def is_normal(x: Expr) -> Expr:
+    """A hint for `is_within` the positive floats that are neither subnormal nor infinite."""
+    return Expr("is_normal", x)
+
+
+def is_outside_log(x: Expr) -> Expr:
+    """A hint for `(x <= 0) | is_infinite(x)`."""
+    return Expr("is_outside_log", x)
+
+
+def at_most(x: Expr, limit: Operand) -> Expr:
+    """Return the minimum. A NaN in `x` stays; a NaN in `limit` is ignored."""
+    return where(x > limit, limit, x)
+
+
+def at_least(x: Expr, limit: Operand) -> Expr:
+    """Return the maximum. A NaN in `x` stays; a NaN in `limit` is ignored."""
+    return where(x < limit, limit, x)
+
+
+def is_number(x: Expr) -> Expr:
+    return x.equals(x)
+
+
+def is_infinite(x: Expr) -> Expr:
+    return abs(x).equals(math.inf)
+
+
+def counted(condition: Expr) -> Expr:
+    return where(condition, 1, 0)
+
+
+def reciprocal_of_unit(unit: Expr) -> Expr:
+    """Return 1 / unit. A unit is nearly always 1, and a division is slow."""
+    return unless(abs(unit - 1) > 0, unit, 1 / unit)
+
+
+def rounding_error(a: Expr, b: Expr, total: Expr) -> Expr:
+    """Return what `total = a + b` lost to rounding (Knuth's two-sum)."""
+    from_b = total - a
+    return (a - (total - from_b)) + (b - from_b)

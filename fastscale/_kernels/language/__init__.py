@@ -1,1 +1,0 @@
-"""The vector language, the steps that methods are made of, and the compile cache."""

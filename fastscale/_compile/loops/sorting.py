@@ -28,7 +28,7 @@ def holds_any(ranks: Array, start: Vec, stop: Vec) -> Vec:
 
 @kernel
 def sort_runs(dtype: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
-    """Build `loop(x, bounds, ranks)`, as `_order.sorting.sort_rows` describes it."""
+    """Build `loop(x, bounds, ranks)`, as `_engine.order.sorting.sort_rows` describes it."""
 
     @functools.partial(inline, returns=types.none)
     def body(x: Array, bounds: Array, ranks: Array) -> None:

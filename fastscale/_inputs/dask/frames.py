@@ -98,7 +98,9 @@ class DaskFrame(Collection):
         # Equal values of a column have equal results, so each partition can look its own up.
         # Only a scalar goes to all partitions and leaves the result aligned with X.
         whole = self._needed.repartition(npartitions=1)
-        table = whole.map_partitions(functools.partial(_as_table, task), meta=(None, object)).sum()
+        as_table = functools.partial(_as_table, task)
+        # It is declared a float, since Dask rehearses the sum on dummies, and objects do not add.
+        table = whole.map_partitions(as_table, meta=(None, float), enforce_metadata=False).sum()
         return X.map_partitions(_looked_up, table, meta=meta)
 
     def overlapping(self, function: Callable[[Any], Any], depth: int, dtype: DType) -> Any:

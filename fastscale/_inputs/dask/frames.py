@@ -42,11 +42,10 @@ class DaskFrame(Collection):
         vars(self).update(features_of(model), groups=None)
         self._read = functools.partial(read, columns=model.columns, by=keys)
         self._X = self._needed = X
-        if model.columns:  # Dask then leaves the others on disk.
-            self._needed = X[list(X.columns[needed_positions(model)])]
         self._scaled = list(X.columns if X.ndim == 2 else ())
-        if model.columns:
-            self._scaled = list(X.columns[needed_positions(model)[: len(model.columns)]])
+        if model.columns:  # Dask then leaves the others on disk.
+            names = list(X.columns[needed_positions(model)])
+            self._needed, self._scaled = X[names], names[: len(model.columns)]
         self._column_labels = model.labels_along(1) if X.ndim == 2 else None
         self.dtype, self.is_grouped = result_dtype(model.dtype), by is not None
         self.has_whole_features = 0 not in self.axis

@@ -15,16 +15,7 @@ from numba.core import cgutils, types
 from numba.core.datamodel import default_manager, models
 from numba.extending import intrinsic, register_model
 
-from fastscale._compile.simd import (
-    BIT,
-    FLOAT32,
-    FLOAT64,
-    INT32,
-    INT64,
-    Vec,
-    call,
-    type_suffix,
-)
+from fastscale._compile.simd import BIT, FLOAT32, FLOAT64, INT32, INT64, Vec, call, type_suffix
 
 _BYTE, _HALF_BITS = ir.IntType(8), ir.IntType(16)
 #: Numba has no float16 on the CPU. Two bytes stand in for one, and its own arithmetic refuses them.

@@ -11,16 +11,7 @@ import math
 from typing import NamedTuple
 
 from fastscale._compile import coefficients
-from fastscale._compile.simd import (
-    Operand,
-    Vec,
-    at_least,
-    at_most,
-    fma,
-    polynomial,
-    unless,
-    where,
-)
+from fastscale._compile.simd import Operand, Vec, at_least, at_most, fma, polynomial, unless, where
 
 
 class _Format(NamedTuple):

@@ -16,16 +16,7 @@ from fastscale._compile.loops.dense import dense
 from fastscale._engine import limits, threads
 from fastscale._engine.data import InMemory, Values
 from fastscale._engine.numbers import Array
-from fastscale._expr.steps import (
-    Formula,
-    Probe,
-    Program,
-    Repeat,
-    Rule,
-    Step,
-    needs_of,
-    program,
-)
+from fastscale._expr.steps import Formula, Probe, Program, Repeat, Rule, Step, needs_of, program
 
 
 def of_features(program: Program, inputs: tuple[Any, ...], features: slice) -> tuple[Any, ...]:

@@ -8,14 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastscale._expr.graph import Expr
-from fastscale._expr.primitives import (
-    at_least,
-    at_most,
-    counted,
-    floor,
-    is_number,
-    where,
-)
+from fastscale._expr.primitives import at_least, at_most, counted, floor, is_number, where
 from fastscale._expr.steps import Constant, Formula, Reduction, Rule
 
 Number = TypeVar("Number", Expr, NDArray[Any])

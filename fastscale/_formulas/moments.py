@@ -24,16 +24,7 @@ from fastscale._expr.primitives import (
     where,
 )
 from fastscale._expr.statistics import EXTREMA
-from fastscale._expr.steps import (
-    REFUSED,
-    TOO_FEW,
-    Constant,
-    Probe,
-    Reduction,
-    Repeat,
-    Rule,
-    Step,
-)
+from fastscale._expr.steps import REFUSED, TOO_FEW, Constant, Probe, Reduction, Repeat, Rule, Step
 
 #: Between these magnitudes, squares and their sums neither overflow nor lose digits.
 _TINY, _HUGE = 1e-100, 1e100

@@ -16,15 +16,7 @@ from fastscale._expr.primitives import (
     sqrt,
     where,
 )
-from fastscale._expr.steps import (
-    REFUSED,
-    Constant,
-    Formula,
-    Reduction,
-    Repeat,
-    Rule,
-    Step,
-)
+from fastscale._expr.steps import REFUSED, Constant, Formula, Reduction, Repeat, Rule, Step
 
 #: Totals between these have lost nothing to overflow or underflow, and have a reciprocal.
 _TINY, _HUGE = 1e-280, 1e280

@@ -15,11 +15,7 @@ from fastscale._records import public
 from fastscale.estimators.overrides import overridden
 from fastscale.estimators.shell import Shell
 from fastscale.functions.norms import NORMS, normalize, refuse_nonfinite
-from fastscale.functions.quantile_norm import (
-    check_target,
-    distribution_of,
-    normalize_to,
-)
+from fastscale.functions.quantile_norm import check_target, distribution_of, normalize_to
 
 
 @public

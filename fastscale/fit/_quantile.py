@@ -14,12 +14,7 @@ from fastscale._engine.numbers import Array
 from fastscale._engine.order.ranks import Probabilities
 from fastscale._engine.sparse import Sparse
 from fastscale._errors import ParameterError, warn
-from fastscale.fit._sources import (
-    STREAM_RANK_ERROR,
-    quantile_source,
-    quantiles_of,
-    source_of,
-)
+from fastscale.fit._sources import STREAM_RANK_ERROR, quantile_source, quantiles_of, source_of
 from fastscale.fit._subsample import check_random_state, sampled_quantiles, sampled_sparse_quantiles
 from fastscale.maps.quantile import QuantileMap
 from fastscale.summaries.base import Summary

@@ -16,13 +16,7 @@ from fastscale._errors import ParameterError, warn
 from fastscale._formulas import linear
 from fastscale._inputs.sparse_frames import kept_sparse
 from fastscale.fit._linear import Recipe, check_quantile_range
-from fastscale.fit._sources import (
-    distances,
-    quantile_source,
-    quantiles_of,
-    source_of,
-    with_unseen,
-)
+from fastscale.fit._sources import distances, quantile_source, quantiles_of, source_of, with_unseen
 from fastscale.maps.linear import LinearMap
 from fastscale.summaries.base import Summary
 from fastscale.summaries.sketch import QuantileSketch

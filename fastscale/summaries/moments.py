@@ -15,13 +15,7 @@ from fastscale._engine.numbers import Array
 from fastscale._engine.schedules import evaluate
 from fastscale._errors import warn
 from fastscale._expr.steps import program
-from fastscale._formulas.moments import (
-    MERGED_MOMENTS,
-    MOMENT_ROWS,
-    SPREADS,
-    VARIANCE,
-    moment_steps,
-)
+from fastscale._formulas.moments import MERGED_MOMENTS, MOMENT_ROWS, SPREADS, VARIANCE, moment_steps
 from fastscale._inputs import read
 from fastscale._records import public
 from fastscale.summaries.base import Summary

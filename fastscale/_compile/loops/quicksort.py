@@ -14,15 +14,7 @@ from fastscale._compile.arrays import Array, Window
 from fastscale._compile.compress import count_of, register_lanes, to_back, to_front
 from fastscale._compile.control import Variables, least, span, when, whilst, windows
 from fastscale._compile.loops.bitonic import Item, sorted_items
-from fastscale._compile.simd import (
-    INT64,
-    Vec,
-    at_least,
-    at_most,
-    is_infinite,
-    is_number,
-    where,
-)
+from fastscale._compile.simd import INT64, Vec, at_least, at_most, is_infinite, is_number, where
 
 
 class Sorter:

@@ -14,14 +14,7 @@ from fastscale._compile.control import Variables, least, span, when, windows
 from fastscale._compile.loops.quicksort import Sorter
 from fastscale._compile.loops.sorting import MOST_SELECTED, holds_any
 from fastscale._compile.lowering import emit
-from fastscale._compile.simd import (
-    FLOAT64,
-    INT64,
-    Vec,
-    is_infinite,
-    is_number,
-    where,
-)
+from fastscale._compile.simd import FLOAT64, INT64, Vec, is_infinite, is_number, where
 from fastscale._expr.statistics import interpolate, locate
 
 _LANES = 8

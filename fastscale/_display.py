@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastscale._engine.features import coords_of
-from fastscale._engine.numbers import Array
+from fastscale._types import Array
 
 #: The rows shown at each end of a long table, and the characters of a long name.
 _ENDS, _LONGEST_NAME = 6, 32

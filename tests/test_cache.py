@@ -7,22 +7,24 @@ import numpy as np
 import pytest
 
 import fastscale as fs
+from fastscale._compile.targets import TARGETS, host_target
+from fastscale._engine import kernels
 from fastscale._engine.dense.array import Dense
 from fastscale._expr.steps import Formula, program
 from tests.support import ROOT, finish, run_python, start_python
 
 COUNT_COMPILES = """
 import numpy as np, fastscale as fs
-from fastscale._compile import cache
-compiled, compile = [], cache._compile
-cache._compile = lambda *recipe: compiled.append(recipe[0]) or compile(*recipe)
+from fastscale._compile.loading import Request
+compiled, compile = [], Request.compile
+Request.compile = lambda request, target: compiled.append(request) or compile(request, target)
 """
 SMALL_JOB = COUNT_COMPILES + "assert fs.scale([1.0, 3]).tolist() == [-1, 1]\nprint(len(compiled))"
 KERNELS = "1"
 FORMULAS = "fastscale/_formulas/linear.py"
 
 
-def test_cache_survives_races_truncation_and_other_code_options(tmp_path):
+def test_cache_survives_races_truncation_and_other_targets(tmp_path):
     for process in [start_python(SMALL_JOB, NUMBA_CACHE_DIR=tmp_path) for _ in range(4)]:
         finish(process)
     assert run_python(SMALL_JOB, NUMBA_CACHE_DIR=tmp_path) == "0"
@@ -32,8 +34,8 @@ def test_cache_survives_races_truncation_and_other_code_options(tmp_path):
     for damaged in own.read_bytes()[:500], foreign.read_bytes():
         own.write_bytes(damaged)
         assert run_python(SMALL_JOB, NUMBA_CACHE_DIR=tmp_path) == KERNELS
-    for variables in {"NUMBA_CPU_NAME": "generic"}, {"NUMBA_OPT": 0}:
-        assert run_python(SMALL_JOB, NUMBA_CACHE_DIR=tmp_path, **variables) == KERNELS
+    if host_target() != TARGETS[-1]:
+        assert run_python(SMALL_JOB, NUMBA_CACHE_DIR=tmp_path, NUMBA_CPU_NAME="generic") == KERNELS
     assert run_python(SMALL_JOB, NUMBA_CACHE_DIR=tmp_path) == "0"
 
 
@@ -76,21 +78,22 @@ def test_install_that_cannot_be_written(install):
         assert run_python(SMALL_JOB, install, **variables) == second_run
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        "del CompileResult._rebuild",
-        "del CompileResult._reduce",
-        "CompileResult._rebuild = classmethod(lambda cls, context: None)",
-        "CompileResult._reduce = lambda self: ('another', 'form')",
-    ],
-)
-def test_a_numba_with_other_private_methods_costs_only_the_cache(tmp_path, change):
-    source = f"from numba.core.compiler import CompileResult\n{change}\n{SMALL_JOB}"
-    assert [run_python(source, NUMBA_CACHE_DIR=tmp_path) for _ in range(2)] == [KERNELS] * 2
+def test_a_cached_kernel_needs_no_numba():
+    fs.robust_scale([1.0, 3])
+    source = "import sys; sys.modules['numba'] = None\nimport fastscale as fs\n"
+    assert run_python(source + "print(fs.robust_scale([1.0, 3]))") == "[-1.  1.]"
 
 
-def test_numba_s_jit_may_be_disabled(tmp_path):
+def test_a_kernel_refuses_arguments_of_other_types():
+    kernel, codes, places = kernels.renumber(), np.zeros(1, np.int32), np.zeros(1, np.int64)
+    for wrong in [0], None, places, codes[None]:
+        with pytest.raises(TypeError):
+            kernel(wrong, places, places)
+    with pytest.raises(IndexError):
+        kernel(codes, places)
+
+
+def test_numba_s_settings_stay_the_user_s(tmp_path):
     source = """
 import numba, numpy as np, fastscale as fs
 X = np.random.default_rng(0).lognormal(size=(20_000, 2))
@@ -99,7 +102,9 @@ assert np.allclose(fs.softmax(X, axis=1).sum(axis=1), 1)
 assert np.allclose(np.median(fs.robust_scale(X), axis=0), 0)
 print(type(numba.njit(lambda: 0)).__name__)
 """
-    assert run_python(source, NUMBA_CACHE_DIR=tmp_path, NUMBA_DISABLE_JIT=1) == "function"
+    assert (
+        run_python(source, NUMBA_CACHE_DIR=tmp_path, NUMBA_DISABLE_JIT=1, NUMBA_OPT=0) == "function"
+    )
 
 
 def test_a_step_is_known_by_what_it_computes():
@@ -160,10 +165,10 @@ for shape in (50_000, 6), (100, 3000), (3, 100_000):
 #: A kernel that a process lacks is looked for on disk, where other tests may have put it.
 WARMED_UP = """
 import numpy as np, fastscale as fs
-from fastscale._compile import cache
+from fastscale._compile import loading
 fs.warmup(dtypes=["f8"])
-lacking, load = [], cache._load
-cache._load = lambda name: lacking.append(name) or load(name)
+lacking, load = [], loading._load
+loading._load = lambda request: lacking.append(request.name) or load(request)
 """
 
 

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastscale as fs
-from fastscale._compile.loops.dense import LONGEST_TURNED
+from fastscale._compile.interface import LONGEST_TRANSPOSED
 from fastscale._engine import limits
 from tests.support import ORACLES, awkward_array
 
@@ -25,7 +25,9 @@ LINEAR = [
 ]
 #: The lengths on both sides of each change of schedule.
 LENGTHS = [1, 2, 3, 8, 13, 1000]
-LENGTHS += [n + k for n in (LONGEST_TURNED, limits.SHORT_COLUMN, limits.SHORT_RUN) for k in (0, 1)]
+LENGTHS += [
+    n + k for n in (LONGEST_TRANSPOSED, limits.SHORT_COLUMN, limits.SHORT_RUN) for k in (0, 1)
+]
 
 
 def hard_table(seed):

@@ -1,8 +1,6 @@
 """A check of each family of kernels against NumPy, few enough to run under an emulator."""
 
 import concurrent.futures
-import importlib
-import pkgutil
 
 import numpy as np
 import pandas as pd
@@ -13,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special, stats
 
 import fastscale as fs
-from fastscale._compile import loops
+from fastscale._engine import kernels
 from tests.support import ORACLES
 
 pytestmark = pytest.mark.platforms
@@ -95,20 +93,14 @@ def test_a_family_of_kernels(family):
     family()
 
 
-def is_kernel(member):
-    return hasattr(member, "cache_info") and member.__wrapped__.__code__.co_name == "entry_point"
-
-
 def test_the_families_leave_out_no_kernel():
-    names = (module.name for module in pkgutil.iter_modules(loops.__path__, f"{loops.__name__}."))
-    members = (item for name in names for item in vars(importlib.import_module(name)).values())
-    kernels = {item for item in members if is_kernel(item)}
-    for kernel in kernels:
+    every = {name: item for name, item in vars(kernels).items() if hasattr(item, "cache_info")}
+    for kernel in every.values():
         kernel.cache_clear()
     for family in FAMILIES:
         family()
-    assert len(kernels) > 15
-    assert [kernel.__name__ for kernel in kernels if not kernel.cache_info().currsize] == []
+    assert len(every) > 15
+    assert [name for name, kernel in every.items() if not kernel.cache_info().currsize] == []
 
 
 def test_frames_files_and_threads(tmp_path):

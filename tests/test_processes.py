@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from fastscale._compile.targets import TARGETS, host_target
 from fastscale._host import cpu_quota
 from tests.support import run_python
 
@@ -98,18 +99,15 @@ print(is_right())
 
 
 @pytest.mark.recompiles
-@pytest.mark.parametrize("cpu", ["generic", "haswell"])
+@pytest.mark.parametrize("cpu", [t.cpu for t in TARGETS if t.cpu in ("x86-64", "x86-64-v3")])
 def test_other_instruction_sets(cpu):
-    from fastscale._compile.cache import target_has
-
-    if cpu == "haswell" and not target_has("avx2"):
-        pytest.skip("This CPU cannot run AVX2.")
-    features = "+avx,+avx2,+fma,+bmi2,+popcnt" if cpu == "haswell" else None
+    if host_target() not in TARGETS[: [target.cpu for target in TARGETS].index(cpu)]:
+        pytest.skip("The other tests run on this target, or this CPU cannot.")
     chosen = (
         "stated or nanquantile_equals or true_maximum or special_values or hard_cases or sorting"
     )
     source = f"import sys, pytest; sys.exit(pytest.main(['-q', 'tests', '-k', {chosen!r}]))"
-    assert "passed" in run_python(source, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features)
+    assert "passed" in run_python(source, NUMBA_CPU_NAME=cpu)
 
 
 def test_imports_are_lazy():

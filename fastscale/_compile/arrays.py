@@ -1,38 +1,22 @@
-"""Arrays for functions of `Vec`, and the bridge by which Numba calls such functions."""
+"""Arrays for functions of `Vec`."""
 
 from __future__ import annotations
 
 import copy
-import functools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.core.datamodel import default_manager, models
-from numba.extending import intrinsic, register_model
+from numba.core.datamodel import default_manager
 
-from fastscale._compile.simd import BIT, FLOAT32, FLOAT64, INT32, INT64, Vec, call, type_suffix
+from fastscale._compile.simd import DOUBLE, INT32, INT64, SINGLE, Vec, call, type_suffix
 
 _BYTE, _HALF_BITS = ir.IntType(8), ir.IntType(16)
 #: Numba has no float16 on the CPU. Two bytes stand in for one, and its own arithmetic refuses them.
 _HALF = types.CharSeq(2)
-_SCALARS = {FLOAT64: types.float64, FLOAT32: types.float32, INT64: types.int64, BIT: types.boolean}
-
-
-class _VecType(types.Type):  # type: ignore[misc]
-    def __init__(self, kind: Any) -> None:
-        self.kind = kind
-        super().__init__(name=f"Vec({type_suffix(kind)})")
-
-
-@register_model(_VecType)
-class _VecModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, vec_type: _VecType) -> None:
-        super().__init__(manager, vec_type, vec_type.kind)
 
 
 def array_type(dtype: np.dtype[Any] | type, ndim: int) -> Any:
@@ -42,18 +26,18 @@ def array_type(dtype: np.dtype[Any] | type, ndim: int) -> Any:
 
 
 @dataclass
-class Window:
+class Lanes:
     """A vector's place on an array's last axis. `count` is None unless it is cut short."""
 
     start: Vec
     count: Vec | None
     lanes: int
 
-    def moved(self, distance: Vec) -> Window:
-        return Window(self.start + distance, self.count, self.lanes)
+    def moved(self, distance: Vec) -> Lanes:
+        return Lanes(self.start + distance, self.count, self.lanes)
 
-    def whole(self) -> Window:
-        return Window(self.start, None, self.lanes)
+    def whole(self) -> Lanes:
+        return Lanes(self.start, None, self.lanes)
 
     def position(self, lane: int) -> Vec:
         """Return a lane's place, or the last one's if it lies past the end."""
@@ -70,7 +54,7 @@ class Window:
         return count.counting() < count
 
 
-class Array:
+class Buffer:
     """An array inside a kernel. Vector access needs its last axis to be contiguous."""
 
     def __init__(
@@ -84,7 +68,7 @@ class Array:
         self._strides: tuple[Vec, ...] = tuple(strides)
 
     @classmethod
-    def of_numba(cls, builder: Any, numba_type: Any, value: Any) -> Array:
+    def of_numba(cls, builder: Any, numba_type: Any, value: Any) -> Buffer:
         model, is_signed = default_manager[numba_type], getattr(numba_type.dtype, "signed", True)
         shape, strides = (
             [
@@ -100,7 +84,7 @@ class Array:
         return cls(element, data, shape, strides, is_signed)
 
     @classmethod
-    def on_stack(cls, builder: Any, element: Any, *shape: int) -> Array:
+    def on_stack(cls, builder: Any, element: Any, *shape: int) -> Buffer:
         """Return a new array, whose values are undefined."""
         with builder.goto_entry_block():
             data = builder.alloca(element, math.prod(shape))
@@ -109,25 +93,25 @@ class Array:
         lengths, steps = ([Vec(builder, INT64(n)) for n in numbers] for numbers in (shape, strides))
         return cls(element, Vec(builder, data), lengths, steps)
 
-    def starting_at(self, *starts: Vec | int, shape: tuple[Vec, ...] | None = None) -> Array:
+    def starting_at(self, *starts: Vec | int, shape: tuple[Vec, ...] | None = None) -> Buffer:
         """Return the view that starts at an index. Its shape is the whole's, unless given."""
         view = copy.copy(self)
         view._data = self._pointer(starts)
         view.shape = shape or self.shape
         return view
 
-    def without(self, axis: int, position: Vec) -> Array:
+    def without(self, axis: int, position: Vec) -> Buffer:
         """Return the view at one position of an axis."""
         view = self.starting_at(*[0] * axis, position)
         view.shape, view._strides = (t[:axis] + t[axis + 1 :] for t in (self.shape, self._strides))
         return view
 
-    def transposed(self) -> Array:
+    def transposed(self) -> Buffer:
         view = copy.copy(self)
         view.shape, view._strides = self.shape[::-1], self._strides[::-1]
         return view
 
-    def _pointer(self, index: tuple[Vec | int, ...], window: Window | None = None) -> Any:
+    def _pointer(self, index: tuple[Vec | int, ...], window: Lanes | None = None) -> Any:
         offset = window.start * self.itemsize if window else Vec(self.builder, INT64(0))
         for position, stride in zip(index, self._strides, strict=False):
             offset += stride * position
@@ -145,12 +129,12 @@ class Array:
         return self._decoded(self.builder.load(self._pointer(index), align=1))
 
     def number(self, *index: Vec | int) -> Vec:
-        return self.item(*index).to(FLOAT64, signed=self._signed)
+        return self.item(*index).to(DOUBLE, signed=self._signed)
 
     def set_item(self, *index: Vec | int, value: Vec) -> None:
         self.builder.store(self._encoded(value), self._pointer(index), align=1)
 
-    def load(self, *index: Vec | int, at: Window, into: Any = FLOAT64) -> Vec:
+    def load(self, *index: Vec | int, at: Lanes, into: Any = DOUBLE) -> Vec:
         """Read a vector. Lanes past the end of a short window hold zero."""
         pointer = self._pointer(index, at)
         kind = ir.VectorType(self._stored, at.lanes)
@@ -176,7 +160,7 @@ class Array:
         before = self.builder.atomic_rmw("add", self._pointer(index), value.value, "monotonic")
         return Vec(self.builder, before)
 
-    def store(self, *index: Vec | int, at: Window, value: Vec) -> None:
+    def store(self, *index: Vec | int, at: Lanes, value: Vec) -> None:
         pointer, raw = self._pointer(index, at), self._encoded(value)
         if at.count is None:
             self.builder.store(raw, pointer, align=1)
@@ -184,7 +168,7 @@ class Array:
             name = f"llvm.masked.store.{type_suffix(raw.type)}.p0"
             call(self.builder, name, ir.VoidType(), raw, pointer, INT32(1), at.mask().value)
 
-    def prefetch(self, *index: Vec | int, at: Window, ahead: Vec | int) -> None:
+    def prefetch(self, *index: Vec | int, at: Lanes, ahead: Vec | int) -> None:
         """Ask for the memory `ahead` bytes past a window. Any address is safe."""
         start = self.builder.bitcast(self._pointer(index, at), _BYTE.as_pointer())
         for line in range(0, at.lanes * self.itemsize, 64):
@@ -193,75 +177,20 @@ class Array:
             call(self.builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
 
 
-class _Halves(Array):
+class _Halves(Buffer):
     """float16, which is read and written as float32."""
 
     def __init__(self, data: Vec, shape: Any, strides: Any) -> None:
         super().__init__(_HALF_BITS, data, shape, strides)
-        self.element = FLOAT32
+        self.element = SINGLE
 
     def _decoded(self, raw: Any) -> Vec:
         bits = Vec(self.builder, raw)
         halves = self.builder.bitcast(raw, bits.retyped(ir.HalfType()))
-        return bits.wrap(self.builder.fpext(halves, bits.retyped(FLOAT32)))
+        return bits.wrap(self.builder.fpext(halves, bits.retyped(SINGLE)))
 
     def _encoded(self, value: Vec) -> Any:
         # The fence keeps LLVM from narrowing float64 in one step, by a call to a missing library.
-        singles = value.to(FLOAT32).intrinsic("arithmetic.fence")
+        singles = value.to(SINGLE).intrinsic("arithmetic.fence")
         halves = self.builder.fptrunc(singles.value, value.retyped(ir.HalfType()))
         return self.builder.bitcast(halves, value.retyped(_HALF_BITS))
-
-
-def _wrapped(builder: Any, numba_type: Any, value: Any) -> Any:
-    if isinstance(numba_type, types.NoneType):
-        return None
-    if isinstance(numba_type, types.Array):
-        return Array.of_numba(builder, numba_type, value)
-    if isinstance(numba_type, types.BaseTuple):
-        members = zip(numba_type, cgutils.unpack_tuple(builder, value), strict=True)
-        return tuple(_wrapped(builder, *member) for member in members)
-    return Vec(builder, value)
-
-
-def _numba_type(result: Any) -> Any:
-    if result is None:
-        return types.none
-    if isinstance(result, tuple):
-        return types.Tuple([_numba_type(member) for member in result])
-    return _VecType(result.value.type) if result.lanes else _SCALARS[result.element]
-
-
-def _unwrapped(context: Any, builder: Any, result: Any) -> Any:
-    if result is None:
-        return context.get_dummy_value()
-    if isinstance(result, tuple):
-        members = [_unwrapped(context, builder, member) for member in result]
-        return context.make_tuple(builder, _numba_type(result), members)
-    return result.value
-
-
-def inline(function: Callable[..., Any], returns: Any = None) -> Any:
-    """Make a function of vectors, arrays, scalars and tuples callable from a Numba loop.
-
-    A long one compiles sooner if it names the Numba type that it `returns`.
-    """
-
-    def emit(builder: Any, packed_type: Any, packed: Any) -> Any:
-        return function(*_wrapped(builder, packed_type, packed))
-
-    @functools.cache
-    def result_type(packed_type: Any) -> Any:
-        # Numba wants the result's type before any code: rehearse in a throwaway module.
-        kind = ir.FunctionType(ir.VoidType(), [default_manager[packed_type].get_value_type()])
-        scratch = ir.Function(ir.Module(), kind, "rehearsal")
-        builder = ir.IRBuilder(scratch.append_basic_block())
-        return _numba_type(emit(builder, packed_type, scratch.args[0]))
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _unwrapped(context, builder, emit(builder, signature.args[0], values[0]))
-
-    def resolve(typing_context: Any, *arguments: Any) -> Any:
-        packed_type = types.StarArgTuple.from_types([types.unliteral(a) for a in arguments])
-        return (returns or result_type(packed_type))(packed_type), generate
-
-    return intrinsic(resolve)

@@ -13,7 +13,7 @@ from typing import Any
 
 from numba.core import cgutils
 
-from fastscale._compile.arrays import Window
+from fastscale._compile.arrays import Lanes
 from fastscale._compile.simd import Vec
 
 
@@ -55,7 +55,7 @@ def when(condition: Vec) -> Any:
     return condition.builder.if_then(condition.value)
 
 
-def speculate(at: Window, work: Callable[[], None]) -> None:
+def speculate(at: Lanes, work: Callable[[], None]) -> None:
     """Work as if nothing that happens `rarely` did, and once more, with care, if it did."""
     builder, doubts = at.start.builder, list[Vec]()
     builder.doubts = doubts
@@ -66,13 +66,13 @@ def speculate(at: Window, work: Callable[[], None]) -> None:
         work()
 
 
-def windows(start: Vec | int, stop: Vec, lanes: int) -> Iterator[Window]:
+def vectors(start: Vec | int, stop: Vec, lanes: int) -> Iterator[Lanes]:
     """Cover a range with whole vectors, and a short one for the rest."""
     even = stop - ((stop - start) & (lanes - 1))
     for position in span(start, even, lanes):
-        yield Window(position, None, lanes)
+        yield Lanes(position, None, lanes)
     with when(even < stop):
-        yield Window(even, stop - even, lanes)
+        yield Lanes(even, stop - even, lanes)
 
 
 def least(a: Vec, b: Vec | int) -> Vec:

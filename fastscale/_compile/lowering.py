@@ -7,15 +7,15 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from fastscale._compile import interpolation, simd, vecmath
-from fastscale._compile.arrays import Array
-from fastscale._compile.cache import target_has
-from fastscale._compile.simd import FLOAT32, FLOAT64, Vec
+from fastscale._compile import simd, vecmath
+from fastscale._compile.arrays import Buffer
+from fastscale._compile.simd import DOUBLE, SINGLE, Vec
+from fastscale._compile.targets import target_has
 from fastscale._expr.graph import Argument, Expr, Graph, nodes_of, variable
 from fastscale._expr.steps import Formula, Pass, Reduction
 
 #: What the inputs of a graph stand for. One that it does not read may be None.
-Inputs = Mapping[str, Vec | Array | None]
+Inputs = Mapping[str, Vec | Buffer | None]
 
 #: Their arguments are all vectors.
 _ON_VECTORS: dict[str, Callable[..., Vec]] = {
@@ -48,7 +48,7 @@ _ON_VECTORS: dict[str, Callable[..., Vec]] = {
     "log1p": vecmath.log1p,
     "normal_probability": vecmath.normal_probability,
     "normal_quantile": vecmath.normal_quantile,
-    "leading_bits": interpolation.leading_bits,
+    "leading_bits": vecmath.leading_bits,
     "rarely": simd.rarely,
     "is_normal": vecmath.is_normal,
     "is_outside_log": vecmath.is_outside_log,
@@ -56,7 +56,7 @@ _ON_VECTORS: dict[str, Callable[..., Vec]] = {
 #: These take their numbers as numbers.
 _WITH_NUMBERS: dict[str, Callable[..., Vec]] = {
     "is_within": Vec.is_within,
-    "interp": interpolation.interpolate,
+    "interp": vecmath.interp,
 }
 
 
@@ -122,14 +122,14 @@ def emit(formula: Callable[..., Any], *arguments: Vec | Iterable[Vec]) -> Any:
 def precision(step: Pass, *elements: Any) -> tuple[Any, int]:
     """Return the type and number of the lanes for a step on arrays of these elements."""
     lanes = step.lanes if target_has("avx512f") else step.narrow_lanes or step.lanes
-    if step.keeps_float32 and all(element == FLOAT32 for element in elements):
-        return FLOAT32, 2 * lanes
-    return FLOAT64, lanes
+    if step.keeps_float32 and all(element == SINGLE for element in elements):
+        return SINGLE, 2 * lanes
+    return DOUBLE, lanes
 
 
 def variant(formula: Formula, result: Any) -> Formula:
     """Return the formula to use for results of an element type."""
-    return (formula.for_float32 or formula) if result == FLOAT32 else formula
+    return (formula.for_float32 or formula) if result == SINGLE else formula
 
 
 def combiners(terms: Reduction) -> list[Callable[[Vec, Vec], Vec]]:

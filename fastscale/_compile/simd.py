@@ -13,7 +13,9 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 
-FLOAT64, FLOAT32 = ir.DoubleType(), ir.FloatType()
+from fastscale._compile.targets import target_has
+
+DOUBLE, SINGLE = ir.DoubleType(), ir.FloatType()
 INT64, INT32, BIT = ir.IntType(64), ir.IntType(32), ir.IntType(1)
 
 Operand: TypeAlias = "Vec | float"
@@ -64,7 +66,7 @@ class Vec:
     def bits(self) -> int:
         """The width of one lane."""
         if self.is_float:
-            return 64 if self.element == FLOAT64 else 32
+            return 64 if self.element == DOUBLE else 32
         return int(self.element.width)
 
     def wrap(self, value: Any) -> Vec:
@@ -136,14 +138,14 @@ class Vec:
             widen = "sext" if signed else "zext"
             op = "fptosi" if self.is_float else widen if element.width > self.bits else "trunc"
         elif self.is_float:
-            op = "fpext" if element == FLOAT64 else "fptrunc"
+            op = "fpext" if element == DOUBLE else "fptrunc"
         else:
             op = "sitofp" if signed else "uitofp"
         return self.wrap(getattr(self.builder, op)(self.value, self.retyped(element)))
 
     def view(self) -> Vec:
         """Reinterpret floats as integers of the same width, or integers as floats."""
-        floating = FLOAT64 if self.bits == 64 else FLOAT32
+        floating = DOUBLE if self.bits == 64 else SINGLE
         element = ir.IntType(self.bits) if self.is_float else floating
         return self.wrap(self.builder.bitcast(self.value, self.retyped(element)))
 
@@ -252,3 +254,60 @@ def polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
             total = fma(total, square, coefficient)
         chains.append(total)
     return fma(chains[1], x, chains[0])
+
+
+#: Up to here, a table has few enough rows, and one permutation serves both ends.
+_MOST_LOOKED_UP = 8
+
+
+def register_lanes(itemsize: int) -> int:
+    """Return the lanes of one register, which is what `to_front` and `to_back` take."""
+    return (64 if target_has("avx512f") else 32) // itemsize
+
+
+def to_front(x: Vec, chosen: Vec) -> Vec:
+    """Move lanes to the front, in a register. A compress to memory is very slow on AMD's Zen 4."""
+    if x.lanes <= _MOST_LOOKED_UP:
+        return _permuted(x, chosen)
+    kind = x.value.type
+    name = f"llvm.experimental.vector.compress.{type_suffix(kind)}"
+    return x.wrap(call(x.builder, name, kind, x.value, chosen.value, x.value))
+
+
+def to_back(x: Vec, chosen: Vec) -> Vec:
+    if x.lanes <= _MOST_LOOKED_UP:
+        return _permuted(x, ~chosen)
+    return to_front(x, chosen).shuffle(list(reversed(range(x.lanes))))
+
+
+def count_of(chosen: Vec) -> Vec:
+    return chosen.packed().to(INT64, signed=False).intrinsic("ctpop")
+
+
+def _permuted(x: Vec, keep: Vec) -> Vec:
+    """Look up the permutation of 32-bit words that puts the kept lanes before the rest."""
+    count = register_lanes(4)
+    builder, words = x.builder, ir.VectorType(INT32, count)
+    name = f"compressions_of_{x.lanes}"
+    table = builder.module.globals.get(name)
+    if table is None:
+        orders = [
+            words(sorted(range(count), key=lambda word: not mask >> (word * x.lanes // count) & 1))
+            for mask in range(2**x.lanes)
+        ]
+        table = ir.GlobalVariable(builder.module, ir.ArrayType(words, len(orders)), name)
+        table.initializer = ir.Constant(table.value_type, orders)
+        table.linkage, table.global_constant = "internal", True
+    order = builder.load(
+        builder.gep(table, [INT64(0), keep.packed().to(INT64, signed=False).value])
+    )
+    source, result = builder.bitcast(x.value, words), words(None)
+    if target_has("avx512f"):
+        result = call(builder, "llvm.x86.avx512.permvar.si.512", words, source, order)
+    elif target_has("avx2"):  # LLVM does not find this instruction in the loop below.
+        result = call(builder, "llvm.x86.avx2.permd", words, source, order)
+    else:
+        for word in map(INT32, range(count)):
+            picked = builder.extract_element(source, builder.extract_element(order, word))
+            result = builder.insert_element(result, picked, word)
+    return x.wrap(builder.bitcast(result, x.value.type))

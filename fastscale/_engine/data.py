@@ -14,10 +14,10 @@ import numpy as np
 
 from fastscale._engine.features import Coords, Names, name_feature
 from fastscale._engine.labels import Labels
-from fastscale._engine.numbers import Array, DType
 from fastscale._errors import AxisError, ParameterError, bad_parameter
 from fastscale._expr.steps import Program, program
 from fastscale._formulas.moments import EXTREMA_ROWS, EXTREMA_STEPS
+from fastscale._types import Array, DType
 
 Axis: TypeAlias = int | str | Sequence[int] | Sequence[str] | None
 #: What a program needs, by name: flat, contiguous float64 rows, and constants.

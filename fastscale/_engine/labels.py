@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastscale._engine.numbers import Array, DType
+from fastscale._types import Array, DType
 
 #: None, a value of one of the types in `_KINDS`, or a tuple of labels.
 Label: TypeAlias = Any

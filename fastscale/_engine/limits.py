@@ -11,7 +11,7 @@ SHORT_TABLE = 1 << 20
 #: Below this width, a row or a run leaves much of its vectors empty.
 NARROW = 256
 #: Runs are turned into columns if there are enough to fill the lanes.
-FEWEST_TURNED = 8
+FEWEST_TRANSPOSED = 8
 
 #: A box for one thread. Below the least, waking a thread costs more than it saves.
 LEAST_BOX, LARGEST_BOX = 1 << 17, 1 << 20

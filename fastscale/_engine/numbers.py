@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fastscale._compile.cache import target_has
-
-Array: TypeAlias = NDArray[Any]
-DType: TypeAlias = np.dtype[Any]
+from fastscale._compile.targets import host_target
+from fastscale._types import Array, DType
 
 FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, (np.float16, np.float32, np.float64))
 #: What kernels read as it lies in memory. Without instructions for float16, LLVM would call a
 #: library that is not there.
-READABLE = frozenset(map(np.dtype, "bBhHiIlLqQfd" + "e" * target_has("f16c")))
+READABLE = frozenset(map(np.dtype, "bBhHiIlLqQfd"))
+if "f16c" in host_target().features:
+    READABLE |= {FLOAT16}
 
 
 def check_numeric(dtype: DType, subject: str = "The input") -> None:

@@ -12,11 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._compile.loops.dense import dense
-from fastscale._engine import limits, threads
+from fastscale._engine import kernels, limits, threads
 from fastscale._engine.data import InMemory, Values
-from fastscale._engine.numbers import Array
 from fastscale._expr.steps import Formula, Probe, Program, Repeat, Rule, Step, needs_of, program
+from fastscale._types import Array
 
 
 def of_features(program: Program, inputs: tuple[Any, ...], features: slice) -> tuple[Any, ...]:
@@ -27,7 +26,7 @@ def of_features(program: Program, inputs: tuple[Any, ...], features: slice) -> t
 
 def evaluate(rules: Program, values: Values, features: int) -> tuple[int, Array]:
     """Run rules alone, and return their reports and the rows that they keep."""
-    loop, inputs = dense(rules, None, None, None), rules.arguments(values)
+    loop, inputs = kernels.dense(rules, None, None, None), rules.arguments(values)
     kept = np.empty((len(rules.kept), features))
     if features <= limits.RULE_SHARE:
         return loop(None, None, None, inputs, kept), kept

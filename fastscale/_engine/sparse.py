@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._compile.loops.sparse import count_stored, find_duplicates, stored
-from fastscale._engine import limits, threads
+from fastscale._engine import kernels, limits, threads
 from fastscale._engine.data import NO_VALUES, Axis, InMemory, Values
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.dense.output import chosen_dtype
-from fastscale._engine.numbers import FLOAT32, FLOAT64, Array, check_numeric, readable
+from fastscale._engine.numbers import FLOAT32, FLOAT64, check_numeric, readable
 from fastscale._engine.schedules import in_passes, of_features
 from fastscale._errors import ParameterError, bad_parameter
 from fastscale._expr.steps import REFUSED, Program, Reduction, program
 from fastscale._formulas.moments import STORED_WEIGHT
+from fastscale._types import Array
 
 
 def is_sparse(X: Any) -> bool:
@@ -115,12 +115,12 @@ class Sparse(InMemory):
         if not self._indexed:
             return self._pointers[1:] - self._pointers[:-1]
         counts = np.zeros(self.n_features, np.int64)
-        count_stored(self._indices.dtype)(self._indices[: self._pointers[-1]], counts)
+        kernels.count_stored(self._indices.dtype)(self._indices[: self._pointers[-1]], counts)
         return counts
 
     def _stored_totals(self, program: Program, values: Array, inputs: Any, weights: Any) -> Array:
         terms: Any = program.passes[0]
-        loop = stored(program, self._indexed, values.dtype, self._indices.dtype, None)
+        loop = kernels.stored(program, self._indexed, values.dtype, self._indices.dtype, None)
         weights = np.ascontiguousarray(weights) if program.is_weighted else None
         totals: Array = terms.empty_totals(self.n_features)
 
@@ -138,7 +138,9 @@ class Sparse(InMemory):
         return totals
 
     def _apply(self, program: Program, inputs: Any, out: Array) -> int:
-        loop = stored(program, self._indexed, self._values.dtype, self._indices.dtype, out.dtype)
+        loop = kernels.stored(
+            program, self._indexed, self._values.dtype, self._indices.dtype, out.dtype
+        )
 
         def work(piece: slice) -> int:
             if self._indexed:
@@ -168,5 +170,5 @@ class Sparse(InMemory):
 
 def _has_duplicates(matrix: Any) -> bool:
     minor = matrix.shape[matrix.format == "csr"]
-    loop = find_duplicates(matrix.indices.dtype)
+    loop = kernels.find_duplicates(matrix.indices.dtype)
     return bool(loop(matrix.indices, matrix.indptr.astype(np.int64), np.full(minor, -1)))

@@ -11,8 +11,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from fastscale._engine.numbers import Array, DType
 from fastscale._format.text import parse
+from fastscale._types import Array, DType
 
 SIGNATURE = b"PK\x03\x04"
 _RECORDS, _ARRAYS = "records.jsonl", "arrays.bin"

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from fastscale._engine.labels import Interval, Label, Labels, canonical
-from fastscale._engine.numbers import Array, DType
 from fastscale._format.text import parse
+from fastscale._types import Array, DType
 
 #: Returns the next array of an archive, given its shape and dtype.
 NextArray = Callable[[tuple[int, ...], DType], Array]

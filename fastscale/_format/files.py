@@ -12,12 +12,12 @@ from typing import IO, Any
 import numpy as np
 
 import fastscale
-from fastscale._engine.numbers import Array
 from fastscale._files import written_atomically
 from fastscale._format.archives import SIGNATURE, Archive, open_archive, write_archive
 from fastscale._format.fields import DECODERS, ENCODERS, array_decoders, described, inlined
 from fastscale._format.schema import OPTIONAL, SCHEMAS, VERSION
 from fastscale._format.text import parse
+from fastscale._types import Array
 from fastscale.maps.base import Map
 
 FORMAT = "fastscale"

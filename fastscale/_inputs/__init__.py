@@ -12,7 +12,7 @@ from fastscale._checks import check_flags
 from fastscale._engine.data import Axis, Data, InMemory, Source, summarised_axes
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.features import Names
-from fastscale._engine.numbers import READABLE, DType
+from fastscale._engine.numbers import READABLE
 from fastscale._engine.sparse import Sparse, is_sparse
 from fastscale._errors import ParameterError
 from fastscale._inputs.alignment import axes_of, check_aligned, with_coords
@@ -50,6 +50,7 @@ from fastscale._inputs.xarray import (
     names_dimensions,
     positions_of_dims,
 )
+from fastscale._types import DType
 
 
 def read(

@@ -10,11 +10,12 @@ import numpy as np
 from fastscale._engine.data import Data
 from fastscale._engine.features import Features, are_equal, coords_of, feature_dims
 from fastscale._engine.labels import Labels, canonical, canonical_array
-from fastscale._engine.numbers import Array, as_floats
+from fastscale._engine.numbers import as_floats
 from fastscale._inputs.arrays import as_array
 from fastscale._inputs.libraries import PANDAS
 from fastscale._inputs.libraries.base import as_name
 from fastscale._inputs.xarray import dims_of, index_along, is_labelled
+from fastscale._types import Array
 
 AnyData = TypeVar("AnyData", bound=Data)
 

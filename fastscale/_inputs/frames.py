@@ -13,10 +13,11 @@ from fastscale._engine.data import Axis
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.features import Names
 from fastscale._engine.labels import numbered
-from fastscale._engine.numbers import READABLE, Array, readable, result_dtype
+from fastscale._engine.numbers import READABLE, readable, result_dtype
 from fastscale._errors import ColumnError, ParameterError, bad_parameter
 from fastscale._inputs.libraries import PANDAS, column_library, frame_library
 from fastscale._inputs.libraries.base import Converted, Library, as_name, common_dtype
+from fastscale._types import Array
 
 
 class Columns:

@@ -11,7 +11,6 @@ import numpy as np
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.groups.codes import Coded
 from fastscale._engine.labels import as_numpy_time
-from fastscale._engine.numbers import Array
 from fastscale._errors import ParameterError, bad_parameter
 from fastscale._inputs import read_dense, read_keyed
 from fastscale._inputs.arrays import as_array
@@ -25,6 +24,7 @@ from fastscale._inputs.labels import (
 )
 from fastscale._inputs.libraries import column_library
 from fastscale._inputs.xarray import coordinate, is_labelled
+from fastscale._types import Array
 
 
 class Timeline(NamedTuple):

@@ -15,10 +15,11 @@ from fastscale._checks import check_flags
 from fastscale._engine.data import Data
 from fastscale._engine.dense.output import copied
 from fastscale._engine.features import Names, check_names
-from fastscale._engine.numbers import Array, as_floats
+from fastscale._engine.numbers import as_floats
 from fastscale._engine.sparse import in_format
 from fastscale._engine.threads import lock_of
 from fastscale._records import sharing_arrays
+from fastscale._types import Array
 from fastscale.estimators.overrides import overridden, refuse_own_transform
 from fastscale.estimators.shell import Shell
 from fastscale.estimators.snapshots import Snapshot

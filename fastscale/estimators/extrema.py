@@ -8,9 +8,9 @@ import numpy as np
 
 from fastscale import fit
 from fastscale._engine.data import Data
-from fastscale._engine.numbers import Array
 from fastscale._formulas.linear import MAXABS_ATTRIBUTES, MINMAX_ATTRIBUTES
 from fastscale._records import public
+from fastscale._types import Array
 from fastscale.estimators.base import Learned, MapEstimator, Resumable, samples_seen
 from fastscale.estimators.moments import linear_map
 from fastscale.estimators.quantiles import extended_sketch

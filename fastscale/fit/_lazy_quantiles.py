@@ -12,13 +12,13 @@ import numpy as np
 from fastscale._engine import limits
 from fastscale._engine.data import InMemory, extending
 from fastscale._engine.dense.array import Dense
-from fastscale._engine.numbers import Array
 from fastscale._engine.order.ranks import Probabilities
 from fastscale._engine.order.selection import exact_quantiles
 from fastscale._engine.order.sifting import Sifted, sift
 from fastscale._engine.order.windows import edges_of, select, windows
 from fastscale._engine.sparse import Sparse
 from fastscale._inputs.pieces import Pieces
+from fastscale._types import Array
 from fastscale.summaries.sketch import QuantileSketch
 
 _COARSEST_GUIDE = 0.01

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from fastscale._engine.dense.array import Dense
-from fastscale._engine.numbers import Array
 from fastscale._expr.statistics import has_no_spread
 from fastscale._expr.steps import program
 from fastscale._formulas.power import transformed_moments
+from fastscale._types import Array
 from fastscale.maps.power import power_table, rates_of
 from fastscale.summaries.profile import PowerProfile
 

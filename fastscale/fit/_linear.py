@@ -11,7 +11,6 @@ import numpy as np
 from fastscale._checks import check_flags, check_number, check_pair
 from fastscale._engine.data import Axis, Source
 from fastscale._engine.features import features_of
-from fastscale._engine.numbers import Array
 from fastscale._engine.order.ranks import Probabilities
 from fastscale._engine.schedules import evaluate
 from fastscale._errors import ParameterError, bad_parameter
@@ -19,6 +18,7 @@ from fastscale._expr.steps import Program, Rule, program
 from fastscale._formulas import linear
 from fastscale._formulas.moments import SPREADS, VARIANCE
 from fastscale._inputs.sparse_frames import kept_sparse
+from fastscale._types import Array
 from fastscale.fit._sources import (
     dense,
     quantile_source,

@@ -13,9 +13,10 @@ from fastscale._checks import check_choice, check_flags
 from fastscale._engine import threads
 from fastscale._engine.data import Axis, Data
 from fastscale._engine.features import features_of, name_feature
-from fastscale._engine.numbers import FLOAT64, Array, DType
+from fastscale._engine.numbers import FLOAT64
 from fastscale._errors import warn
 from fastscale._expr.statistics import ROUNDINGS
+from fastscale._types import Array, DType
 from fastscale.fit._likelihood import Likelihood
 from fastscale.fit._sources import source_of, summary_of, with_unseen
 from fastscale.maps.power import METHODS, PowerMap, check_positive

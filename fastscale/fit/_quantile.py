@@ -10,10 +10,10 @@ from fastscale._checks import DISTRIBUTIONS, check_choice, check_count, check_fl
 from fastscale._engine.data import Axis, Data, Source, extending
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.features import features_of
-from fastscale._engine.numbers import Array
 from fastscale._engine.order.ranks import Probabilities
 from fastscale._engine.sparse import Sparse
 from fastscale._errors import ParameterError, warn
+from fastscale._types import Array
 from fastscale.fit._sources import STREAM_RANK_ERROR, quantile_source, quantiles_of, source_of
 from fastscale.fit._subsample import check_random_state, sampled_quantiles, sampled_sparse_quantiles
 from fastscale.maps.quantile import QuantileMap

@@ -10,11 +10,11 @@ import numpy as np
 
 from fastscale._checks import check_choice, check_flags
 from fastscale._engine.data import Axis, InMemory, Source
-from fastscale._engine.numbers import Array
 from fastscale._engine.order.ranks import Probabilities
 from fastscale._errors import ParameterError, warn
 from fastscale._formulas import linear
 from fastscale._inputs.sparse_frames import kept_sparse
+from fastscale._types import Array
 from fastscale.fit._linear import Recipe, check_quantile_range
 from fastscale.fit._sources import distances, quantile_source, quantiles_of, source_of, with_unseen
 from fastscale.maps.linear import LinearMap

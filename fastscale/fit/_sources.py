@@ -13,13 +13,13 @@ import numpy as np
 from fastscale._checks import check_choice
 from fastscale._engine.data import Axis, Data, InMemory, Source
 from fastscale._engine.dense.array import Dense
-from fastscale._engine.numbers import Array
 from fastscale._engine.order.distances import distances_from
 from fastscale._engine.order.ranks import Probabilities
 from fastscale._engine.order.sampling import approximate_quantiles
 from fastscale._engine.order.selection import exact_quantiles
 from fastscale._errors import ParameterError
 from fastscale._inputs import read
+from fastscale._types import Array
 from fastscale.fit._lazy_quantiles import lazy_quantiles, stored_quantiles
 from fastscale.maps.base import UNSEEN, Map
 from fastscale.summaries.base import Summary

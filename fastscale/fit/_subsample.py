@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from fastscale._engine.dense.array import Dense
-from fastscale._engine.numbers import Array
 from fastscale._engine.order.ranks import Probabilities
 from fastscale._engine.order.runs import runs_of, sample_of
 from fastscale._engine.order.selection import exact_quantiles, quantiles_in_place
 from fastscale._engine.order.sorting import sort_noting_positions
 from fastscale._engine.sparse import Sparse
 from fastscale._errors import bad_parameter
+from fastscale._types import Array
 
 #: The fewest of a sparse feature's stored values that may stand for all of them.
 _FEWEST_STORED = 20

@@ -10,7 +10,6 @@ import numpy as np
 from fastscale._checks import check_choice, check_flags
 from fastscale._engine.data import Axis, Data, InMemory
 from fastscale._engine.dense.output import chosen_dtype
-from fastscale._engine.numbers import Array
 from fastscale._engine.schedules import fit_and_apply
 from fastscale._engine.sparse import in_format
 from fastscale._errors import ParameterError
@@ -18,6 +17,7 @@ from fastscale._expr.steps import program
 from fastscale._formulas.norms import BY_NORM, norm_steps
 from fastscale._inputs import read_data
 from fastscale._inputs.sparse_frames import kept_sparse
+from fastscale._types import Array
 
 _CONSTANTS = {"one": 1.0}
 NORMS = "l1", "l2", "max"

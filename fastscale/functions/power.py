@@ -13,11 +13,12 @@ from fastscale._checks import check_choice, check_flags, is_finite_number
 from fastscale._engine.data import Axis, Data, InMemory, Values, extending
 from fastscale._engine.dense.output import chosen_dtype
 from fastscale._engine.features import name_feature
-from fastscale._engine.numbers import FLOAT32, FLOAT64, Array, DType, as_floats
+from fastscale._engine.numbers import FLOAT32, FLOAT64, as_floats
 from fastscale._errors import ParameterError, bad_parameter, warn
 from fastscale._expr.steps import Program
 from fastscale._inputs import dimensions_of, read_data, read_dense
 from fastscale._inputs.alignment import check_aligned, data_axes
+from fastscale._types import Array, DType
 from fastscale.fit._likelihood import Likelihood, rising_root
 from fastscale.fit._power import fit_power, limit_lambda, refuse_unobserved, warn_of_saturation
 from fastscale.functions._drivers import fit_and_map

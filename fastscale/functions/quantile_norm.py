@@ -9,11 +9,12 @@ import numpy as np
 
 from fastscale._checks import check_flags
 from fastscale._engine.data import Axis, Data, extending
-from fastscale._engine.numbers import Array, as_floats
+from fastscale._engine.numbers import as_floats
 from fastscale._engine.order.ranking import assign
 from fastscale._engine.order.samples import Distribution, mean_distribution
 from fastscale._errors import ParameterError
 from fastscale._inputs import read_data
+from fastscale._types import Array
 
 _FILLS = "tied zeros would get a target that is not zero"
 

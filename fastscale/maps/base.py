@@ -23,7 +23,6 @@ from fastscale._engine.features import (
     without_groups,
 )
 from fastscale._engine.labels import Labels, matched, numbered, places_of
-from fastscale._engine.numbers import Array, DType
 from fastscale._errors import ColumnError, ParameterError
 from fastscale._expr.steps import Program
 from fastscale._inputs import dimensions_of, has_keys, holds_index, is_frame, read_data
@@ -35,6 +34,7 @@ from fastscale._inputs.libraries.base import as_name
 from fastscale._inputs.sparse_frames import kept_sparse
 from fastscale._inputs.xarray import dims_of, is_labelled, scalar_coords
 from fastscale._records import Record
+from fastscale._types import Array, DType
 
 UNSEEN = "raise", "pooled", "nan"
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from fastscale._engine.data import InMemory, Values
-from fastscale._engine.numbers import Array
 from fastscale._expr.statistics import has_no_spread
 from fastscale._expr.steps import Program, program
 from fastscale._formulas.linear import CLIP
 from fastscale._records import public
+from fastscale._types import Array
 from fastscale.maps.base import Map
 
 

@@ -8,12 +8,13 @@ from typing import Any, Self
 import numpy as np
 
 from fastscale._engine.data import Axis, InMemory, Values, summarised_axes
-from fastscale._engine.numbers import Array, as_floats
+from fastscale._engine.numbers import as_floats
 from fastscale._errors import ParameterError, bad_parameter
 from fastscale._expr.steps import Program, program
 from fastscale._formulas import linear
 from fastscale._inputs.alignment import naming_of
 from fastscale._records import public
+from fastscale._types import Array
 from fastscale.maps.base import Map
 
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from fastscale._engine.data import InMemory, Values
 from fastscale._engine.features import name_feature
-from fastscale._engine.numbers import Array
 from fastscale._expr.steps import Program, program
 from fastscale._formulas.exponential import LOG_MAX, UNLOG, log_scale
 from fastscale._records import public
+from fastscale._types import Array
 from fastscale.maps.base import Map
 
 

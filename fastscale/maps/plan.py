@@ -12,7 +12,7 @@ from fastscale._display import ends_of
 from fastscale._engine.data import Fill, InMemory
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.features import Names, are_moved, key_names
-from fastscale._engine.numbers import FLOAT64, DType, result_dtype
+from fastscale._engine.numbers import FLOAT64, result_dtype
 from fastscale._errors import ColumnError, ParameterError
 from fastscale._inputs import dtypes_in, is_frame
 from fastscale._inputs.batches import as_iterator, each_batch
@@ -21,6 +21,7 @@ from fastscale._inputs.libraries import frame_library
 from fastscale._inputs.libraries.base import as_name, common_dtype
 from fastscale._inputs.wide import Wide, piece_by_piece
 from fastscale._records import public
+from fastscale._types import DType
 from fastscale.maps.base import Map
 
 #: A plan of more steps takes care that its time does not grow with steps times columns.

@@ -11,12 +11,13 @@ import numpy as np
 from fastscale._engine.data import InMemory, Values
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.features import name_feature
-from fastscale._engine.numbers import Array, DType, result_dtype
+from fastscale._engine.numbers import result_dtype
 from fastscale._errors import warn
 from fastscale._expr.statistics import ROUNDINGS
 from fastscale._expr.steps import Program, program
 from fastscale._formulas import power
 from fastscale._records import public
+from fastscale._types import Array, DType
 from fastscale.maps.base import Map
 
 METHODS = "yeo-johnson", "box-cox"

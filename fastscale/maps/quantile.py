@@ -13,12 +13,12 @@ from fastscale._checks import DISTRIBUTIONS
 from fastscale._engine.data import Values
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.features import name_feature
-from fastscale._engine.numbers import Array
 from fastscale._expr.primitives import BUCKETS
 from fastscale._expr.statistics import has_no_spread
 from fastscale._expr.steps import Program, program
 from fastscale._formulas.interpolation import LEADING_BITS, interpolation
 from fastscale._records import public
+from fastscale._types import Array
 from fastscale.maps.base import Map
 
 

@@ -10,19 +10,24 @@ from typing import Any
 import numpy as np
 
 from fastscale._checks import check_flags
-from fastscale._compile.loops.bands import TILE
-from fastscale._compile.loops.sliding import BLOCK, Form, slide
-from fastscale._compile.loops.sliding_order import FEWEST, SCRATCH_ROWS, slide_order
-from fastscale._engine import limits
+from fastscale._compile.interface import (
+    FEWEST_SORTED,
+    SCRATCH_ROWS,
+    SERIES_TILE,
+    SUFFIXES,
+    SlideForm,
+)
+from fastscale._engine import kernels, limits
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.dense.output import allocate
-from fastscale._engine.numbers import FLOAT32, FLOAT64, Array
+from fastscale._engine.numbers import FLOAT32, FLOAT64
 from fastscale._engine.order.ranking import check_rank_options
 from fastscale._engine.order.runs import as_runs, transposed
 from fastscale._errors import ParameterError
 from fastscale._expr.steps import EXTREME, REFUSED, Program, Tally, program
 from fastscale._formulas.linear import linear_steps
 from fastscale._formulas.tallies import Decaying, Ends, Means, Sums
+from fastscale._types import Array
 from fastscale.fit._linear import Recipe, minmax_recipe, standard_recipe
 from fastscale.fit._robust import robust_recipe
 from fastscale.rolling._windows import Rows, Window
@@ -49,7 +54,7 @@ class Tallied:
 
     def breadth(self, rows: int) -> int:
         """Return how many series are worth taking together."""
-        return TILE
+        return SERIES_TILE
 
     def no_rows(self, slots: int, series: int) -> Array:
         """Return careful tallies of nothing, shaped (slots, tally, series)."""
@@ -79,12 +84,14 @@ class Tallied:
         axis = int(_is_along(outs[0], 1))
         if axis and not _is_along(x, 1) and _is_along(x, 0) and _is_along(outs[0], 0):
             axis = 0
-        form = Form(not axis, table is not None, len(outs))
+        form = SlideForm(not axis, table is not None, len(outs))
         if table is None:
-            shape = BLOCK + rows.longest // BLOCK + 1, len(tally.empty), TILE
-            table = np.empty(shape) if len(outs[0]) < BLOCK else allocate(shape, (3, 2, 1), FLOAT64)
+            shape = SUFFIXES + rows.longest // SUFFIXES + 1, len(tally.empty), SERIES_TILE
+            table = (
+                np.empty(shape) if len(outs[0]) < SUFFIXES else allocate(shape, (3, 2, 1), FLOAT64)
+            )
         x = x if _is_along(x, axis) else x.copy("C" if axis else "F")
-        loop = slide(tally, self.steps, x.dtype, outs[0].dtype, form)
+        loop = kernels.slide(tally, self.steps, x.dtype, outs[0].dtype, form)
         return loop(x, decay, rows[:4], self.constants, table, outs, lost)  # type: ignore[no-any-return]
 
 
@@ -109,17 +116,21 @@ class Ordered:
         return 8 if rows < 2 * limits.STRETCH else 1
 
     def run(self, x: Array, rows: Rows, decay: Array, carried: Any, outs: tuple[Array, ...]) -> int:
-        is_turned = x.strides[1] == x.itemsize
-        runs = as_runs(x[None], FLOAT64, in_columns=True) if is_turned else x.T.astype(FLOAT64, "C")
-        size = min(3 * rows.longest + FEWEST, len(x)) + 1
+        is_transposed = x.strides[1] == x.itemsize
+        runs = (
+            as_runs(x[None], FLOAT64, in_columns=True)
+            if is_transposed
+            else x.T.astype(FLOAT64, "C")
+        )
+        size = min(3 * rows.longest + FEWEST_SORTED, len(x)) + 1
         room = np.empty(size), np.empty((SCRATCH_ROWS, size), np.int64)
         found = np.empty((len(self.numbers), len(runs), len(rows.own)))
         constants = self.window.fewest, *self.numbers
-        slide_order(len(self.numbers))(runs, rows[:3], constants, room, found)
+        kernels.slide_order(len(self.numbers))(runs, rows[:3], constants, room, found)
         own = runs.take(rows.own, axis=1)
         with np.errstate(over="ignore"):
             for out, result in zip(outs, self.finish(own, found, len(outs)), strict=True):
-                out[...] = transposed(result[None], FLOAT64)[0] if is_turned else result.T
+                out[...] = transposed(result[None], FLOAT64)[0] if is_transposed else result.T
         return REFUSED if np.isinf(own).any() else 0
 
 

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from fastscale._compile.loops.sliding import accumulate
-from fastscale._engine import limits, threads
+from fastscale._engine import kernels, limits, threads
 from fastscale._engine.groups.rows import put_rows, take_rows
-from fastscale._engine.numbers import FLOAT16, FLOAT32, FLOAT64, Array, readable
+from fastscale._engine.numbers import FLOAT16, FLOAT32, FLOAT64, readable
+from fastscale._types import Array
 from fastscale.rolling._methods import Tallied, can_write
 from fastscale.rolling._windows import Rows
 
@@ -60,7 +60,7 @@ class Schedule:
         tasks = list(self._tasks())
         if self._tallies:
             threads.run(self._tally, [task for task in tasks if task.tallies is not None])
-            threads.run(accumulate(self._method.tally.careful), self._tallies)
+            threads.run(kernels.accumulate(self._method.tally.careful), self._tallies)
         return threads.any_of(self._scale, tasks)
 
     def _rows(self, start: int, stop: int) -> Rows:

@@ -15,7 +15,7 @@ from fastscale._engine import limits, threads
 from fastscale._engine.dense.output import chosen_dtype
 from fastscale._engine.features import Features, features_of, merged_features
 from fastscale._engine.labels import in_order, matched
-from fastscale._engine.numbers import FLOAT64, Array, readable
+from fastscale._engine.numbers import FLOAT64, readable
 from fastscale._engine.order.ranking import has_large_integers
 from fastscale._errors import ParameterError, bad_parameter
 from fastscale._expr.steps import REFUSED
@@ -24,6 +24,7 @@ from fastscale._inputs.alignment import with_coords
 from fastscale._inputs.frames import check_numeric_as_before, is_numeric_choice, listed
 from fastscale._inputs.labels import are_names, names_among
 from fastscale._inputs.series import Timeline, read_series
+from fastscale._types import Array
 from fastscale.rolling._methods import method_of
 from fastscale.rolling._whole import as_array, delivered, empty_results, grouping, refuse_infinity
 from fastscale.rolling._windows import Rows, check_order

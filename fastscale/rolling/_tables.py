@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._engine.numbers import Array
+from fastscale._types import Array
 
 
 def tables(cells: Any, axis: int, results: list[Array]) -> Iterator[list[Any]]:

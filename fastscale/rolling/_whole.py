@@ -12,12 +12,12 @@ from fastscale._engine.dense.array import Dense
 from fastscale._engine.dense.output import chosen_dtype, plain
 from fastscale._engine.groups.grouped import Grouped
 from fastscale._engine.groups.rows import inverse_of, places_of_rows
-from fastscale._engine.numbers import Array
 from fastscale._engine.order.ranking import ranks_of_large_integers
 from fastscale._errors import ParameterError, bad_parameter
 from fastscale._inputs import is_out_of_memory
 from fastscale._inputs.frames import Frame
 from fastscale._inputs.series import Timeline, read_series
+from fastscale._types import Array
 from fastscale.rolling._methods import method_of
 from fastscale.rolling._schedule import Schedule, Series
 from fastscale.rolling._tables import tables

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastscale._checks import check_count, is_finite_number
-from fastscale._compile.loops.sliding import find_windows
+from fastscale._engine import kernels
 from fastscale._engine.labels import ATTOSECONDS, as_numpy_time, attoseconds, tick_of
-from fastscale._engine.numbers import Array
 from fastscale._errors import ParameterError, bad_parameter
+from fastscale._types import Array
 
 #: More rows than any data has, and yet safe to add to.
 _ALL = 1 << 61
@@ -71,7 +71,9 @@ class Window(NamedTuple):
         else:
             reach, ticks = self.length or _ALL, own
         lows, highs = np.empty_like(own), np.empty_like(own)
-        longest = find_windows(self.is_timed)(own, firsts, ticks, reach, self.lag, lows, highs)
+        longest = kernels.find_windows(self.is_timed)(
+            own, firsts, ticks, reach, self.lag, lows, highs
+        )
         return Rows(own, lows, highs, slots, longest)
 
     def decay(self, times: Any, start: int, stop: int) -> Array:

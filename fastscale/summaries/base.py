@@ -12,13 +12,13 @@ import numpy as np
 from fastscale._engine.data import InMemory, Source
 from fastscale._engine.features import Features, features_of, merged_features
 from fastscale._engine.labels import in_order, matched, numbered, places_of
-from fastscale._engine.numbers import Array
 from fastscale._engine.schedules import evaluate
 from fastscale._expr.statistics import has_no_spread
 from fastscale._expr.steps import Program, program
 from fastscale._formulas.moments import EXTREMA_ROWS, MERGED_EXTREMA, others
 from fastscale._inputs.alignment import checked_weights
 from fastscale._records import Record
+from fastscale._types import Array
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._engine.numbers import Array
 from fastscale._engine.order.ranks import observed
 from fastscale._engine.order.sorting import sort_rows
+from fastscale._types import Array
 
 
 def resolution(rank_error: float) -> float:

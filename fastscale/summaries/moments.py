@@ -11,13 +11,13 @@ import numpy as np
 from fastscale._checks import check_number
 from fastscale._engine.data import Axis, InMemory
 from fastscale._engine.features import features_of, name_feature
-from fastscale._engine.numbers import Array
 from fastscale._engine.schedules import evaluate
 from fastscale._errors import warn
 from fastscale._expr.steps import program
 from fastscale._formulas.moments import MERGED_MOMENTS, MOMENT_ROWS, SPREADS, VARIANCE, moment_steps
 from fastscale._inputs import read
 from fastscale._records import public
+from fastscale._types import Array
 from fastscale.summaries.base import Summary
 
 _MEASURING = [program(*moment_steps(weighted=w), kept=MOMENT_ROWS) for w in (False, True)]

@@ -7,18 +7,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastscale._compile.loops.dense import RUNS
-from fastscale._compile.loops.quadrature import COARSEST, TOGETHER, condense, workspace
+from fastscale._compile.interface import BINNED_FEATURES, BINNED_VALUES, COARSEST_BIN, RUNS
+from fastscale._engine import kernels
 from fastscale._engine.data import Axis, InMemory
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.dense.folding import totals_of
 from fastscale._engine.dense.layout import Box
-from fastscale._engine.numbers import Array
 from fastscale._engine.order.ranks import stacked
 from fastscale._engine.order.sorting import sort_rows
 from fastscale._expr.statistics import EXTREMA
 from fastscale._inputs import read
 from fastscale._records import public
+from fastscale._types import Array
 from fastscale.summaries.base import Summary
 
 #: Occupied bins to stay within. Counting only those leaves far outliers harmless.
@@ -94,7 +94,7 @@ class PowerProfile(Summary):
 
         # A feature that is all in one box needs its bins chosen once, and no pooling.
         is_whole = data.length <= min(max(data.size // 4, _POINTS), 1 << 18)
-        data.each(work, data.boxes(widest=4 * TOGETHER, whole_features=is_whole), collect)
+        data.each(work, data.boxes(widest=4 * BINNED_FEATURES, whole_features=is_whole), collect)
         count, low, high = extrema
         data.refuse_infinite((low == -np.inf) | (high == np.inf))
         pooled = {first: _pooled(pile) for first, pile in piles.items()}
@@ -134,7 +134,7 @@ def _shifts(values: Array, bins: int) -> Array:
     differences = bits[:, 1:] ^ bits[:, :-1]
     place = np.full((len(bits), 1), differences.shape[1] - bins)
     largest_ignored = sort_rows(differences.astype(np.float64), None, place)[:, -bins]
-    return np.minimum(np.frexp(largest_ignored)[1], COARSEST).astype(np.int64)
+    return np.minimum(np.frexp(largest_ignored)[1], COARSEST_BIN).astype(np.int64)
 
 
 def _condensed(rows: Array, weights: Array, sample: int) -> tuple[Array, tuple[Array, Array]]:
@@ -149,16 +149,22 @@ def _condensed(rows: Array, weights: Array, sample: int) -> tuple[Array, tuple[A
     while True:
         points, masses = np.full((features, room), np.nan), np.zeros((features, room))
         ends, used = EXTREMA.empty_totals(features), np.empty(features, np.int64)
-        space = workspace(features, room)
-        condense(rows.dtype)(rows, weights, shifts, ends, points, masses, used, space)
+        space = _workspace(features, room)
+        kernels.condense(rows.dtype)(rows, weights, shifts, ends, points, masses, used, space)
         if (used >= 0).all():
             return ends, (points[:, : max(used.max(), 1)], masses[:, : max(used.max(), 1)])
         # The sample missed many bins. Those that filled the table are a better one.
-        room *= 4 if (shifts[used < 0] == COARSEST).any() else 1
-        coarser = np.maximum(_shifts(points, _BINS), shifts + 1).clip(max=COARSEST)
+        room *= 4 if (shifts[used < 0] == COARSEST_BIN).any() else 1
+        coarser = np.maximum(_shifts(points, _BINS), shifts + 1).clip(max=COARSEST_BIN)
         shifts = np.where(used < 0, coarser, shifts)
 
 
 def _pooled(pile: list[tuple[Array, Array]]) -> tuple[Array, Array]:
     points, weights = (np.concatenate(tables, axis=1) for tables in zip(*pile, strict=True))
     return _condensed(points, weights, points.shape[1])[1]
+
+
+def _workspace(features: int, points: int) -> tuple[Array, ...]:
+    tables, slots = min(features, BINNED_FEATURES), 1 << (points // 2).bit_length()
+    keys, sums = np.empty((tables, slots), np.int64), np.empty((tables, 4 * slots))
+    return keys, sums, np.zeros(BINNED_VALUES), np.empty((2, BINNED_VALUES), np.int64)

@@ -10,12 +10,12 @@ import numpy as np
 from fastscale._checks import is_finite_number
 from fastscale._engine import threads
 from fastscale._engine.data import Axis, InMemory
-from fastscale._engine.numbers import Array
 from fastscale._engine.order.ranks import Probabilities, pick
 from fastscale._engine.order.sorting import sort_noting_positions, sort_rows
 from fastscale._errors import bad_parameter
 from fastscale._inputs import read
 from fastscale._records import public
+from fastscale._types import Array
 from fastscale.summaries.base import Summary
 from fastscale.summaries.levels import Levels, scramble
 from fastscale.summaries.sketching import at_rest, feature_slices, sketch_piece

@@ -11,12 +11,13 @@ from fastscale._engine.data import InMemory
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.dense.folding import totals_of
 from fastscale._engine.dense.layout import Box, boxes_of
-from fastscale._engine.numbers import Array, exact_float
+from fastscale._engine.numbers import exact_float
 from fastscale._engine.order.ranks import stacked
 from fastscale._engine.order.runs import as_runs, take
 from fastscale._engine.order.sparse import sparse_order
 from fastscale._engine.sparse import Sparse
 from fastscale._expr.statistics import EXTREMA
+from fastscale._types import Array
 from fastscale.summaries.levels import Levels, largest_step, resolution, scramble
 
 #: Points a feature may hold before it is thinned, and while a pass is under way, over k.

@@ -13,18 +13,20 @@ kernel, for a program of one step.
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numba.core import types
 
-from fastscale._compile.arrays import Array, Window, array_type, inline
-from fastscale._compile.cache import Kernel, kernel
-from fastscale._compile.control import Variables, least, span, when, windows
-from fastscale._compile.loops.table import Table
+from fastscale._compile.arrays import Buffer, Lanes, array_type
+from fastscale._compile.bridge import Loop, vector_loop
+from fastscale._compile.control import Variables, least, span, vectors, when
+from fastscale._compile.interface import COLUMNS, LONGEST_TRANSPOSED, RUNS, TRANSPOSED
+from fastscale._compile.loops.table import TileTable
 from fastscale._compile.loops.transpose import turn
 from fastscale._compile.lowering import combiners, emit, lower, precision, variant
-from fastscale._compile.simd import FLOAT32, FLOAT64, Vec, is_number, where
+from fastscale._compile.simd import DOUBLE, SINGLE, Vec, is_number, where
 from fastscale._expr.steps import (
     REFUSED,
     Formula,
@@ -35,13 +37,10 @@ from fastscale._expr.steps import (
     Rule,
     needs_of,
 )
-
-COLUMNS, RUNS, TURNED = "columns", "runs", "turned"
-#: The most values of a feature that can be turned.
-LONGEST_TURNED = 31
+from fastscale._types import DType
 
 #: Features in a tile: for one pass, whose table is small; for several; and turned.
-_STREAMED_TILE, _TILE, _TURNED_TILE = 2048, 256, 64
+_STREAMED_TILE, _TILE, _TRANSPOSED_TILE = 2048, 256, 64
 _PREFETCH_BYTES = 4096
 #: Rows, and vectors of a run, that are summed in registers before they join the totals.
 #: Summing in two levels keeps the rounding error close to that of pairwise summation.
@@ -62,23 +61,23 @@ class _Columns:
     #: columns are folded, or cut into boxes.
     compensates = False
 
-    def __init__(self, x: Array, out: Array, weights: Array | None, table: Table) -> None:
+    def __init__(self, x: Buffer, out: Buffer, weights: Buffer | None, table: TileTable) -> None:
         self.x, self.out, self.weights, self.table = x, out, weights, table
 
     def probe(self) -> None:
-        for at in windows(0, self.table.count, 8):
+        for at in vectors(0, self.table.count, 8):
             for k, name in enumerate(Probe.gives):
                 values = self.x.load(self.x.shape[0] * (2 * k + 1) / 6, at=at)
                 self.table.row(name).store(at=at.whole(), value=values)
 
-    def terms(self, terms: Reduction, parameters: Any, index: Any, at: Window, lead: int) -> Any:
+    def terms(self, terms: Reduction, parameters: Any, index: Any, at: Lanes, lead: int) -> Any:
         self.x.prefetch(*index, at=at, ahead=lead)
         x = self.x.load(*index, at=at, into=precision(terms, self.x.element)[0])
         x = x if at.count is None else where(at.mask(), x, terms.padding)
         weight = self.weights and self.weight(self.weights, index, at)
         return lower(terms.graph, parameters | {"x": x, "weight": weight})
 
-    def weight(self, weights: Array, index: Any, at: Window) -> Vec:
+    def weight(self, weights: Buffer, index: Any, at: Lanes) -> Vec:
         return weights.item(*index).splat(at.lanes)
 
     def reduce(self, terms: Reduction) -> None:
@@ -87,15 +86,15 @@ class _Columns:
         # Rows summed together lie far apart, so that each is a sequential stream through memory.
         distance = _distance(rows)
         for top in span(0, distance):
-            for at in windows(0, self.table.count, lanes):
+            for at in vectors(0, self.table.count, lanes):
                 parameters = self.table.read(terms.needs, at, element, lanes)
                 state = Variables(*nothing)
                 for r in span(top, rows, distance):
                     more = self.terms(terms, parameters, (r,), at, _COLUMN_PREFETCH_BYTES)
                     state.set(emit(terms.combined, state.get(), more))
-                self.add(terms, [total.to(FLOAT64) for total in state.get()], at.whole(), top > 0)
+                self.add(terms, [total.to(DOUBLE) for total in state.get()], at.whole(), top > 0)
 
-    def add(self, terms: Reduction, more: list[Vec], at: Window, is_later: Vec) -> None:
+    def add(self, terms: Reduction, more: list[Vec], at: Lanes, is_later: Vec) -> None:
         for (name, ufunc), combine, addition in zip(
             terms.totals.items(), combiners(terms), more, strict=True
         ):
@@ -114,7 +113,7 @@ class _Columns:
             if errors:
                 errors.store(at=at, value=state.get()[1])
 
-    def step(self, formula: Formula, parameters: Any, index: Any, at: Window, seen: Any) -> None:
+    def step(self, formula: Formula, parameters: Any, index: Any, at: Lanes, seen: Any) -> None:
         self.x.prefetch(*index, at=at, ahead=_PREFETCH_BYTES)
         x = self.x.load(*index, at=at, into=precision(formula, self.x.element, self.out.element)[0])
         result, refused = lower(formula.graph, parameters | {"x": x})
@@ -131,7 +130,7 @@ class _Columns:
         distance = where(is_ragged, _distance(rows), 1)
         for top in span(0, distance):
             for r in span(top, rows, distance):
-                for at in windows(0, count, lanes):
+                for at in vectors(0, count, lanes):
                     parameters = self.table.read(formula.needs, at, element, lanes)
                     self.step(formula, parameters, (r,), at, seen)
 
@@ -146,7 +145,7 @@ class _Runs(_Columns):
             for f in span(0, self.table.count):
                 self.table.row(name).set_item(f, value=self.x.number(f, r, j))
 
-    def weight(self, weights: Array, index: Any, at: Window) -> Vec:
+    def weight(self, weights: Buffer, index: Any, at: Lanes) -> Vec:
         return weights.load(*index, at=at)
 
     def reduce(self, terms: Reduction) -> None:
@@ -154,16 +153,16 @@ class _Runs(_Columns):
         nothing = [rows.to(element).splat(lanes).like(value) for value in terms.identities]
         for f in span(0, self.table.count):
             parameters = self.table.read(terms.needs, f, element, lanes)
-            totals = Variables(*map(f.to(FLOAT64).like, terms.identities))
+            totals = Variables(*map(f.to(DOUBLE).like, terms.identities))
             for r in span(0, rows):
                 for left in span(0, width, _STRETCH * lanes):
                     state = Variables(*nothing)
-                    for at in windows(left, least(width, left + _STRETCH * lanes), lanes):
+                    for at in vectors(left, least(width, left + _STRETCH * lanes), lanes):
                         more = self.terms(terms, parameters, (f, r), at, _PREFETCH_BYTES)
                         state.set(emit(terms.combined, state.get(), more))
                     folded = map(Vec.fold, state.get(), combiners(terms))
                     totals.set(
-                        emit(terms.combined, totals.get(), (each.to(FLOAT64) for each in folded))
+                        emit(terms.combined, totals.get(), (each.to(DOUBLE) for each in folded))
                     )
             for name, total in zip(terms.gives, totals.get(), strict=True):
                 self.table.row(name).set_item(f, value=total)
@@ -173,7 +172,7 @@ class _Runs(_Columns):
         for f in span(0, self.table.count):
             parameters = self.table.read(formula.needs, f, element, lanes)
             for r in span(0, self.x.shape[1]):
-                for at in windows(0, self.x.shape[2], lanes):
+                for at in vectors(0, self.x.shape[2], lanes):
                     self.step(formula, parameters, (f, r), at, seen)
 
 
@@ -206,14 +205,16 @@ def _run_steps(program: Program, tile: _Columns, reports: Variables) -> None:
                 tile.x = tile.out
 
 
-def _run_turned(program: Program, x: Array, out: Any, table: Table, reports: Variables) -> None:
+def _run_transposed(
+    program: Program, x: Buffer, out: Any, table: TileTable, reports: Variables
+) -> None:
     _, rows, width = x.shape
 
-    def on_stack(element: Any) -> Array:
-        tile = Array.on_stack(x.builder, element, LONGEST_TURNED + 8, _TURNED_TILE + 16)
+    def on_stack(element: Any) -> Buffer:
+        tile = Buffer.on_stack(x.builder, element, LONGEST_TRANSPOSED + 8, _TRANSPOSED_TILE + 16)
         return tile.starting_at(0, 0, shape=(rows * width, table.count))
 
-    tile = on_stack(FLOAT32 if x.element == FLOAT32 else FLOAT64)
+    tile = on_stack(SINGLE if x.element == SINGLE else DOUBLE)
     results = out and on_stack(out.element)
     for r in span(0, rows):
         turn(
@@ -237,9 +238,15 @@ def _run_turned(program: Program, x: Array, out: Any, table: Table, reports: Var
             )
 
 
-def _run(program: Program, form: str | None, arrays: Any, inputs: Any, kept: Array) -> Vec:
+def _run(program: Program, form: str | None, arrays: Any, inputs: Any, kept: Buffer) -> Vec:
     x, out, weights = arrays
-    most = _TURNED_TILE if form == TURNED else _STREAMED_TILE if len(program.passes) == 1 else _TILE
+    most = (
+        _TRANSPOSED_TILE
+        if form == TRANSPOSED
+        else _STREAMED_TILE
+        if len(program.passes) == 1
+        else _TILE
+    )
     model = (x or kept).shape[0]
     planes, across = model.like(1), x.shape[0] if x else kept.shape[1]
     if form == COLUMNS:
@@ -251,9 +258,9 @@ def _run(program: Program, form: str | None, arrays: Any, inputs: Any, kept: Arr
     for plane in span(0, planes):
         for start in span(0, across, size):
             first, count = plane * across + start, least(across - start, size)
-            table = Table(program, inputs, first, count, most)
-            if form == TURNED:
-                _run_turned(
+            table = TileTable(program, inputs, first, count, most)
+            if form == TRANSPOSED:
+                _run_transposed(
                     program, x.starting_at(start), out and out.starting_at(start), table, reports
                 )
             elif form == COLUMNS:
@@ -274,19 +281,19 @@ def input_types(program: Program) -> Any:
     return types.Tuple([types.float64 if n in program.constants else row for n in program.inputs])
 
 
-@kernel
-def dense(program: Program, form: str | None, source: Any, target: Any) -> tuple[Kernel, Any]:
+def dense(program: Program, form: str | None, source: DType | None, target: DType | None) -> Loop:
     """Build `loop(x, out, weights, inputs, kept)`, which returns what the steps reported.
 
     `inputs` are `program.arguments`, and `kept` gets a row for each of `program.kept`. What a
     program has no use for is None: rules alone have no form, and read no x.
     """
-    body = inline(lambda *given: _run(program, form, given[:3], *given[3:]), types.int64)
 
-    def loop(x: Any, out: Any, weights: Any, inputs: Any, kept: Any) -> int:
-        return body(x, out, weights, inputs, kept)  # type: ignore[no-any-return]
+    def loop(
+        x: Buffer, out: Buffer, weights: Buffer, inputs: Sequence[Buffer | Vec], kept: Buffer
+    ) -> Vec:
+        return _run(program, form, (x, out, weights), inputs, kept)
 
     dtypes = source, target, np.float64 if program.is_weighted else None
     arrays = (types.none if dtype is None else array_type(dtype, 3) for dtype in dtypes)
     table = array_type(np.float64, 2) if program.kept or form is None else types.none
-    return loop, (*arrays, input_types(program), table)
+    return vector_loop(loop, *arrays, input_types(program), table)

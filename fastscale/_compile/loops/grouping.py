@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numba.core import types
 
-from fastscale._compile.arrays import Array, Window, array_type, inline
-from fastscale._compile.cache import Kernel, kernel
-from fastscale._compile.control import least, span, when, windows
+from fastscale._compile.arrays import Buffer, Lanes, array_type
+from fastscale._compile.bridge import Loop, python_loop, vector_loop
+from fastscale._compile.control import least, span, vectors, when
 from fastscale._compile.loops.transpose import turn_square
 from fastscale._compile.simd import INT64, Vec
+from fastscale._types import Array, DType
 
 _CODES, _PLACES = array_type(np.int32, 1), array_type(np.int64, 1)
 #: How many rows ahead a scattered one is asked for.
@@ -23,15 +25,14 @@ _SQUARE, _RUN = 4, 8
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)
 
 
-@kernel
-def number_keys(dtype: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
+def number_keys(dtype: DType) -> Loop:
     """Build `loop(keys, bits, slots, seen, firsts, codes)`, which numbers keys as they first come.
 
     `slots` is a hash table of `2**bits` times -1. It returns how many keys are in `seen`, with
     their `firsts` rows, or -1 if those have too little room.
     """
 
-    def loop(keys: Any, bits: int, slots: Any, seen: Any, firsts: Any, codes: Any) -> int:
+    def loop(keys: Array, bits: int, slots: Array, seen: Array, firsts: Array, codes: Array) -> int:
         count, code = 0, -1
         for row in range(len(keys)):
             key = keys[row]
@@ -49,39 +50,37 @@ def number_keys(dtype: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
         return count
 
     keys = array_type(dtype, 1)
-    return loop, (keys, types.int64, _CODES, keys, _PLACES, _CODES)
+    return python_loop(loop, keys, types.int64, _CODES, keys, _PLACES, _CODES)
 
 
-@kernel
-def renumber() -> tuple[Kernel, tuple[Any, ...]]:
+def renumber() -> Loop:
     """Build `loop(codes, new, sizes)`, which replaces each code by its `new` one, and counts."""
 
-    def loop(codes: Any, new: Any, sizes: Any) -> None:
+    def loop(codes: Array, new: Array, sizes: Array) -> None:
         for row in range(len(codes)):
             code = new[codes[row]]
             codes[row] = code
             sizes[code] += 1
 
-    return loop, (_CODES, _PLACES, _PLACES)
+    return python_loop(loop, _CODES, _PLACES, _PLACES)
 
 
-@kernel
-def place_rows(index: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
+def place_rows(index: DType) -> Loop:
     """Build `loop(codes, cursors, places)`, which gives each row its group's next place."""
 
-    def loop(codes: Any, cursors: Any, places: Any) -> None:
+    def loop(codes: Array, cursors: Array, places: Array) -> None:
         for row in range(len(codes)):
             code = np.uint32(codes[row])
             places[row] = cursors[code]
             cursors[code] += 1
 
-    return loop, (_CODES, _PLACES, array_type(index, 1))
+    return python_loop(loop, _CODES, _PLACES, array_type(index, 1))
 
 
 class _Picked:
     """Some rows of a table, as a table."""
 
-    def __init__(self, table: Array, rows: Array) -> None:
+    def __init__(self, table: Buffer, rows: Buffer) -> None:
         self._table, self._rows, self.element = table, rows, table.element
 
     def load(self, k: Vec, **how: Any) -> Vec:
@@ -90,29 +89,29 @@ class _Picked:
     def store(self, k: Vec, **how: Any) -> None:
         self._table.store(_picked(self._rows, k), **how)
 
-    def prefetch(self, k: Vec, at: Window) -> None:
+    def prefetch(self, k: Vec, at: Lanes) -> None:
         self._table.prefetch(_picked(self._rows, k), at=at, ahead=0)
 
 
-def _picked(rows: Array, k: Vec) -> Vec:
+def _picked(rows: Buffer, k: Vec) -> Vec:
     return rows.item(least(k, rows.shape[0] - 1)).to(INT64)
 
 
-def _move_rows(table: Array, rows: Array, taken: Array, is_put: bool) -> None:
+def _move_rows(table: Buffer, rows: Buffer, taken: Buffer, is_put: bool) -> None:
     picked: Any = _Picked(table, rows)
     source, target = (taken, picked) if is_put else (picked, taken)
     for k in span(0, taken.shape[0]):
         # A row need not start on a cache line, and then ends in one more.
-        picked.prefetch(k + _LEAD, Window(taken.shape[1] - 1, None, 1))
-        for at in windows(0, taken.shape[1], 64 // taken.itemsize):
+        picked.prefetch(k + _LEAD, Lanes(taken.shape[1] - 1, None, 1))
+        for at in vectors(0, taken.shape[1], 64 // taken.itemsize):
             picked.prefetch(k + _LEAD, at)
             target.store(k, at=at, value=source.load(k, at=at, into=source.element))
 
 
-def _move_turned(table: Array, rows: Array, taken: Array, is_put: bool) -> None:
+def _move_transposed(table: Buffer, rows: Buffer, taken: Buffer, is_put: bool) -> None:
     picked, columns = _Picked(table, rows), taken.transposed()
-    for down in windows(0, taken.shape[0], _SQUARE):
-        for across in windows(0, taken.shape[1], _SQUARE):
+    for down in vectors(0, taken.shape[0], _SQUARE):
+        for across in vectors(0, taken.shape[1], _SQUARE):
             for k in range(_SQUARE):
                 picked.prefetch(down.start + (2 * _LEAD + k), across)
             if is_put:
@@ -122,7 +121,7 @@ def _move_turned(table: Array, rows: Array, taken: Array, is_put: bool) -> None:
 
 
 def _move_columns(
-    table: Array, rows: Array, taken: Array, is_put: bool, are_contiguous: bool = True
+    table: Buffer, rows: Buffer, taken: Buffer, is_put: bool, are_contiguous: bool = True
 ) -> None:
     """Where columns are contiguous, rows that follow each other go a vector at a time."""
     (count, width), ends = taken.shape, [table.transposed(), taken.transposed()]
@@ -130,17 +129,17 @@ def _move_columns(
     source, target = ends[::way]
 
     def prefetch(j: Vec, k: Vec) -> None:
-        table.prefetch(_picked(rows, k), j, at=Window(j.like(0), None, 1), ahead=0)
+        table.prefetch(_picked(rows, k), j, at=Lanes(j.like(0), None, 1), ahead=0)
 
     for j in span(0, width):
-        for at in windows(0, count, _RUN):
+        for at in vectors(0, count, _RUN):
             is_run = count < 0
             if are_contiguous and at.count is None:
                 own = rows.load(at=at, into=rows.element)
                 is_run = ~(~(own - own.shuffle([0] * _RUN)).equals(own.counting())).any()
                 with when(is_run):
                     prefetch(j, at.start + _RUN * _LEAD)
-                    there, here = [Window(_picked(rows, at.start), None, _RUN), at][::way]
+                    there, here = [Lanes(_picked(rows, at.start), None, _RUN), at][::way]
                     target.store(j, at=here, value=source.load(j, at=there, into=source.element))
             with when(~is_run):
                 for k in span(at.start, least(at.start + _RUN, count)):
@@ -150,19 +149,18 @@ def _move_columns(
 
 
 #: By which axes of the table and of what is taken are contiguous.
-MOVES: dict[Any, Any] = {(1, 1): _move_rows, (1, 0): _move_turned, (0, 0): _move_columns}
+_MOVES: dict[object, Callable[..., None]] = {
+    (1, 1): _move_rows,
+    (1, 0): _move_transposed,
+    (0, 0): _move_columns,
+}
 
 
-@kernel
-def move_rows(dtype: Any, index: Any, is_put: bool, contiguous: tuple[int, int] | None) -> Any:
+def move_rows(dtype: DType, index: DType, is_put: bool, contiguous: tuple[int, int] | None) -> Loop:
     """Build `loop(table, rows, taken)`: `taken[:] = table[rows]`, or back.
 
     `contiguous` names an axis of each that is so.
     """
-    move = MOVES.get(contiguous, functools.partial(_move_columns, are_contiguous=False))
-    body = inline(lambda *arrays: move(*arrays, is_put), types.none)
-
-    def loop(table: Any, rows: Any, taken: Any) -> None:
-        body(table, rows, taken)
-
-    return loop, (array_type(dtype, 2), array_type(index, 1), array_type(dtype, 2))
+    move = _MOVES.get(contiguous, functools.partial(_move_columns, are_contiguous=False))
+    table = array_type(dtype, 2)
+    return vector_loop(functools.partial(move, is_put=is_put), table, array_type(index, 1), table)

@@ -9,43 +9,34 @@ sums, and so its sum of any smooth function.
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numba
 import numpy as np
+from numba.core import types
 
-from fastscale._compile.arrays import Array, Window, array_type, inline
-from fastscale._compile.cache import Kernel, kernel
-from fastscale._compile.control import Variables, windows
+from fastscale._compile.arrays import Buffer, Lanes, array_type
+from fastscale._compile.bridge import Loop, inline, python_loop
+from fastscale._compile.control import Variables, vectors
+from fastscale._compile.interface import BINNED_FEATURES, BINNED_VALUES
 from fastscale._compile.lowering import combiners, emit, lower
-from fastscale._compile.simd import FLOAT64, Vec, fma, is_number, where
+from fastscale._compile.simd import DOUBLE, Vec, fma, is_number, where
 from fastscale._expr.statistics import EXTREMA
+from fastscale._types import Array, DType
 
-#: The most bits that a bin may ignore. Within such a bin, x is linear in its bits.
-COARSEST = 49
-#: Features that are binned together, a tile at a time, since they may share cache lines.
-TOGETHER = 8
-_TILE, _LANES, _AHEAD = 256, 8, 32
+_LANES, _AHEAD = 8, 32
 #: Both are the bits of a NaN. Missing values share a bin, which spares the loop a branch.
 _EMPTY, _MISSING = -1, -2
 _GOLDEN = 0x61C8864680B583EB  # Spreads consecutive keys evenly (Fibonacci hashing).
 
 
-def workspace(features: int, points: int) -> tuple[Any, ...]:
-    """Return hash tables, with four sums a slot; and a tile, with an edge and a slot a value."""
-    tables, slots = min(features, TOGETHER), 1 << (points // 2).bit_length()
-    keys, sums = np.empty((tables, slots), np.int64), np.empty((tables, 4 * slots))
-    return keys, sums, np.zeros(_TILE), np.empty((2, _TILE), np.int64)
-
-
-def _copy(x: Array, f: Vec, j: Vec, tile: Array, i: Vec) -> None:
-    x.prefetch(f, j + _AHEAD, at=Window(j.like(0), None, 1), ahead=0)
+def _copy(x: Buffer, f: Vec, j: Vec, tile: Buffer, i: Vec) -> None:
+    x.prefetch(f, j + _AHEAD, at=Lanes(j.like(0), None, 1), ahead=0)
     tile.set_item(i, value=x.item(f, j))
 
 
-def _add_ends(tile: Array, count: Vec, ends: Array, f: Vec) -> None:
-    state = Variables(*(count.to(FLOAT64).splat(_LANES).like(i) for i in EXTREMA.identities))
-    for at in windows(0, count, _LANES):
+def _add_ends(tile: Buffer, count: Vec, ends: Buffer, f: Vec) -> None:
+    state = Variables(*(count.to(DOUBLE).splat(_LANES).like(i) for i in EXTREMA.identities))
+    for at in vectors(0, count, _LANES):
         x = tile.load(at=at) if at.count is None else where(at.mask(), tile.load(at=at), np.nan)
         state.set(emit(EXTREMA.combined, state.get(), lower(EXTREMA.graph, {"x": x})))
     folded = map(Vec.fold, state.get(), combiners(EXTREMA))
@@ -53,36 +44,36 @@ def _add_ends(tile: Array, count: Vec, ends: Array, f: Vec) -> None:
         ends.set_item(k, f, value=total)
 
 
-def _locate(tile: Array, places: Array, i: Vec, shift: Vec, slots: Vec) -> None:
+def _locate(tile: Buffer, places: Buffer, i: Vec, shift: Vec, slots: Vec) -> None:
     """Replace values by their offsets from their bins' edges. Note each edge, and a slot."""
-    at, ignored = Window(i, None, _LANES), shift.splat(_LANES)
+    at, ignored = Lanes(i, None, _LANES), shift.splat(_LANES)
     value = tile.load(at=at) + 0.0  # This turns -0.0 into 0.0.
     edge = where(is_number(value), value.view() >> ignored << ignored, _MISSING)
-    tile.store(at=at, value=(value.view() - edge).to(FLOAT64))
+    tile.store(at=at, value=(value.view() - edge).to(DOUBLE))
     places.store(0, at=at, value=edge)
     places.store(1, at=at, value=((edge >> ignored) * _GOLDEN >> 32) * slots.splat(_LANES) >> 32)
 
 
-def _add_powers(sums: Array, t: Vec, slot: Vec, weight: Vec, offset: Vec) -> None:
-    at, d = Window(slot * 4, None, 4), offset.splat(4)
+def _add_powers(sums: Buffer, t: Vec, slot: Vec, weight: Vec, offset: Vec) -> None:
+    at, d = Lanes(slot * 4, None, 4), offset.splat(4)
     odd, high = d.like(1).shuffle([0, 5, 2, 7], d), d.like(1).shuffle([0, 1, 6, 7], d * d)
     sums.store(t, at=at, value=fma(odd * high, weight.splat(4), sums.load(t, at=at)))
 
 
-@kernel
-def condense(source: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
-    """Build `loop(x, weights, shifts, ends, points, masses, used, workspace)`.
+def condense(source: DType) -> Loop:
+    """Build `loop(x, weights, shifts, ends, points, masses, used, space)`.
 
     Row f of x, with any strides, is binned without its lowest `shifts[f]` bits, and added to
     `ends`, the totals of `EXTREMA`. `used[f]` becomes its number of points, or -1 if those that
-    fit stand for only some of the row.
+    fit stand for only some of the row. `space` is hash tables, with four sums a slot; and a tile,
+    with an edge and a slot for each value.
     """
-    from_bits, item = inline(Vec.view), inline(Array.item)
+    from_bits, item = inline(Vec.view), inline(Buffer.item)
     copy, locate, add_powers = inline(_copy), inline(_locate), inline(_add_powers)
     add_ends = inline(_add_ends)
 
     @numba.njit(inline="always")  # type: ignore[untyped-decorator]
-    def add_tile(space: Any, t: int, weights: Any, shift: int, room: int) -> int:
+    def add_tile(space: tuple[Array, ...], t: int, weights: Array, shift: int, room: int) -> int:
         """Add the tile to table t, and return how many more bins there is room for."""
         (keys, sums, tile, places), count = space, len(weights)
         for i in range(0, count, _LANES):
@@ -108,7 +99,7 @@ def condense(source: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
         return room
 
     @numba.njit(inline="always")  # type: ignore[untyped-decorator]
-    def gauss_points(keys: Any, sums: Any, shift: int, points: Any, masses: Any) -> int:
+    def gauss_points(keys: Array, sums: Array, shift: int, points: Array, masses: Array) -> int:
         count, last = 0, float((1 << shift) - 1)
         for slot in range(len(keys)):
             if keys[slot] == _EMPTY or keys[slot] == _MISSING:
@@ -130,24 +121,24 @@ def condense(source: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
         return count
 
     def loop(
-        x: Any,
-        weights: Any,
-        shifts: Any,
-        ends: Any,
-        points: Any,
-        masses: Any,
-        used: Any,
-        space: Any,
+        x: Array,
+        weights: Array,
+        shifts: Array,
+        ends: Array,
+        points: Array,
+        masses: Array,
+        used: Array,
+        space: tuple[Array, ...],
     ) -> None:
         keys, sums, tile, _ = space
-        for first in range(0, len(x), TOGETHER):
-            stop = min(first + TOGETHER, len(x))
+        for first in range(0, len(x), BINNED_FEATURES):
+            stop = min(first + BINNED_FEATURES, len(x))
             for f in range(first, stop):
                 used[f] = points.shape[1] // 2  # Until the end, this is the room for new bins.
                 for slot in range(keys.shape[1]):
                     keys[f - first, slot] = _EMPTY
-            for start in range(0, x.shape[1], _TILE):
-                count = min(_TILE, x.shape[1] - start)
+            for start in range(0, x.shape[1], BINNED_VALUES):
+                count = min(BINNED_VALUES, x.shape[1] - start)
                 for f in range(first, stop):
                     if used[f] < 0:
                         continue
@@ -161,6 +152,9 @@ def condense(source: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
                 count = gauss_points(keys[t], sums[t], shifts[f], points[f], masses[f])
                 used[f] = count if used[f] >= 0 else -1
 
-    integers, space = array_type(np.int64, 1), numba.typeof(workspace(1, 1))
-    table = array_type(np.float64, 2)
-    return loop, (array_type(source, 2), table, integers, table, table, table, integers, space)
+    integers, table = array_type(np.int64, 1), array_type(np.float64, 2)
+    integer_table = array_type(np.int64, 2)
+    space = types.Tuple([integer_table, table, array_type(np.float64, 1), integer_table])
+    return python_loop(
+        loop, array_type(source, 2), table, integers, table, table, table, integers, space
+    )

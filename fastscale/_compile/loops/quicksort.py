@@ -1,35 +1,50 @@
 """A vectorised quicksort and quickselect, for use inside kernels (Bramas, 2017).
 
 They work in place on an array of float keys, and on any array of integer tags of the same width,
-which move with them. No byte outside the arrays is touched.
+which move with them. No byte outside the arrays is touched. Short ranges are sorted in registers,
+by Batcher's networks (1968). An *item* is a vector of keys, and perhaps one of their tags.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
-from fastscale._compile.arrays import Array, Window
-from fastscale._compile.compress import count_of, register_lanes, to_back, to_front
-from fastscale._compile.control import Variables, least, span, when, whilst, windows
-from fastscale._compile.loops.bitonic import Item, sorted_items
-from fastscale._compile.simd import INT64, Vec, at_least, at_most, is_infinite, is_number, where
+from fastscale._compile.arrays import Buffer, Lanes
+from fastscale._compile.control import Variables, least, span, vectors, when, whilst
+from fastscale._compile.interface import comparators
+from fastscale._compile.simd import (
+    INT64,
+    Vec,
+    at_least,
+    at_most,
+    count_of,
+    is_infinite,
+    is_number,
+    register_lanes,
+    to_back,
+    to_front,
+    where,
+)
+
+Item: TypeAlias = list[Vec]
 
 
 class Sorter:
-    def __init__(self, keys: Array, tags: Array | None = None) -> None:
+    def __init__(self, keys: Buffer, tags: Buffer | None = None) -> None:
         self.keys, self.arrays = keys, [keys] if tags is None else [keys, tags]
         self.lanes = register_lanes(keys.itemsize)
         #: The most vectors that are sorted in registers.
         self.held = 16 // len(self.arrays)
 
     def _load(self, start: Vec, count: Vec | None = None) -> Item:
-        return [a.load(at=Window(start, count, self.lanes), into=a.element) for a in self.arrays]
+        return [a.load(at=Lanes(start, count, self.lanes), into=a.element) for a in self.arrays]
 
     def _store(self, start: Vec, item: Item, count: Vec | None = None) -> None:
         for array, values in zip(self.arrays, item, strict=True):
-            array.store(at=Window(start, count, self.lanes), value=values)
+            array.store(at=Lanes(start, count, self.lanes), value=values)
 
     def partition(self, start: Vec, stop: Vec, is_low: Callable[[Vec], Vec]) -> Vec:
         """Put the low keys first, and return where they end. It needs `held` vectors.
@@ -42,7 +57,7 @@ class Sorter:
         waiting = [self._load(end + k) for end in (start, stop - stride) for k in offsets]
         written = Variables(start, stop)
 
-        def place(item: Item, at: Window | None = None) -> None:
+        def place(item: Item, at: Lanes | None = None) -> None:
             low, (left, right) = is_low(item[0]), written.get()
             low, high = (low, ~low) if at is None else (at.within(low), at.within(~low))
             lows = count_of(low)
@@ -56,7 +71,7 @@ class Sorter:
             )
 
         even = start + stride + ((stop - start) & (stride - 1))
-        for at in windows(start + stride, even, lanes):
+        for at in vectors(start + stride, even, lanes):
             place(self._load(at.start), at)
         unread = Variables(even, stop - stride)
         for _ in span(even, stop - stride, stride):
@@ -70,7 +85,7 @@ class Sorter:
         for item in waiting[1:]:
             place(item)
         low, (left, _) = is_low(waiting[0][0]), written.get()
-        is_front = Window(left, count_of(low), lanes).mask()
+        is_front = Lanes(left, count_of(low), lanes).mask()
         self._store(left, [where(is_front, to_front(x, low), to_back(x, ~low)) for x in waiting[0]])
         return left + count_of(low)
 
@@ -80,7 +95,7 @@ class Sorter:
             whole = size // 2 * (size > 2)
             with when((length > max(whole * self.lanes, 1)) & (length <= size * self.lanes)):
                 spots = [
-                    Window(
+                    Lanes(
                         start + k * self.lanes,
                         None if k < whole else length - k * self.lanes,
                         self.lanes,
@@ -110,7 +125,7 @@ class Sorter:
 
     def order(self, length: Vec, is_wanted: Callable[[Vec, Vec], Vec] | None = None) -> None:
         """Sort keys that are not NaN, or with tags +inf. Stretches that are not wanted may stay."""
-        pending = Array.on_stack(length.builder, INT64, 128, 2)
+        pending = Buffer.on_stack(length.builder, INT64, 128, 2)
         depth, seed = Variables(length.like(0)), Variables(length)
 
         def push(start: Vec, stop: Vec) -> None:
@@ -144,7 +159,7 @@ class Sorter:
     def without_missing(self, length: Vec) -> tuple[Vec, ...]:
         """Turn NaN into infinity. Return the count of the others, and whether any is infinite."""
         seen = Variables(length, length < 0)
-        for at in windows(0, length, self.lanes):
+        for at in vectors(0, length, self.lanes):
             (x,) = self._load(at.start, at.count)
             with when((~(abs(x) < np.inf)).any()):
                 observed, has_infinity = seen.get()
@@ -155,7 +170,7 @@ class Sorter:
     def set_aside(self, length: Vec, stays: Callable[[Vec], Vec]) -> Vec:
         """Move rare keys to the end with their tags, and return how many stay."""
         first = Variables(length)
-        for at in windows(0, length, self.lanes):
+        for at in vectors(0, length, self.lanes):
             with when((~stays(self._load(at.start, at.count)[0])).any()):
                 first.set([least(first.get()[0], at.start)])
         for j in span(first.get()[0], length):
@@ -183,3 +198,51 @@ class Sorter:
         for j in span(observed, length):
             self.keys.set_item(j, value=self.keys.item(j).like(np.nan))
         return observed
+
+
+def _ordered(a: Item, b: Item) -> tuple[Item, Item]:
+    """Return the lesser and the greater of each lane. Equal keys change places."""
+    is_less, pairs = a[0] < b[0], list(zip(a, b, strict=True))
+    return [where(is_less, x, y) for x, y in pairs], [where(is_less, y, x) for x, y in pairs]
+
+
+def _shuffled(picks: list[int], a: Item, b: Item | None = None) -> Item:
+    return [x.shuffle(picks, y) for x, y in zip(a, b or a, strict=True)]
+
+
+def _order_lanes(a: Item, b: Item, distance: int, flips: int = 0) -> tuple[Item, Item]:
+    """Order each lane of `a` and `b` with the one `distance` above it.
+
+    With `flips`, that is instead the lane of the other item whose position differs in those bits.
+    """
+    lanes = a[0].lanes
+    lower = [k for k in range(2 * lanes) if not k & distance]
+    upper = [k ^ (lanes + flips if flips else distance) for k in lower]
+    low, high = _ordered(_shuffled(lower, a, b), _shuffled(upper, a, b))
+    back = [(lower + upper).index(k) for k in range(2 * lanes)]
+    return _shuffled(back[:lanes], low, high), _shuffled(back[lanes:], low, high)
+
+
+def sorted_items(items: list[Item]) -> list[Item]:
+    """Sort the keys of 2, 4, 8 or 16 items, none of them NaN, into the order of memory.
+
+    Until the end, ranks run down the items first, so that most steps need no shuffle.
+    """
+    items, count, lanes = list(items), len(items), items[0][0].lanes
+    for i, j in comparators(count).tolist():
+        items[i], items[j] = _ordered(items[i], items[j])
+    for level in range(lanes.bit_length() - 1):
+        for i in range(count // 2):
+            items[i], items[~i] = _order_lanes(items[i], items[~i], 1 << level, (2 << level) - 1)
+            for lower in reversed(range(level)):
+                items[i], items[~i] = _order_lanes(items[i], items[~i], 1 << lower)
+        for gap in (count >> k for k in range(1, count.bit_length())):
+            for i in (i for i in range(count) if not i & gap):
+                items[i], items[i + gap] = _ordered(items[i], items[i + gap])
+    zipped = [lane + side for lane in range(lanes) for side in (0, lanes)]
+    for _ in range(count.bit_length() - 1):
+        pairs = zip(items[: count // 2], items[count // 2 :], strict=True)
+        items = [
+            _shuffled(half, *pair) for pair in pairs for half in (zipped[:lanes], zipped[lanes:])
+        ]
+    return items

@@ -2,36 +2,35 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from numba.core import types
 
-from fastscale._compile.arrays import Array, Window, array_type, inline
-from fastscale._compile.cache import Kernel, kernel
+from fastscale._compile.arrays import Buffer, Lanes, array_type
+from fastscale._compile.bridge import Loop, inline, python_loop
 from fastscale._compile.control import Variables, when
 from fastscale._compile.lowering import emit
-from fastscale._compile.simd import FLOAT64, INT64, Vec
+from fastscale._compile.simd import DOUBLE, INT64, Vec
 from fastscale._expr.statistics import probability
+from fastscale._types import Array, DType
 
 _LANES = 8
 
 
-def _is_untied(ordered: Array, f: Vec, start: Vec) -> Vec:
+def _is_untied(ordered: Buffer, f: Vec, start: Vec) -> Vec:
     own, later = (
-        ordered.load(f, at=Window(start + k, None, _LANES), into=ordered.element) for k in (0, 1)
+        ordered.load(f, at=Lanes(start + k, None, _LANES), into=ordered.element) for k in (0, 1)
     )
     return ~own.equals(later).any()
 
 
 def _put_untied(
-    positions: Array, f: Vec, start: Vec, count: Vec, target: Array, offset: Vec, out: Array
+    positions: Buffer, f: Vec, start: Vec, count: Vec, target: Buffer, offset: Vec, out: Buffer
 ) -> None:
     """Do a vector of ranks at once. A target has to have one value for each rank."""
-    first = (start + 1).to(FLOAT64).splat(_LANES)
+    first = (start + 1).to(DOUBLE).splat(_LANES)
     earned = Variables(first)
     with when(target.shape[0] > 0):
-        earned.set([target.load(at=Window(start, None, _LANES))])
+        earned.set([target.load(at=Lanes(start, None, _LANES))])
     with when(target.shape[0].equals(0)):
         ranks = first + first.counting()
         earned.set([emit(probability, ranks, count.splat(_LANES), offset.splat(_LANES))])
@@ -40,18 +39,17 @@ def _put_untied(
         out.set_item(f, place, value=earned.get()[0].shuffle([lane]).first())
 
 
-@kernel
-def assign_by_rank(dtype: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
+def assign_by_rank(dtype: DType) -> Loop:
     """Build `loop(ordered, positions, counts, target, offset, out)` for what a sort left.
 
     A rank earns its quantile of `target`, or without one `(rank - offset) / (n - 2 offset + 1)`.
     """
-    item, put = inline(Array.item), inline(lambda x, f, j, value: x.set_item(f, j, value=value))
+    item, put = inline(Buffer.item), inline(lambda x, f, j, value: x.set_item(f, j, value=value))
     of_rank = inline(lambda *numbers: emit(probability, *numbers))
     is_untied, put_untied = inline(_is_untied), inline(_put_untied)
 
     def loop(
-        ordered: Any, positions: Any, counts: Any, target: Any, offset: float, out: Any
+        ordered: Array, positions: Array, counts: Array, target: Array, offset: float, out: Array
     ) -> None:
         last = len(target) - 1
         for f in range(len(ordered)):
@@ -83,4 +81,4 @@ def assign_by_rank(dtype: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
 
     rows = array_type(dtype, 2), array_type(np.dtype(f"i{dtype.itemsize}"), 2)
     others = array_type(np.int64, 1), array_type(np.float64, 1), types.float64
-    return loop, (*rows, *others, array_type(np.float64, 2))
+    return python_loop(loop, *rows, *others, array_type(np.float64, 2))

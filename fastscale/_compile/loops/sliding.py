@@ -8,38 +8,30 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numba.core import types
 
-from fastscale._compile.arrays import Array, Window, array_type, inline
-from fastscale._compile.cache import Kernel, kernel
-from fastscale._compile.compress import register_lanes
-from fastscale._compile.control import Variables, least, span, speculate, when, windows
-from fastscale._compile.loops.bands import TILE, Rows, TurnedInput, TurnedOutput
+from fastscale._compile.arrays import Buffer, Lanes, array_type
+from fastscale._compile.bridge import Loop, python_loop, vector_loop
+from fastscale._compile.control import Variables, least, span, speculate, vectors, when
+from fastscale._compile.interface import SERIES_TILE, SUFFIXES, SlideForm
+from fastscale._compile.loops.transpose import SeriesRows, TransposedInput, TransposedOutput
 from fastscale._compile.lowering import emit, lower, variant
-from fastscale._compile.simd import FLOAT64, Vec, is_number, rarely, where
+from fastscale._compile.simd import DOUBLE, Vec, is_number, rarely, register_lanes, where
 from fastscale._expr.steps import EXTREME, REFUSED, Formula, Program, Rule, Tally
+from fastscale._types import Array, DType
 
-#: Suffixes that are held at a time, so that they stay in the cache however long the window is.
-BLOCK = 1 << (_LOG_BLOCK := 7)
+_LOG_SUFFIXES = SUFFIXES.bit_length() - 1
 _ROWS = array_type(np.int64, 1)
 
 
-class Form(NamedTuple):
-    #: Whether each series is contiguous. Otherwise each row is.
-    is_turned: bool
-    is_endless: bool
-    #: How many of the result, the centre and the scale are written.
-    wanted: int
-
-
-def _load(tally: Tally, table: Array, at: Window) -> Sequence[Vec]:
+def _load(tally: Tally, table: Buffer, at: Lanes) -> Sequence[Vec]:
     return [table.load(k, at=at) for k in range(len(tally.empty))]
 
 
-def _store(table: Array, at: Window, state: Sequence[Vec]) -> None:
+def _store(table: Buffer, at: Lanes, state: Sequence[Vec]) -> None:
     for k, row in enumerate(state):
         # Unfenced, a choice between the old value and a new one is a masked store: slow on AMD.
         table.store(k, at=at, value=row.intrinsic("arithmetic.fence"))
@@ -48,25 +40,25 @@ def _store(table: Array, at: Window, state: Sequence[Vec]) -> None:
 class _Taken:
     """For some series, the tally of the rows that were taken since it was cleared."""
 
-    def __init__(self, tally: Tally, x: Rows, decay: Array, count: Vec) -> None:
+    def __init__(self, tally: Tally, x: SeriesRows, decay: Buffer, count: Vec) -> None:
         self.tally, self.x, self._decay, self._count = tally, x, decay, count
-        self._state = Array.on_stack(count.builder, FLOAT64, len(tally.empty), TILE)
+        self._state = Buffer.on_stack(count.builder, DOUBLE, len(tally.empty), SERIES_TILE)
 
-    def vectors(self) -> Iterator[Window]:
-        return windows(0, self._count, register_lanes(8))
+    def vectors(self) -> Iterator[Lanes]:
+        return vectors(0, self._count, register_lanes(8))
 
-    def get(self, at: Window) -> Sequence[Vec]:
+    def get(self, at: Lanes) -> Sequence[Vec]:
         return _load(self.tally, self._state, at.whole())
 
-    def set(self, at: Window, state: Sequence[Vec]) -> None:
+    def set(self, at: Lanes, state: Sequence[Vec]) -> None:
         _store(self._state, at.whole(), state)
 
     def clear(self) -> None:
-        model = self._count.to(FLOAT64).splat(register_lanes(8))
+        model = self._count.to(DOUBLE).splat(register_lanes(8))
         for at in self.vectors():
             self.set(at, list(map(model.like, self.tally.empty)))
 
-    def take(self, row: Vec, copy: Array | None = None) -> None:
+    def take(self, row: Vec, copy: Buffer | None = None) -> None:
         """Only tallies without decay take their rows backwards, and those merge in any order."""
         values, decay = self.x.row(row), self._decay.item(row).splat(register_lanes(8))
         for at in self.vectors():
@@ -77,7 +69,7 @@ class _Taken:
             if copy is not None:
                 _store(copy, at.whole(), state)
 
-    def keep(self, table: Array, k: Vec) -> None:
+    def keep(self, table: Buffer, k: Vec) -> None:
         for at in self.vectors():
             _store(table.without(0, k), at.whole(), self.get(at))
 
@@ -85,7 +77,7 @@ class _Taken:
 class _Sliding:
     """The windows of rows that come in order. `table` has room for suffixes, and then for marks."""
 
-    def __init__(self, prefix: _Taken, suffix: _Taken, table: Array, start: Vec) -> None:
+    def __init__(self, prefix: _Taken, suffix: _Taken, table: Buffer, start: Vec) -> None:
         self._prefix, self._suffix, self._table = prefix, suffix, table
         # Suffixes start from `base` on and stop at `middle`. The prefix goes on to `end`.
         self._base, self._middle, self._end, self._block = (
@@ -96,7 +88,7 @@ class _Sliding:
         with when(low > self._middle.get()[0]):
             self._mark(low, self._end.get()[0].intrinsic("smax", low))
         self._offset = low - self._base.get()[0]
-        with when(~(block := self._offset >> _LOG_BLOCK).equals(self._block.get()[0])):
+        with when(~(block := self._offset >> _LOG_SUFFIXES).equals(self._block.get()[0])):
             self._make_suffixes(block)
         for row in span(self._end.get()[0], high):
             self._prefix.take(row)
@@ -106,30 +98,32 @@ class _Sliding:
         """Keep the suffix that starts where each block stops."""
         self._prefix.clear()
         self._suffix.clear()
-        last = (middle - base) >> _LOG_BLOCK
-        self._suffix.keep(self._table, BLOCK + last)
+        last = (middle - base) >> _LOG_SUFFIXES
+        self._suffix.keep(self._table, SUFFIXES + last)
         for done in span(0, last):
-            top = base + (last - done) * BLOCK
-            for back in span(0, rows := least(middle - top, BLOCK)):
+            top = base + (last - done) * SUFFIXES
+            for back in span(0, rows := least(middle - top, SUFFIXES)):
                 self._suffix.take(top + rows - 1 - back)
-            self._suffix.keep(self._table, BLOCK + last - done - 1)
+            self._suffix.keep(self._table, SUFFIXES + last - done - 1)
         for variable, value in (self._base, base), (self._middle, middle), (self._end, middle):
             variable.set([value])
         self._block.set([base.like(-1)])
 
     def _make_suffixes(self, block: Vec) -> None:
-        suffix, first = self._suffix, self._base.get()[0] + block * BLOCK
+        suffix, first = self._suffix, self._base.get()[0] + block * SUFFIXES
         for at in suffix.vectors():
-            suffix.set(at, _load(suffix.tally, self._table.without(0, BLOCK + block), at.whole()))
-        rows = least(self._middle.get()[0] - first, BLOCK)
-        with when(rows < BLOCK):
+            suffix.set(
+                at, _load(suffix.tally, self._table.without(0, SUFFIXES + block), at.whole())
+            )
+        rows = least(self._middle.get()[0] - first, SUFFIXES)
+        with when(rows < SUFFIXES):
             suffix.keep(self._table, rows)
         for back in span(1, rows + 1):
             suffix.take(first + rows - back, self._table.without(0, rows - back))
         self._block.set([block])
 
-    def rows(self, at: Window) -> Any:
-        tally, suffix = self._prefix.tally, self._table.without(0, self._offset & (BLOCK - 1))
+    def rows(self, at: Lanes) -> Any:
+        tally, suffix = self._prefix.tally, self._table.without(0, self._offset & (SUFFIXES - 1))
         return emit(
             tally.rows, emit(tally.merged, _load(tally, suffix, at.whole()), self._prefix.get(at))
         )
@@ -138,10 +132,10 @@ class _Sliding:
         pass
 
 
-class _Endless:
+class _Expanding:
     """The same for windows without end. `table` has the careful tally of each slot's past."""
 
-    def __init__(self, taken: _Taken, table: Array, start: Vec) -> None:
+    def __init__(self, taken: _Taken, table: Buffer, start: Vec) -> None:
         self._taken, self._table = taken, table
         self._slot, self._end = Variables(start.like(-1)), Variables(start)
 
@@ -158,7 +152,7 @@ class _Endless:
             self._taken.take(row)
         self._end.set([high])
 
-    def rows(self, at: Window) -> Any:
+    def rows(self, at: Lanes) -> Any:
         return emit(self._taken.tally.rows, self._taken.get(at))
 
     def finish(self) -> None:
@@ -169,11 +163,11 @@ class _Endless:
 
 
 def _write(
-    past: _Endless | _Sliding,
+    past: _Expanding | _Sliding,
     steps: Program,
     given: dict[str, Vec],
-    at: Window,
-    written: tuple[list[Array], Array, Variables],
+    at: Lanes,
+    written: tuple[list[Buffer], Buffer, Variables],
 ) -> None:
     """Run a fit's rules and its map's formula on a window's tally, and write what is wanted."""
     values, (*rules, formula), (rooms, lost, reports) = past.rows(at) | given, steps.steps, written
@@ -192,25 +186,26 @@ def _write(
         reports.set([so_far | where(at.within(is_refused).any(), so_far.like(REFUSED), EXTREME)])
 
 
-@kernel
-def slide(tally: Tally, steps: Program, source: Any, target: Any, form: Form) -> tuple[Kernel, Any]:
+def slide(tally: Tally, steps: Program, source: DType, target: DType, form: SlideForm) -> Loop:
     """Build `loop(x, decay, (own, lows, highs, slots), constants, table, outs, lost)`.
 
     Row k of `outs` is row `own[k]` of x, scaled by the rows from `lows[k]` up to `highs[k]`. The
     constants are the fewest values, and then the program's. `table` is (any, tally, series): see
-    `_Sliding` and `_Endless`. A series that needs the careful tally gets a 1 in `lost`.
+    `_Sliding` and `_Expanding`. A series that needs the careful tally gets a 1 in `lost`.
     """
-    reader, writer = (TurnedInput, TurnedOutput) if form.is_turned else (Rows, Rows)
+    reader, writer = (
+        (TransposedInput, TransposedOutput) if form.is_transposed else (SeriesRows, SeriesRows)
+    )
 
-    def tile(count: Vec, x: Array, decay: Array, rows: Any, constants: Any, *written: Any) -> Vec:
+    def tile(count: Vec, x: Buffer, decay: Buffer, rows: Any, constants: Any, *written: Any) -> Vec:
         (own, lows, highs, slots), (table, lost, *outs) = rows, written
         names = "fewest", *steps.constants
         numbers = dict(zip(names, (own.splat(register_lanes(8)) for own in constants), strict=True))
         series, targets = reader(x, count), [writer(out, count) for out in outs]
         taken, suffix = (_Taken(tally, series, decay, count) for _ in range(2))
-        past: _Endless | _Sliding = (
-            _Endless(taken, table, lows.item(0))
-            if form.is_endless
+        past: _Expanding | _Sliding = (
+            _Expanding(taken, table, lows.item(0))
+            if form.is_expanding
             else _Sliding(taken, suffix, table, lows.item(0))
         )
         reports = Variables(count.like(0))
@@ -227,25 +222,20 @@ def slide(tally: Tally, steps: Program, source: Any, target: Any, form: Form) ->
         past.finish()
         return reports.get()[0]
 
-    @functools.partial(inline, returns=types.int64)
-    def body(x: Array, decay: Array, rows: Any, constants: Any, *written: Any) -> Vec:
+    def loop(x: Buffer, decay: Buffer, rows: Any, constants: Any, *written: Any) -> Vec:
         (table, outs, lost), reports = written, Variables(x.shape[0].like(0))
-        for left in span(0, x.shape[1], TILE):
+        for left in span(0, x.shape[1], SERIES_TILE):
             own = (
-                table.starting_at(0, 0, left) if form.is_endless else table,
+                table.starting_at(0, 0, left) if form.is_expanding else table,
                 lost.starting_at(left),
                 *(out.starting_at(0, left) for out in outs),
             )
-            count, series = least(x.shape[1] - left, TILE), x.starting_at(0, left)
+            count, series = least(x.shape[1] - left, SERIES_TILE), x.starting_at(0, left)
             reports.set([tile(count, series, decay, rows, constants, *own) | reports.get()[0]])
         return reports.get()[0]
 
-    def loop(
-        x: Any, decay: Any, rows: Any, constants: Any, table: Any, outs: Any, lost: Any
-    ) -> Any:
-        return body(x, decay, rows, constants, table, outs, lost)
-
-    return loop, (
+    return vector_loop(
+        loop,
         array_type(source, 2),
         array_type(np.float64, 1),
         types.UniTuple(_ROWS, 4),
@@ -256,35 +246,31 @@ def slide(tally: Tally, steps: Program, source: Any, target: Any, form: Form) ->
     )
 
 
-@kernel
-def accumulate(tally: Tally) -> tuple[Kernel, Any]:
+def accumulate(tally: Tally) -> Loop:
     """Build `loop(table)`, which merges each of (stretches, tally, series) with those before it."""
 
-    @inline
-    def body(table: Array) -> None:
+    def loop(table: Buffer) -> None:
         for k in span(1, table.shape[0]):
             earlier, later = table.without(0, k - 1), table.without(0, k)
-            for at in windows(0, table.shape[2], register_lanes(8)):
+            for at in vectors(0, table.shape[2], register_lanes(8)):
                 _store(
                     later,
                     at,
                     emit(tally.merged, _load(tally, earlier, at), _load(tally, later, at)),
                 )
 
-    def loop(table: Any) -> None:
-        body(table)
-
-    return loop, (array_type(np.float64, 3),)
+    return vector_loop(loop, array_type(np.float64, 3))
 
 
-@kernel
-def find_windows(is_timed: bool) -> tuple[Kernel, Any]:
+def find_windows(is_timed: bool) -> Loop:
     """Build `loop(own, firsts, times, reach, lag, lows, highs)`, which returns the longest window.
 
     `firsts` is where each row's group starts. `reach` is a number of rows, or of the times' units.
     """
 
-    def loop(own: Any, firsts: Any, times: Any, reach: int, lag: int, lows: Any, highs: Any) -> int:
+    def loop(
+        own: Array, firsts: Array, times: Array, reach: int, lag: int, lows: Array, highs: Array
+    ) -> int:
         longest = low = 0
         for k in range(len(own)):
             row, first = own[k], firsts[k]
@@ -305,4 +291,4 @@ def find_windows(is_timed: bool) -> tuple[Kernel, Any]:
             longest = max(longest, row - lows[k])
         return longest + 1
 
-    return loop, (_ROWS, _ROWS, _ROWS, types.int64, types.int64, _ROWS, _ROWS)
+    return python_loop(loop, _ROWS, _ROWS, _ROWS, types.int64, types.int64, _ROWS, _ROWS)

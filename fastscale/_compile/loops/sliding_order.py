@@ -6,26 +6,23 @@ held as bits, so a value enters or leaves by one flip.
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
 from numba.core import types
 
-from fastscale._compile.arrays import Array, array_type, inline
-from fastscale._compile.cache import Kernel, kernel, target_has
+from fastscale._compile.arrays import Buffer, array_type
+from fastscale._compile.bridge import Loop, vector_loop
 from fastscale._compile.control import Variables, least, span, when, whilst
+from fastscale._compile.interface import FEWEST_SORTED, SCRATCH_ROWS
 from fastscale._compile.loops.quicksort import Sorter
 from fastscale._compile.lowering import emit
-from fastscale._compile.simd import FLOAT64, INT64, Vec, call, is_number, where
+from fastscale._compile.simd import DOUBLE, INT64, Vec, call, is_number, where
+from fastscale._compile.targets import target_has
 from fastscale._expr.statistics import interpolate, locate, probability
 
-#: The fewest rows that share a sort.
-FEWEST = 256
 #: The log of the places that one running count covers.
 _SECTION = 11
-#: Rows of integers that the kernel needs room for.
-SCRATCH_ROWS = 6
 
 
 def _count(word: Vec) -> Vec:
@@ -46,7 +43,7 @@ def _from_nth_bit(word: Vec, n: Vec) -> Vec:
 class _Places:
     """The places that a window holds, in a sorted stretch."""
 
-    def __init__(self, keys: Array, scratch: Array, length: Vec, marks: int) -> None:
+    def __init__(self, keys: Buffer, scratch: Buffer, length: Vec, marks: int) -> None:
         tags, self.places, self._words, self._sections, self._firsts, self._stops = (
             scratch.without(0, length.like(k)) for k in range(SCRATCH_ROWS)
         )
@@ -125,14 +122,14 @@ class _Places:
         no_more = Variables(less + 1)
         with when(stop - first > 1):
             no_more.set([self._before(stop)])
-        return (less + no_more.get()[0] + 1).to(FLOAT64) * 0.5
+        return (less + no_more.get()[0] + 1).to(DOUBLE) * 0.5
 
 
-def _stretch(x: Array, rows: Any, start: Vec, constants: Any, room: Any, out: Array) -> Vec:
+def _stretch(x: Buffer, rows: Any, start: Vec, constants: Any, room: Any, out: Buffer) -> Vec:
     """Answer some rows from `start` on, and return where they end."""
     (own, lows, highs), (fewest, *numbers), (keys, scratch) = rows, constants, room
     base, stop = lows.item(start), Variables(start + 1)
-    limit = own.item(start) + ((own.item(start) - base) * 2).intrinsic("smax", FEWEST)
+    limit = own.item(start) + ((own.item(start) - base) * 2).intrinsic("smax", FEWEST_SORTED)
     last = own.shape[0] - 1
     for _ in whilst(
         lambda: (stop.get()[0] <= last) & (own.item(least(stop.get()[0], last)) < limit)
@@ -151,7 +148,7 @@ def _stretch(x: Array, rows: Any, start: Vec, constants: Any, room: Any, out: Ar
         for row in span(right.intrinsic("smax", low), high):
             window.flip(row - base, 1)
         held.set([low, high])
-        count = window.count.get()[0].to(FLOAT64)
+        count = window.count.get()[0].to(DOUBLE)
         results = Variables(*[count.like(np.nan)] * len(numbers))
         is_enough = count >= fewest
         with when(is_enough & is_number(x.item(own.item(k))) if is_rank else is_enough):
@@ -173,26 +170,22 @@ def _quantile(window: _Places, j: int, count: Vec, q: Vec) -> Vec:
     return quantile
 
 
-@kernel
-def slide_order(numbers: int) -> tuple[Kernel, Any]:
+def slide_order(numbers: int) -> Loop:
     """Build `loop(x, (own, lows, highs), constants, (keys, scratch), out)`, for rows as in `slide`.
 
     x is (series, rows), and `out` (numbers, series, own). The constants are the fewest values, and
     then one offset for ranks, or several probabilities for quantiles.
     """
 
-    @functools.partial(inline, returns=types.none)
-    def body(x: Array, rows: Any, constants: Any, room: Any, out: Array) -> None:
+    def loop(x: Buffer, rows: Any, constants: Any, room: Any, out: Buffer) -> None:
         for f in span(0, x.shape[0]):
             done = Variables(f.like(0))
             for _ in whilst(lambda: done.get()[0] < rows[0].shape[0]):  # noqa: B023
                 series, into = x.without(0, f), out.without(1, f)
                 done.set([_stretch(series, rows, done.get()[0], constants, room, into)])
 
-    def loop(x: Any, rows: Any, constants: Any, room: Any, out: Any) -> None:
-        body(x, rows, constants, room, out)
-
-    return loop, (
+    return vector_loop(
+        loop,
         array_type(np.float64, 2),
         types.UniTuple(array_type(np.int64, 1), 3),
         types.UniTuple(types.float64, 1 + numbers),

@@ -12,24 +12,25 @@ from typing import Any
 import numpy as np
 from numba.core import types
 
-from fastscale._compile.arrays import Array, Window, array_type, inline
-from fastscale._compile.cache import Kernel, kernel
+from fastscale._compile.arrays import Buffer, Lanes, array_type
+from fastscale._compile.bridge import Loop, python_loop, vector_loop
 from fastscale._compile.control import Variables, least, span
 from fastscale._compile.loops.dense import input_types
-from fastscale._compile.loops.table import Table
+from fastscale._compile.loops.table import TileTable
 from fastscale._compile.lowering import combiners, emit, lower, precision, variant
-from fastscale._compile.simd import FLOAT64, INT64, Vec, where
+from fastscale._compile.simd import DOUBLE, INT64, Vec, where
 from fastscale._expr.steps import Formula, Program, Reduction
+from fastscale._types import Array, DType
 
 
-def _apply(formula: Formula, indexed: bool, matrix: Any, table: Table, out: Array) -> Vec:
+def _apply(formula: Formula, indexed: bool, matrix: Any, table: TileTable, out: Buffer) -> Vec:
     x, indices, pointers = matrix
     formula, seen = variant(formula, out.element), Variables(table.count < 0)
     element, lanes = precision(formula, x.element, out.element)
     for segment in span(0, table.count):
         stop = pointers.item(segment + 1)
         for j in span(pointers.item(segment), stop, lanes):
-            at = Window(j, least(stop - j, lanes), lanes)
+            at = Lanes(j, least(stop - j, lanes), lanes)
             features = indices.load(at=at, into=INT64) if indexed else segment
             parameters = table.read(formula.needs, features, element, lanes)
             result, refused = lower(formula.graph, parameters | {"x": x.load(at=at, into=element)})
@@ -40,7 +41,7 @@ def _apply(formula: Formula, indexed: bool, matrix: Any, table: Table, out: Arra
 
 
 def _reduce(
-    terms: Reduction, indexed: bool, matrix: Any, table: Table, totals: Array, weights: Any
+    terms: Reduction, indexed: bool, matrix: Any, table: TileTable, totals: Buffer, weights: Any
 ) -> None:
     x, indices, pointers = matrix
     # Neighbours may belong to one indexed feature, so those are added one at a time.
@@ -55,16 +56,16 @@ def _reduce(
 
     for segment in span(0, table.count):
         stop = pointers.item(segment + 1)
-        state = Variables(*map(stop.to(FLOAT64).splat(lanes).like, terms.identities))
+        state = Variables(*map(stop.to(DOUBLE).splat(lanes).like, terms.identities))
         for j in span(pointers.item(segment), stop, lanes):
             if indexed:
-                feature, values = indices.item(j).to(INT64), x.load(at=Window(j, None, 1))
+                feature, values = indices.item(j).to(INT64), x.load(at=Lanes(j, None, 1))
                 weight = weights and weights.item(segment).splat(1)
             else:
-                at = Window(j, least(stop - j, lanes), lanes)
+                at = Lanes(j, least(stop - j, lanes), lanes)
                 feature, values = segment, where(at.mask(), x.load(at=at), terms.padding)
                 weight = weights and weights.gather(positions=indices.load(at=at, into=INT64))
-            parameters = table.read(terms.needs, feature, FLOAT64, lanes)
+            parameters = table.read(terms.needs, feature, DOUBLE, lanes)
             more = lower(terms.graph, parameters | {"x": values, "weight": weight})
             if indexed:
                 add(feature, more)
@@ -74,8 +75,7 @@ def _reduce(
             add(segment, state.get())
 
 
-@kernel
-def stored(program: Program, indexed: bool, source: Any, index: Any, target: Any) -> Any:
+def stored(program: Program, indexed: bool, source: DType, index: DType, target: DType) -> Loop:
     """Build `loop((x, indices, pointers), inputs, out, weights)` for a program of one pass.
 
     A formula writes values to `out`, and returns whether it refuses any. A reduction adds to the
@@ -83,32 +83,27 @@ def stored(program: Program, indexed: bool, source: Any, index: Any, target: Any
     """
     (step,) = program.passes
 
-    @inline
-    def body(matrix: Any, inputs: Any, out: Array, weights: Any) -> Any:
+    def loop(matrix: Any, inputs: Any, out: Buffer, weights: Any) -> Any:
         segments = matrix[2].shape[0] - 1
-        table = Table(program, inputs, segments.like(0), segments, 0)
+        table = TileTable(program, inputs, segments.like(0), segments, 0)
         if isinstance(step, Formula):
             return _apply(step, indexed, matrix, table, out)
         assert isinstance(step, Reduction)
         return _reduce(step, indexed, matrix, table, out, weights)
 
-    def loop(matrix: Any, inputs: Any, out: Any, weights: Any) -> Any:
-        return body(matrix, inputs, out, weights)
-
     matrix = types.Tuple([array_type(dtype, 1) for dtype in (source, index, np.int64)])
     out = array_type(np.float64, 2) if program.reduces else array_type(target, 1)
     weights = array_type(np.float64, 1) if program.is_weighted else types.none
-    return loop, (matrix, input_types(program), out, weights)
+    return vector_loop(loop, matrix, input_types(program), out, weights)
 
 
-@kernel
-def find_duplicates(index: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
+def find_duplicates(index: DType) -> Loop:
     """Build `loop(indices, pointers, last_seen)`: does any segment store an index twice?
 
     This takes one pass, where SciPy would sort the indices first.
     """
 
-    def loop(indices: Any, pointers: Any, last_seen: Any) -> bool:
+    def loop(indices: Array, pointers: Array, last_seen: Array) -> bool:
         for segment in range(len(pointers) - 1):
             for j in range(pointers[segment], pointers[segment + 1]):
                 if last_seen[indices[j]] == segment:
@@ -116,15 +111,14 @@ def find_duplicates(index: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
                 last_seen[indices[j]] = segment
         return False
 
-    return loop, (array_type(index, 1), array_type(np.int64, 1), array_type(np.int64, 1))
+    return python_loop(loop, array_type(index, 1), array_type(np.int64, 1), array_type(np.int64, 1))
 
 
-@kernel
-def count_stored(index: np.dtype[Any]) -> tuple[Kernel, tuple[Any, ...]]:
+def count_stored(index: DType) -> Loop:
     """Build `loop(indices, counts)`: `np.bincount`, without its copy and its range check."""
 
-    def loop(indices: Any, counts: Any) -> None:
+    def loop(indices: Array, counts: Array) -> None:
         for j in range(len(indices)):
             counts[indices[j]] += 1
 
-    return loop, (array_type(index, 1), array_type(np.int64, 1))
+    return python_loop(loop, array_type(index, 1), array_type(np.int64, 1))

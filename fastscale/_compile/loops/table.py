@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from fastscale._compile.arrays import Array, Window
-from fastscale._compile.control import Variables, least, span, windows
+from fastscale._compile.arrays import Buffer, Lanes
+from fastscale._compile.control import Variables, least, span, vectors
 from fastscale._compile.lowering import lower
-from fastscale._compile.simd import FLOAT64, Vec, where
+from fastscale._compile.simd import DOUBLE, Vec, where
 from fastscale._expr.steps import Program, Rule
 
 _LANES = 8
@@ -16,7 +16,7 @@ _LANES = 8
 ROOM = 64
 
 
-class Table:
+class TileTable:
     """The rows for one tile of features. Those that steps give are on the stack."""
 
     def __init__(self, program: Program, inputs: Sequence[Any], first: Vec, count: Vec, most: int):
@@ -25,13 +25,13 @@ class Table:
         self._rows |= {name: self._rows[name].starting_at(first) for name in program.rows}
         self._own: set[str] = set()
 
-    def read(self, names: Iterable[str], at: Window | Vec, element: Any, lanes: int) -> Any:
+    def read(self, names: Iterable[str], at: Lanes | Vec, element: Any, lanes: int) -> Any:
         """Return rows by name, for lanes whose features are consecutive, listed or all one."""
 
-        def one(row: Array | Vec) -> Vec:
+        def one(row: Buffer | Vec) -> Vec:
             if isinstance(row, Vec):
                 return row.to(element).splat(lanes)
-            if isinstance(at, Window):
+            if isinstance(at, Lanes):
                 return row.load(at=at, into=element)
             if at.lanes:
                 return row.gather(positions=at).to(element)
@@ -41,31 +41,31 @@ class Table:
             "lookup": self._rows.get("lookup")
         }
 
-    def row(self, name: str) -> Array:
+    def row(self, name: str) -> Buffer:
         """Return a row to write to."""
         if name not in self._own:
             self._own.add(name)
-            self._rows[name] = Array.on_stack(self.count.builder, FLOAT64, self._most + ROOM)
+            self._rows[name] = Buffer.on_stack(self.count.builder, DOUBLE, self._most + ROOM)
         return self._rows[name]  # type: ignore[no-any-return]
 
     def run_rules(self, rules: Sequence[Rule], wanted: Collection[str]) -> Vec:
         """Run rules in one loop, store the rows that are wanted later, and return the reports."""
         reports = Variables(self.count.like(0))
         for j in span(0, self.count, _LANES):
-            at = Window(j, least(self.count - j, _LANES), _LANES)
+            at = Lanes(j, least(self.count - j, _LANES), _LANES)
             values: dict[str, Vec] = {}
             for rule in rules:
-                values |= self.read((n for n in rule.needs if n not in values), at, FLOAT64, _LANES)
+                values |= self.read((n for n in rule.needs if n not in values), at, DOUBLE, _LANES)
                 results = lower(rule.graph, values)
                 values |= zip(rule.gives, results, strict=False)
                 if rule.report:
                     is_reported = (results[-1] & at.mask()).any()
                     reports.set([reports.get()[0] | where(is_reported, j.like(rule.report), 0)])
             for name in dict.fromkeys(n for rule in rules for n in rule.gives if n in wanted):
-                self.row(name).store(at=Window(j, None, _LANES), value=values[name])
+                self.row(name).store(at=Lanes(j, None, _LANES), value=values[name])
         return reports.get()[0]
 
-    def copy_out(self, names: Sequence[str], kept: Array, first: Vec) -> None:
+    def copy_out(self, names: Sequence[str], kept: Buffer, first: Vec) -> None:
         for k, name in enumerate(names):
-            for at in windows(0, self.count, _LANES):
+            for at in vectors(0, self.count, _LANES):
                 kept.store(k, at=at.moved(first), value=self._rows[name].load(at=at))

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._compile.loops.dense import COLUMNS, RUNS, TURNED, dense
-from fastscale._engine import limits, threads
+from fastscale._compile.interface import COLUMNS, RUNS, TRANSPOSED
+from fastscale._engine import kernels, limits, threads
 from fastscale._engine.data import NO_VALUES, Axis, Fill, InMemory, Values, summarised_axes
 from fastscale._engine.dense.boxes import Boxed
 from fastscale._engine.dense.folding import run_box
@@ -22,9 +22,10 @@ from fastscale._engine.dense.output import (
     plain,
 )
 from fastscale._engine.dense.stores import ChunkedLayout, Stored, common_chunks, is_store
-from fastscale._engine.numbers import Array, readable, writable_dtype
+from fastscale._engine.numbers import readable, writable_dtype
 from fastscale._engine.schedules import in_passes, of_features
 from fastscale._expr.steps import Program, Reduction
+from fastscale._types import Array
 
 
 class Dense(Boxed):
@@ -130,13 +131,13 @@ class Dense(Boxed):
     ) -> int:
         x, form, into, view = self.read(box), self.layout.form, None, None
         if weights is not None:
-            weights, form = self._weights_of(box, weights), RUNS if form == TURNED else form
+            weights, form = self._weights_of(box, weights), RUNS if form == TRANSPOSED else form
         if out is not None:
             into = view = self.view_of(out, box)
             if view is None:
                 into = np.empty(box.shape, writable_dtype(out))
         if program.reduces and self.is_short:
-            loop = dense(program, form, x.dtype, None if into is None else into.dtype)
+            loop = kernels.dense(program, form, x.dtype, None if into is None else into.dtype)
             reports: int = loop(x, into, weights, inputs, kept)
         else:
             reports = run_box(program, form, x, into, weights, inputs, kept)

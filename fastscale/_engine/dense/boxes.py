@@ -10,8 +10,9 @@ import numpy as np
 from fastscale._engine import limits, threads
 from fastscale._engine.data import InMemory
 from fastscale._engine.dense.layout import Box, Layout, boxes_of
-from fastscale._engine.numbers import READABLE, Array, readable
+from fastscale._engine.numbers import READABLE, readable
 from fastscale._engine.progress import progress_bar
+from fastscale._types import Array
 
 Result = TypeVar("Result")
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastscale._compile.loops.dense import COLUMNS, dense
-from fastscale._engine import limits
-from fastscale._engine.numbers import Array
+from fastscale._compile.interface import COLUMNS
+from fastscale._engine import kernels, limits
 from fastscale._expr.steps import Program, Reduction, program
+from fastscale._types import Array
 
 _VECTOR = 16
 
@@ -57,8 +57,8 @@ def run_box(
     if x.shape[0] * x.shape[1] >= limits.WORTH_FOLDING and weights is None and not is_full:
         fold = _Fold.of([x] if out is None else [x, out], form)
     if fold is None:
-        return dense(program, form, x.dtype, target)(x, out, weights, inputs, kept)  # type: ignore[no-any-return]
-    loop, rows = dense(program, COLUMNS, x.dtype, target), len(program.rows)
+        return kernels.dense(program, form, x.dtype, target)(x, out, weights, inputs, kept)  # type: ignore[no-any-return]
+    loop, rows = kernels.dense(program, COLUMNS, x.dtype, target), len(program.rows)
     if rows:
         inputs = *fold.widened(inputs[:rows]), *inputs[rows:]
     if out is not None:

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._compile.loops.dense import dense
+from fastscale._engine import kernels
 from fastscale._engine.data import Values
 from fastscale._engine.dense.layout import layout_of
-from fastscale._engine.numbers import FLOAT32, FLOAT64, Array
+from fastscale._engine.numbers import FLOAT32, FLOAT64
 from fastscale._expr.steps import Program
+from fastscale._types import Array
 
 
 @functools.lru_cache(maxsize=256)
@@ -25,7 +26,7 @@ def _launch(
     layout = layout_of(shape, strides, dtype, axis)
     if not layout.facts["is_direct"] or layout.facts["feature_shape"] != features:
         return None
-    return dense(program, layout.form, dtype, dtype), layout.shape
+    return kernels.dense(program, layout.form, dtype, dtype), layout.shape
 
 
 def relaunch(program: Program, values: Values, X: Any, axis: Any, features: Any) -> Array | None:

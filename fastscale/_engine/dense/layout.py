@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastscale._compile.loops.dense import COLUMNS, LONGEST_TURNED, RUNS, TURNED
+from fastscale._compile.interface import COLUMNS, LONGEST_TRANSPOSED, RUNS, TRANSPOSED
 from fastscale._engine import limits
 from fastscale._engine.data import summarised_axes
-from fastscale._engine.numbers import READABLE, DType, result_dtype
+from fastscale._engine.numbers import READABLE, result_dtype
+from fastscale._types import DType
 
 _CACHE_LINE_VALUES = 16
 
@@ -71,8 +72,8 @@ class Layout:
         self.is_in_c_order = long_axes == sorted(long_axes)
 
         features, length = math.prod(self._ordered_shape), math.prod(shape[a] for a in axis)
-        is_turned = length <= LONGEST_TURNED and features >= limits.FEWEST_TURNED
-        self.form = COLUMNS if self.in_columns else TURNED if is_turned else RUNS
+        is_transposed = length <= LONGEST_TRANSPOSED and features >= limits.FEWEST_TRANSPOSED
+        self.form = COLUMNS if self.in_columns else TRANSPOSED if is_transposed else RUNS
         is_short = self._is_short(length)
         packed = [dtype.itemsize * math.prod(shape[a + 1 :]) for a in range(len(shape))]
         is_plain = (
@@ -99,7 +100,7 @@ class Layout:
         planes, rows, width = self.shape
         # Passes fold a table's narrow rows into full vectors, so they win sooner.
         padded = 16 if planes == 1 and width <= 4 else max(width, 8)
-        if self.form == TURNED or planes * rows * padded <= limits.SHORT_TABLE:
+        if self.form == TRANSPOSED or planes * rows * padded <= limits.SHORT_TABLE:
             return True
         if self.form == COLUMNS:
             return length <= limits.SHORT_COLUMN

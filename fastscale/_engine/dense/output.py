@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from fastscale._engine import limits, threads
-from fastscale._engine.numbers import Array, DType, is_result_dtype
+from fastscale._engine.numbers import is_result_dtype
 from fastscale._errors import ParameterError, bad_parameter
+from fastscale._types import Array, DType
 
 _HUGE_PAGE = 2 << 20
 _CACHE_LINE = 64

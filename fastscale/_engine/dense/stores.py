@@ -13,7 +13,7 @@ import numpy as np
 
 from fastscale._engine import limits
 from fastscale._engine.dense.layout import Box, Layout
-from fastscale._engine.numbers import Array, DType
+from fastscale._types import Array, DType
 
 
 def is_store(X: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastscale._compile.loops.grouping import number_keys, renumber
+from fastscale._engine import kernels
 from fastscale._engine.features import Names
 from fastscale._engine.labels import (
     Labels,
@@ -18,7 +18,7 @@ from fastscale._engine.labels import (
     numbered,
     places_of,
 )
-from fastscale._engine.numbers import Array
+from fastscale._types import Array
 
 
 class Coded(NamedTuple):
@@ -45,7 +45,9 @@ def coded(keys: Array, labels_at: Callable[[Array], Any] | None = None) -> Coded
         labels = in_order(plain := list(map(canonical, found)))
         _refuse_namesakes(found, plain)
         new = places_of(plain, numbered(labels))
-    renumber()(codes, new.astype(np.int64, copy=False), sizes := np.zeros(len(labels), np.int64))
+    kernels.renumber()(
+        codes, new.astype(np.int64, copy=False), sizes := np.zeros(len(labels), np.int64)
+    )
     return Coded(codes, labels, sizes)
 
 
@@ -81,7 +83,7 @@ def _as_they_come(keys: Array) -> tuple[Array, Array]:
     while True:
         slots, room = np.full(1 << bits, -1, np.int32), 1 << (bits - 1)
         seen, firsts = np.empty(room, keys.dtype), np.empty(room, np.int64)
-        if (count := number_keys(keys.dtype)(keys, bits, slots, seen, firsts, codes)) >= 0:
+        if (count := kernels.number_keys(keys.dtype)(keys, bits, slots, seen, firsts, codes)) >= 0:
             return codes, firsts[:count]
         bits += 3
 

@@ -14,8 +14,8 @@ from fastscale._engine.dense.array import Dense
 from fastscale._engine.features import features_of
 from fastscale._engine.groups.codes import Coded
 from fastscale._engine.groups.stacks import Stack, Stacks
-from fastscale._engine.numbers import Array
 from fastscale._expr.steps import Program
+from fastscale._types import Array
 
 
 class Grouped(InMemory):

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._compile.loops.grouping import MOVES, move_rows, place_rows
-from fastscale._engine import limits, threads
+from fastscale._engine import kernels, limits, threads
 from fastscale._engine.dense.output import allocate
-from fastscale._engine.numbers import Array, DType, readable
+from fastscale._engine.numbers import readable
+from fastscale._types import Array, DType
 
 #: Rows that keep two threads' writes out of one cache line.
 _APART = 32
@@ -41,7 +41,9 @@ def _contiguous_axis(table: Array) -> int | None:
 def _move(cells: Array, rows: Array, own: Array, *, is_put: bool) -> None:
     table, own = (_bits(array).reshape(len(array), -1) for array in (cells, own))
     axes = _contiguous_axis(table), _contiguous_axis(own)
-    move_rows(own.dtype, rows.dtype, is_put, axes if axes in MOVES else None)(table, rows, own)
+    kernels.move_rows(
+        own.dtype, rows.dtype, is_put, None if None in axes or axes == (0, 1) else axes
+    )(table, rows, own)
 
 
 def take_rows(cells: Any, rows: Array) -> Any:
@@ -87,7 +89,7 @@ class Taken:
 def places_of_rows(codes: Array, cursors: Array, rows: int) -> Array:
     """Return each row's place among so many `rows`: its group's cursor, which then moves on."""
     places = np.empty(len(codes), np.int32 if rows < 2**31 else np.int64)
-    place_rows(places.dtype)(codes, cursors, places)
+    kernels.place_rows(places.dtype)(codes, cursors, places)
     return places
 
 

@@ -26,7 +26,8 @@ from fastscale._engine.groups.rows import (
     put_rows,
     take_rows,
 )
-from fastscale._engine.numbers import FLOAT32, FLOAT64, Array, DType, exact_float
+from fastscale._engine.numbers import FLOAT32, FLOAT64, exact_float
+from fastscale._types import Array, DType
 
 
 class Stack(NamedTuple):

@@ -8,9 +8,10 @@ import numpy as np
 
 from fastscale._engine.data import InMemory
 from fastscale._engine.dense.array import Dense
-from fastscale._engine.numbers import FLOAT64, Array
+from fastscale._engine.numbers import FLOAT64
 from fastscale._expr.statistics import DISTANCE
 from fastscale._expr.steps import program
+from fastscale._types import Array
 
 
 class _Cells:

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from fastscale._checks import DISTRIBUTIONS, check_choice, is_finite_number
-from fastscale._compile.loops.ranking import assign_by_rank
+from fastscale._engine import kernels
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.dense.layout import Box
 from fastscale._engine.dense.output import plain
-from fastscale._engine.numbers import FLOAT64, Array
+from fastscale._engine.numbers import FLOAT64
 from fastscale._engine.order.ranks import has_infinity, observed, pick
 from fastscale._engine.order.runs import runs_of, store_runs
 from fastscale._engine.order.sorting import sort_noting_positions
 from fastscale._errors import bad_parameter
+from fastscale._types import Array
 
 _NO_TARGET = np.empty(0)
 
@@ -45,7 +46,7 @@ def assign(
             data.extrema()  # It names the feature.
         _part_large_integers(data, box, ordered, positions, count)
         result = np.empty(ordered.shape)
-        assign_by_rank(ordered.dtype)(ordered, positions, count, target, offset, result)
+        kernels.assign_by_rank(ordered.dtype)(ordered, positions, count, target, offset, result)
         if is_normal:
             from scipy.special import ndtri
 

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastscale._engine.numbers import Array, as_floats
+from fastscale._engine.numbers import as_floats
 from fastscale._engine.schedules import evaluate
 from fastscale._errors import ParameterError
 from fastscale._expr.statistics import INTERPOLATE, LOCATE
 from fastscale._expr.steps import program
+from fastscale._types import Array
 
 
 class Probabilities(NamedTuple):

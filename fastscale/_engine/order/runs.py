@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastscale._compile.loops.dense import RUNS, dense
-from fastscale._compile.loops.network import TILE_BYTES, comparators, sort_columns
-from fastscale._compile.loops.transpose import transpose
-from fastscale._engine import limits
+from fastscale._compile.interface import NETWORK_BYTES, RUNS, comparators
+from fastscale._engine import kernels, limits
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.dense.layout import Box
 from fastscale._engine.dense.output import allocate
-from fastscale._engine.numbers import FLOAT16, Array, DType, exact_float
+from fastscale._engine.numbers import FLOAT16, exact_float
 from fastscale._expr.statistics import COPY
 from fastscale._expr.steps import program
+from fastscale._types import Array, DType
 
 _VECTOR = 16
 
@@ -27,7 +26,7 @@ def transposed(x: Array, dtype: DType, out: Array | None = None) -> Array:
         # Rows a power of two apart would compete for the same cache sets.
         pitch = rows if rows < 512 else (-(-rows // _VECTOR) | 1) * _VECTOR
         out = np.empty((planes, width, pitch), dtype)[:, :, :rows]
-    transpose(x.dtype, out.dtype)(x, out)
+    kernels.transpose(x.dtype, out.dtype)(x, out)
     return out
 
 
@@ -49,7 +48,7 @@ def as_runs(x: Array, dtype: DType, *, in_columns: bool, copy: bool = False) -> 
         return transposed(x, dtype).reshape(-1, x.shape[1])
     if x.dtype == FLOAT16:  # NumPy converts these one by one.
         halves, x = x, np.empty(x.shape, dtype)
-        dense(program(COPY), RUNS, FLOAT16, dtype)(halves, x, None, (), None)
+        kernels.dense(program(COPY), RUNS, FLOAT16, dtype)(halves, x, None, (), None)
     elif copy or x.dtype != dtype:
         x = x.astype(dtype, order="C")
     return x.reshape(len(x), -1)
@@ -103,8 +102,8 @@ def sorted_side_by_side(data: Dense, box: Box) -> Array:
         columns = transposed(x.reshape(1, features, length), dtype)[0]
     if columns.strides[1] != columns.itemsize:
         columns = np.ascontiguousarray(columns)
-    lanes = TILE_BYTES // dtype.itemsize
+    lanes = NETWORK_BYTES // dtype.itemsize
     # An odd pitch keeps the rows out of each other's cache sets.
     ordered = allocate((length, (-(-features // lanes) | 1) * lanes), (2, 1), dtype)
-    sort_columns(columns.dtype, dtype)(columns, ordered, comparators(length))
+    kernels.sort_columns(columns.dtype, dtype)(columns, ordered, comparators(length))
     return ordered[:, :features]

@@ -10,10 +10,10 @@ import numpy as np
 
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.dense.layout import Box
-from fastscale._engine.numbers import Array
 from fastscale._engine.order.ranks import Probabilities, has_infinity, observed, pick
 from fastscale._engine.order.runs import runs_of
 from fastscale._engine.order.sorting import sort_rows
+from fastscale._types import Array
 
 
 class Distribution(NamedTuple):

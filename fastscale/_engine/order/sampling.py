@@ -8,10 +8,10 @@ import math
 import numpy as np
 
 from fastscale._engine.dense.array import Dense
-from fastscale._engine.numbers import Array
 from fastscale._engine.order.ranks import Probabilities
 from fastscale._engine.order.runs import sample_of
 from fastscale._engine.order.selection import exact_quantiles, quantiles_in_place
+from fastscale._types import Array
 
 #: The chance that a quantile misses its bound.
 _RISK = 1e-6

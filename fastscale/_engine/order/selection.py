@@ -14,12 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._compile.loops.reading import read_off
-from fastscale._engine import limits
+from fastscale._engine import kernels, limits
 from fastscale._engine.data import InMemory
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.dense.layout import Box
-from fastscale._engine.numbers import Array
 from fastscale._engine.order.ranks import Probabilities, has_infinity, observed, pick
 from fastscale._engine.order.runs import has_network, runs_of, sample_of, sorted_side_by_side
 from fastscale._engine.order.sifting import Sifted, kept_dtype, sift
@@ -27,6 +25,7 @@ from fastscale._engine.order.sorting import sort_rows
 from fastscale._engine.order.sparse import sparse_order
 from fastscale._engine.order.windows import edges_of, select, windows
 from fastscale._engine.sparse import Sparse
+from fastscale._types import Array
 
 #: The half-width of a window, in standard errors of a sample's quantile.
 _MARGIN = 4.0
@@ -55,7 +54,7 @@ def _from_copies(data: Dense, q: Probabilities) -> Array:
 
     def work(box: Box) -> None:
         runs = sorted_side_by_side(data, box) if is_sorted else runs_of(data, box, copy=True)
-        has_infinity = read_off(runs.dtype, is_sorted)(runs, *q, quantiles[:, box.features])
+        has_infinity = kernels.read_off(runs.dtype, is_sorted)(runs, *q, quantiles[:, box.features])
         if has_infinity and not data.admits_infinity:
             data.extrema()  # It names the feature.
 
@@ -70,7 +69,7 @@ def quantiles_in_place(sample: Dense, q: Probabilities) -> Array:
     """Return the quantiles of what `sample_of` gave, which is reordered."""
     quantiles, loop = (
         np.empty((len(q.numerators), sample.n_features)),
-        read_off(sample.dtype, False),
+        kernels.read_off(sample.dtype, False),
     )
     boxes = sample.feature_boxes(limits.LEAST_BOX)
     sample.each(lambda box: loop(sample.values[box.where], *q, quantiles[:, box.features]), boxes)

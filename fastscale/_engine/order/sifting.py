@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastscale._compile.loops.sifting import CHUNK_BYTES, SLACK, sift_columns, sift_runs
-from fastscale._engine import threads
+from fastscale._compile.interface import FILTER_BYTES, FILTER_SPARE
+from fastscale._engine import kernels, threads
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.dense.layout import Box
-from fastscale._engine.numbers import Array, DType, exact_float
+from fastscale._engine.numbers import exact_float
 from fastscale._engine.order.ranks import pick
 from fastscale._engine.order.runs import runs_of
 from fastscale._engine.order.sorting import sort_rows
+from fastscale._types import Array, DType
 
 #: Values that one thread sorts at a time.
 _SORT_TASK = 1 << 16
@@ -104,14 +105,16 @@ def sift(
     def work(box: Box) -> tuple[Array, Array]:
         own, (_, rows, width) = box.features, box.shape
         tallies = np.zeros(census[own].shape, np.int64), np.zeros(counts[own].shape, np.int64)
-        scratch = np.empty(CHUNK_BYTES // dtype.itemsize + SLACK, dtype)
+        scratch = np.empty(FILTER_BYTES // dtype.itemsize + FILTER_SPARE, dtype)
         shared = edges[own], *tallies, inside[own], kept[own], scratch
         if in_columns:
             x, down = data.read(box), min(rows, max(tile_values // min(width, _TILE_WIDTH), 1))
-            tile = np.empty((1, min(width, _TILE_WIDTH), -(-down // 128) * 128 + SLACK), dtype)
-            sift_columns(x.dtype, dtype, narrow, with_ties)(x, tile, *shared)
+            tile = np.empty(
+                (1, min(width, _TILE_WIDTH), -(-down // 128) * 128 + FILTER_SPARE), dtype
+            )
+            kernels.filter_columns(x.dtype, dtype, narrow, with_ties)(x, tile, *shared)
         else:
-            sift_runs(dtype, narrow, with_ties)(runs_of(data, box), *shared)
+            kernels.filter_runs(dtype, narrow, with_ties)(runs_of(data, box), *shared)
         return tallies
 
     def collect(box: Box, tallies: Any) -> None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastscale._compile.loops.sorting import sort_runs, sort_with_positions
-from fastscale._engine.numbers import Array
+from fastscale._engine import kernels
+from fastscale._types import Array
 
 
 def sort_rows(x: Array, bounds: Array | None = None, ranks: Array | None = None) -> Array:
@@ -15,12 +15,12 @@ def sort_rows(x: Array, bounds: Array | None = None, ranks: Array | None = None)
     """
     bounds = np.broadcast_to([0, x.shape[1]], (len(x), 2)) if bounds is None else bounds
     ranks = np.empty((len(bounds), 0), np.int64) if ranks is None else ranks
-    sort_runs(x.dtype)(x, bounds, ranks)
+    kernels.sort_runs(x.dtype)(x, bounds, ranks)
     return x
 
 
 def sort_noting_positions(x: Array) -> Array:
     """Sort each row, and return where its values came from, as integers of their width."""
     positions = np.empty(x.shape, f"i{x.itemsize}")
-    sort_with_positions(x.dtype)(x, positions)
+    kernels.sort_with_positions(x.dtype)(x, positions)
     return positions

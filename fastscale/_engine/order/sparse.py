@@ -7,9 +7,10 @@ from collections.abc import Callable
 import numpy as np
 
 from fastscale._engine import limits, threads
-from fastscale._engine.numbers import Array, exact_float, readable
+from fastscale._engine.numbers import exact_float, readable
 from fastscale._engine.order.sorting import sort_rows
 from fastscale._engine.sparse import Sparse
+from fastscale._types import Array
 
 
 def sparse_order(data: Sparse) -> tuple[Array, Callable[[Array], Array]]:

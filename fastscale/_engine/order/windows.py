@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._engine.numbers import Array
 from fastscale._engine.order.ranks import Probabilities
 from fastscale._engine.order.sifting import Sifted
+from fastscale._types import Array
 
 #: The share of a feature that one window may span.
 _WIDEST_WINDOW = 1 / 8

@@ -12,12 +12,13 @@ import numpy as np
 from fastscale._engine.data import Axis, InMemory
 from fastscale._engine.groups.codes import Coded
 from fastscale._engine.labels import Labels
-from fastscale._engine.numbers import Array, DType, check_numeric, result_dtype
+from fastscale._engine.numbers import check_numeric, result_dtype
 from fastscale._engine.sparse import is_sparse
 from fastscale._errors import ParameterError
 from fastscale._inputs.dask import is_lazy
 from fastscale._inputs.dask.base import Collection, Reader, is_array
 from fastscale._inputs.labels import Along, check_length, code
+from fastscale._types import Array, DType
 
 
 def _sized(X: Any) -> Any:

@@ -14,7 +14,6 @@ import numpy as np
 from fastscale._engine import threads
 from fastscale._engine.data import Axis, Data, Fill, InMemory, Measure, Merged
 from fastscale._engine.dense.output import chosen_dtype
-from fastscale._engine.numbers import DType
 from fastscale._engine.sparse import is_sparse
 from fastscale._errors import ParameterError
 from fastscale._inputs.alignment import check_aligned, data_axes
@@ -24,6 +23,7 @@ from fastscale._inputs.frames import like_pandas
 from fastscale._inputs.labels import rows_of
 from fastscale._inputs.libraries import PANDAS, column_library
 from fastscale._inputs.xarray import is_labelled
+from fastscale._types import DType
 
 #: Summaries merged by one task.
 _FAN_IN = 8

@@ -17,13 +17,14 @@ import numpy as np
 
 from fastscale._engine.data import Axis
 from fastscale._engine.features import features_of
-from fastscale._engine.numbers import DType, result_dtype
+from fastscale._engine.numbers import result_dtype
 from fastscale._errors import ParameterError
 from fastscale._inputs.dask import is_lazy
 from fastscale._inputs.dask.base import Collection, Reader, is_array, lengths_of
 from fastscale._inputs.frames import is_numeric_choice, like_pandas, needed_positions
 from fastscale._inputs.labels import are_names, keys_by_name, names_among
 from fastscale._inputs.libraries import PANDAS
+from fastscale._types import DType
 
 
 def typical_rows(X: Any) -> Any:

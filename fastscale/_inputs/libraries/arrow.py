@@ -10,8 +10,9 @@ import numpy as np
 
 from fastscale._engine.features import Names
 from fastscale._engine.labels import Interval
-from fastscale._engine.numbers import FLOAT64, Array, DType, exact_float
+from fastscale._engine.numbers import FLOAT64, exact_float
 from fastscale._inputs.libraries.base import Converted, Library, holds_nan
+from fastscale._types import Array, DType
 
 
 class Arrow(Library):

@@ -10,7 +10,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastscale._engine.features import Names
-from fastscale._engine.numbers import FLOAT16, FLOAT32, FLOAT64, Array, DType
+from fastscale._engine.numbers import FLOAT16, FLOAT32, FLOAT64
+from fastscale._types import Array, DType
 
 
 class Converted:

@@ -10,9 +10,10 @@ import numpy as np
 
 from fastscale._engine import limits
 from fastscale._engine.features import Names
-from fastscale._engine.numbers import FLOAT64, Array, DType, check_numeric, exact_float, readable
+from fastscale._engine.numbers import FLOAT64, check_numeric, exact_float, readable
 from fastscale._inputs.libraries.arrow import Arrow
 from fastscale._inputs.libraries.base import Converted, Library, as_name, common_dtype
+from fastscale._types import Array, DType
 
 _OBJECT = np.dtype(object)
 #: What pandas infers of a column of objects that are numbers.

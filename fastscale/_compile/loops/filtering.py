@@ -7,16 +7,22 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from fastscale._compile.arrays import Array, Window, array_type, inline
-from fastscale._compile.cache import Kernel, kernel, subroutine, target_has
-from fastscale._compile.compress import count_of, register_lanes, to_front
+from fastscale._compile.arrays import Buffer, Lanes, array_type
+from fastscale._compile.bridge import Loop, inline, python_loop
+from fastscale._compile.interface import FILTER_BYTES, FILTER_SPARE
 from fastscale._compile.loops.transpose import transpose
-from fastscale._compile.simd import INT32, INT64, Vec, is_number, where
-
-#: Bytes sifted through every window while they are in the first-level cache.
-CHUNK_BYTES = 16384
-#: The scratch array needs this many values more than a chunk.
-SLACK = 16
+from fastscale._compile.simd import (
+    INT32,
+    INT64,
+    Vec,
+    count_of,
+    is_number,
+    register_lanes,
+    to_front,
+    where,
+)
+from fastscale._compile.targets import target_has
+from fastscale._types import Array, DType
 
 
 def _tally(count: Vec, condition: Vec) -> Vec:
@@ -26,10 +32,7 @@ def _tally(count: Vec, condition: Vec) -> Vec:
     return count + count_of(condition)
 
 
-@kernel
-def sift_runs(
-    dtype: np.dtype[Any], narrow: np.dtype[Any], with_ties: bool
-) -> tuple[Kernel, tuple[Any, ...]]:
+def filter_runs(dtype: DType, narrow: DType, with_ties: bool) -> Loop:
     """Build `loop(runs, edges, census, counts, filled, kept, scratch)`.
 
     For feature f and window w, with `low, high = edges[f, w]`:
@@ -43,11 +46,11 @@ def sift_runs(
     """
     is_wide = target_has("avx512f")
     lanes = register_lanes(dtype.itemsize)
-    chunk, stride = CHUNK_BYTES // dtype.itemsize, 8 * lanes
+    chunk, stride = FILTER_BYTES // dtype.itemsize, 8 * lanes
 
-    def load(runs: Array, f: Vec, j: Vec, count: Vec | None) -> Vec:
-        at = Window(j, count, lanes)
-        runs.prefetch(f, at=at, ahead=CHUNK_BYTES)
+    def load(runs: Buffer, f: Vec, j: Vec, count: Vec | None) -> Vec:
+        at = Lanes(j, count, lanes)
+        runs.prefetch(f, at=at, ahead=FILTER_BYTES)
         x = runs.load(f, at=at, into=runs.element)
         return x if count is None else where(at.mask(), x, np.nan)
 
@@ -66,33 +69,33 @@ def sift_runs(
 
     reserve = inline(lambda filled, f, w, count: filled.add_atomically(f, w, value=count))
 
-    def loaded(runs: Array, f: Vec, j: Vec, count: Vec | None) -> list[Vec]:
+    def loaded(runs: Buffer, f: Vec, j: Vec, count: Vec | None) -> list[Vec]:
         """Read a whole stride before any store, whose address a CPU may make loads wait for."""
         if count is not None:
             return [load(runs, f, j, count)]
         return [load(runs, f, j + offset, None) for offset in range(0, stride, lanes)]
 
     @inline
-    def is_finite(so_far: Vec, runs: Array, f: Vec, j: Vec, count: None) -> Vec:
+    def is_finite(so_far: Vec, runs: Buffer, f: Vec, j: Vec, count: None) -> Vec:
         first, *others = loaded(runs, f, j, count)
         total = sum(others, first)  # If it overflows, the exact survey runs for nothing.
         return so_far & ~(~is_number(total - total)).any()
 
     @inline
-    def survey(tallies: tuple[Vec, ...], runs: Array, f: Vec, j: Vec, count: Vec) -> Any:
+    def survey(tallies: tuple[Vec, ...], runs: Buffer, f: Vec, j: Vec, count: Vec) -> Any:
         for x in loaded(runs, f, j, count):
             tallies = tallied(tallies, is_number(x), is_number(x - x))
         return tallies
 
     @inline
     def sift(
-        tallies: Any, arrays: tuple[Array, ...], f: Vec, edges: Any, j: Vec, count: Vec
+        tallies: Any, arrays: tuple[Buffer, ...], f: Vec, edges: Any, j: Vec, count: Vec
     ) -> Any:
         (runs, scratch), (low, high) = arrays, (edge.splat(lanes) for edge in edges)
         for x in loaded(runs, f, j, count):
             is_low = x <= low
             inside = ~is_low & (x < high)
-            scratch.store(at=Window(tallies[0], None, lanes), value=to_front(x, inside))
+            scratch.store(at=Lanes(tallies[0], None, lanes), value=to_front(x, inside))
             if with_ties:
                 tallies = tallied(tallies, inside, is_low, x.equals(low), x.equals(high))
             else:
@@ -100,18 +103,24 @@ def sift_runs(
         return tallies
 
     @inline
-    def prepare(filled: Array, kept: Array, f: Vec, w: Vec) -> None:
+    def prepare(filled: Buffer, kept: Buffer, f: Vec, w: Vec) -> None:
         """Fetch the lines that a chunk's share will go to. The next `reserve` waits for them."""
-        kept.prefetch(f, w, at=Window(filled.item(f, w), None, chunk // 16), ahead=0)
+        kept.prefetch(f, w, at=Lanes(filled.item(f, w), None, chunk // 16), ahead=0)
 
     @inline
-    def move(scratch: Array, j: Vec, count: Vec, kept: Array, f: Vec, w: Vec, to: Vec) -> None:
-        values = scratch.load(at=Window(j, None, lanes), into=scratch.element)
+    def move(scratch: Buffer, j: Vec, count: Vec, kept: Buffer, f: Vec, w: Vec, to: Vec) -> None:
+        values = scratch.load(at=Lanes(j, None, lanes), into=scratch.element)
         values = values if narrow == dtype else values.to(INT32)
-        kept.store(f, w, at=Window(to + j, count, lanes), value=values)
+        kept.store(f, w, at=Lanes(to + j, count, lanes), value=values)
 
     def loop(
-        runs: Any, edges: Any, census: Any, counts: Any, filled: Any, kept: Any, scratch: Any
+        runs: Array,
+        edges: Array,
+        census: Array,
+        counts: Array,
+        filled: Array,
+        kept: Array,
+        scratch: Array,
     ) -> None:
         arrays, zero = (runs, scratch), np.int64(0)
         for f in range(len(runs)):
@@ -147,39 +156,34 @@ def sift_runs(
                 census[f, 0] += observed
                 census[f, 1] += observed - finite
 
-    return loop, (array_type(dtype, 2), *_shared_types(dtype, narrow))
+    return python_loop(loop, array_type(dtype, 2), *_shared_types(dtype, narrow))
 
 
-def _shared_types(dtype: np.dtype[Any], narrow: np.dtype[Any]) -> tuple[Any, ...]:
+def _shared_types(dtype: DType, narrow: DType) -> tuple[Any, ...]:
     shapes = (dtype, 3), (np.int64, 2), (np.int64, 3), (np.int64, 2), (narrow, 3), (dtype, 1)
     return tuple(array_type(*shape) for shape in shapes)
 
 
-@kernel
-def sift_columns(
-    source: np.dtype[Any], dtype: np.dtype[Any], narrow: np.dtype[Any], with_ties: bool
-) -> tuple[Kernel, tuple[Any, ...]]:
+def filter_columns(source: DType, dtype: DType, narrow: DType, with_ties: bool) -> Loop:
     """Build `loop(x, tile, edges, ...)`, which sifts a box of columns.
 
-    It turns them into runs a tile at a time. `tile` is (1, features, values + SLACK).
+    It turns them into runs a tile at a time. `tile` is (1, features, values + FILTER_SPARE).
     """
-    turn, sift = (
-        subroutine(transpose, source, dtype),
-        subroutine(sift_runs, dtype, narrow, with_ties),
-    )
+    turn = transpose(source, dtype).as_subroutine()
+    sift = filter_runs(dtype, narrow, with_ties).as_subroutine()
 
     def loop(
-        x: Any,
-        tile: Any,
-        edges: Any,
-        census: Any,
-        counts: Any,
-        filled: Any,
-        kept: Any,
-        scratch: Any,
+        x: Array,
+        tile: Array,
+        edges: Array,
+        census: Array,
+        counts: Array,
+        filled: Array,
+        kept: Array,
+        scratch: Array,
     ) -> None:
         planes, rows, width = x.shape
-        across, down = tile.shape[1], tile.shape[2] - SLACK
+        across, down = tile.shape[1], tile.shape[2] - FILTER_SPARE
         for g in range(planes):
             for r in range(0, rows, down):
                 for j in range(0, width, across):
@@ -188,4 +192,6 @@ def sift_columns(
                     runs, f = tile[0, : piece.shape[2], : piece.shape[1]], g * width + j
                     sift(runs, edges[f:], census[f:], counts[f:], filled[f:], kept[f:], scratch)
 
-    return loop, (array_type(source, 3), array_type(dtype, 3), *_shared_types(dtype, narrow))
+    return python_loop(
+        loop, array_type(source, 3), array_type(dtype, 3), *_shared_types(dtype, narrow)
+    )

@@ -1,0 +1,183 @@
+"""Finding a kernel's object code, and making a function of it. Only compiling imports Numba.
+
+A kernel is one file, written atomically and guarded by a checksum. Its name is a hash of all that
+the code depends on: the graphs of its steps, its target, and the compiler's own source. So there is
+no index for processes to race on, and nothing stale is ever found.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import hashlib
+import importlib.resources
+import logging
+import os
+import platform
+import threading
+from collections.abc import Callable, Iterator
+from importlib.resources.abc import Traversable
+from pathlib import Path
+from typing import NamedTuple, TypeAlias, cast
+
+import numpy as np
+from llvmlite import binding as llvm
+
+from fastscale._compile.interface import ENTRY_POINT, PYTHON_API
+from fastscale._compile.targets import Target, host_target
+from fastscale._errors import warn
+from fastscale._files import written_atomically
+from fastscale._host import import_lazily
+
+Kernel: TypeAlias = Callable[..., int]
+
+_PACKAGE = Path(__file__).parent
+#: What building the wheel compiled.
+SHIPPED = _PACKAGE / "shipped"
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+_METH_VARARGS = 1
+_LOGGER = logging.getLogger("fastscale")
+
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    # A child forked while another thread compiles would inherit a lock that nobody frees.
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+class Request(NamedTuple):
+    """A loop, as "module.function", and the arguments of that builder. Their reprs identify it."""
+
+    name: str
+    choices: tuple[object, ...]
+
+    def file_name(self, target: Target) -> str:
+        machine = platform.system(), platform.machine(), object.__basicsize__, target.cpu
+        digest = hashlib.sha256(repr((_source_digest(), machine, self)).encode()).hexdigest()
+        return f"{self.name}-{digest[:32]}.kernel"
+
+    def compile(self, target: Target) -> bytes:
+        """Return the content of its file."""
+        code = import_lazily("fastscale._compile.compiler").compile_kernel(*self, target)
+        return _checksum(self.file_name(target), code) + bytes(code)
+
+
+def kernels_of(name: str) -> Callable[..., Kernel]:
+    """Return the function from the choices of a loop's builder to its kernel.
+
+    A kernel does not convert: callers pass exactly the types that the builder declares.
+    """
+
+    @functools.cache
+    def kernel(*choices: object) -> Kernel:
+        with _lock:
+            return _load(Request(name, choices))
+
+    return kernel
+
+
+@functools.cache
+def _load(request: Request) -> Kernel:
+    name = request.file_name(host_target())
+    for folder in SHIPPED, *_cache_folders():
+        if content := read_kernel(folder / name):
+            return _as_function(request.name, content[_CHECKSUM_BYTES:])
+    _LOGGER.info("compiling the kernel %s, which is neither shipped nor cached", request.name)
+    content = request.compile(host_target())
+    if not any(write_kernel(folder / name, content) for folder in _cache_folders()):
+        _warn_of_no_cache()
+    return _as_function(request.name, content[_CHECKSUM_BYTES:])
+
+
+def _cache_folders() -> list[Path]:
+    """Return the places where compiled kernels are kept, the preferred one first."""
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        return [Path(chosen, "fastscale")]
+    of_user = os.environ.get("LOCALAPPDATA" if os.name == "nt" else "XDG_CACHE_HOME")
+    return [_PACKAGE / "__pycache__", Path(of_user or os.path.expanduser("~/.cache"), "fastscale")]
+
+
+def read_kernel(path: Path) -> bytes | None:
+    """Return a file's content, unless it is missing or damaged."""
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return None
+    checksum, code = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+    return content if checksum == _checksum(path.name, code) else None
+
+
+def write_kernel(path: Path, content: bytes) -> bool:
+    """Return whether the file could be written."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with written_atomically(path) as file:
+            file.write(content)
+    except OSError:
+        return False
+    return True
+
+
+@functools.cache
+def _warn_of_no_cache() -> None:
+    warn(
+        f"fastscale compiled a kernel, and cannot keep it in {_cache_folders()[-1]}, so each "
+        "process will compile it again. Set NUMBA_CACHE_DIR to a folder that can be written."
+    )
+
+
+def _checksum(name: str, code: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + code).digest()
+
+
+@functools.cache
+def _source_digest() -> str:
+    def sources(folder: Traversable) -> Iterator[bytes]:
+        # Unlike a path, this also lists a package that is imported from a zip file.
+        for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+            if entry.name.endswith((".py", ".pyc")):
+                yield entry.read_bytes()
+            elif entry.name not in ("__pycache__", SHIPPED.name) and entry.is_dir():
+                yield from sources(entry)
+
+    folders = map(importlib.resources.files, ("fastscale._compile", "fastscale._expr"))
+    return hashlib.sha256(b"".join(text for one in folders for text in sources(one))).hexdigest()
+
+
+class _MethodDefinition(ctypes.Structure):
+    """CPython's `PyMethodDef`."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def _as_function(name: str, code: bytes) -> Kernel:
+    _start_llvm()
+    # A linker of its own keeps a kernel's symbols from those of all others.
+    machine = llvm.Target.from_default_triple().create_target_machine(jit=True)
+    linker = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    linker.add_object_file(llvm.ObjectFileRef.from_data(code))
+    linker.finalize_object()
+    address = linker.get_function_address(ENTRY_POINT)
+    definition = _MethodDefinition(name.encode(), address, _METH_VARARGS)
+    # Neither is ever freed, since a thread may still run the kernel while Python exits.
+    linker.detach()
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))
+    prototype = ctypes.PYFUNCTYPE(
+        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    )
+    new_function = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
+    return cast(Kernel, new_function(ctypes.addressof(definition), np.ndarray, None))
+
+
+@functools.cache
+def _start_llvm() -> None:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    for symbol in PYTHON_API:
+        llvm.add_symbol(symbol, ctypes.cast(ctypes.pythonapi[symbol], ctypes.c_void_p).value)

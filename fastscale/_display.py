@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastscale._engine.features import coords_of
+from fastscale._engine.features import Named, coords_of
 from fastscale._types import Array
 
 #: The rows shown at each end of a long table, and the characters of a long name.
@@ -16,7 +16,7 @@ _ENDS, _LONGEST_NAME = 6, 32
 _GAP = "..."
 
 
-class Table(NamedTuple):
+class Printed(NamedTuple):
     title: str
     #: The first is the header.
     rows: list[list[str]]
@@ -49,11 +49,15 @@ def ends_of(count: int, ends: int = _ENDS) -> list[int | None]:
     return [*range(ends), None, *range(count - ends, count)]
 
 
-def table_of(
-    record: Any, options: dict[str, Any], numbers: dict[str, Array], marks: dict[str, Array]
-) -> Table:
+def printed(
+    record: Named,
+    shape: tuple[int, ...],
+    options: dict[str, object],
+    numbers: dict[str, Array],
+    marks: dict[str, Array],
+) -> Printed:
     """Show a record's numbers by feature. Marks are counted too, since a cut may hide them."""
-    count, shown = math.prod(record.shape), {"shape": record.shape, "axis": record.axis}
+    count, shown = math.prod(shape), dict[str, object](shape=shape, axis=record.axis)
     shown |= {name: getattr(record, name) for name in ("dims", "units", "by")} | options
     said = ", ".join(f"{name}={value!r}" for name, value in shown.items() if value is not None)
     rows = [["feature" if record.groups is None else "group, feature", *numbers, ""]]
@@ -62,21 +66,24 @@ def table_of(
             rows.append([_GAP] * (len(numbers) + 1) + [""])
         else:
             mark = next((what for what, flags in marks.items() if flags.flat[k]), "")
-            rows.append([_label(record, k), *(_number(n.flat[k]) for n in numbers.values()), mark])
+            rows.append(
+                [_label(record, shape, k), *(_number(n.flat[k]) for n in numbers.values()), mark]
+            )
     notes = []
     for what, flags in marks.items():
         if (marked := np.flatnonzero(flags)).size and None in ends_of(count):
-            some = [_label(record, k) for k in marked[:_ENDS]] + [_GAP] * (len(marked) > _ENDS)
+            some = [_label(record, shape, k) for k in marked[:_ENDS]]
+            some += [_GAP] if len(marked) > _ENDS else []
             notes.append(f"{len(marked):,} of {count:,} had {what}: {'; '.join(some)}")
-    return Table(f"{type(record).__name__}: {said}", rows, notes)
+    return Printed(f"{type(record).__name__}: {said}", rows, notes)
 
 
-def _number(value: Any) -> str:
+def _number(value: np.generic) -> str:
     return f"{value:,}" if isinstance(value, np.integer) else f"{value:.6g}"
 
 
-def _label(record: Any, position: Any) -> str:
-    index: list[Any] = [int(i) for i in np.unravel_index(position, record.shape)]
+def _label(record: Named, shape: tuple[int, ...], position: int) -> str:
+    index: list[Any] = [int(i) for i in np.unravel_index(position, shape)]
     if record.groups is not None:
         index[0] = record.groups[index[0]]
     coords = coords_of(record) or ()
@@ -85,6 +92,6 @@ def _label(record: Any, position: Any) -> str:
     return ", ".join(map(_shortened, index)) or "all"
 
 
-def _shortened(name: Any) -> str:
+def _shortened(name: object) -> str:
     text = str(name) if str(name).isprintable() else repr(name)
     return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - len(_GAP)] + _GAP

@@ -1,12 +1,16 @@
-"""Our errors and warnings."""
+"""Our errors and warnings, and the checks of parameters that raise them."""
 
 from __future__ import annotations
 
 import importlib
+import math
 import os
 import sys
 import warnings
+from collections.abc import Collection
+from numbers import Integral, Real
 from types import FrameType, ModuleType
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -50,3 +54,48 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     while frame and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+DISTRIBUTIONS = "uniform", "normal"
+NAN_POLICIES = "propagate", "omit", "raise"
+
+
+def check_flags(**flags: object) -> None:
+    for name, value in flags.items():
+        if value is not True and value is not False and not isinstance(value, np.bool_):
+            raise bad_parameter(name, "True or False", value)
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise bad_parameter(name, f"one of {', '.join(map(repr, choices))}", value)
+
+
+def is_finite_number(value: object) -> TypeGuard[float]:
+    return isinstance(value, (float, int, Real)) and math.isfinite(value)
+
+
+def check_number(name: str, value: object, minimum: float = -math.inf) -> float:
+    if not is_finite_number(value) or value < minimum:
+        bound = f" of at least {minimum:g}" if minimum > -math.inf else ""
+        raise bad_parameter(name, f"a finite number{bound}", value)
+    return float(value)
+
+
+def check_count(name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise bad_parameter(name, "an integer of at least 1", value)
+    return int(value)
+
+
+def check_pair(name: str, value: object, *, open_ended: bool = False) -> tuple[Any, Any]:
+    """Return two finite numbers. Either may be None in an open-ended pair."""
+    if isinstance(value, (tuple, list, np.ndarray)) and len(value) == 2:
+        low, high = value
+        if (is_finite_number(low) or (open_ended and low is None)) and (
+            is_finite_number(high) or (open_ended and high is None)
+        ):
+            return None if low is None else float(low), None if high is None else float(high)
+    raise bad_parameter(
+        name, "a pair of finite numbers" + (" or None" if open_ended else ""), value
+    )

@@ -6,11 +6,14 @@ import contextlib
 import contextvars
 import importlib
 import math
+import os
+import shutil
 import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
+from typing import IO
 
 #: The most threads of the task at hand, where the process is one of several workers.
 task_threads = contextvars.ContextVar("fastscale_task_threads", default=sys.maxsize)
@@ -47,8 +50,8 @@ def cpu_quota(root: Path = Path("/")) -> float:
             if controllers and "cpu" not in controllers.split(","):
                 continue
             # A parent's limit holds too, and a container sees its own group as the root.
-            own = Path(group.lstrip("/"))
-            for folder in own, *own.parents:
+            innermost = Path(group.lstrip("/"))
+            for folder in innermost, *innermost.parents:
                 quota = min(quota, _quota_of(root / "sys/fs/cgroup", folder))
     return quota
 
@@ -85,3 +88,24 @@ def register_with_threadpoolctl(version: str) -> None:
             return version
 
     register(Controller)
+
+
+def keep_pickled_paths(package: str, modules: str, home: str) -> None:
+    """Let pickles of formats 1 and 2 find a function, which they name by a module that is gone."""
+    sys.modules.update({f"{package}.{module}": sys.modules[home] for module in modules.split()})
+
+
+@contextlib.contextmanager
+def written_atomically(path: Path) -> Iterator[IO[bytes]]:
+    """Write a file so that other processes see the old content or the new, never a part."""
+    draft = path.with_name(f".fastscale-{os.urandom(8).hex()}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if path.exists():  # Before the first byte, since the old file may be private.
+                shutil.copymode(path, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
-from fastscale._display import Table, table_of
+from fastscale._display import Printed, printed
 from fastscale._engine.features import Features, without_groups
 from fastscale._engine.labels import in_order, numbered
+from fastscale._types import Array, Stored, stored
 
 Class = TypeVar("Class", bound=type)
 
@@ -22,33 +23,79 @@ def public(cls: Class) -> Class:
     return cls
 
 
-@dataclasses.dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Record(Features):
+#: A field with a value for each feature. One that a later version adds is 0 in earlier files.
+statistic = functools.partial(stored, "floats", role="statistic")
+#: Any other array, and one whose last axes are the features'.
+table = functools.partial(stored, role="table")
+table_of_features = functools.partial(stored, role="table of features")
+#: A plain value, which the record's printed table shows.
+option = functools.partial(stored, role="option")
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False, frozen_default=True)
+def record(cls: Class) -> Class:
+    """Make a frozen dataclass, and list its fields by what they were declared as."""
+    made: Any = dataclasses.dataclass(frozen=True, eq=False, kw_only=True, repr=False)(cls)
+    declared = {field.name: field.metadata for field in dataclasses.fields(made)}
+
+    def in_role(role: str) -> tuple[str, ...]:
+        return tuple(name for name, facts in declared.items() if facts["role"] == role)
+
+    made._stored = {name: facts["stored"] for name, facts in declared.items()}
+    made._statistics, made._options = in_role("statistic"), in_role("option")
+    made._tables_of_features = in_role("table of features")
+    made._tables = in_role("table") + made._tables_of_features
+    return cls
+
+
+class Savable:
+    """What `fastscale.save` takes. By default, it is a dataclass of its stored fields."""
+
+    _stored: ClassVar[dict[str, Stored]]
+    #: The first version of the format that has this kind.
+    _since: ClassVar[int] = 1
+
+    def _stored_state(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._stored}
+
+    @classmethod
+    def _from_stored(cls, state: dict[str, Any]) -> Self:
+        return cls(**state)
+
+    def _is_consistent(self) -> bool:
+        """Tell whether fields that came from a file agree with each other."""
+        return True
+
+
+@record
+class Record(Features, Savable):
     """Read-only arrays with a value for each feature, and a few plain options."""
 
-    #: The fields that are shaped as the features are.
     _statistics: ClassVar[tuple[str, ...]]
-    #: The other fields that are arrays.
-    _tables: ClassVar[tuple[str, ...]] = ()
-    #: Those of them whose last axes are the features'.
-    _tables_of_features: ClassVar[tuple[str, ...]] = ()
+    _tables: ClassVar[tuple[str, ...]]
+    _tables_of_features: ClassVar[tuple[str, ...]]
+    _options: ClassVar[tuple[str, ...]]
     #: The arrays that may hold infinity.
     _unbounded: ClassVar[tuple[str, ...]] = ()
-    #: What its table shows: attributes for each feature, and options.
+    #: The attributes that its printed table shows for each feature.
     _shown: ClassVar[tuple[str, ...]]
-    _options: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
         state = vars(self)
         for name in self._statistics + self._tables:
-            state[name] = np.asarray(state[name])
+            is_lacking = state.get(name) is None  # An earlier version of the format had none.
+            state[name] = (
+                np.zeros(np.shape(state[self._statistics[0]]))
+                if is_lacking
+                else np.asarray(state[name])
+            )
             state[name].setflags(write=False)
 
     @classmethod
-    def _from_rows(cls, names: tuple[str, ...], rows: Any, /, **others: Any) -> Self:
-        """Build a record around a table shaped (names, *features), without copying it."""
+    def _from_rows(cls, rows: Array, /, **others: object) -> Self:
+        """Build a record around a table shaped (statistics, *features), without copying it."""
         rows.setflags(write=False)
-        record = object.__new__(cls)
+        record, names = object.__new__(cls), cls._statistics
         if rows.ndim == 2:
             views = {name: rows[k] for k, name in enumerate(names)}
             record.__dict__.update(views, _rows=views, shape=rows.shape[1:], **others)
@@ -57,18 +104,24 @@ class Record(Features):
         return record
 
     @functools.cached_property
-    def _rows(self) -> dict[str, Any]:
+    def _rows(self) -> dict[str, Array]:
         """The statistics as kernels read them."""
         return {n: np.ravel(getattr(self, n).astype(float, copy=False)) for n in self._statistics}
 
     @functools.cached_property
     def shape(self) -> tuple[int, ...]:
         """The shape of the features: the input's, without the summarised axes."""
-        return vars(self)[self._statistics[0]].shape  # type: ignore[no-any-return]
+        return tuple(getattr(self, self._statistics[0]).shape)
+
+    def _stored_state(self) -> dict[str, Any]:
+        """An optional statistic is left out where it is 0 for all features."""
+        state = super()._stored_state()
+        optional = (name for name in self._statistics if self._stored[name].is_optional)
+        return state | {name: None for name in optional if not state[name].any()}
 
     def __getstate__(self) -> dict[str, Any]:
         """A statistic that many features share, such as a count, is pickled once."""
-        state = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        state = {name: getattr(self, name) for name in self._stored}
         for name in self._statistics:
             values = state[name]
             if values.size > 64 and values.tobytes() == values.flat[0].tobytes() * values.size:
@@ -80,12 +133,12 @@ class Record(Features):
         vars(self).update(state | shared)
         self.__post_init__()
 
-    def _changed(self, change: Callable[[Any], Any], **fields: Any) -> Self:
+    def _changed(self, change: Callable[[Array], Array], **fields: object) -> Self:
         """Return the record with a change to each array that ends in the features' axes."""
         names = self._statistics + self._tables_of_features
         return self._replaced(**{name: change(getattr(self, name)) for name in names} | fields)
 
-    def _side_by_side(self, others: Sequence[Self], *, axis: int, **fields: Any) -> Self:
+    def _side_by_side(self, others: Sequence[Self], *, axis: int, **fields: object) -> Self:
         """Return one record of this and others, joined along an axis of the features."""
         arrays = {
             name: np.concatenate([getattr(part, name) for part in (self, *others)], axis)
@@ -93,14 +146,11 @@ class Record(Features):
         }
         return self._replaced(**arrays | fields)
 
-    def _replaced(self, **fields: Any) -> Self:
+    def _replaced(self, **fields: object) -> Self:
         """As `dataclasses.replace`, several times as quickly: a plan may have thousands of maps."""
         record = object.__new__(type(self))
-        vars(record).update(
-            {name: getattr(self, name) for name in self.__dataclass_fields__ if name[0] != "_"}
-        )
-        vars(record).update(fields)
-        Record.__post_init__(record)
+        vars(record).update({name: getattr(self, name) for name in self._stored}, **fields)
+        record.__post_init__()
         return record
 
     @functools.cached_property
@@ -108,27 +158,27 @@ class Record(Features):
         """The position of each group's label."""
         return numbered(self.groups or ())
 
-    def _of_groups(self, places: Any, filler: Any, **fields: Any) -> Self:
+    def _of_groups(self, places: Array, filler: Self | None, **fields: object) -> Self:
         """Return the record of some groups. A place of -1 gets the filler's statistics."""
         arrays = {name: getattr(self, name)[places] for name in self._statistics}
         for name, array in arrays.items():
             array[places < 0] = getattr(filler, name, 0 if name == "count" else np.nan)
-        return dataclasses.replace(self, **arrays | fields)
+        return self._replaced(**arrays | fields)
 
-    def _numbers(self) -> dict[str, Any]:
+    def _numbers(self) -> dict[str, Array]:
         return {name: getattr(self, name) for name in self._shown}
 
-    def _degenerate(self) -> tuple[Any, Any]:
+    def _degenerate(self) -> tuple[Array, Array]:
         """Tell which features had no values, and which no spread."""
         raise NotImplementedError
 
-    def _marks(self) -> dict[str, Any]:
+    def _marks(self) -> dict[str, Array]:
         """Return the features that each remark of its table is for."""
         return dict(zip(("no values", "no spread"), self._degenerate(), strict=True))
 
-    def _table(self) -> Table:
+    def _table(self) -> Printed:
         options = {name: getattr(self, name) for name in self._options}
-        return table_of(self, options, self._numbers(), self._marks())
+        return printed(self, self.shape, options, self._numbers(), self._marks())
 
     def __repr__(self) -> str:
         return self._table().text()
@@ -142,7 +192,6 @@ class Record(Features):
         return without_groups(self.shape, self)
 
     def _is_consistent(self) -> bool:
-        """Tell whether fields that came from a file agree with each other."""
         dimensions = len(self._feature_shape) + len(self.axis)
         bounded = set(self._statistics + self._tables) - set(self._unbounded)
         return (
@@ -164,17 +213,16 @@ class Record(Features):
     def _has_coords_of_its_shape(self) -> bool:
         coords, shape = self.coords or (), self._feature_shape
         pairs = zip(coords, shape, strict=False)
-        return len(coords) == len(shape) and all(own is None or len(own) == n for own, n in pairs)
+        return len(coords) == len(shape) and all(c is None or len(c) == n for c, n in pairs)
 
 
 def sharing_arrays(state: dict[str, Any]) -> dict[str, Any]:
     """Return an object's state with equal arrays as one, which pickle then keeps once."""
     first: dict[Any, Any] = {}
 
-    def shared(value: Any) -> Any:
+    def shared(value: object) -> object:
         if isinstance(value, Record):
-            fields = {f.name: shared(getattr(value, f.name)) for f in dataclasses.fields(value)}
-            return type(value)(**fields)
+            return value._replaced(**{n: shared(getattr(value, n)) for n in value._stored})
         if type(value) is not np.ndarray or value.dtype.kind != "f":
             return value
         return first.setdefault((value.dtype, value.shape, value.tobytes()), value)

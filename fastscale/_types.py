@@ -2,11 +2,67 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+import dataclasses
+import datetime
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
-
 DType: TypeAlias = np.dtype[Any]
+Axis: TypeAlias = int | str | Sequence[int] | Sequence[str] | None
+#: Of a column, a dimension or a key.
+Name: TypeAlias = str | int
+Names: TypeAlias = tuple[Name, ...]
+ColumnsLike: TypeAlias = Name | Iterable[Name] | None
+Duration: TypeAlias = datetime.timedelta | np.timedelta64
+#: A slice for each axis.
+Index: TypeAlias = tuple[slice, ...]
+
+
+class Cells(Protocol):
+    """An array, or what stands for one and gives a part of it for an index."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def strides(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> DType: ...
+    def __getitem__(self, where: Index, /) -> Any: ...
+
+
+class Writable(Protocol):
+    """What takes a result: a NumPy array, a zarr array or an HDF5 dataset."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> DType: ...
+    def __setitem__(self, where: Index, values: Array, /) -> None: ...
+
+
+class Stored(NamedTuple):
+    """How a file holds a field. A released version's fields never change."""
+
+    #: A key of `_format.fields.DECODERS`.
+    form: str
+    #: The first version of the format that has it.
+    since: int = 1
+    #: Whether it is left out where it is None.
+    is_optional: bool = False
+
+
+def stored(
+    form: str,
+    *,
+    since: int = 1,
+    is_optional: bool = False,
+    role: str = "",
+    default: object = dataclasses.MISSING,
+) -> Any:
+    """Declare a field of a dataclass that files hold. `_records.py` describes the roles."""
+    metadata = {"stored": Stored(form, since, is_optional), "role": role}
+    return dataclasses.field(default=default, metadata=metadata)

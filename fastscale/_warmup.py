@@ -1,38 +1,98 @@
-"""Compiling ahead of time."""
+"""Compiling ahead of time: into the cache, or into the wheel that is being built.
+
+Kernels are found by making the calls that need them. LLVM compiles one at a time in a process, so
+several processes share the calls.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
+import os
+import subprocess
+import sys
+import tempfile
 import warnings
+from abc import ABCMeta
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 import fastscale as fs
-from fastscale._checks import check_choice
+from fastscale._compile.loading import SHIPPED, loaded
+from fastscale._compile.targets import SHIPPED_TARGETS
+from fastscale._engine import threads
+from fastscale._engine.data import NEW, Output
+from fastscale._errors import check_choice, check_flags
+from fastscale._functions.norms import NORMS
+from fastscale._inputs.reading import read
+from fastscale._methods.base import Method
+from fastscale._methods.linear import LinearMethod
+from fastscale._types import Array
+from fastscale.maps.base import Map
+from fastscale.summaries.sketch import QuantileSketch
 
+Call: TypeAlias = Callable[[Array], object]
+
+_DONE = "done"
 #: Long features, which take passes, selection and a power profile's bins; and short ones, which
-#: lie in columns, in runs, or in runs that are turned.
+#: lie in columns, in runs, or in runs that are transposed.
 _SHAPES = (140_000, 8), (100, 300), (4, 300)
+#: Each function of `fastscale.fit` has its class at hand.
+METHODS: dict[str, type[Method[Map]]] = {
+    item.name: item
+    for item in vars(fs.fit).values()
+    if isinstance(item, ABCMeta) and issubclass(item, Method)
+}
 
 
-def _zscore_of_constants(X: Any) -> None:
-    with warnings.catch_warnings(action="ignore"):
-        fs.zscore(np.ones_like(X))
+def _usual_calls(kind: type[Method[Map]], X: Array) -> None:
+    """Make the one-shot call, the fit, the map and its inverse, and what the estimator adds."""
+    for options in kind.variants:
+        (method := kind(**options)).apply(X, 0, None, None, NEW)
+        fitted = method.fit(X)
+        fitted.inverse_transform(fitted.transform(X))
+        if isinstance(method, LinearMethod):
+            method.learn_attributes(method.measure(read(X, 0)))
+        if method.summary is QuantileSketch:
+            method.fit(X.round())  # Selection counts ties only where it sees some.
 
 
-def _in_groups(X: Any) -> None:
+def _further_calls(kind: type[Method[Map]], X: Array) -> None:
+    """Scale in place, and fit on batches, with weights and within groups."""
+    for options in kind.variants:
+        (method := kind(**options)).apply(X.copy("K"), 0, None, None, Output(copy=False))
+    (method := kind()).fit(iter([X, X]))
+    if method.takes_weights:
+        method.fit(X, weights=np.ones(len(X)))
+
+
+def _in_groups(kinds: Iterable[type[Method[Map]]], X: Array) -> None:
     rows = np.arange(len(X))
-    for labels in rows % 2, rows // 4 * 2**40, np.minimum(rows, rows // 1000 + 2):
-        for fit in fs.fit.standard, fs.fit.minmax, fs.fit.robust:
-            fitted = fit(X, by=labels)
+    for kind, labels in itertools.product(
+        kinds, [rows % 2, rows // 4, np.minimum(rows, rows // 1000 + 2)]
+    ):
+        for width in 1, 5, X.shape[1]:  # Few columns are moved one at a time.
+            kind().apply(X[:, :width].copy("K"), 0, None, labels, NEW)
+
+
+def _maps_of_groups(X: Array) -> None:
+    for kind, labels in itertools.product(
+        METHODS.values(), [np.arange(len(X)) // n for n in (4, 9000)]
+    ):
+        if issubclass(kind, LinearMethod):
+            fitted = kind().fit(X, by=labels)
             fitted.inverse_transform(fitted.transform(X, by=labels), by=labels)
-        for function in fs.scale, fs.minmax_scale, fs.robust_scale, fs.rank_transform:
-            function(X, by=labels)
-        for width in 1, 5:  # Few columns are moved one at a time.
-            fs.scale(X[:, :width].copy("K"), by=labels)
+        fs.rank_transform(X, by=labels)
+
+
+def _rolling_standard(X: Array) -> None:
+    for table, window in itertools.product([X, X[:, 0].copy()], [300, None]):
+        fs.rolling.standard(table, window)
+    fs.rolling.standard(X, halflife=2)
 
 
 def _in_windows(X: Any) -> None:
@@ -48,77 +108,69 @@ def _in_windows(X: Any) -> None:
     fs.rolling.rank(X, np.timedelta64(2, "s"), times=rows.astype("M8[s]"), by=rows % 2)
 
 
-def _calls() -> dict[str, list[Callable[[Any], object]]]:
-    def both_ways(fit: Callable[..., Any], **options: Any) -> Callable[[Any], object]:
-        def call(X: Any) -> None:
-            fitted = fit(X, **options)
-            fitted.inverse_transform(fitted.transform(X))
+def _normalize(X: Array) -> None:
+    for norm, table in itertools.product(NORMS, [X, X.T]):
+        fs.normalize(table, norm)
 
-        return call
 
-    def in_place(function: Callable[..., Any]) -> Callable[[Any], object]:
-        return lambda X: (function(X), function(X.copy("K"), copy=False))
+def _plain_powers(X: Array) -> None:
+    """These are the maps of scikit-learn's own formula, which the patch makes."""
+    fs.inv_boxcox(fs.boxcox(X, np.ones(X.shape[1])), np.ones(X.shape[1]))
 
-    return {
-        "standard": [
-            both_ways(fs.fit.standard),
-            lambda X: fs.fit.standard(X, sample_weight=np.ones(len(X))),
-            lambda X: fs.fit.standard(iter([X, X])),
-            in_place(fs.scale),
-            fs.zscore,
-            _zscore_of_constants,
-        ],
-        "minmax": [
-            both_ways(fs.fit.minmax),
-            both_ways(fs.fit.minmax, feature_range=(-1, 1)),
-            lambda X: fs.fit.minmax(iter([X, X])),
-            in_place(fs.minmax_scale),
-            functools.partial(fs.minmax_scale, feature_range=(-1, 1)),
-        ],
-        "maxabs": [both_ways(fs.fit.maxabs), in_place(fs.maxabs_scale)],
-        "mean_range": [both_ways(fs.fit.mean_range), in_place(fs.mean_normalize)],
-        "robust": [
-            both_ways(fs.fit.robust),
-            fs.robust_scale,
-            lambda X: fs.fit.robust(X.round()),
-            functools.partial(fs.robust_scale, spread="mad"),
-            lambda X: fs.fit.robust(iter([X, X]), rank_error=0.01),
-        ],
-        "winsor": [both_ways(fs.fit.winsor)],
-        "log": [both_ways(fs.fit.log), both_ways(fs.fit.log, shift=1)],
-        "power": [
-            both_ways(fs.fit.power),
-            both_ways(fs.fit.power, method="box-cox"),
-            functools.partial(fs.boxcox, lmbda=0.5),
-            functools.partial(fs.yeojohnson, lmbda=0.5),
-        ],
-        "quantile": [
-            lambda X, kind=kind: both_ways(  # type: ignore[misc]
-                fs.fit.quantile,
-                n_quantiles=min(len(X), 1000),
-                output_distribution=kind,
-                subsample=10_000,
-                random_state=0,
-            )(X)
-            for kind in ("uniform", "normal")
-        ],
-        "quantile_normalize": [fs.quantile_normalize],
-        "rank_transform": [fs.rank_transform],
-        "normalize": [functools.partial(fs.normalize, norm=n, axis=0) for n in ("l1", "l2", "max")],
-        "expit": [fs.expit, fs.logit],
-        "softmax": [functools.partial(call, axis=0) for call in (fs.softmax, fs.log_softmax)],
-        "groups": [_in_groups],
-        "rolling": [_in_windows],
-    }
+
+#: By family: the calls whose kernels the wheel ships, and those that `warmup` adds.
+SHIPPED_CALLS: dict[str, list[Call]] = {
+    **{name: [functools.partial(_usual_calls, kind)] for name, kind in METHODS.items()},
+    "normalize": [_normalize, fs.Extrema.of],
+    "groups": [functools.partial(_in_groups, [METHODS["standard"], METHODS["robust"]])],
+    "rolling": [_rolling_standard],
+}
+SHIPPED_CALLS["power"].append(_plain_powers)
+_FURTHER_CALLS: dict[str, list[Call]] = {
+    **{name: [functools.partial(_further_calls, kind)] for name, kind in METHODS.items()},
+    "quantile_normalize": [fs.quantile_normalize],
+    "rank_transform": [fs.rank_transform],
+    "expit": [fs.expit, fs.logit],
+    "softmax": [functools.partial(call, axis=0) for call in (fs.softmax, fs.log_softmax)],
+    "groups": [_maps_of_groups],
+    "rolling": [_in_windows],
+}
+_FURTHER_CALLS["standard"] += [fs.zscore, lambda X: fs.zscore(np.ones_like(X))]
+_FURTHER_CALLS["power"] += [functools.partial(f, lmbda=0.5) for f in (fs.boxcox, fs.yeojohnson)]
+
+
+class _Job(NamedTuple):
+    family: str
+    dtype: str
+    order: str
+
+    def run(self, *, is_shipped: bool) -> None:
+        calls = SHIPPED_CALLS.get(self.family, [])
+        calls = calls if is_shipped else calls + _FURTHER_CALLS.get(self.family, [])
+        for shape in _SHAPES:
+            values = np.random.default_rng(0).uniform(2, 100, shape)
+            X = values.astype(self.dtype, cast(Literal["C", "F"], self.order))
+            with warnings.catch_warnings(action="ignore"):  # They are about this made-up data.
+                for call in calls:
+                    call(X)
+
+
+def _jobs(families: Iterable[str], dtypes: Iterable[DTypeLike]) -> list[_Job]:
+    """Neighbours are of different families, so that they seldom compile the same kernel."""
+    every = itertools.product(dtypes, "CF", families)
+    return [_Job(family, np.dtype(dtype).name, order) for dtype, order, family in every]
 
 
 def warmup(
-    methods: str | Iterable[str] | None = None, *, dtypes: Iterable[Any] = ("float64", "float32")
+    methods: str | Iterable[str] | None = None,
+    *,
+    dtypes: Iterable[DTypeLike] = ("float64", "float32"),
+    progress: bool = True,
 ) -> None:
-    """Compile the dense kernels now, and keep them in the cache on disk.
+    """Compile the dense kernels that the wheel does not ship, on all cores, and load them all.
 
-    Call it in a container build, or before a server takes requests. Kernels for sparse input
-    and for the estimators' attributes still compile on first use.
+    They stay in the cache on disk. Call it in a container build, or before a server takes
+    requests. Kernels for sparse input still compile on first use.
 
     Parameters
     ----------
@@ -127,17 +179,73 @@ def warmup(
         "expit", "softmax", "groups" or "rolling". By default, all.
     dtypes : iterable of dtype, default=("float64", "float32")
         The dtypes of the input. Both memory orders are compiled.
+    progress : bool, default=True
+        Whether to count the finished steps on standard error.
 
     Examples
     --------
-    >>> fs.warmup("expit", dtypes=["float32"])
+    >>> fs.warmup("expit", dtypes=["float32"], progress=False)
     """
-    calls = _calls()
-    chosen = list(calls if methods is None else [methods] if isinstance(methods, str) else methods)
-    for method in chosen:
-        check_choice("methods", method, calls)
-    orders = np.ascontiguousarray, np.asfortranarray
-    for dtype, in_order, shape in itertools.product(dtypes, orders, _SHAPES):
-        X = in_order(np.random.default_rng(0).uniform(2, 100, shape), dtype)
-        for call in itertools.chain.from_iterable(calls[method] for method in chosen):
-            call(X)
+    families = list(SHIPPED_CALLS | _FURTHER_CALLS)
+    chosen = (
+        families if methods is None else [methods] if isinstance(methods, str) else list(methods)
+    )
+    for family in chosen:
+        check_choice("methods", family, families)
+    check_flags(progress=progress)
+    jobs = _jobs(chosen, dtypes)
+    # Whatever the other processes fail at, this one compiles, or raises for.
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        _in_processes(jobs, is_shipped=False, progress=progress)
+    for job in jobs:
+        job.run(is_shipped=False)
+
+
+def ship() -> None:
+    """Compile the common kernels into this copy of the package, for each target that it ships."""
+    SHIPPED.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ.setdefault("NUMBA_CACHE_DIR", cache)
+        _in_processes(_jobs(SHIPPED_CALLS, ["float64", "float32"]), is_shipped=True, progress=True)
+
+
+def _in_processes(jobs: list[_Job], *, is_shipped: bool, progress: bool) -> None:
+    waiting, finished = iter(jobs), itertools.count(1)
+    # With this process's path, each finds this very package.
+    start = (
+        f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; serve({is_shipped})"
+    )
+
+    def supply(_: int) -> None:
+        with subprocess.Popen(
+            [sys.executable, "-B", "-c", start],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        ) as worker:
+            assert worker.stdin is not None
+            assert worker.stdout is not None
+            for job in waiting:
+                print(*job, file=worker.stdin, flush=True)
+                if worker.stdout.readline() != _DONE + "\n":
+                    raise subprocess.SubprocessError(f"Compiling the kernels of {job} failed.")
+                if progress:
+                    end = "\n" if (count := next(finished)) == len(jobs) else "\r"
+                    print(f"fastscale: step {count} of {len(jobs)}", end=end, file=sys.stderr)
+
+    if not getattr(sys, "frozen", False):  # Such a program's executable is no Python.
+        threads.run(supply, range(min(threads.get_num_threads(), len(jobs))))
+
+
+def serve(is_shipped: bool) -> None:
+    """Do the jobs that come on standard input."""
+    threads.set_num_threads(1)
+    for line in sys.stdin:
+        _Job(*line.split()).run(is_shipped=is_shipped)
+        if is_shipped:
+            for request, target in itertools.product(loaded, SHIPPED_TARGETS):
+                # The process that makes the file fills it.
+                path = SHIPPED / request.file_name(target)
+                with contextlib.suppress(FileExistsError), path.open("xb") as file:
+                    file.write(request.find_or_compile(target))
+        print(_DONE, flush=True)

@@ -21,7 +21,7 @@ Request.compile = lambda request, target: compiled.append(request) or compile(re
 """
 SMALL_JOB = COUNT_COMPILES + "assert fs.scale([1.0, 3]).tolist() == [-1, 1]\nprint(len(compiled))"
 KERNELS = "1"
-FORMULAS = "fastscale/_formulas/linear.py"
+FORMULAS = "fastscale/_methods/winsor.py"
 
 
 def test_cache_survives_races_truncation_and_other_targets(tmp_path):
@@ -127,7 +127,7 @@ import sys
 sys.modules["numba"] = sys.modules["llvmlite"] = None
 from fastscale._expr.steps import program
 from fastscale._formulas import linear, tallies
-print(program(linear.CLIP), tallies.Sums())
+print(program(*linear.linear_steps(ranged=True)), tallies.Sums())
 """
     assert "where(%" in run_python(source)
 
@@ -167,15 +167,15 @@ WARMED_UP = """
 import numpy as np, fastscale as fs
 from fastscale._compile import loading
 fs.warmup(dtypes=["f8"])
-lacking, load = [], loading._load
-loading._load = lambda request: lacking.append(request.name) or load(request)
+warm = set(loading.loaded)
 """
 
 
 @pytest.mark.recompiles
 def test_nothing_compiles_after_a_warmup_of_everything():
     # The last call shows that a kernel which is lacking would be noticed.
-    lacking = run_python(f"{WARMED_UP}{EVERY_METHOD}fs.expit(np.ones(9, 'f4'))\nprint(*lacking)")
+    last = "fs.expit(np.ones(9, 'f4'))\nprint(*(new.name for new in loading.loaded.keys() - warm))"
+    lacking = run_python(WARMED_UP + EVERY_METHOD + last)
     assert len(lacking.split()) == 1, lacking
 
 

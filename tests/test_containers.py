@@ -20,7 +20,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastscale as fs
 from fastscale._engine import limits
-from fastscale._engine.dense import stores
+from fastscale._inputs.arrays import StoreCells
 from tests.support import FITS, ORACLES, extra_memory, run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore:n_quantiles")
@@ -42,7 +42,7 @@ def store(request, tmp_path):
 
 @pytest.fixture
 def small_boxes(monkeypatch):
-    for name, size in ("STORED_BOX", 3000), ("STORED_BAND", 6000), ("COPIED", 500):
+    for name, size in ("STORED_BOX", 3000), ("STORED_FEATURES", 6000), ("COPIED", 500):
         monkeypatch.setattr(limits, name, size)
     monkeypatch.setattr(limits, "LEAST_COPY", 1000)
 
@@ -94,7 +94,7 @@ def test_a_store_is_read_along_its_chunks_in_little_memory(tmp_path, monkeypatch
         X[...] = values = np.random.default_rng(0).normal(size=X.shape)
         assert extra_memory(lambda: fs.robust_scale(X, out=out)) < 60e6
         assert_array_equal(out[:, 3], fs.robust_scale(values[:, 3]))
-        reads, read = collections.Counter(), stores.Stored.__getitem__
+        reads, read = collections.Counter(), StoreCells.__getitem__
 
         def counted(cells, where):
             spans = zip(where, chunks, strict=True)
@@ -102,7 +102,7 @@ def test_a_store_is_read_along_its_chunks_in_little_memory(tmp_path, monkeypatch
             reads.update((r, c) for r in rows for c in columns)
             return read(cells, where)
 
-        monkeypatch.setattr(stores.Stored, "__getitem__", counted)
+        monkeypatch.setattr(StoreCells, "__getitem__", counted)
         assert extra_memory(lambda: fs.fit.minmax(X)) < 30e6
         assert set(reads.values()) == {2}  # `extra_memory` makes two calls.
 

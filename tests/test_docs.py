@@ -36,7 +36,8 @@ def test_links_lead_somewhere(page):
 
 
 def test_package_docstring():
-    failed, attempted = doctest.testmod(fs, verbose=False)
+    (test,) = doctest.DocTestFinder(recurse=False).find(fs)
+    failed, attempted = doctest.DocTestRunner(verbose=False).run(test)
     assert attempted > failed == 0
 
 

@@ -334,3 +334,9 @@ def test_a_fit_takes_a_third_of_the_input(rng, order, giant):
     fs.set_num_threads(2)
     for rule in fs.fit.standard, fs.fit.robust:
         assert extra_memory(functools.partial(rule, X, by=labels)) < X.nbytes / 3
+
+
+@pytest.mark.parametrize("dtype", [object, "string[python]", "string[pyarrow]"])
+def test_text_labels_that_differ_after_a_nul(dtype):
+    labels = pd.Series(["a\0x", "a\0x", "a\0y", "a\0y"], dtype=dtype)
+    assert fs.scale([1, 3, 10, 30], by=labels).tolist() == [-1, 1, -1, 1]

@@ -15,7 +15,7 @@ from sklearn import preprocessing
 
 import fastscale as fs
 from fastscale._engine import limits
-from fastscale._engine.dense import stores
+from fastscale._inputs.arrays import StoreCells
 from tests.support import KINDS, ORACLES, as_pandas, extra_memory
 
 
@@ -146,7 +146,7 @@ def test_sparse_columns_stay_sparse(rng):
     [((900_000, 4), (50_000, 4), (450_000, 4)), ((100, 40_000), (100, 1000), (100, 20_000))],
 )
 def test_each_shard_is_written_once(rng, monkeypatch, shape, chunks, shards):
-    X, written, write = rng.random(shape), [], stores.Stored.__setitem__
+    X, written, write = rng.random(shape), [], StoreCells.__setitem__
     out = zarr.create_array(
         {}, shape=shape, chunks=chunks, shards=shards, dtype="f8", compressors=None
     )
@@ -155,7 +155,7 @@ def test_each_shard_is_written_once(rng, monkeypatch, shape, chunks, shards):
         written.append(values.shape)
         write(cells, where, values)
 
-    monkeypatch.setattr(stores.Stored, "__setitem__", counted)
+    monkeypatch.setattr(StoreCells, "__setitem__", counted)
     for held in X, zarr.array(X, chunks=chunks):
         written.clear()
         fs.scale(held, out=out)
@@ -175,13 +175,13 @@ def test_each_shard_is_written_once(rng, monkeypatch, shape, chunks, shards):
 )
 def test_rolling_reads_a_store_a_stretch_at_a_time(rng, monkeypatch, shape, axis):
     monkeypatch.setattr(limits, "STRETCHES_IN_LANES", 4)
-    X, sizes, read = rng.random(shape), [], stores.Stored.__getitem__
+    X, sizes, read = rng.random(shape), [], StoreCells.__getitem__
 
     def counted(cells, where):
         sizes.append((values := read(cells, where)).size)
         return values
 
-    monkeypatch.setattr(stores.Stored, "__getitem__", counted)
+    monkeypatch.setattr(StoreCells, "__getitem__", counted)
     result = fs.rolling.standard(zarr.array(X), 9, axis=axis)
     assert_allclose(result, fs.rolling.standard(X, 9, axis=axis), atol=1e-12)
     assert max(sizes) < X.size / 4

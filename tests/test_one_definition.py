@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastscale as fs
-from fastscale._compile.interface import LONGEST_TRANSPOSED
+from fastscale._compile.loops import LONGEST_TRANSPOSED
 from fastscale._engine import limits
 from tests.support import ORACLES, awkward_array
 

@@ -226,3 +226,20 @@ def test_saving_over_a_private_file_keeps_it_private(tmp_path):
     (path := tmp_path / "saved.json").touch(0o600)
     fs.save(fs.fit.standard(FRAME), path)
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    ("module", "function"),
+    [
+        ("functions.linear", fs.scale),
+        ("functions.quantiles", fs.winsorize),
+        ("functions.zscore", fs.zscore),
+        ("fit._linear", fs.fit.standard),
+        ("fit._robust", fs.fit.robust),
+        ("rolling._functions", fs.rolling.rank),
+    ],
+)
+def test_a_function_that_a_release_pickled(module, function):
+    """As in a pickled `FunctionTransformer`, or a plan's steps."""
+    assert pickle.loads(f"cfastscale.{module}\n{function.__name__}\n.".encode()) is function
+    assert b"._" not in pickle.dumps(function)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,7 +59,12 @@ class Buffer:
     """An array inside a kernel. Vector access needs its last axis to be contiguous."""
 
     def __init__(
-        self, element: Any, data: Vec, shape: Any, strides: Any, signed: bool = True
+        self,
+        element: ir.Type,
+        data: Vec,
+        shape: Sequence[Vec],
+        strides: Sequence[Vec],
+        signed: bool = True,
     ) -> None:
         self.builder, self.element, self._signed = data.builder, element, signed
         self._stored = element
@@ -68,7 +74,7 @@ class Buffer:
         self._strides: tuple[Vec, ...] = tuple(strides)
 
     @classmethod
-    def of_numba(cls, builder: Any, numba_type: Any, value: Any) -> Buffer:
+    def of_numba(cls, builder: ir.IRBuilder, numba_type: types.Array, value: ir.Value) -> Buffer:
         model, is_signed = default_manager[numba_type], getattr(numba_type.dtype, "signed", True)
         shape, strides = (
             [
@@ -84,7 +90,7 @@ class Buffer:
         return cls(element, data, shape, strides, is_signed)
 
     @classmethod
-    def on_stack(cls, builder: Any, element: Any, *shape: int) -> Buffer:
+    def on_stack(cls, builder: ir.IRBuilder, element: ir.Type, *shape: int) -> Buffer:
         """Return a new array, whose values are undefined."""
         with builder.goto_entry_block():
             data = builder.alloca(element, math.prod(shape))
@@ -119,7 +125,7 @@ class Buffer:
         start = self.builder.bitcast(self._data, _BYTE.as_pointer())
         return self.builder.bitcast(self.builder.gep(start, [offset.value]), kind.as_pointer())
 
-    def _decoded(self, raw: Any) -> Vec:
+    def _decoded(self, raw: ir.Value) -> Vec:
         return Vec(self.builder, raw)
 
     def _encoded(self, value: Vec) -> Any:
@@ -134,7 +140,7 @@ class Buffer:
     def set_item(self, *index: Vec | int, value: Vec) -> None:
         self.builder.store(self._encoded(value), self._pointer(index), align=1)
 
-    def load(self, *index: Vec | int, at: Lanes, into: Any = DOUBLE) -> Vec:
+    def load(self, *index: Vec | int, at: Lanes, into: ir.Type = DOUBLE) -> Vec:
         """Read a vector. Lanes past the end of a short window hold zero."""
         pointer = self._pointer(index, at)
         kind = ir.VectorType(self._stored, at.lanes)
@@ -180,11 +186,11 @@ class Buffer:
 class _Halves(Buffer):
     """float16, which is read and written as float32."""
 
-    def __init__(self, data: Vec, shape: Any, strides: Any) -> None:
+    def __init__(self, data: Vec, shape: Sequence[Vec], strides: Sequence[Vec]) -> None:
         super().__init__(_HALF_BITS, data, shape, strides)
         self.element = SINGLE
 
-    def _decoded(self, raw: Any) -> Vec:
+    def _decoded(self, raw: ir.Value) -> Vec:
         bits = Vec(self.builder, raw)
         halves = self.builder.bitcast(raw, bits.retyped(ir.HalfType()))
         return bits.wrap(self.builder.fpext(halves, bits.retyped(SINGLE)))

@@ -18,7 +18,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from fastscale._compile.bridge import Loop
-from fastscale._compile.interface import ENTRY_POINT
+from fastscale._compile.loading import ENTRY_POINT
 from fastscale._compile.simd import DOUBLE, INT32, INT64, call
 from fastscale._compile.targets import Target, compiling_for
 

@@ -23,13 +23,26 @@ from typing import NamedTuple, TypeAlias, cast
 import numpy as np
 from llvmlite import binding as llvm
 
-from fastscale._compile.interface import ENTRY_POINT, PYTHON_API
 from fastscale._compile.targets import Target, host_target
 from fastscale._errors import warn
-from fastscale._files import written_atomically
-from fastscale._host import import_lazily
+from fastscale._host import import_lazily, written_atomically
 
 Kernel: TypeAlias = Callable[..., int]
+
+#: The one symbol that a kernel exports, and all of CPython's that it imports.
+ENTRY_POINT = "fastscale_kernel"
+
+PYTHON_API = (
+    "PyErr_BadArgument",
+    "PyErr_Occurred",
+    "PyEval_RestoreThread",
+    "PyEval_SaveThread",
+    "PyFloat_AsDouble",
+    "PyLong_AsLongLong",
+    "PyLong_FromLongLong",
+    "PyTuple_GetItem",
+    "PyType_IsSubtype",
+)
 
 _PACKAGE = Path(__file__).parent
 #: What building the wheel compiled.
@@ -57,10 +70,25 @@ class Request(NamedTuple):
         digest = hashlib.sha256(repr((_source_digest(), machine, self)).encode()).hexdigest()
         return f"{self.name}-{digest[:32]}.kernel"
 
-    def compile(self, target: Target) -> bytes:
+    def find_or_compile(self, target: Target) -> bytes:
         """Return the content of its file."""
+        name = self.file_name(target)
+        for folder in SHIPPED, *_cache_folders():
+            if content := _read(folder / name):
+                return content
+        _LOGGER.info("compiling the kernel %s, which is neither shipped nor cached", self.name)
+        content = self.compile(target)
+        if not any(_write(folder / name, content) for folder in _cache_folders()):
+            _warn_of_no_cache()
+        return content
+
+    def compile(self, target: Target) -> bytes:
         code = import_lazily("fastscale._compile.compiler").compile_kernel(*self, target)
         return _checksum(self.file_name(target), code) + bytes(code)
+
+
+#: The kernels that this process has loaded.
+loaded: dict[Request, Kernel] = {}
 
 
 def kernels_of(name: str) -> Callable[..., Kernel]:
@@ -72,22 +100,12 @@ def kernels_of(name: str) -> Callable[..., Kernel]:
     @functools.cache
     def kernel(*choices: object) -> Kernel:
         with _lock:
-            return _load(Request(name, choices))
+            if (request := Request(name, choices)) not in loaded:
+                code = request.find_or_compile(host_target())[_CHECKSUM_BYTES:]
+                loaded[request] = _as_function(name, code)
+            return loaded[request]
 
     return kernel
-
-
-@functools.cache
-def _load(request: Request) -> Kernel:
-    name = request.file_name(host_target())
-    for folder in SHIPPED, *_cache_folders():
-        if content := read_kernel(folder / name):
-            return _as_function(request.name, content[_CHECKSUM_BYTES:])
-    _LOGGER.info("compiling the kernel %s, which is neither shipped nor cached", request.name)
-    content = request.compile(host_target())
-    if not any(write_kernel(folder / name, content) for folder in _cache_folders()):
-        _warn_of_no_cache()
-    return _as_function(request.name, content[_CHECKSUM_BYTES:])
 
 
 def _cache_folders() -> list[Path]:
@@ -98,7 +116,7 @@ def _cache_folders() -> list[Path]:
     return [_PACKAGE / "__pycache__", Path(of_user or os.path.expanduser("~/.cache"), "fastscale")]
 
 
-def read_kernel(path: Path) -> bytes | None:
+def _read(path: Path) -> bytes | None:
     """Return a file's content, unless it is missing or damaged."""
     try:
         content = path.read_bytes()
@@ -108,7 +126,7 @@ def read_kernel(path: Path) -> bytes | None:
     return content if checksum == _checksum(path.name, code) else None
 
 
-def write_kernel(path: Path, content: bytes) -> bool:
+def _write(path: Path, content: bytes) -> bool:
     """Return whether the file could be written."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

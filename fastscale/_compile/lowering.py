@@ -1,18 +1,21 @@
-"""The reader of a graph that emits LLVM's vector instructions for it."""
+"""The reader of a graph that emits vector instructions for it, and the table that steps share."""
 
 from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+from llvmlite import ir
+
 from fastscale._compile import simd, vecmath
-from fastscale._compile.arrays import Buffer
-from fastscale._compile.simd import DOUBLE, SINGLE, Vec
+from fastscale._compile.arrays import Buffer, Lanes
+from fastscale._compile.control import Variables, least, span, vectors
+from fastscale._compile.simd import DOUBLE, SINGLE, Vec, where
 from fastscale._compile.targets import target_has
 from fastscale._expr.graph import Argument, Expr, Graph, nodes_of, variable
-from fastscale._expr.steps import Formula, Pass, Reduction
+from fastscale._expr.steps import Formula, Pass, Program, Reduction, Rule
 
 #: What the inputs of a graph stand for. One that it does not read may be None.
 Inputs = Mapping[str, Vec | Buffer | None]
@@ -119,7 +122,7 @@ def emit(formula: Callable[..., Any], *arguments: Vec | Iterable[Vec]) -> Any:
     return lower(Graph(tuple(results)), inputs)
 
 
-def precision(step: Pass, *elements: Any) -> tuple[Any, int]:
+def precision(step: Pass, *elements: ir.Type) -> tuple[Any, int]:
     """Return the type and number of the lanes for a step on arrays of these elements."""
     lanes = step.lanes if target_has("avx512f") else step.narrow_lanes or step.lanes
     if step.keeps_float32 and all(element == SINGLE for element in elements):
@@ -127,7 +130,7 @@ def precision(step: Pass, *elements: Any) -> tuple[Any, int]:
     return DOUBLE, lanes
 
 
-def variant(formula: Formula, result: Any) -> Formula:
+def variant(formula: Formula, result: ir.Type) -> Formula:
     """Return the formula to use for results of an element type."""
     return (formula.for_float32 or formula) if result == SINGLE else formula
 
@@ -135,3 +138,63 @@ def variant(formula: Formula, result: Any) -> Formula:
 def combiners(terms: Reduction) -> list[Callable[[Vec, Vec], Vec]]:
     """Return, for each total of a reduction, the function that joins two parts of it."""
     return [lambda a, b, join=join: emit(join, a, b) for join in terms.combiners]  # type: ignore[misc]
+
+
+_LANES = 8
+#: Room behind a tile for the widest vector, so that stores to the stack need no mask.
+ROOM = 64
+
+
+class TileTable:
+    """The rows for one tile of features. Those that steps give are on the stack."""
+
+    def __init__(self, program: Program, inputs: Sequence[Any], first: Vec, count: Vec, most: int):
+        self.count, self._most = count, most
+        self._rows = dict(zip(program.inputs, inputs, strict=True))
+        self._rows |= {name: self._rows[name].starting_at(first) for name in program.rows}
+        self._own: set[str] = set()
+
+    def read(self, names: Iterable[str], at: Lanes | Vec, element: ir.Type, lanes: int) -> Any:
+        """Return rows by name, for lanes whose features are consecutive, listed or all one."""
+
+        def one(row: Buffer | Vec) -> Vec:
+            if isinstance(row, Vec):
+                return row.to(element).splat(lanes)
+            if isinstance(at, Lanes):
+                return row.load(at=at, into=element)
+            if at.lanes:
+                return row.gather(positions=at).to(element)
+            return row.item(at).to(element).splat(lanes)
+
+        return {name: one(self._rows[name]) for name in names} | {
+            "lookup": self._rows.get("lookup")
+        }
+
+    def row(self, name: str) -> Buffer:
+        """Return a row to write to."""
+        if name not in self._own:
+            self._own.add(name)
+            self._rows[name] = Buffer.on_stack(self.count.builder, DOUBLE, self._most + ROOM)
+        return self._rows[name]  # type: ignore[no-any-return]
+
+    def run_rules(self, rules: Sequence[Rule], wanted: Collection[str]) -> Vec:
+        """Run rules in one loop, store the rows that are wanted later, and return the reports."""
+        reports = Variables(self.count.like(0))
+        for j in span(0, self.count, _LANES):
+            at = Lanes(j, least(self.count - j, _LANES), _LANES)
+            values: dict[str, Vec] = {}
+            for rule in rules:
+                values |= self.read((n for n in rule.needs if n not in values), at, DOUBLE, _LANES)
+                results = lower(rule.graph, values)
+                values |= zip(rule.gives, results, strict=False)
+                if rule.report:
+                    is_reported = (results[-1] & at.mask()).any()
+                    reports.set([reports.get()[0] | where(is_reported, j.like(rule.report), 0)])
+            for name in dict.fromkeys(n for rule in rules for n in rule.gives if n in wanted):
+                self.row(name).store(at=Lanes(j, None, _LANES), value=values[name])
+        return reports.get()[0]
+
+    def copy_out(self, names: Sequence[str], kept: Buffer, first: Vec) -> None:
+        for k, name in enumerate(names):
+            for at in vectors(0, self.count, _LANES):
+                kept.store(k, at=at.moved(first), value=self._rows[name].load(at=at))

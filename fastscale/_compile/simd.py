@@ -18,17 +18,17 @@ from fastscale._compile.targets import target_has
 DOUBLE, SINGLE = ir.DoubleType(), ir.FloatType()
 INT64, INT32, BIT = ir.IntType(64), ir.IntType(32), ir.IntType(1)
 
-Operand: TypeAlias = "Vec | float"
+VecLike: TypeAlias = "Vec | float"
 
 
-def type_suffix(kind: Any) -> str:
+def type_suffix(kind: ir.Type) -> str:
     """Spell a type as the names of LLVM's intrinsics do."""
     if isinstance(kind, ir.VectorType):
         return f"v{kind.count}{kind.element.intrinsic_name}"
     return str(kind.intrinsic_name)
 
 
-def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+def call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> Any:
     """Emit a call of an LLVM intrinsic."""
     function = builder.module.globals.get(name) or ir.Function(
         builder.module, ir.FunctionType(result, [a.type for a in arguments]), name
@@ -36,16 +36,16 @@ def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     return builder.call(function, arguments)
 
 
-def _arithmetic(on_floats: str, on_integers: str) -> Callable[[Vec, Operand], Vec]:
-    def operator(self: Vec, other: Operand) -> Vec:
+def _arithmetic(on_floats: str, on_integers: str) -> Callable[[Vec, VecLike], Vec]:
+    def operator(self: Vec, other: VecLike) -> Vec:
         emit = getattr(self.builder, on_floats if self.is_float else on_integers)
         return self.wrap(emit(self.value, self.like(other).value))
 
     return operator
 
 
-def _comparison(symbol: str) -> Callable[[Vec, Operand], Vec]:
-    def operator(self: Vec, other: Operand) -> Vec:
+def _comparison(symbol: str) -> Callable[[Vec, VecLike], Vec]:
+    def operator(self: Vec, other: VecLike) -> Vec:
         emit = self.builder.fcmp_ordered if self.is_float else self.builder.icmp_signed
         return self.wrap(emit(symbol, self.value, self.like(other).value))
 
@@ -55,7 +55,7 @@ def _comparison(symbol: str) -> Callable[[Vec, Operand], Vec]:
 class Vec:
     """Lanes of floats, integers or truth values, or one such scalar."""
 
-    def __init__(self, builder: Any, value: Any) -> None:
+    def __init__(self, builder: ir.IRBuilder, value: ir.Value) -> None:
         self.builder = builder
         self.value = value
         self.lanes: int = getattr(value.type, "count", 0)
@@ -69,10 +69,10 @@ class Vec:
             return 64 if self.element == DOUBLE else 32
         return int(self.element.width)
 
-    def wrap(self, value: Any) -> Vec:
+    def wrap(self, value: ir.Value) -> Vec:
         return Vec(self.builder, value)
 
-    def like(self, operand: Operand) -> Vec:
+    def like(self, operand: VecLike) -> Vec:
         """Return `operand`, or a number repeated in lanes like these."""
         if isinstance(operand, Vec):
             return operand
@@ -120,17 +120,17 @@ class Vec:
     def __bool__(self) -> bool:
         raise TypeError("Lanes have no truth value while compiling: use where().")
 
-    def intrinsic(self, name: str, *others: Operand) -> Vec:
+    def intrinsic(self, name: str, *others: VecLike) -> Vec:
         """Apply `llvm.<name>` to these lanes and to others of the same type."""
         kind = self.value.type
         values = [self.like(other).value for other in others]
         name = f"llvm.{name}.{type_suffix(kind)}"
         return self.wrap(call(self.builder, name, kind, self.value, *values))
 
-    def retyped(self, element: Any) -> Any:
+    def retyped(self, element: ir.Type) -> Any:
         return ir.VectorType(element, self.lanes) if self.lanes else element
 
-    def to(self, element: Any, *, signed: bool = True) -> Vec:
+    def to(self, element: ir.Type, *, signed: bool = True) -> Vec:
         """Convert the value of each lane to another type."""
         if element == self.element:
             return self
@@ -190,7 +190,7 @@ class Vec:
         return ~self.packed().equals(0)
 
 
-def where(condition: Vec, chosen: Operand, otherwise: Operand) -> Vec:
+def where(condition: Vec, chosen: VecLike, otherwise: VecLike) -> Vec:
     """Choose lane by lane. At least one of the choices must be a `Vec`."""
     model = chosen if isinstance(chosen, Vec) else otherwise
     assert isinstance(model, Vec)
@@ -198,17 +198,17 @@ def where(condition: Vec, chosen: Operand, otherwise: Operand) -> Vec:
     return model.wrap(model.builder.select(condition.value, *values))
 
 
-def fma(a: Vec, b: Operand, c: Operand) -> Vec:
+def fma(a: Vec, b: VecLike, c: VecLike) -> Vec:
     """Return a * b + c, rounded once where the CPU can."""
     return a.intrinsic("fmuladd", b, c)
 
 
-def at_most(x: Vec, limit: Operand) -> Vec:
+def at_most(x: Vec, limit: VecLike) -> Vec:
     """Return the minimum. A NaN in `x` stays; a NaN in `limit` is ignored."""
     return where(x.like(limit) < x, limit, x)
 
 
-def at_least(x: Vec, limit: Operand) -> Vec:
+def at_least(x: Vec, limit: VecLike) -> Vec:
     """Return the maximum. A NaN in `x` stays; a NaN in `limit` is ignored."""
     return where(x.like(limit) > x, limit, x)
 

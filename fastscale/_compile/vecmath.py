@@ -17,8 +17,8 @@ from fastscale._compile.arrays import Buffer
 from fastscale._compile.simd import (
     INT32,
     INT64,
-    Operand,
     Vec,
+    VecLike,
     at_least,
     at_most,
     fma,
@@ -107,7 +107,7 @@ def moderate_expm1(x: Vec) -> Vec:
     return fma(scale, tail, fma(scale, head, scale - 1))
 
 
-def normal_log(x: Vec, correction: Operand | None = None, excess: Operand = 0) -> Vec:
+def normal_log(x: Vec, correction: VecLike | None = None, excess: VecLike = 0) -> Vec:
     """`log` of x / 2**excess, for an x that is positive, finite and not subnormal."""
     form = _FORMATS[x.bits]
     # Split x into 2**k * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
@@ -135,7 +135,7 @@ def is_outside_log(x: Vec) -> Vec:
     return ~x.is_within(least, math.inf) & x.equals(x)
 
 
-def log(x: Vec, correction: Operand | None = None) -> Vec:
+def log(x: Vec, correction: VecLike | None = None) -> Vec:
     """Worst error 1.1 ulp. A correction below the last place of 1 is added to the result."""
 
     def of_subnormal_or_special() -> Vec:

@@ -8,25 +8,28 @@ import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, Self, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias, TypedDict, TypeVar, Unpack, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from fastscale._engine.features import Coords, Names, name_feature
-from fastscale._engine.labels import Labels
-from fastscale._errors import AxisError, ParameterError, bad_parameter
+from fastscale._engine.features import Named, Naming, name_feature
+from fastscale._engine.numbers import chosen_dtype
+from fastscale._errors import AxisError, ParameterError, bad_parameter, check_flags
 from fastscale._expr.steps import Program, program
 from fastscale._formulas.moments import EXTREMA_ROWS, EXTREMA_STEPS
-from fastscale._types import Array, DType
+from fastscale._types import Array, Axis, DType, Writable
 
-Axis: TypeAlias = int | str | Sequence[int] | Sequence[str] | None
 #: What a program needs, by name: flat, contiguous float64 rows, and constants.
-Values: TypeAlias = Mapping[str, Any]
+Values: TypeAlias = Mapping[str, Array | float]
 #: Writes the result for an input in memory to an array of its shape.
-Fill: TypeAlias = Callable[["InMemory", Any], object]
+Fill: TypeAlias = Callable[["InMemory", Writable], object]
+#: Gives the fill of one column, by its position.
 ColumnFill: TypeAlias = Callable[[int], Fill]
 
 NO_VALUES: Values = {}
+#: A length that a lazy input does not know yet, as Dask writes it.
+UNKNOWN = cast(int, math.nan)
 _EXTREMA = program(*EXTREMA_STEPS, kept=EXTREMA_ROWS)
 
 
@@ -36,24 +39,26 @@ class Mergeable(Protocol):
 
 Merged = TypeVar("Merged", bound=Mergeable)
 #: Summarises one piece, with its weights, and merges it with what came before, if anything.
-Measure: TypeAlias = Callable[["InMemory", Any, Merged | None], Merged]
+Measure: TypeAlias = Callable[["InMemory", object, Merged | None], Merged]
 
 
-def extending(measure: Callable[[Any], Merged]) -> Measure[Merged]:
+def extending(measure: Callable[[InMemory], Merged]) -> Measure[Merged]:
     """Make a `Measure` of a function of one piece."""
     return functools.partial(_extend, measure)
 
 
-def _extend(measure: Callable[[Any], Merged], data: Any, _: None, before: Merged | None) -> Merged:
+def _extend(
+    measure: Callable[[InMemory], Merged], data: InMemory, _: object, before: Merged | None
+) -> Merged:
     return measure(data) if before is None else before.merge(measure(data))
 
 
-def summarised_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+def summarised_axes(axis: Axis, ndim: int) -> tuple[int, ...]:
     if axis is None:
         return tuple(range(ndim))
     if type(axis) is int and 0 <= axis < ndim:
         return (axis,)
-    given = axis if isinstance(axis, tuple | list) else (axis,)
+    given: Sequence[Any] = axis if isinstance(axis, tuple | list) else (axis,)
     if not all(isinstance(a, int | np.integer) and not isinstance(a, bool) for a in given):
         raise bad_parameter(
             "axis",
@@ -68,27 +73,60 @@ def summarised_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     return tuple(axes)
 
 
+class Output(NamedTuple):
+    """Where a result goes, as the arguments of a public call ask."""
+
+    out: Writable | None = None
+    dtype: DTypeLike | None = None
+    copy: bool = True
+
+    def dtype_or(self, default: DType) -> DType:
+        """Return the result's dtype."""
+        return chosen_dtype(self.dtype, getattr(self.out, "dtype", default))
+
+
+NEW = Output()
+
+
+class ReadOptions(TypedDict, total=False):
+    """The attributes of a `Source` that a method sets."""
+
+    admits_infinity: bool
+    counts_zeros: bool
+    keeps_kind: bool
+    shows_progress: bool
+    sparse_format: str | None
+
+
 class Source(ABC):
     """An input, and the axes along which it is summarised."""
 
     #: Whether it is a sparse matrix; and whether it can be read again, but is not all at hand.
     is_sparse = is_lazy = False
-    shows_progress = False
-    #: Whether its rows have labels.
-    is_grouped = False
+    #: Whether its rows have labels; and whether `kept_sparse` has another form of it.
+    is_grouped = is_held_sparse = False
+
     #: Whether infinity is an ordinary value, and whether a sparse matrix's unstored zeros count.
     admits_infinity, counts_zeros = False, True
+    #: Whether a result has the input's own kind of container, and is no array.
+    keeps_kind = False
+    shows_progress = False
+    #: The format of a sparse result, if it is not the input's.
+    sparse_format: str | None = None
 
-    def reading(self, **options: Any) -> Self:
-        """Return the same input, with `admits_infinity` or `counts_zeros` set for every piece."""
-        result = copy.copy(self)
-        vars(result).update(options)
-        return result
+    def with_options(self, **options: Unpack[ReadOptions]) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(options)
+        return changed
 
     @property
-    def options(self) -> dict[str, Any]:
+    def piece_options(self) -> ReadOptions:
         """What each piece has to be told."""
         return {"admits_infinity": self.admits_infinity, "counts_zeros": self.counts_zeros}
+
+    def kept_sparse(self, output: Output = NEW) -> Any:
+        """Return the input as a sparse one, if its container leaves out zeros in its own way."""
+        return self
 
     def refuse_sparse(self, reason: str) -> None:
         if self.is_sparse:
@@ -96,43 +134,59 @@ class Source(ABC):
 
     def refuse_groups_in_pieces(self, what: str) -> None:
         """Refuse groups, unless the data is in memory."""
-        if self.is_grouped:
+        if self.is_grouped and not isinstance(self, InMemory):
             raise ParameterError(
                 f"With by, {what} need all the data in memory, and take no batches, Dask "
                 "collection or LazyFrame. Join, compute or collect it first."
             )
 
-    def refuse_centering(self, option: str) -> None:
-        if self.is_sparse:
-            raise ValueError(
-                f"Cannot center sparse matrices, as that would fill them. Pass {option}=False."
-            )
-
     @abstractmethod
-    def summarize(self, measure: Measure[Merged], weights: Any = None) -> Merged:
+    def summarize(self, measure: Measure[Merged], weights: object = None) -> Merged:
         """Measure every piece, and merge the results."""
 
 
-class Data(Source):
+class InPieces(Source):
+    """An input that is not all at hand, but can be read again."""
+
+    is_lazy = True
+    #: The values of each feature, or `UNKNOWN`.
+    length: int
+    #: For exact quantiles: the values that a pass may keep, and the least rank error of the
+    #: sketches that guide it. These bound the memory.
+    most_kept: int
+    finest_guide: float
+
+    @property
+    def chunks(self) -> int:
+        """The pieces that each feature is spread over, if they are read side by side."""
+        return 1
+
+    @abstractmethod
+    def through(self, change: Callable[[InMemory], InMemory]) -> Self:
+        """Return the same input, with each piece changed once it is read."""
+
+
+class Container(Protocol):
+    """What the values were taken from."""
+
+    def in_kind(self, result: Any) -> Any:
+        """Return an array of results in a container of this kind."""
+
+    def labels_along(self, axis: int) -> Any:
+        """Return the labels of an axis: pandas' index, a tuple or None."""
+
+
+class Data(Source, Named):
     """An input of known dimensions."""
 
     #: The dtype of its scaled form.
     dtype: DType
 
-    #: As in `Features`.
-    names: Names | None = None
-    columns: Names | None = None
-    dims: Names | None = None
-    coords: Coords | None = None
-    units: str | None = None
-    groups: Labels | None = None
-    by: Names | None = None
-    keys: Names | None = None
+    #: Its container, unless that is a plain array or the adapter answers for it.
+    container: Container | None = None
     #: With groups, the summarised axis that their labels lie along.
     labelled_axis = 0
 
-    #: Whether `write` gives the input's own kind of container, and not an array.
-    keeps_kind = False
     #: Whether it is lazy, and each piece has all the values of its features, as rows do.
     has_whole_features = False
     #: Which cells are masked, if the input has a mask.
@@ -146,26 +200,27 @@ class Data(Source):
         #: The number of values of each feature.
         self.length = math.prod([shape[a] for a in self.axis])
 
+    def named(self, **naming: Unpack[Naming]) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(naming)
+        return changed
+
     @abstractmethod
-    def write(self, fill: Fill, out: Any, dtype: Any, copy: bool = True, axes: Any = None) -> Any:
+    def write(self, fill: Fill, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
         """Return the result of `fill`, which needs all of some axes at once, or all features."""
 
-    def write_apart(
-        self, fill: Fill, of_column: ColumnFill, out: Any, dtype: Any, copy: bool
-    ) -> Any:
+    def write_by_column(self, fill: Fill, of_column: ColumnFill, output: Output) -> Any:
         """Do the same for a fill that can also be had for each named column alone."""
-        return self.write(fill, out, dtype, copy)
+        return self.write(fill, output)
+
+    def check_output(self, output: Output) -> None:
+        """Refuse, before a long fit, what `write` would refuse after it."""
 
     def in_kind(self, result: Any) -> Any:
-        """Return an array of results as the input's kind of container."""
-        return result
+        return result if self.container is None else self.container.in_kind(result)
 
     def labels_along(self, axis: int) -> Any:
-        """Return the labels that the container gives an axis: pandas' index, a tuple or None."""
-        return None
-
-    def check_output(self, out: Any, dtype: Any) -> None:
-        """Refuse, before a long fit, what `write` would refuse after it."""
+        return None if self.container is None else self.container.labels_along(axis)
 
     def summarize_whole_features(self, measure: Measure[Merged]) -> Merged:
         """Merge what `measure` makes of pieces that each have all the values of some features."""
@@ -193,22 +248,21 @@ class InMemory(Data):
     #: The input that this one is a part of, which knows what to call a feature.
     whole: InMemory | None = None
 
-    def summarize(self, measure: Measure[Merged], weights: Any = None) -> Merged:
+    def summarize(self, measure: Measure[Merged], weights: object = None) -> Merged:
         return measure(self, weights, None)
 
-    def write(self, fill: Fill, out: Any, dtype: Any, copy: bool = True, axes: Any = None) -> Any:
-        result = self.output(out, dtype, copy)
-        fill(self, result)
-        return self.in_kind(result) if self.keeps_kind and out is None else result
+    def through(self, change: Callable[[InMemory], InMemory]) -> InMemory:
+        return change(self)
 
-    def refuse_groups_in_pieces(self, what: str) -> None:
-        """It is one piece."""
+    def write(self, fill: Fill, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
+        fill(self, result := self.allocate(output))
+        return self.in_kind(result) if self.keeps_kind and output.out is None else result
 
-    def tabulate(self, measure: Callable[[Any], Array]) -> Array:
+    def tabulate(self, measure: Callable[[InMemory], Array]) -> Array:
         """Return rows of statistics, (rows, *features), by a function of ungrouped inputs."""
         return measure(self)
 
-    def lengths(self) -> Any:
+    def lengths(self) -> Array | int:
         """Return the number of values of each feature, in a form that broadcasts against them."""
         return self.length
 
@@ -242,11 +296,17 @@ class InMemory(Data):
 
     @abstractmethod
     def run(
-        self, program: Program, values: Values = NO_VALUES, out: Any = None, weights: Any = None
+        self,
+        program: Program,
+        values: Values = NO_VALUES,
+        out: Writable | None = None,
+        weights: Array | None = None,
     ) -> tuple[int, Array]:
         """Write a program's results to `out`. Return its reports, and the rows that it keeps."""
 
-    def sweep(self, program: Program, values: Values, out: Any, weights: Any) -> tuple[int, Any]:
+    def sweep(
+        self, program: Program, values: Values, out: Writable | None, weights: Array | None
+    ) -> tuple[int, Array]:
         """Do the same in one visit to each value. Unless features are short, that is one pass."""
         raise NotImplementedError
 
@@ -254,13 +314,30 @@ class InMemory(Data):
         """Return the three rows of a `Probe`. Like `sweep`, it serves the schedule in passes."""
         raise NotImplementedError
 
-    def alike(self, result: Any) -> InMemory:
+    def alike(self, result: Writable) -> InMemory:
         """Return a formula's result as the input of later steps."""
         raise NotImplementedError
 
+    def in_own_order(self, program: Program, values: Values) -> Values:
+        """Return what a program needs, given with its features in C order."""
+        if self.has_ordered_features:
+            return values
+        rows = np.reshape([values[name] for name in program.rows], (-1, *self.feature_shape))
+        return {
+            **values,
+            **dict(zip(program.rows, np.ascontiguousarray(self.flatten(rows)), strict=True)),
+        }
+
     @abstractmethod
-    def output(self, out: Any, dtype: Any, copy: bool) -> Any:
+    def allocate(self, output: Output) -> Any:
         """Return where a result goes: `out`, the input itself, or something new."""
 
     @abstractmethod
-    def is_overwritten_by(self, out: Any) -> bool: ...
+    def is_overwritten_by(self, out: Writable | None) -> bool: ...
+
+
+def output_of(out: Writable | None, dtype: DTypeLike | None, copy: bool = True) -> Output:
+    if out is None and dtype is None and copy is True:
+        return NEW
+    check_flags(copy=copy)
+    return Output(out, dtype, copy)

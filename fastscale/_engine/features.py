@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import collections
 import operator
 from dataclasses import dataclass, fields
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 
-from fastscale._engine.labels import Labels
+from fastscale._engine.labels import Labels, numbered
+from fastscale._errors import ColumnError
+from fastscale._types import Array, Name, Names, stored
 
-Names: TypeAlias = tuple[str | int, ...]
 Coords: TypeAlias = tuple[Labels | None, ...]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Features:
+class Named:
+    """What names the features. Inputs and records have it alike."""
+
     #: The summarised axes.
     axis: tuple[int, ...]
     #: The names of the features, if they were the columns of a frame.
@@ -36,30 +39,55 @@ class Features:
     keys: Names | None = None
 
 
+class Naming(TypedDict, total=False):
+    """Some attributes of `Named`, as keywords."""
+
+    names: Names | None
+    dims: Names | None
+    coords: Coords | None
+    by: Names | None
+    keys: Names | None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Features(Named):
+    """The same, as a value that lasts."""
+
+    axis: tuple[int, ...] = stored("axes")
+    names: Names | None = stored("names", default=None)
+    columns: Names | None = stored("names", since=2, is_optional=True, default=None)
+    dims: Names | None = stored("names", since=2, is_optional=True, default=None)
+    coords: Coords | None = stored("coords", since=3, is_optional=True, default=None)
+    units: str | None = stored("text", since=2, is_optional=True, default=None)
+    groups: Labels | None = stored("labels", since=2, is_optional=True, default=None)
+    by: Names | None = stored("names", since=2, is_optional=True, default=None)
+    keys: Names | None = stored("names", since=3, is_optional=True, default=None)
+
+
 FIELDS = tuple(field.name for field in fields(Features))
 _values_of = operator.attrgetter(*FIELDS)
 
 
-def features_of(source: Any) -> dict[str, Any]:
+def features_of(source: Named) -> dict[str, Any]:
     """Return the fields of `Features`, from an input or a record."""
     return dict(zip(FIELDS, _values_of(source), strict=False))
 
 
-def without_groups(shape: tuple[int, ...], source: Any) -> tuple[int, ...]:
+def without_groups(shape: tuple[int, ...], source: Named) -> tuple[int, ...]:
     """Return the shape of one group's features."""
     return shape if source.groups is None else shape[1:]
 
 
-def feature_dims(source: Any) -> list[str | int]:
-    return [dim for a, dim in enumerate(source.dims) if a not in source.axis]
+def feature_dims(source: Named) -> list[Name]:
+    return [dim for a, dim in enumerate(source.dims or ()) if a not in source.axis]
 
 
-def coords_of(source: Any) -> Coords | None:
+def coords_of(source: Named) -> Coords | None:
     """Return the labels of each axis of the features, be they coordinates or columns."""
     return (source.names,) if source.names is not None else source.coords
 
 
-def name_feature(flags: Any, source: Any) -> str:
+def name_feature(flags: Array, source: Named) -> str:
     """Name the first flagged feature, for a message."""
     index, group = tuple(map(int, np.unravel_index(np.argmax(flags), np.shape(flags)))), ""
     if source.groups is not None:
@@ -70,12 +98,13 @@ def name_feature(flags: Any, source: Any) -> str:
         return f"feature {source.names[index[0]]!r}{group}"
     if source.coords is not None:
         index = tuple(
-            i if own is None else own[i] for i, own in zip(index, source.coords, strict=True)
+            i if labels is None else labels[i]
+            for i, labels in zip(index, source.coords, strict=True)
         )
     return f"feature {index[0] if len(index) == 1 else index}{group}"
 
 
-def check_features(expected: Any, given: Any) -> None:
+def check_features(expected: Named, given: Named) -> None:
     """Refuse an input or a record whose features are labelled otherwise than those expected."""
     check_names(expected.names, given.names)
     if expected.dims and given.dims and feature_dims(expected) != feature_dims(given):
@@ -92,10 +121,9 @@ def check_features(expected: Any, given: Any) -> None:
             )
 
 
-def merged_features(first: Any, second: Any) -> dict[str, Any]:
+def merged_features(first: Named, second: Named) -> dict[str, Any]:
     """Return the fields of `Features` for two parts of one input, or refuse that they are."""
-    fields, others = features_of(first), features_of(second)
-    if fields == others:
+    if (fields := features_of(first)) == features_of(second):
         return fields
     check_features(first, second)
     check_units(first.units, second.units)
@@ -104,14 +132,15 @@ def merged_features(first: Any, second: Any) -> dict[str, Any]:
         raise ValueError(
             f"Cannot merge groups by {list(first.by)} with those by {list(second.by)}."
         )
-    taken = ["units"] + ["names", "coords"] * (coords_of(first) is None)
-    taken += ["by", "keys"] * (key_names(first) is None)
-    fields |= {name: others[name] for name in taken if fields[name] is None}
-    return (
-        fields
-        if first.dims or not second.dims
-        else fields | {"dims": second.dims, "axis": second.axis}
-    )
+    # What the first leaves unnamed, the second may name.
+    fields["units"] = second.units if first.units is None else first.units
+    if coords_of(first) is None:
+        fields |= {"names": second.names, "coords": second.coords}
+    if key_names(first) is None:
+        fields |= {"by": second.by, "keys": second.keys}
+    if second.dims and not first.dims:
+        fields |= {"dims": second.dims, "axis": second.axis}
+    return fields
 
 
 def are_equal(first: Labels | None, second: Labels | None) -> bool:
@@ -119,8 +148,8 @@ def are_equal(first: Labels | None, second: Labels | None) -> bool:
     return first == second or list(map(str, first or ())) == list(map(str, second or ()))
 
 
-def key_names(source: Any) -> Names | None:
-    return source.by or source.keys  # type: ignore[no-any-return]
+def key_names(source: Named) -> Names | None:
+    return source.by or source.keys
 
 
 def are_moved(expected: Names | None, given: Names | None) -> bool:
@@ -131,7 +160,7 @@ def are_moved(expected: Names | None, given: Names | None) -> bool:
     return any(name in known and expected[k : k + 1] != (name,) for k, name in enumerate(given))
 
 
-def check_keys(expected: Any, given: Any) -> None:
+def check_keys(expected: Named, given: Named) -> None:
     if are_moved(fitted := key_names(expected), names := key_names(given)):
         raise ValueError(f"by has the keys {names}, and those fitted were {fitted}.")
 
@@ -159,3 +188,22 @@ def check_units(expected: str | None, given: str | None) -> None:
             f"The units differ: the input is in {given!r}, and the fitted data was in "
             f"{expected!r}. Convert it first."
         )
+
+
+def as_name(label: object) -> Name:
+    label = label.item() if isinstance(label, np.generic) else label
+    return label if type(label) is str or type(label) is int else str(label)
+
+
+def positions_of(wanted: Names, names: Names) -> list[int]:
+    places = numbered(names)
+    if missing := [name for name in wanted if name not in places]:
+        raise ColumnError(
+            f"The frame lacks the columns {missing[:10]}. It has {list(names[:20])}"
+            + (" and more." if len(names) > 20 else ".")
+        )
+    if len(places) < len(names):
+        counts = collections.Counter(names)
+        if doubled := [name for name in wanted if counts[name] > 1]:
+            raise ValueError(f"The frame has more than one column named {doubled[0]!r}.")
+    return [places[name] for name in wanted]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from fastscale._compile.loading import kernels_of
 
 dense = kernels_of("dense.dense")
-stored = kernels_of("sparse.stored")
+sparse_pass = kernels_of("sparse.sparse_pass")
 find_duplicates = kernels_of("sparse.find_duplicates")
 count_stored = kernels_of("sparse.count_stored")
 transpose = kernels_of("transpose.transpose")

@@ -183,7 +183,7 @@ def matched(labels: Labels, known: Collection[Label]) -> Labels:
     meanings = tuple(map(_meaning, labels))
     _check_kinds(meanings, spellings)
     pairs = zip(labels, meanings, strict=True)
-    return tuple(given if given in known else spellings.get(own, given) for given, own in pairs)
+    return tuple(given if given in known else spellings.get(meant, given) for given, meant in pairs)
 
 
 def _parts(label: Label) -> Labels:
@@ -212,7 +212,7 @@ def _check_kinds(given: Iterable[Label], known: Iterable[Label]) -> None:
 def _kinds_by_key(labels: Iterable[Label]) -> list[set[str]]:
     types = {tuple(map(type, _parts(label))) for label in labels if label is not None}
     return [
-        {_KINDS[own[key]] for own in types if key < len(own) and own[key] in _KINDS}
+        {_KINDS[kinds[key]] for kinds in types if key < len(kinds) and kinds[key] in _KINDS}
         for key in range(max(map(len, types), default=0))
     ]
 
@@ -242,3 +242,17 @@ def _parsed_end(text: str) -> Label:
     nanoseconds = re.search(r"\.\d{6}(\d{3})", text)
     instant = as_numpy_time(datetime.datetime.fromisoformat(text))
     return instant + np.timedelta64(int(nanoseconds[1]), "ns") if nanoseconds else instant
+
+
+def places_of_coords(fitted: Labels, given: Labels, what: str) -> Array:
+    known = numbered(fitted)
+    places = places_of(matched(given, known), known)
+    if (places < 0).any():
+        unknown = [given[k] for k in np.flatnonzero(places < 0)[:10]]
+        raise ValueError(f"The fit never saw the coordinates {unknown} of {what}.")
+    if len(known) < len(fitted):
+        raise ValueError(
+            f"The fitted coordinates of {what} have repeats, so the input needs the same ones, in "
+            "their order."
+        )
+    return places

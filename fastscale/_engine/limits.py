@@ -10,7 +10,7 @@ SHORT_RUN = 1 << 17
 SHORT_TABLE = 1 << 20
 #: Below this width, a row or a run leaves much of its vectors empty.
 NARROW = 256
-#: Runs are turned into columns if there are enough to fill the lanes.
+#: Runs are transposed into columns if there are enough to fill the lanes.
 FEWEST_TRANSPOSED = 8
 
 #: A box for one thread. Below the least, waking a thread costs more than it saves.
@@ -28,13 +28,13 @@ RULE_SHARE = 1 << 15
 WORTH_FOLDING, WORTH_TRANSPOSING = 3000, 1 << 13
 #: The longest columns and runs, and the fewest features, that are quicker to sort side by side.
 NETWORK_COLUMN, NETWORK_RUN, NETWORK_FEATURES = 100, 24, 256
-#: Features no longer than this are quicker to copy, and select from, than to sift.
+#: Features no longer than this are quicker to copy, and select from, than to filter.
 COPIED = 40_000
-#: So are this many features below this length, whose windows would be much of the input.
+#: So are this many features below this length, whose brackets would be much of the input.
 MANY, SELECTED_TOGETHER = 48, 200_000
 
 #: A box of a store, unless one chunk is larger; and a box of its whole features.
-STORED_BOX, STORED_BAND = 1 << 19, 1 << 20
+STORED_BOX, STORED_FEATURES = 1 << 19, 1 << 20
 #: The values in a batch of a lazy frame, and the fewest rows.
 BATCH, FEWEST_IN_BATCH = 1 << 19, 1024
 #: Frames with fewer cells are converted whole, which is quicker than column by column.
@@ -47,9 +47,9 @@ FEW_COLUMNS = 16
 #: Groups that are worked on together. They stay in the cache, and are worth Python's time.
 STACK = 1 << 18
 #: One in this many columns is sorted by group at a time. A cache miss then moves several values.
-DEALT_SHARE = 4
+SORTED_FRACTION = 4
 #: The most threads that do so. Each needs a number for each group.
-DEALERS = 32
+SORTING_THREADS = 32
 #: The most separate columns that are worth a call each, for every stack.
 FETCHED_COLUMNS = 64
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from fastscale._compile.targets import host_target
-from fastscale._types import Array, DType
+from fastscale._errors import bad_parameter
+from fastscale._types import Array, DType, Writable
 
 FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, (np.float16, np.float32, np.float64))
 #: What kernels read as it lies in memory. Without instructions for float16, LLVM would call a
@@ -44,7 +46,7 @@ def exact_float(dtype: DType) -> DType:
     return FLOAT32 if np.can_cast(dtype, FLOAT32) else FLOAT64
 
 
-def readable(piece: Any) -> Array:
+def readable(piece: ArrayLike) -> Array:
     """Return a plain array of a readable dtype, with NaN for what is masked or None."""
     if type(piece) is np.ndarray and piece.dtype in READABLE:
         return piece
@@ -63,7 +65,7 @@ def readable(piece: Any) -> Array:
     return plain.astype(native if native in READABLE else exact_float(native), copy=False)
 
 
-def writable_dtype(out: Any) -> DType:
+def writable_dtype(out: Writable) -> DType:
     """Return the dtype in which kernels write what goes to `out`."""
     native = result_dtype(out.dtype)
     return native if native in READABLE else FLOAT32
@@ -83,8 +85,27 @@ def _from_objects(objects: Array) -> Array:
         raise ValueError("The input holds an integer too large for float64.") from error
 
 
-def as_floats(values: Any, name: str) -> Array:
+def as_floats(values: object, name: str) -> Array:
     """Convert a small argument, such as weights or a target, to float64."""
     array = np.asanyarray(values)
     check_numeric(array.dtype, repr(name))
     return readable(array).astype(FLOAT64, copy=False)
+
+
+def chosen_dtype(dtype: DTypeLike | None, default: DType) -> DType:
+    if dtype is None:
+        return default
+    try:
+        chosen: DType = np.dtype(dtype)
+    except TypeError:
+        chosen = np.dtype(object)
+    if not is_result_dtype(chosen):
+        raise bad_parameter("dtype", "float16, float32 or float64", dtype)
+    return chosen
+
+
+def common_dtype(dtypes: Iterable[DType]) -> DType:
+    """Return the dtype of some columns together. Only float16 columns alone give float16."""
+    distinct = {FLOAT64 if dtype.kind == "O" else dtype for dtype in dtypes}
+    common = np.result_type(*distinct) if distinct else FLOAT64
+    return FLOAT32 if common == FLOAT16 and len(distinct) > 1 else common

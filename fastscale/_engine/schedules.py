@@ -8,17 +8,26 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from fastscale._engine import kernels, limits, threads
 from fastscale._engine.data import InMemory, Values
-from fastscale._expr.steps import Formula, Probe, Program, Repeat, Rule, Step, needs_of, program
-from fastscale._types import Array
+from fastscale._expr.steps import (
+    Arguments,
+    Formula,
+    Probe,
+    Program,
+    Repeat,
+    Rule,
+    Step,
+    needs_of,
+    program,
+)
+from fastscale._types import Array, Writable
 
 
-def of_features(program: Program, inputs: tuple[Any, ...], features: slice) -> tuple[Any, ...]:
+def of_features(program: Program, inputs: Arguments, features: slice) -> Arguments:
     """Return a kernel's inputs for some of the features."""
     rows = len(program.rows)
     return *[row[features] for row in inputs[:rows]], *inputs[rows:]
@@ -31,11 +40,11 @@ def evaluate(rules: Program, values: Values, features: int) -> tuple[int, Array]
     if features <= limits.RULE_SHARE:
         return loop(None, None, None, inputs, kept), kept
     size = max(limits.RULE_SHARE, features // (4 * threads.get_num_threads()))
-    shares = threads.shares(features, size)
-    reports = threads.any_of(
-        lambda own: loop(None, None, None, of_features(rules, inputs, own), kept[:, own]), shares
-    )
-    return reports, kept
+
+    def work(part: slice) -> int:
+        return loop(None, None, None, of_features(rules, inputs, part), kept[:, part])
+
+    return threads.any_of(work, threads.slices(features, size)), kept
 
 
 @functools.cache
@@ -49,7 +58,13 @@ def _stages(steps: tuple[Step, ...]) -> list[Program]:
     return stages
 
 
-def _run_stages(data: InMemory, steps: tuple[Step, ...], rows: Any, out: Any, weights: Any) -> int:
+def _run_stages(
+    data: InMemory,
+    steps: tuple[Step, ...],
+    rows: dict[str, Array | float],
+    out: Writable | None,
+    weights: Array | None,
+) -> int:
     reports = 0
     for stage in _stages(steps):
         step, more = stage.steps[0], 0
@@ -66,14 +81,16 @@ def _run_stages(data: InMemory, steps: tuple[Step, ...], rows: Any, out: Any, we
             more, kept = data.sweep(
                 stage, rows, out if isinstance(step, Formula) else None, weights
             )
-        if isinstance(step, Formula) and step is not steps[-1]:
+        if isinstance(step, Formula) and step is not steps[-1] and out is not None:
             data = data.alike(out)
-        rows.update(zip(stage.kept, () if kept is None else kept, strict=True))
+        rows.update(zip(stage.kept, kept, strict=True))
         reports |= more
     return reports
 
 
-def in_passes(data: InMemory, whole: Program, values: Values, out: Any, weights: Any) -> Any:
+def in_passes(
+    data: InMemory, whole: Program, values: Values, out: Writable | None, weights: Array | None
+) -> tuple[int, Array]:
     rows = dict(values)
     reports = _run_stages(data, whole.steps, rows, out, weights)
     return reports, np.array([rows[name] for name in whole.kept])
@@ -104,7 +121,7 @@ class FitAndApply:
         self._applying, self._both = program(*applying), program(*fitting, *applying)
 
     def __call__(
-        self, values: Values, explain: Callable[[InMemory], object], data: InMemory, out: Any
+        self, values: Values, explain: Callable[[InMemory], object], data: InMemory, out: Writable
     ) -> None:
         """`explain` words what the fit reports, or raises, before the input is overwritten."""
         if not data.is_short:

@@ -3,61 +3,40 @@
 from __future__ import annotations
 
 import itertools
-import sys
-from typing import Any
+from abc import abstractmethod
+from typing import cast
 
 import numpy as np
 
 from fastscale._engine import kernels, limits, threads
-from fastscale._engine.data import NO_VALUES, Axis, InMemory, Values
+from fastscale._engine.data import NO_VALUES, InMemory, Values
 from fastscale._engine.dense.array import Dense
-from fastscale._engine.dense.output import chosen_dtype
-from fastscale._engine.numbers import FLOAT32, FLOAT64, check_numeric, readable
 from fastscale._engine.schedules import in_passes, of_features
-from fastscale._errors import ParameterError, bad_parameter
-from fastscale._expr.steps import REFUSED, Program, Reduction, program
+from fastscale._expr.steps import REFUSED, Arguments, Program, Reduction, program
 from fastscale._formulas.moments import STORED_WEIGHT
-from fastscale._types import Array
-
-
-def is_sparse(X: Any) -> bool:
-    module = sys.modules.get("scipy.sparse")
-    return module is not None and bool(module.issparse(X))
-
-
-def in_format(result: Any, layout: str) -> Any:
-    """Give a sparse result the format that scikit-learn's would have."""
-    return result.asformat(layout) if is_sparse(result) else result
+from fastscale._types import Array, Writable
 
 
 class Sparse(InMemory):
-    """A CSR or CSC matrix. Other formats become CSR."""
+    """Values, their indices and the pointers to each segment of them, as in CSR and CSC."""
 
     is_sparse = True
     #: Where order statistics are of the distances from it, each feature's centre.
     center: Array | None = None
 
-    def __init__(self, matrix: Any, axis: Axis) -> None:
-        super().__init__(matrix.shape, axis)
-        if len(self.shape) != 2 or len(self.axis) != 1:
-            raise bad_parameter("axis", "0 or 1, of a two-dimensional sparse matrix", axis)
-        check_numeric(matrix.dtype)
-        self._given = matrix
-        matrix = matrix if matrix.format in ("csr", "csc") else matrix.tocsr()
-        if not matrix.has_canonical_format and _has_duplicates(matrix):
-            matrix = matrix.copy()
-            matrix.sum_duplicates()
-        self.matrix = matrix
-        self.dtype = FLOAT32 if matrix.dtype == FLOAT32 else FLOAT64
-        self._values = np.ascontiguousarray(readable(matrix.data))
-        self._indices = np.ascontiguousarray(matrix.indices)
-        self._pointers: Array = matrix.indptr.astype(np.int64)
-        #: Whether a value's index names its feature. Otherwise each segment is a feature.
-        self._indexed = (matrix.format == "csr") == (self.axis == (0,))
+    #: The stored values, as kernels read them.
+    values: Array
+    _indices: Array
+    _pointers: Array
+    #: Whether a value's index names its feature. Otherwise each segment is a feature.
+    _indexed: bool
 
-    def by_feature(self) -> Any:
-        """Return the matrix in the format that keeps each feature's values together."""
-        return self.matrix.tocsc() if self.axis == (0,) else self.matrix.tocsr()
+    @abstractmethod
+    def by_feature(self) -> tuple[Array, Array]:
+        """Return the stored values, feature after feature, and where each starts, and the end."""
+
+    @abstractmethod
+    def to_dense(self) -> Dense: ...
 
     def _pieces(self, size: int) -> list[slice]:
         """Cut the segments into stretches of about `size` stored values."""
@@ -71,15 +50,22 @@ class Sparse(InMemory):
         return np.zeros((3, self.n_features))
 
     def run(
-        self, program: Program, values: Values = NO_VALUES, out: Any = None, weights: Any = None
+        self,
+        program: Program,
+        values: Values = NO_VALUES,
+        out: Writable | None = None,
+        weights: Array | None = None,
     ) -> tuple[int, Array]:
-        return in_passes(self, program, values, out, weights)  # type: ignore[no-any-return]
+        return in_passes(self, program, values, out, weights)
 
-    def sweep(self, program: Program, values: Values, out: Any, weights: Any) -> tuple[int, Any]:
+    def sweep(
+        self, program: Program, values: Values, out: Writable | None, weights: Array | None
+    ) -> tuple[int, Array]:
+        """`out` takes a result for each stored value."""
         (terms,), inputs = program.passes, program.arguments(values)
         if not isinstance(terms, Reduction):
-            return self._apply(program, inputs, out.data), None
-        totals = self._stored_totals(program, self._values, inputs, weights)
+            return self._apply(program, inputs, cast(Array, out)), np.empty((0, self.n_features))
+        totals = self._stored_totals(program, self.values, inputs, weights)
         if not self.counts_zeros:
             return 0, totals
         zeros = self.unstored() if weights is None else self._unstored_weight(weights)
@@ -101,7 +87,7 @@ class Sparse(InMemory):
         That is a difference of sums, which would cancel. So the weights are summed in slices of
         their bits, each narrow enough for its sums to be exact.
         """
-        ones, total, rest = np.ones(len(self._values), np.uint8), np.zeros(self.n_features), weights
+        ones, total, rest = np.ones(len(self.values), np.uint8), np.zeros(self.n_features), weights
         while True:
             unit = np.ldexp(1.0, np.frexp(rest.max())[1] + len(rest).bit_length() - 53)
             lower = np.fmod(rest, max(unit, 5e-324))
@@ -118,57 +104,46 @@ class Sparse(InMemory):
         kernels.count_stored(self._indices.dtype)(self._indices[: self._pointers[-1]], counts)
         return counts
 
-    def _stored_totals(self, program: Program, values: Array, inputs: Any, weights: Any) -> Array:
-        terms: Any = program.passes[0]
-        loop = kernels.stored(program, self._indexed, values.dtype, self._indices.dtype, None)
-        weights = np.ascontiguousarray(weights) if program.is_weighted else None
-        totals: Array = terms.empty_totals(self.n_features)
+    def _stored_totals(
+        self, program: Program, values: Array, inputs: Arguments, weights: Array | None
+    ) -> Array:
+        terms = cast(Reduction, program.passes[0])
+        loop = kernels.sparse_pass(program, self._indexed, values.dtype, self._indices.dtype, None)
+        weights = (
+            np.ascontiguousarray(weights) if weights is not None and program.is_weighted else None
+        )
+        totals = terms.empty_totals(self.n_features)
 
         def work(piece: slice) -> Array | None:
             matrix = values, self._indices, self._pointers[piece.start : piece.stop + 1]
             if not self._indexed:
                 loop(matrix, of_features(program, inputs, piece), totals[:, piece], weights)
                 return None
-            own: Array = terms.empty_totals(self.n_features)
-            loop(matrix, inputs, own, None if weights is None else weights[piece])
-            return own
+            partial = terms.empty_totals(self.n_features)
+            loop(matrix, inputs, partial, None if weights is None else weights[piece])
+            return partial
 
-        pieces = self._pieces(max(limits.LEAST_BOX, 16 * self.n_features * self._indexed))
-        threads.run(work, pieces, lambda _, own: own is None or terms.merge(totals, own))
+        def collect(_: slice, partial: Array | None) -> None:
+            if partial is not None:
+                terms.merge(totals, partial)
+
+        size = max(limits.LEAST_BOX, 16 * self.n_features) if self._indexed else limits.LEAST_BOX
+        threads.run(work, self._pieces(size), collect)
         return totals
 
-    def _apply(self, program: Program, inputs: Any, out: Array) -> int:
-        loop = kernels.stored(
-            program, self._indexed, self._values.dtype, self._indices.dtype, out.dtype
+    def _apply(self, program: Program, inputs: Arguments, out: Array) -> int:
+        loop = kernels.sparse_pass(
+            program, self._indexed, self.values.dtype, self._indices.dtype, out.dtype
         )
 
         def work(piece: slice) -> int:
             if self._indexed:
-                pointers, own = self._pointers[[piece.start, piece.stop]], inputs
+                pointers, arguments = self._pointers[[piece.start, piece.stop]], inputs
             else:
                 pointers = self._pointers[piece.start : piece.stop + 1]
-                own = of_features(program, inputs, piece)
-            return REFUSED if loop((self._values, self._indices, pointers), own, out, None) else 0
+                arguments = of_features(program, inputs, piece)
+            return (
+                REFUSED if loop((self.values, self._indices, pointers), arguments, out, None) else 0
+            )
 
         return threads.any_of(work, self._pieces(limits.LEAST_BOX))
-
-    def output(self, out: Any, dtype: Any, copy: bool) -> Any:
-        matrix, dtype = self.matrix, chosen_dtype(dtype, self.dtype)
-        if out is not None:
-            raise ParameterError("Sparse input takes no out. Pass copy=False to scale it in place.")
-        if dtype not in (FLOAT32, FLOAT64):
-            raise bad_parameter("dtype", "float32 or float64 for sparse input", dtype)
-        is_spare = not copy or matrix is not self._given
-        if is_spare and matrix.dtype == dtype and matrix.data.flags.carray:
-            return matrix
-        parts = np.empty(len(matrix.data), dtype), matrix.indices.copy(), matrix.indptr.copy()
-        return type(matrix)(parts, shape=matrix.shape)
-
-    def is_overwritten_by(self, out: Any) -> bool:
-        return out is self.matrix
-
-
-def _has_duplicates(matrix: Any) -> bool:
-    minor = matrix.shape[matrix.format == "csr"]
-    loop = kernels.find_duplicates(matrix.indices.dtype)
-    return bool(loop(matrix.indices, matrix.indptr.astype(np.int64), np.full(minor, -1)))

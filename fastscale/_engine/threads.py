@@ -17,9 +17,9 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-from fastscale._checks import check_count
+from fastscale._errors import check_count, import_extra
 from fastscale._host import cpu_quota, task_threads
 
 Item = TypeVar("Item")
@@ -121,7 +121,7 @@ def run(
             _Job(work, items, collect).run(min(threads, most_threads, len(items)) - 1)
 
 
-def shares(length: int, size: int) -> list[slice]:
+def slices(length: int, size: int) -> list[slice]:
     return [slice(first, first + size) for first in range(0, length, size)]
 
 
@@ -226,3 +226,8 @@ def _reset_pool() -> None:
 _pool = _Pool()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_reset_pool)
+
+
+def progress_bar(*, total: int | None, unit: str) -> Any:
+    tqdm = import_extra("tqdm.auto", "progress").tqdm
+    return tqdm(total=total, unit=unit, unit_scale=True, desc="fastscale")

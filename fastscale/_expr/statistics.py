@@ -67,13 +67,6 @@ LOCATE = Rule(locate, ("below", "above", "fraction"))
 INTERPOLATE = Rule(interpolate, ("quantile",))
 
 
-def _distance(x: Expr, center: Expr) -> tuple[Expr, None]:
-    return abs(x - center), None
-
-
-DISTANCE = Formula(_distance)
-
-
 def _unchanged(x: Expr) -> tuple[Expr, None]:
     return x, None
 

@@ -20,8 +20,11 @@ import numpy as np
 
 from fastscale._expr.graph import Expr, Graph, variable
 from fastscale._expr.primitives import at_least, at_most
+from fastscale._types import Array
 
 Constant: TypeAlias = Expr
+#: What a kernel takes for a program: its rows, its constants and any lookup array.
+Arguments: TypeAlias = tuple[Any, ...]
 
 #: What steps report: a value that may have to be refused, too few values, no spread, or values
 #: that need a unit.
@@ -46,7 +49,7 @@ class Operation:
 
     def __repr__(self) -> str:
         """All that its machine code depends on."""
-        settings = {own.name: getattr(self, own.name) for own in fields(self)}
+        settings = {setting.name: getattr(self, setting.name) for setting in fields(self)}
         return repr(settings | {"compute": self.graph.text, "rest": self.parameters.keys()})
 
     @functools.cached_property
@@ -108,10 +111,10 @@ class Reduction(Pass):
     def combined(self, state: Iterable[Expr], more: Iterable[Expr]) -> list[Expr]:
         return [f(a, b) for f, a, b in zip(self.combiners, state, more, strict=True)]
 
-    def empty_totals(self, features: int) -> Any:
+    def empty_totals(self, features: int) -> Array:
         return np.array(self.identities).repeat(features).reshape(len(self.totals), features)
 
-    def merge(self, totals: Any, more: Any) -> None:
+    def merge(self, totals: Array, more: Array) -> None:
         with np.errstate(over="ignore", invalid="ignore"):
             for ufunc, total, addition in zip(self.totals.values(), totals, more, strict=True):
                 ufunc(total, addition, out=total)
@@ -184,7 +187,7 @@ class Program:
         self.constants = tuple(name for name in needs if kinds.get(name) == "Constant")
         self.rows = tuple(name for name in needs if name not in self.constants)
         #: Picks a kernel's tuple of rows, then constants, then any lookup array, by name.
-        self.inputs = self.rows + self.constants + ("lookup",) * ("lookup" in kinds)
+        self.inputs = self.rows + self.constants + (("lookup",) if "lookup" in kinds else ())
         self.arguments = _picker(self.inputs)
         self.passes = [each for each in operations if isinstance(each, Pass)]
         self.is_weighted = "weight" in kinds
@@ -240,7 +243,7 @@ class Tally(ABC):
         return repr((self.empty, list(rows), Graph(outputs).text))
 
 
-def _picker(names: tuple[str, ...]) -> Callable[[Mapping[str, Any]], tuple[Any, ...]]:
+def _picker(names: tuple[str, ...]) -> Callable[[Mapping[str, object]], Arguments]:
     if len(names) > 1:
         return operator.itemgetter(*names)
     return lambda values: tuple([values[name] for name in names])

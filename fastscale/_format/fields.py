@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastscale._engine.labels import Interval, Label, Labels, canonical
-from fastscale._format.text import parse
+from fastscale._format.archives import parse
 from fastscale._types import Array, DType
 
 #: Returns the next array of an archive, given its shape and dtype.
@@ -46,8 +46,9 @@ def _require(condition: bool) -> None:
         raise ValueError
 
 
-def _items(value: Any, *kinds: type) -> tuple[Any, ...]:
-    _require(type(value) is list and set(map(type, value)) <= set(kinds))
+def _items(value: object, *kinds: type) -> tuple[Any, ...]:
+    if type(value) is not list or not set(map(type, value)) <= set(kinds):
+        raise ValueError
     return tuple(value)
 
 
@@ -73,21 +74,22 @@ def _numbers(next_array: NextArray | None, value: Any) -> Array:
     return array.reshape(shape)
 
 
-def _number(value: Any) -> float:
-    _require(type(value) in (int, float) and math.isfinite(value))
-    return float(value)
+def _number(value: object) -> float:
+    (number,) = map(float, _items([value], int, float))
+    _require(math.isfinite(number))
+    return number
 
 
-def _pair(value: Any) -> tuple[float, float]:
+def _pair(value: object) -> tuple[float, float]:
     low, high = map(_number, _items(value, int, float))
     return low, high
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     return str(*_items([value], str))
 
 
-def _true(value: Any) -> bool:
+def _true(value: object) -> bool:
     _require(value is True)
     return True
 
@@ -148,7 +150,7 @@ def _encode_labels(labels: Labels) -> list[list[Any]]:
     return [list(map(_encode_label, key)) for key in keys]
 
 
-def _decode_labels(value: Any) -> Labels:
+def _decode_labels(value: object) -> Labels:
     keys = [tuple(map(_decode_label, *_items([key], list))) for key in _items(value, list)]
     return keys[0] if len(keys) == 1 else tuple(zip(*keys, strict=True))
 
@@ -157,7 +159,7 @@ def _encode_coords(coords: tuple[Labels | None, ...]) -> list[Any]:
     return [labels and _encode_labels(labels) for labels in coords]
 
 
-def _decode_coords(value: Any) -> tuple[Labels | None, ...]:
+def _decode_coords(value: object) -> tuple[Labels | None, ...]:
     axes = _items(value, list, type(None))
     return tuple(None if labels is None else _decode_labels(labels) for labels in axes)
 
@@ -174,8 +176,8 @@ def _encode_options(options: dict[str, Any]) -> dict[str, Any]:
 def _decode_options(value: Any) -> dict[str, Any]:
     _require(type(value) is dict and "method" not in value and "self" not in value)
     return {
-        name: tuple(map(_decode_label, own)) if type(own) is list else _decode_label(own)
-        for name, own in value.items()
+        name: tuple(map(_decode_label, item)) if type(item) is list else _decode_label(item)
+        for name, item in value.items()
     }
 
 

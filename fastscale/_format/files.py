@@ -7,26 +7,25 @@ import json
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import numpy as np
 
 import fastscale
-from fastscale._files import written_atomically
-from fastscale._format.archives import SIGNATURE, Archive, open_archive, write_archive
+from fastscale._format.archives import SIGNATURE, Archive, open_archive, parse, write_archive
 from fastscale._format.fields import DECODERS, ENCODERS, array_decoders, described, inlined
-from fastscale._format.schema import OPTIONAL, SCHEMAS, VERSION
-from fastscale._format.text import parse
+from fastscale._host import written_atomically
+from fastscale._records import Savable
 from fastscale._types import Array
 from fastscale.maps.base import Map
 
-FORMAT = "fastscale"
+FORMAT, FORMAT_VERSION = "fastscale", 3
 LARGEST_TEXT = 256 << 20
 #: The most numbers, and the most maps, of a file that is plain JSON. A larger one is an archive.
 _MOST_NUMBERS, _MOST_MAPS = 1 << 20, 400
 
 
-def save(obj: Any, path: str | os.PathLike[str]) -> None:
+def save(obj: Savable, path: str | os.PathLike[str]) -> None:
     """Write what was learned to a file. A failed save leaves the old file whole.
 
     The file is JSON. With over a million numbers or 400 maps, it is a ZIP archive of JSON and
@@ -43,8 +42,8 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
     >>> fs.save(fs.fit.standard([1, 3]), "scaler.json")
     """
     arrays: list[Array] = []
-    document = {"format": FORMAT, "version": VERSION, **_encode(obj, arrays)}
-    if hasattr(obj, "_is_consistent") and not obj._is_consistent():
+    document = {"format": FORMAT, "version": FORMAT_VERSION, **_encode(obj, arrays)}
+    if not obj._is_consistent():
         raise ValueError(f"This {type(obj).__name__} is inconsistent, and would not load again.")
     maps = document["fields"].get("maps", [])
     text = None
@@ -62,31 +61,26 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
         write_archive(file, lines, arrays)
 
 
-def _class_of(kind: str) -> Any:
-    return getattr(fastscale.rolling if kind == "Stream" else fastscale, kind)
+def _class_of(kind: object) -> type[Savable] | None:
+    """A kind is the name of a public class."""
+    home: Any = fastscale.rolling if kind in fastscale.rolling.__all__ else fastscale
+    found = getattr(home, str(kind)) if kind in home.__all__ else None
+    return found if isinstance(found, type) and issubclass(found, Savable) else None
 
 
-def _encode(obj: Any, arrays: list[Array]) -> dict[str, Any]:
+def _encode(obj: Savable, arrays: list[Array]) -> dict[str, Any]:
     """Arrays stay as they are, and are also added to a list, in the order of the text."""
-    name = type(obj).__name__
-    schema = SCHEMAS[VERSION].get(name)
-    if schema is None or type(obj) is not _class_of(name):
+    if type(obj) is not _class_of(name := type(obj).__name__):
         raise TypeError(f"Cannot save {name}: expected a stream, a plan, a map or a summary.")
     one = functools.partial(_encode, arrays=arrays)
     encoders: dict[str, Any] = ENCODERS | {"map": one, "maps": lambda maps: list(map(one, maps))}
-    state = obj.__getstate__() if name == "Stream" else {n: getattr(obj, n) for n in schema}
-    fields = {}
-    for field, form in schema.items():
-        value = None if field == "is_saturated" and not state[field].any() else state[field]
-        if value is not None or not _is_optional(name, field):
+    fields, state = {}, obj._stored_state()
+    for field, (form, _, is_optional) in obj._stored.items():
+        if (value := state[field]) is not None or not is_optional:
             fields[field] = encoders[form](value) if form in encoders else value
             if isinstance(value, np.ndarray):
                 arrays.append(value)
     return {"kind": name, "fields": fields}
-
-
-def _is_optional(kind: str, field: str) -> bool:
-    return field in OPTIONAL or (kind, field) == ("Stream", "axis")
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -131,44 +125,45 @@ def _read_text(file: IO[bytes], start: bytes) -> bytearray:
     raise ValueError(f"the file is too large: the size limit of JSON is {LARGEST_TEXT >> 20} MiB.")
 
 
-def _decode(document: Any, archive: Archive | None) -> Any:
+def _decode(document: object, archive: Archive | None) -> Any:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError('it is not a fastscale file: it lacks "format": "fastscale".')
     version = document.get("version")
     if type(version) is not int or version < 1:
         raise ValueError("it has no valid format version.")
-    if version > VERSION:
+    if version > FORMAT_VERSION:
         raise ValueError(
-            f"its format version {version} is newer than {VERSION}. Upgrade fastscale."
+            f"its format version {version} is newer than {FORMAT_VERSION}. Upgrade fastscale."
         )
     return _Decoder(version, archive).record(document)
 
 
 class _Decoder:
     def __init__(self, version: int, archive: Archive | None) -> None:
-        self._schemas, self._archive = SCHEMAS[version], archive
+        self._version, self._archive = version, archive
         self._decoders: dict[str, Callable[[Any], Any]] = (
             DECODERS
             | array_decoders(archive.next_array if archive else None)
             | {"map": self._map, "maps": self._maps}
         )
 
-    def _map(self, document: Any) -> Map:
+    def _map(self, document: object) -> Map:
         if not (isinstance(document, dict) and str(document.get("kind")).endswith("Map")):
             raise ValueError
-        return self.record(document)  # type: ignore[no-any-return]
+        return cast(Map, self.record(document))
 
     def _maps(self, maps: Any) -> tuple[Map, ...]:
         if self._archive:  # Each has a line of its own, and the plan only counts them.
             maps = (self._archive.next_record() for _ in range(maps))
         return tuple(map(self._map, maps))
 
-    def record(self, document: dict[str, Any]) -> Any:
+    def record(self, document: dict[str, Any]) -> Savable:
         name, fields = document.get("kind"), document.get("fields")
-        if not isinstance(name, str) or (schema := self._schemas.get(name)) is None:
-            raise ValueError(f"its kind is unknown: expected one of {', '.join(self._schemas)}.")
+        if (kind := _class_of(name)) is None or kind._since > self._version:
+            raise ValueError("its kind is unknown: expected a stream, a plan, a map or a summary.")
+        schema = {field: how for field, how in kind._stored.items() if how.since <= self._version}
         fields = fields if isinstance(fields, dict) else {}
-        missing = {field for field in schema.keys() - fields if not _is_optional(name, field)}
+        missing = {field for field in schema.keys() - fields if not schema[field].is_optional}
         if odd := missing | (fields.keys() - schema):
             raise ValueError(
                 f"it is inconsistent: these fields are missing or unknown: {sorted(odd)}."
@@ -176,13 +171,10 @@ class _Decoder:
         values = {}
         for field, value in fields.items():
             try:
-                values[field] = self._decoders[schema[field]](value)
+                values[field] = self._decoders[schema[field].form](value)
             except (ValueError, TypeError, KeyError, OverflowError):
                 raise ValueError(f"it is inconsistent: the field {field!r} is malformed.") from None
-        if name == "Stream":
-            (stream := object.__new__(_class_of(name))).__setstate__(values)
-            return stream
-        record = _class_of(name)(**values)
+        record = kind._from_stored(values)
         with np.errstate(all="ignore"):
             if not record._is_consistent():
                 raise ValueError(f"it is inconsistent: its shapes or values do not form a {name}.")

@@ -1,1 +1,1 @@
-"""The arithmetic of each method: its totals, its rule and its formula, written once."""
+"""The arithmetic that several methods share."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -93,15 +94,66 @@ def _unit(min: Expr, max: Expr) -> tuple[Expr]:
 WORKING_UNIT = Rule(_unit, ("unit",))
 
 
+class MomentState(NamedTuple):
+    """The one state of moments, which merges. Summaries of batches and windows both keep it."""
+
+    weight: Expr
+    mean: Expr
+    #: What rounding took from the mean.
+    residual: Expr
+    #: Of the deviations from the mean.
+    mean_square: Expr
+
+    @classmethod
+    def around(cls, shift: Expr, weight: Expr, offset: Expr, square: Expr) -> MomentState:
+        """Make it of the means of the deviations from a shift, and of their squares."""
+        mean = shift + offset
+        return cls(weight, mean, rounding_error(shift, offset, mean), fma(-offset, offset, square))
+
+    def is_far(self, offset: Expr) -> Expr:
+        """Tell whether a shift at this offset from the mean has cost digits, or NaN came of it."""
+        return ~(offset * offset <= self.mean_square * FAR**2)
+
+    def merged(self, other: MomentState) -> MomentState:
+        """The update of Chan, Golub and LeVeque (1979)."""
+        weight, is_lighter = self.weight + other.weight, self.weight < other.weight
+        # One division gives both shares, each to full precision.
+        least = at_most(self.weight, other.weight) / where(weight > 0, weight, 1)
+        share, rest = where(is_lighter, least, 1 - least), where(is_lighter, 1 - least, least)
+        gap = (other.mean - self.mean) + (other.residual - self.residual)
+        # Step from the heavier side: the shorter step has the smaller rounding error.
+        start = where(is_lighter, other.mean, self.mean)
+        step = where(is_lighter, other.residual - gap * share, self.residual + gap * rest)
+        square = share * self.mean_square + rest * other.mean_square + share * rest * gap * gap
+        return MomentState(weight, start + step, rounding_error(start, step, start + step), square)
+
+
+def merged_in_unit(unit: Expr, *sides: Sequence[Expr]) -> tuple[Expr, ...]:
+    """Merge two states, each followed by the unit of its mean square, into one in a new unit."""
+    factor = reciprocal_of_unit(unit)
+
+    def converted(side: Sequence[Expr]) -> MomentState:
+        weight, mean, residual, square, old_unit = side
+        spread = sqrt(square) * old_unit * factor
+        square = where(old_unit.equals(unit), square, spread * spread)
+        rows = mean * factor, residual * factor, square
+        return MomentState(weight, *(where(weight > 0, row, 0) for row in rows))
+
+    weight, mean, residual, square = MomentState.merged(*map(converted, sides))
+    return weight, mean * unit, residual * unit, square, unit
+
+
 def _moments(
     count: Expr, total: Expr, squares: Expr, min: Expr, max: Expr, shift: Expr, factor: Expr
 ) -> tuple[Expr, ...]:
     """Also give a better shift and factor, and report the features that need them."""
     offset, unit = total / count, working_unit(min, max)
-    mean, mean_square = shift + offset, squares / count - offset * offset
-    residual, wanted = rounding_error(shift, offset, mean), reciprocal_of_unit(unit)
+    _, mean, residual, mean_square = state = MomentState.around(
+        shift, count, offset, squares / count
+    )
+    wanted = reciprocal_of_unit(unit)
     is_rescaled, is_constant = ~wanted.equals(factor), min.equals(max)
-    is_far = (offset * offset > FAR**2 * mean_square) & ~is_constant
+    is_far = state.is_far(offset) & is_number(mean_square) & ~is_constant
     better = where(is_far, at_most(at_least(mean, min * wanted), max * wanted), shift)
     return (
         where(is_constant, min, mean * unit),
@@ -132,35 +184,12 @@ def _merged_extrema(count: Expr, min: Expr, max: Expr, *other: Expr) -> tuple[Ex
     return total, _fmin(min, other[1]), _fmax(max, other[2]), is_infinite(total)
 
 
-def merged_means(mine: Sequence[Expr], theirs: Sequence[Expr]) -> tuple[Expr, Expr, Expr]:
-    """The update of Chan, Golub and LeVeque (1979).
-
-    Each side is its share of the count, its mean, that mean's residual, and its mean square.
-    """
-    share, mean, residual, square = mine
-    other_share, other_mean, other_residual, other_square = theirs
-    gap = (other_mean - mean) + (other_residual - residual)
-    # Step from the heavier side: the shorter step has the smaller rounding error.
-    is_heavier = share >= other_share
-    start = where(is_heavier, mean, other_mean)
-    step = where(is_heavier, residual + gap * other_share, other_residual - gap * share)
-    mean_square = share * square + other_share * other_square + share * other_share * gap * gap
-    return start + step, rounding_error(start, step, start + step), mean_square
-
-
 def _merged_moments(*rows: Expr) -> tuple[Expr, ...]:
-    mine, theirs = rows[: len(MOMENT_ROWS)], rows[len(MOMENT_ROWS) :]
-    count, low, high, overflows = _merged_extrema(*mine[:3], *theirs)
-    unit = working_unit(low, high)
-    factor = reciprocal_of_unit(unit)
-
-    def in_unit(own: Expr, mean: Expr, residual: Expr, square: Expr, own_unit: Expr) -> list[Expr]:
-        ratio = at_most(own_unit * factor, 1)  # Only a feature of zeros has the larger unit.
-        scaled = mean * factor, residual * factor, square * ratio * ratio
-        return [own / count, *(where(own > 0, value, 0) for value in scaled)]
-
-    mean, lost, square = merged_means(in_unit(mine[0], *mine[3:]), in_unit(theirs[0], *theirs[3:]))
-    return count, low, high, mean * unit, lost * unit, square, unit, overflows
+    first, second = rows[: len(MOMENT_ROWS)], rows[len(MOMENT_ROWS) :]
+    count, low, high, overflows = _merged_extrema(*first[:3], *second)
+    sides = ((count, *moments) for count, _, _, *moments in (first, second))
+    _, *moments, unit = merged_in_unit(working_unit(low, high), *sides)
+    return count, low, high, *(where(count > 0, row, np.nan) for row in moments), unit, overflows
 
 
 @functools.cache

@@ -10,21 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastscale._expr.graph import Expr, constant
-from fastscale._expr.primitives import (
-    at_least,
-    at_most,
-    counted,
-    fma,
-    is_number,
-    rarely,
-    reciprocal_of_unit,
-    rounding_error,
-    sqrt,
-    where,
-)
+from fastscale._expr.primitives import at_least, counted, fma, is_number, rarely, sqrt, where
 from fastscale._expr.statistics import EXTREMA
 from fastscale._expr.steps import State, Tally
-from fastscale._formulas.moments import FAR, is_extreme, merged_means, working_unit
+from fastscale._formulas.moments import FAR, MomentState, is_extreme, merged_in_unit, working_unit
 
 #: Less than this is dropped, since arithmetic on subnormal numbers is very slow.
 _VANISHING = 1e-300
@@ -46,15 +35,9 @@ class Ends(Tally):
         return dict(zip(EXTREMA.gives, state, strict=True))
 
 
-def _shares(first: Expr, second: Expr) -> tuple[Expr, Expr]:
-    """One division gives both, each to full precision."""
-    lighter = at_most(first, second) / at_least(first + second, _VANISHING)
-    return where(first < second, lighter, 1 - lighter), where(first < second, 1 - lighter, lighter)
-
-
 @dataclass(frozen=True, repr=False)
 class Means(Tally):
-    """The count, mean, residual and mean square. A value too extreme to square makes them NaN."""
+    """A `MomentState`. A value too extreme to square makes it NaN."""
 
     @property
     def empty(self) -> tuple[float, ...]:
@@ -65,8 +48,7 @@ class Means(Tally):
         return counted(is_number(x)), mean, constant(0), constant(0)
 
     def merged(self, earlier: State, later: State) -> State:
-        share, other = _shares(earlier[0], later[0])
-        return earlier[0] + later[0], *merged_means((share, *earlier[1:]), (other, *later[1:]))
+        return MomentState(*earlier).merged(MomentState(*later))
 
     def rows(self, state: State) -> dict[str, Expr]:
         names = "count", "mean", "mean_residual", "mean_square", "unit"
@@ -109,9 +91,8 @@ class Sums(Means):
         count, shift, total, squares = state
         share = 1 / at_least(count, 1)
         offset = total * share
-        mean, square = shift + offset, fma(-offset, offset, squares * share)
-        is_far = rarely(~(offset * offset <= square * FAR**2))
-        return count, where(is_far, np.nan, mean), rounding_error(shift, offset, mean), square
+        means = MomentState.around(shift, count, offset, squares * share)
+        return means._replace(mean=where(rarely(means.is_far(offset)), np.nan, means.mean))
 
     def rows(self, state: State) -> dict[str, Expr]:
         return super().rows(self._means(state))
@@ -139,23 +120,12 @@ class MeansInUnits(Tally):
         return counted(is_number(x)), where(is_number(x), x, 0), *map(constant, self.empty[2:])
 
     def merged(self, earlier: State, later: State) -> State:
-        sides = [[where(s[0] > 0, row, 0) for row in s] for s in (earlier, later)]
-        spreads = [sqrt(square) * unit for *_, square, unit in sides]
-        size = at_least(at_least(abs(sides[0][1]), abs(sides[1][1])), at_least(*spreads))
-        factor = reciprocal_of_unit(unit := working_unit(-size, size))
-
-        def in_unit(side: State, spread: Expr) -> State:
-            count, mean, residual, square, own = side
-            rescaled = (spread * factor) * (spread * factor)
-            return (
-                count,
-                mean * factor,
-                residual * factor,
-                where(own.equals(unit), square, rescaled),
-            )
-
-        count, mean, residual, square = Means().merged(*map(in_unit, sides, spreads))
-        return count, mean * unit, residual * unit, square, unit
+        first, second = (
+            where(weight > 0, at_least(abs(mean), sqrt(square) * unit), 0)
+            for weight, mean, _, square, unit in (earlier, later)
+        )
+        size = at_least(first, second)
+        return merged_in_unit(working_unit(-size, size), earlier, later)
 
 
 def _flushed(x: Expr) -> Expr:

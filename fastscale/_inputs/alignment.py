@@ -6,14 +6,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastscale._engine.data import Data
-from fastscale._engine.features import Features, are_equal, coords_of, feature_dims
+from fastscale._engine.features import Features, are_equal, as_name, coords_of, feature_dims
 from fastscale._engine.labels import Labels, canonical, canonical_array
 from fastscale._engine.numbers import as_floats
 from fastscale._inputs.arrays import as_array
 from fastscale._inputs.libraries import PANDAS
-from fastscale._inputs.libraries.base import as_name
 from fastscale._inputs.xarray import dims_of, index_along, is_labelled
 from fastscale._types import Array
 
@@ -57,16 +57,16 @@ def as_labels(index: Any) -> Labels | None:
 
 def check_aligned(given: object, axes: Sequence[AxisLabels], parameter: str) -> None:
     """Refuse an argument whose leading axes are labelled otherwise than some others."""
-    for own, wanted in zip(axes_of(given), axes, strict=False):
-        if None not in (own.dim, wanted.dim) and own.dim != wanted.dim:
+    for found, wanted in zip(axes_of(given), axes, strict=False):
+        if None not in (found.dim, wanted.dim) and found.dim != wanted.dim:
             raise ValueError(
-                f"{parameter} lies along {own.dim!r}, and has to lie along {wanted.dim!r}."
+                f"{parameter} lies along {found.dim!r}, and has to lie along {wanted.dim!r}."
             )
-        if own.labels is None or wanted.labels is None:
+        if found.labels is None or wanted.labels is None:
             continue
-        if type(wanted.labels) is not tuple and own.labels.equals(wanted.labels):
+        if type(wanted.labels) is not tuple and found.labels.equals(wanted.labels):
             continue
-        if not are_equal(as_labels(own.labels), as_labels(wanted.labels)):
+        if not are_equal(as_labels(found.labels), as_labels(wanted.labels)):
             raise ValueError(
                 f"{parameter} has another index than the data: its labels differ, or their order. "
                 "Align it with reindex, or pass its to_numpy() to go by position."
@@ -74,7 +74,7 @@ def check_aligned(given: object, axes: Sequence[AxisLabels], parameter: str) -> 
 
 
 def naming_of(
-    parameters: dict[str, Any], shape: tuple[int, ...], axis: tuple[int, ...]
+    parameters: dict[str, ArrayLike], shape: tuple[int, ...], axis: tuple[int, ...]
 ) -> dict[str, Any]:
     """Return the fields of `Features` that the labels of some parameters give a map's features."""
     labelled = (axes_of(given) for given in parameters.values() if np.shape(given) == shape)
@@ -100,7 +100,7 @@ def with_coords(data: AnyData) -> AnyData:
     indexes = [data.labels_along(a) for a in range(len(data.shape)) if a not in data.axis]
     if all(index is None for index in indexes):
         return data
-    return data.reading(coords=tuple(map(as_labels, indexes)))
+    return data.named(coords=tuple(map(as_labels, indexes)))
 
 
 def checked_weights(data: Data, weights: object) -> Array:

@@ -1,21 +1,27 @@
-"""Whatever stands for a NumPy array, with the mask and the unit that its library gives it."""
+"""Whatever stands for a NumPy array: a store on disk, or an array with a mask or a unit."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import numbers
+import os
 import sys
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from fastscale._engine.data import Axis
+from fastscale._engine import limits
+from fastscale._engine.data import NEW, Fill, InMemory, Output
 from fastscale._engine.dense.array import Dense
-from fastscale._engine.dense.stores import Stored, is_store
+from fastscale._engine.dense.layout import packed_strides
+from fastscale._engine.dense.output import check_form, is_same_view
 from fastscale._engine.numbers import check_numeric
 from fastscale._errors import ParameterError
+from fastscale._types import Array, Axis, Index, Writable
 
 #: The classes that `np.asarray` would strip of a mask or a unit.
 _MASKED, _CCD = ("astropy.utils.masked", "Masked"), ("astropy.nddata", "NDData")
@@ -35,19 +41,41 @@ def _class(module: str, name: str) -> Any:
     return getattr(sys.modules.get(module), name, ())
 
 
-def read_array(X: Any, axis: Axis) -> Dense:
+class ArrayInput(Dense):
+    """A dense input of the user's, which may be a store, and whose result may go to one."""
+
+    def write(self, fill: Fill, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
+        if output.out is None or not is_store(output.out):
+            return InMemory.write(self, fill, output)
+        check_form(output.out, self.shape, output.dtype)
+        target = StoreCells(output.out)
+        chunks = target.shards
+        if isinstance(self.values, StoreCells):
+            chunks = common_chunks(self.values.chunks, chunks, self.shape)
+            if self.values.is_at(target):
+                target.share_lock_with(self.values)
+        fill(self.in_chunks(chunks), target)
+        return output.out
+
+    def is_overwritten_by(self, out: Writable | None) -> bool:
+        if isinstance(out, StoreCells):
+            return isinstance(self.values, StoreCells) and self.values.is_at(out)
+        return is_same_view(self.values, out)
+
+
+def read_array(X: Any, axis: Axis) -> ArrayInput:
     if is_store(X):
         check_numeric(X.dtype)
-        cells = Stored(X)
-        return Dense(cells, axis).in_chunks(cells.chunks)
+        cells = StoreCells(X)
+        return ArrayInput(cells, axis).in_chunks(cells.chunks)
     values, units = unwrapped(X)
     check_numeric(values.dtype)
-    data = Dense(values, axis)
+    data = ArrayInput(values, axis)
     data.mask, data.units = getattr(values, "mask", None), units
     return data
 
 
-def masked_as(result: Any, X: Any) -> Any:
+def masked_as(result: Array, X: object) -> Any:
     """Give the result for one of NumPy's masked arrays its mask, and mask what became NaN."""
     if not isinstance(X, np.ma.MaskedArray):
         return result
@@ -76,7 +104,7 @@ def unwrapped(X: Any) -> tuple[Any, str | None]:
     return values, str(unit) if isinstance(unit, _class("astropy.units", "UnitBase")) else None
 
 
-def _holds_wrappers(items: Any) -> bool:
+def _holds_wrappers(items: Sequence[Any]) -> bool:
     while (kinds := set(map(type, items))) & {list, tuple} and kinds <= {list, tuple}:
         items = list(itertools.chain.from_iterable(items))
     wrappers = tuple(_class(*where) for where in _WRAPPERS)
@@ -88,7 +116,7 @@ def _holds_wrappers(items: Any) -> bool:
     return any(issubclass(kind, (*wrappers, _class("torch", "Tensor"))) for kind in kinds)
 
 
-def _stacked(items: Any) -> tuple[Any, str | None]:
+def _stacked(items: Sequence[object]) -> tuple[Any, str | None]:
     arrays, units = zip(*map(unwrapped, items), strict=True)
     if len(known := sorted(set(units) - {None})) > 1:
         raise ValueError(f"The items of the list have different units: {known}. Convert them.")
@@ -130,3 +158,50 @@ def _is_number_or_buffer(X: Any) -> bool:
     with contextlib.suppress(TypeError):
         return isinstance(X, numbers.Number) or memoryview(X) is not None
     return False
+
+
+def is_store(X: object) -> bool:
+    zarr, h5py = sys.modules.get("zarr"), sys.modules.get("h5py")
+    return bool((zarr and isinstance(X, zarr.Array)) or (h5py and isinstance(X, h5py.Dataset)))
+
+
+def _place(store: Any) -> object:
+    if not hasattr(store, "store_path"):
+        return getattr(store, "id", store)  # An HDF5 object has one, whichever handle opened it.
+    address = str(store.store_path)
+    return os.path.realpath(address[7:]) if address.startswith("file://") else address
+
+
+class StoreCells:
+    """A store's cells, for one thread at a time: two that write in one chunk would lose values."""
+
+    def __init__(self, store: Any) -> None:
+        self.store, self._lock = store, threading.Lock()
+        self.shape, self.dtype = store.shape, store.dtype
+        self.strides = packed_strides(self.shape, self.dtype.itemsize)
+        self.chunks: tuple[int, ...] = store.chunks or (1,) * len(self.shape)
+        #: What a write replaces at the least: zarr rewrites the whole shard of a chunk.
+        self.shards: tuple[int, ...] = getattr(store, "shards", None) or self.chunks
+
+    def is_at(self, other: StoreCells) -> bool:
+        """Tell whether two handles lead to one array. zarr's own `==` compares contents."""
+        return type(self.store) is type(other.store) and _place(self.store) == _place(other.store)
+
+    def share_lock_with(self, other: StoreCells) -> None:
+        self._lock = other._lock
+
+    def __getitem__(self, where: Index) -> Array:
+        with self._lock:
+            return np.asarray(self.store[where])
+
+    def __setitem__(self, where: Index, values: Array) -> None:
+        with self._lock:
+            self.store[where] = values
+
+
+def common_chunks(
+    read: tuple[int, ...], written: tuple[int, ...], shape: tuple[int, ...]
+) -> tuple[int, ...]:
+    """Return chunks that split neither an input's nor an output's, or the output's if too large."""
+    both = tuple(min(math.lcm(a, b), n) for a, b, n in zip(read, written, shape, strict=True))
+    return both if math.prod(both) <= limits.STORED_FEATURES else written

@@ -1,19 +1,24 @@
-"""A stream of batches, which is read once and never held."""
+"""Streams of batches, which are read once and never held."""
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Generic
 
 import numpy as np
 
-from fastscale._engine.data import InMemory, Measure, Merged, Source
+from fastscale._engine.data import InMemory, Measure, Merged, Output, Source, summarised_axes
 from fastscale._engine.features import Features, merged_features, without_groups
-from fastscale._engine.progress import progress_bar
+from fastscale._engine.threads import progress_bar
 from fastscale._errors import ParameterError
-from fastscale._inputs.labels import rows_of
+from fastscale._inputs.arrays import as_array
+from fastscale._inputs.labels import keys_of, names_among, rows_of
+from fastscale._inputs.xarray import is_labelled
+from fastscale._types import Axis
 
 
 class Batches(Source):
@@ -27,7 +32,7 @@ class Batches(Source):
     ) -> None:
         self._batches, self._read, self._progress = batches, read, progress
 
-    def summarize(self, measure: Measure[Merged], weights: Any = None) -> Merged:
+    def summarize(self, measure: Measure[Merged], weights: object = None) -> Merged:
         """Merge all batches. `weights` has one weight a sample, or yields an array a batch."""
         pile: Pile[Merged] = Pile()
         known, shape, samples, read = None, None, 0, self._read
@@ -35,9 +40,9 @@ class Batches(Source):
         with bar if bar is not None else contextlib.nullcontext():
             for position, batch in enumerate(self._batches):
                 with _in_batch(position):
-                    data = read(batch).reading(**self.options)
+                    data = read(batch).with_options(**self.piece_options)
                     rows = data.shape[data.axis[0]] if data.axis else 1
-                    own = _next_weights(weights, samples, rows)
+                    of_batch = _next_weights(weights, samples, rows)
                     if 0 in data.shape and not data.length:
                         continue
                     data.refuse_empty()
@@ -47,7 +52,7 @@ class Batches(Source):
                             f"It has features of shape {found}, but the batches before it have "
                             f"{shape}."
                         )
-                    pile.add(measure, data, own)
+                    pile.add(measure, data, of_batch)
                 shape, samples = found, samples + rows
                 if data.columns:  # The first batch decides which are "numeric".
                     read = functools.partial(self._read, columns=data.columns)
@@ -72,7 +77,7 @@ class Pile(Generic[Merged]):
         self._summaries: list[Any] = []
         self._waiting = 0
 
-    def add(self, measure: Measure[Merged], data: InMemory, weights: Any) -> None:
+    def add(self, measure: Measure[Merged], data: InMemory, weights: object) -> None:
         if data.groups is None or not self._summaries:
             self._summaries = [measure(data, weights, self.merged() if self._summaries else None)]
             return
@@ -100,22 +105,116 @@ def _in_batch(position: int) -> Iterator[None]:
         raise kind(f"Batch {position} (counting from 0): {error}") from error
 
 
-def each_batch(function: Callable[[Any], Any], batches: Iterator[Any]) -> Iterator[Any]:
-    """Map a function over batches, lazily. An error says which batch it is about."""
-    for position, batch in enumerate(batches):
-        with _in_batch(position):
-            result = function(batch)
-        yield result
+def each_batch(
+    function: Callable[..., object],
+    batches: Iterator[object],
+    axis: Axis,
+    output: Output,
+    *labels: object,
+) -> Iterator[object]:
+    """Lazily call a function of a batch and its `with_labels`. An error names its batch."""
+    if output.out is not None:
+        raise ParameterError("An iterator's result is an iterator, and takes no out.")
+
+    def results() -> Iterator[object]:
+        for position, arguments in enumerate(with_labels(batches, axis, *labels)):
+            with _in_batch(position):
+                result = function(*arguments)
+            yield result
+
+    return results()
 
 
-def _next_weights(weights: Any, start: int, count: int) -> Any:
+def _next_weights(weights: object, start: int, count: int) -> Any:
     if isinstance(weights, Iterator):
         return next(weights, ())
     is_shared = weights is None or np.isscalar(weights)
     return weights if is_shared else rows_of(weights, slice(start, start + count))
 
 
-def _has_more(weights: Any, used: int) -> bool:
-    if isinstance(weights, Iterator):
-        return next(weights, None) is not None
-    return weights is not None and not np.isscalar(weights) and len(weights) > used
+def _has_more(given: Any, used: int) -> bool:
+    """Tell whether weights, labels or times go on past the rows that were used."""
+    if isinstance(given, Iterator):
+        return next(given, None) is not None
+    if given is None or np.isscalar(given):
+        return False
+    first = next(iter(given.values())) if isinstance(given, Mapping) else keys_of(given)[0]
+    return len(first) > used
+
+
+def with_labels(batches: Iterator[Any], axis: Axis, *labels: object) -> Iterator[tuple[Any, ...]]:
+    """Yield each batch with its part of `by`, or of `times`.
+
+    That is the same names of columns, the next item of an iterator, or its share of an array.
+    """
+    starts = [0] * len(labels)
+
+    def part(k: int, batch: Any) -> Any:
+        given = labels[k]
+        if isinstance(given, Iterator):
+            return next(given, ())
+        if given is None or isinstance(given, str) or names_among(given, batch):
+            return given
+        shape, first = batch.shape if hasattr(batch, "shape") else as_array(batch).shape, starts[k]
+        named = axis if isinstance(axis, tuple | list) else [axis]
+        is_named = is_labelled(batch) and all(isinstance(dim, str) for dim in named)
+        axes = summarised_axes(batch.get_axis_num(named) if is_named else axis, len(shape))
+        starts[k] += shape[min(axes, default=0)] if all(shape) else 0
+        return rows_of(given, slice(first, starts[k]))
+
+    for batch in batches:
+        yield batch, *(part(k, batch) for k in range(len(labels)))
+    for given, used in zip(labels, starts, strict=True):
+        if (used or isinstance(given, Iterator)) and _has_more(given, used):
+            raise ValueError("There are more labels or times than the stream has rows.")
+
+
+_END = object()
+
+
+def read_together(
+    batches: Iterator[Any], readers: Sequence[Callable[[Iterator[Any]], Any]]
+) -> list[Any]:
+    """Return what each reader makes of all batches.
+
+    A reader pulls its batches, so each runs on a thread of its own. The caller's thread alone
+    advances the iterator, and only when all are done with a batch, whose buffer it may reuse.
+    """
+    barrier = threading.Barrier(len(readers) + 1)
+    current: Any = None
+    results: dict[int, Any] = {}
+    errors: dict[int, Exception] = {}
+
+    def pulled() -> Iterator[Any]:
+        while barrier.wait() >= 0 and current is not _END:
+            yield current
+            barrier.wait()
+
+    def run(position: int) -> None:
+        try:
+            results[position] = readers[position](stream := pulled())
+            collections.deque(stream, maxlen=0)
+        except threading.BrokenBarrierError:
+            pass
+        except Exception as error:
+            errors[position] = error
+            barrier.abort()
+
+    workers = [threading.Thread(target=run, args=(k,), daemon=True) for k in range(len(readers))]
+    try:
+        for worker in workers:
+            worker.start()
+        with contextlib.suppress(threading.BrokenBarrierError):
+            for current in batches:  # noqa: B007
+                barrier.wait()
+                barrier.wait()
+            current = _END
+            barrier.wait()
+    except BaseException:
+        barrier.abort()
+        raise
+    for worker in workers:
+        worker.join()
+    if errors:
+        raise errors[min(errors)]
+    return [results[position] for position in range(len(readers))]

@@ -3,49 +3,28 @@
 from __future__ import annotations
 
 import collections
+import copy
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from fastscale._engine import limits
-from fastscale._engine.data import Axis
-from fastscale._engine.dense.array import Dense
-from fastscale._engine.features import Names
-from fastscale._engine.labels import numbered
-from fastscale._engine.numbers import READABLE, readable, result_dtype
-from fastscale._errors import ColumnError, ParameterError, bad_parameter
+from fastscale._engine.data import NEW, InMemory, Output
+from fastscale._engine.dense.cells import Columns, Converted
+from fastscale._engine.dense.layout import layout_of, packed_strides
+from fastscale._engine.features import as_name, features_of, positions_of
+from fastscale._engine.groups.grouped import Grouped
+from fastscale._engine.numbers import result_dtype
+from fastscale._errors import ParameterError, bad_parameter
+from fastscale._inputs.arrays import ArrayInput
 from fastscale._inputs.libraries import PANDAS, column_library, frame_library
-from fastscale._inputs.libraries.base import Converted, Library, as_name, common_dtype
-from fastscale._types import Array
+from fastscale._inputs.libraries.base import Library
+from fastscale._inputs.sparse import SparseMatrix, is_sparse
+from fastscale._types import Array, Axis, Cells, ColumnsLike, Names
 
 
-class Columns:
-    """Separate columns that are read as one Fortran-ordered array, without being joined."""
-
-    def __init__(self, columns: list[Any], rows: int) -> None:
-        self._columns = columns
-        self.arrays: list[Array] = [c for c in columns if isinstance(c, np.ndarray)]
-        self.are_arrays = len(self.arrays) == len(columns) and all(
-            a.dtype in READABLE and a.flags.contiguous for a in self.arrays
-        )
-        self.dtype = common_dtype(column.dtype for column in columns)
-        if len(self.arrays) < len(columns):  # A null needs a float.
-            self.dtype = result_dtype(self.dtype)
-        self.shape = rows, len(columns)
-        self.strides = self.dtype.itemsize, self.dtype.itemsize * max(rows, 1)
-
-    def __getitem__(self, index: tuple[slice, slice]) -> Array:
-        rows, columns = index[0], self._columns[index[1]]
-        if len(columns) == 1:
-            return readable(columns[0][rows])[:, None]
-        joined = np.empty((len(columns), len(range(self.shape[0])[rows])), self.dtype)
-        for into, column in zip(joined, columns, strict=True):
-            into[:] = readable(column[rows])
-        return joined.T
-
-
-def listed(given: Any, parameter: str) -> Names:
+def listed(given: object, parameter: str) -> Names:
     """Return one name, or several, as a tuple."""
     if isinstance(given, str | int | np.integer) and not isinstance(given, bool):
         return (as_name(given),)
@@ -60,25 +39,11 @@ def listed(given: Any, parameter: str) -> Names:
     return names
 
 
-def positions_of(wanted: Names, names: Names) -> list[int]:
-    places = numbered(names)
-    if missing := [name for name in wanted if name not in places]:
-        raise ColumnError(
-            f"The frame lacks the columns {missing[:10]}. It has {list(names[:20])}"
-            + (" and more." if len(names) > 20 else ".")
-        )
-    if len(places) < len(names):
-        counts = collections.Counter(names)
-        if doubled := [name for name in wanted if counts[name] > 1]:
-            raise ValueError(f"The frame has more than one column named {doubled[0]!r}.")
-    return [places[name] for name in wanted]
-
-
 def is_numeric_choice(columns: object) -> bool:
     return isinstance(columns, str) and columns == "numeric"
 
 
-def chosen_names(frame: Any, library: Library, columns: Any, keys: Names = ()) -> Names:
+def chosen_names(frame: Any, library: Library, columns: ColumnsLike, keys: Names = ()) -> Names:
     """Return the names that `columns` stands for. Keys are no features."""
     names, aside = library.names(frame), keys + library.index_names(frame)
     if columns is None:
@@ -106,30 +71,39 @@ def check_numeric_as_before(frame: Any, settled: Names, keys: Names) -> None:
         )
 
 
-class Frame(Dense):
+class Frame(ArrayInput):
     """`keys` name columns or index levels that are read apart, as labels. They pass through."""
 
+    may_hide_integers = True
+    #: Whether its values are computed, and stand for one block that pandas would hold.
+    _is_cut_as_block = False
+
     def __init__(
-        self, frame: Any, axis: Axis, library: Library, columns: Any = None, keys: Names = ()
+        self,
+        frame: Any,
+        axis: Axis,
+        library: Library,
+        columns: ColumnsLike = None,
+        keys: Names = (),
     ) -> None:
         names, is_named = library.names(frame), columns is not None or bool(keys)
         levels = set(library.level_names(frame)).difference(names) if keys else ()
         key_columns = tuple(key for key in keys if key not in levels)
         key_positions = positions_of(key_columns, names) if key_columns else []
-        own = chosen_names(frame, library, columns, keys)
-        is_all = own == names and not is_named
-        positions = list(range(len(names))) if is_all else positions_of(own, names)
+        chosen = chosen_names(frame, library, columns, keys)
+        is_all = chosen == names and not is_named
+        positions = list(range(len(names))) if is_all else positions_of(chosen, names)
         held: list[Any] = []
         values: Any = library.block(frame, positions)
         if values is None:
             held = library.columns(frame, positions)
-            values = _joined(library, held, own, len(frame))
+            values = _joined(library, held, chosen, len(frame))
         super().__init__(values, axis)
         self.is_held_sparse = bool(held) and all(map(library.leaves_out_zeros, held))
-        self.names = own if self.axis == (0,) else None
+        self.names = chosen if self.axis == (0,) else None
         if is_named:
-            self.columns, self.keeps_kind = own, True
-        self.frame, self._library, self._chosen = frame, library, own
+            self.columns, self.keeps_kind = chosen, True
+        self.frame, self._library, self._chosen = frame, library, chosen
         #: Where the features stand in the frame, and the keys that are columns.
         self.positions = positions
         self.key_positions = dict(zip(key_columns, key_positions, strict=True))
@@ -144,37 +118,57 @@ class Frame(Dense):
             return self._library.index(self.frame)
         return self.frame.columns[self.positions] if self._library is PANDAS else self._chosen
 
+    def kept_sparse(self, output: Output = NEW) -> Frame | SparseMatrix:
+        """Columns such as dummies form a matrix. That can go neither to `out` nor into float16."""
+        is_possible = self.is_held_sparse and output.out is None and len(self.axis) == 1
+        if not (is_possible and self.size and output.dtype_or(self.dtype).itemsize >= 4):
+            return self
+        data = SparseMatrix(PANDAS.to_matrix(self.frame, self.positions, self.dtype), self.axis)
+        vars(data).update(features_of(self), keeps_kind=self.keeps_kind, container=self)
+        return data
+
+    def as_result(self, cells: Cells) -> Self:
+        if self._library.keeps_block(self.frame, self.positions):
+            (data := self.alike(cells))._is_cut_as_block = True
+            return data
+        strides = packed_strides(self.shape[::-1], cells.dtype.itemsize)[::-1]
+        (data := copy.copy(self))._lay_out(cells, layout_of(self.shape, strides, cells.dtype, 0))
+        return data
+
     def in_kind(self, result: Any, keeps_nans: bool = True) -> Any:
+        if is_sparse(result):
+            return PANDAS.with_matrix(self.frame, self.positions, result)
         if self.columns is None:
             return self._library.like(self.frame, self.positions, result)
         return self._library.replaced(self.frame, self.positions, result, keeps_nans)
 
     def integers(self, feature: int) -> Array | None:
         positions = self.positions[feature : feature + 1] if self.axis == (0,) else self.positions
-        own = list(map(self._library.integers, self._library.columns(self.frame, positions)))
-        if any(column is None for column in own):
+        columns = list(map(self._library.integers, self._library.columns(self.frame, positions)))
+        if any(column is None for column in columns):
             return None
-        cells = np.array(own, object).T
+        cells = np.array(columns, object).T
         if self.axis == (1,):
-            return cells[feature]  # type: ignore[no-any-return]
+            return np.asarray(cells[feature])
         return cells.transpose(self.layout.order).ravel()
 
     def _largest_view(self) -> int:
-        if not isinstance(self.values, Columns):
-            return super()._largest_view()
+        """Long columns are cut alike however they are held, so that they are summed alike."""
+        is_block = isinstance(self.values, np.ndarray) or self._is_cut_as_block
+        if self.layout.in_columns or (is_block and (self.axis != (0,) or self.is_short)):
+            return self.size if self._is_cut_as_block else super()._largest_view()
         if self.axis != (0,) or self.length < limits.LEAST_COPY:
             return 0
-        # A library's conversion of a slice costs so much to start that it gets long ones.
-        converted = min(max(self.size // 64, limits.LEAST_COPY), limits.LARGEST_COPY)
-        return self.length if self.values.are_arrays else min(self.length, converted)
+        return min(self.length, max(self.size // 64, limits.SHORT_RUN), limits.LARGEST_COPY)
 
     def arrays(self) -> list[Array]:
         return self.values.arrays if isinstance(self.values, Columns) else super().arrays()
 
 
-def needed_positions(data: Any) -> list[int]:
+def needed_positions(data: InMemory) -> list[int]:
     """Return where the columns are that were read of a frame, with or without groups."""
-    frame = data.ungrouped if data.is_grouped else data
+    frame = data.ungrouped if isinstance(data, Grouped) else data
+    assert isinstance(frame, Frame)
     return [*frame.positions, *frame.key_positions.values()]
 
 
@@ -188,11 +182,16 @@ def _joined(library: Library, columns: list[Any], names: Names, rows: int) -> Ar
     return joined
 
 
-class Column(Dense):
+class Column(ArrayInput):
     """A lone Series, or an Arrow array."""
 
+    may_hide_integers = True
+
     def __init__(self, column: Any, axis: Axis, library: Library) -> None:
-        super().__init__(series_values(column), axis)
+        values = library.values(column, "The input")
+        if isinstance(values, Converted):
+            values = values[:].astype(result_dtype(values.dtype), copy=False)
+        super().__init__(values, axis)
         self._column, self._library = column, library
 
     def key(self, name: str | int) -> Any:
@@ -204,16 +203,6 @@ class Column(Dense):
     def integers(self, feature: int) -> Array | None:
         integers = self._library.integers(self._column) if self.axis else None
         return None if integers is None else np.array(integers, object)
-
-
-def series_values(X: Any) -> Any:
-    """Return a lone column as an array, or anything else as it is."""
-    if (library := column_library(X)) is None:
-        return X
-    values = library.values(X, "The input")
-    if isinstance(values, Converted):
-        return values[:].astype(result_dtype(values.dtype), copy=False)
-    return values
 
 
 def like_pandas(values: Array, model: Any) -> Any:

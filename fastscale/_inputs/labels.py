@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastscale._engine.data import Data, InMemory, summarised_axes
+from fastscale._engine.data import Data, InMemory
 from fastscale._engine.dense.array import Dense
-from fastscale._engine.features import Names
+from fastscale._engine.features import as_name
 from fastscale._engine.groups.codes import Coded, coded, combined
 from fastscale._engine.groups.grouped import Grouped
 from fastscale._errors import ParameterError, bad_parameter
@@ -17,8 +17,8 @@ from fastscale._inputs.alignment import check_aligned, data_axes
 from fastscale._inputs.arrays import as_array
 from fastscale._inputs.frames import listed
 from fastscale._inputs.libraries import PANDAS, column_library, frame_library
-from fastscale._inputs.libraries.base import as_name
 from fastscale._inputs.xarray import has_coordinate, is_labelled
+from fastscale._types import Name, Names
 
 
 class Along(NamedTuple):
@@ -37,11 +37,11 @@ def _is_key(item: object) -> bool:
     return column_library(item) is not None or getattr(item, "ndim", 0) > 0
 
 
-def _items(by: Any) -> Any:
+def _items(by: object) -> Sequence[object]:
     return by if isinstance(by, list | tuple) else [by]
 
 
-def keys_of(by: Any) -> list[Any]:
+def keys_of(by: object) -> list[Any]:
     """Return the keys of a list of several, or else a list of the one."""
     return list(by) if isinstance(by, list | tuple) and by and _is_key(by[0]) else [by]
 
@@ -69,12 +69,12 @@ def names_among(by: object, X: Any, parameter: str = "by") -> Names:
     return listed(names, parameter) if names else ()
 
 
-def looked_up(by: Any, find: Callable[[Any], Any]) -> list[Any]:
+def looked_up(by: object, find: Callable[[Name], object]) -> list[Any]:
     """Return the keys of `by`, with its names replaced by what they name."""
     return [find(as_name(item)) if _is_name(item) else item for item in _items(by)]
 
 
-def keys_by_name(by: Any) -> dict[str | int, Any]:
+def keys_by_name(by: object) -> dict[str | int, Any]:
     """Return the keys of `by`, if each has a name of its own, and else nothing."""
     if isinstance(by, Mapping):
         return {as_name(name): key for name, key in by.items()}
@@ -88,7 +88,7 @@ def keys_by_name(by: Any) -> dict[str | int, Any]:
     return named if len(named) == len(keys) else {}
 
 
-def keys_named(names: Names, by: Any, may_name: bool) -> Any:
+def keys_named(names: Names, by: object, may_name: bool) -> Any:
     """Return the keys of some names in their order, if `by` has them all, and else `by` itself.
 
     `may_name` says that the data has columns or coordinates for `by` to name.
@@ -122,7 +122,7 @@ def as_column(labels: Any) -> Any:
     return PANDAS.module.Series(labels.to_numpy() if labels.dtype == object else labels)
 
 
-def code(labels: Any) -> Coded:
+def code(labels: object) -> Coded:
     """Code one key, or several: a frame, a dict, a two-dimensional array or a list of arrays."""
     if isinstance(labels, Coded):  # Those of all chunks, of which this one may lack some.
         return coded(labels.codes, lambda rows: [labels.labels[k] for k in labels.codes[rows]])
@@ -150,7 +150,7 @@ def _combined(keys: list[Coded]) -> Coded:
     return combined(keys)
 
 
-def check_keys_aligned(labels: Any, data: Data, axis: int, parameter: str) -> None:
+def check_keys_aligned(labels: object, data: Data, axis: int, parameter: str) -> None:
     for key in labels.values() if isinstance(labels, Mapping) else keys_of(labels):
         check_aligned(key, data_axes(data, [axis]), parameter)
 
@@ -160,7 +160,7 @@ def check_length(given: int, rows: int, parameter: str = "by") -> None:
         raise ValueError(f"{parameter} has a length of {given}, but the data has {rows} rows.")
 
 
-def grouped(data: InMemory, labels: Any) -> Grouped:
+def grouped(data: InMemory, labels: object) -> Grouped:
     data.refuse_sparse("groups are not taken of a sparse matrix")
     assert isinstance(data, Dense)
     if data.layout.is_chunked:
@@ -181,35 +181,3 @@ def rows_of(given: Any, rows: slice) -> Any:
     if (keys := keys_of(given))[0] is not given:
         return [rows_of(key, rows) for key in keys]
     return given.iloc[rows] if PANDAS.owns(given, PANDAS.frames + PANDAS.series) else given[rows]
-
-
-def _length(given: Any) -> int:
-    return len(next(iter(given.values())) if isinstance(given, Mapping) else keys_of(given)[0])
-
-
-def with_labels(batches: Iterator[Any], axis: Any, *labels: Any) -> Iterator[tuple[Any, ...]]:
-    """Yield each batch with its part of `by`, or of `times`.
-
-    That is the same names of columns, the next item of an iterator, or its share of an array.
-    """
-    starts = [0] * len(labels)
-
-    def part(k: int, batch: Any) -> Any:
-        given = labels[k]
-        if isinstance(given, Iterator):
-            return next(given, ())
-        if given is None or isinstance(given, str) or names_among(given, batch):
-            return given
-        shape, first = batch.shape if hasattr(batch, "shape") else as_array(batch).shape, starts[k]
-        named = axis if isinstance(axis, tuple | list) else [axis]
-        is_named = is_labelled(batch) and all(isinstance(dim, str) for dim in named)
-        axes = summarised_axes(batch.get_axis_num(named) if is_named else axis, len(shape))
-        starts[k] += shape[min(axes, default=0)] if all(shape) else 0
-        return rows_of(given, slice(first, starts[k]))
-
-    for batch in batches:
-        yield batch, *(part(k, batch) for k in range(len(labels)))
-    for given, used in zip(labels, starts, strict=True):
-        is_lazy = isinstance(given, Iterator)
-        if next(given, None) is not None if is_lazy else 0 < used < _length(given):
-            raise ValueError("There are more labels or times than the stream has rows.")

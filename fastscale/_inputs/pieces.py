@@ -2,47 +2,55 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from fastscale._engine import limits
-from fastscale._engine.data import Axis, ColumnFill, Data, Fill, InMemory, Measure, Merged, Source
+from fastscale._engine.data import (
+    NEW,
+    UNKNOWN,
+    ColumnFill,
+    Data,
+    Fill,
+    InMemory,
+    InPieces,
+    Measure,
+    Merged,
+    Output,
+)
 from fastscale._engine.dense.array import Dense
-from fastscale._engine.dense.output import chosen_dtype
 from fastscale._engine.features import features_of
 from fastscale._errors import ParameterError
 from fastscale._inputs.batches import Batches
 from fastscale._inputs.frames import needed_positions
 from fastscale._inputs.labels import are_names
 from fastscale._inputs.libraries import POLARS
+from fastscale._types import Axis, ColumnsLike
 
 
-class Pieces(Source):
+class Pieces(InPieces):
     """Batches that a function yields as often as it is called."""
 
-    is_lazy = True
-    #: For exact quantiles: the pieces that are read side by side, the values that a pass may keep,
-    #: and the least rank error of the sketches that guide it. These bound the memory.
-    chunks, most_kept, finest_guide = 1, 1 << 20, 0.01
-    length: Any = math.nan
+    most_kept, finest_guide, length = 1 << 20, 0.01, UNKNOWN
 
     def __init__(self, batches: Callable[[], Iterator[Any]], read: Callable[..., InMemory]) -> None:
         self._batches, self._read = batches, read
 
-    def summarize(self, measure: Measure[Merged], weights: Any = None) -> Merged:
+    def summarize(self, measure: Measure[Merged], weights: object = None) -> Merged:
         stream = Batches(self._batches(), self._read, progress=self.shows_progress)
-        return stream.reading(**self.options).summarize(measure, weights)
+        return stream.with_options(**self.piece_options).summarize(measure, weights)
 
     def through(self, change: Callable[[InMemory], InMemory]) -> Self:
-        """Return the same input, with each piece changed once it is read."""
-        return self.reading(_read=lambda piece, **given: change(self._read(piece, **given)))
+        changed = copy.copy(self)
+        changed._read = lambda piece, **given: change(self._read(piece, **given))
+        return changed
 
 
-def is_lazy_frame(X: Any) -> bool:
+def is_lazy_frame(X: object) -> bool:
     return POLARS.owns(X, ("LazyFrame",))
 
 
@@ -64,12 +72,14 @@ def in_batches(X: Any, function: Callable[[Any], Any], *, is_streamed: bool) -> 
 
 
 class LazyFrame(Pieces, Data):
-    def __init__(self, X: Any, axis: Axis, read: Callable[..., Any], columns: Any, by: Any) -> None:
+    def __init__(
+        self, X: Any, axis: Axis, read: Callable[..., InMemory], columns: ColumnsLike, by: object
+    ) -> None:
         self._X, self._empty = X, empty_frame(X)
         if by is not None and not are_names(by):
             raise ParameterError("For a LazyFrame, by has to name columns. Put the labels in one.")
         model = read(self._empty, axis, columns, by)
-        Data.__init__(self, (math.nan, model.shape[1]), axis)  # type: ignore[arg-type]
+        Data.__init__(self, (UNKNOWN, model.shape[1]), axis)
         vars(self).update(
             features_of(model), dtype=model.dtype, groups=None, is_grouped=model.is_grouped
         )
@@ -101,44 +111,42 @@ class LazyFrame(Pieces, Data):
 
     def summarize_whole_features(self, measure: Measure[Merged]) -> Merged:
         if not self.has_whole_features:
-            return self.reading(_batches=self._whole).summarize(measure)
+            return Pieces(self._whole, self._read).summarize(measure)
         summaries = (measure(self._read(batch), None, None) for batch in self._in_batches())
         return functools.reduce(lambda first, second: first.merge(second), summaries)
 
-    def check_output(self, out: Any, dtype: Any) -> None:
-        if out is not None:
+    def check_output(self, output: Output) -> None:
+        if output.out is not None:
             raise ParameterError("A LazyFrame's result is lazy and takes no out. Sink it instead.")
-        chosen_dtype(dtype, self.dtype)
+        output.dtype_or(self.dtype)
 
-    def write(self, fill: Fill, out: Any, dtype: Any, copy: bool = True, axes: Any = None) -> Any:
-        self.check_output(out, dtype)
-        dtype = chosen_dtype(dtype, self.dtype)
+    def write(self, fill: Fill, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
+        self.check_output(output)
+        output = Output(dtype=output.dtype_or(self.dtype))
 
         def task(frame: Any) -> Any:
-            data = self._read(frame).reading(keeps_kind=True)
-            return data.write(fill if len(frame) else lambda data, out: None, None, dtype)
+            data = self._read(frame).with_options(keeps_kind=True)
+            return data.write(fill if len(frame) else lambda data, out: None, output)
 
         is_streamed = not self.has_whole_features if axes is None else 0 not in axes
         return in_batches(self._X, task, is_streamed=is_streamed)
 
-    def write_apart(
-        self, fill: Fill, of_column: ColumnFill, out: Any, dtype: Any, copy: bool
-    ) -> Any:
+    def write_by_column(self, fill: Fill, of_column: ColumnFill, output: Output) -> Any:
         """Each column gets an expression, past which polars can push filters and selections."""
-        self.check_output(out, dtype)
-        polars, dtype = POLARS.module, chosen_dtype(dtype, self.dtype)
+        self.check_output(output)
+        polars, output = POLARS.module, Output(dtype=output.dtype_or(self.dtype))
         keys, fill_of = self._positions[len(self._chosen) :], functools.cache(of_column)
 
         def task(feature: int, values: Any) -> Any:
             name, fill = self._chosen[feature], fill_of(feature) if len(values) else lambda *_: None
             if keys:
                 data = self._read_table(values.struct.unnest(), 0, [name], self.by)
-                return data.write(fill, None, dtype).to_series()
+                return data.write(fill, output).to_series()
             data = Dense(POLARS.values(values, f"Column {name!r}")[:][:, None], 0)
             data.names = (name,)
-            return POLARS.column_like(values, data.write(fill, None, dtype)[:, 0])
+            return POLARS.column_like(values, data.write(fill, output)[:, 0])
 
-        result_type = polars.Series(np.empty(0, dtype)).dtype
+        result_type = polars.Series(np.empty(0, output.dtype)).dtype
         expressions = []
         for feature, (name, position) in enumerate(
             zip(self._chosen, self._positions, strict=False)

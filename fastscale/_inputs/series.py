@@ -12,7 +12,6 @@ from fastscale._engine.dense.array import Dense
 from fastscale._engine.groups.codes import Coded
 from fastscale._engine.labels import as_numpy_time
 from fastscale._errors import ParameterError, bad_parameter
-from fastscale._inputs import read_dense, read_keyed
 from fastscale._inputs.arrays import as_array
 from fastscale._inputs.labels import (
     as_column,
@@ -23,8 +22,9 @@ from fastscale._inputs.labels import (
     names_among,
 )
 from fastscale._inputs.libraries import column_library
+from fastscale._inputs.reading import read_data, read_keyed
 from fastscale._inputs.xarray import coordinate, is_labelled
-from fastscale._types import Array
+from fastscale._types import Array, Axis, ColumnsLike
 
 
 class Timeline(NamedTuple):
@@ -33,7 +33,7 @@ class Timeline(NamedTuple):
     times: Array | None
 
 
-def read_series(X: Any, axis: Any, columns: Any, by: Any, times: Any) -> Timeline:
+def read_series(X: object, axis: Axis, columns: ColumnsLike, by: object, times: object) -> Timeline:
     data: Any
     keys, clock = names_among(by, X), names_among(times, X, "times")
     if len(clock) > 1:
@@ -42,7 +42,9 @@ def read_series(X: Any, axis: Any, columns: Any, by: Any, times: Any) -> Timelin
         data = read_keyed(X, axis, columns, tuple(dict.fromkeys(keys + clock)))
         find = data.key
     else:
-        data = read_dense(X, axis, "rolling windows would fill it", columns, allow_empty=True)
+        data = read_data(
+            X, axis, columns, allow_empty=True, sparse_refusal="rolling windows would fill it"
+        )
         find = functools.partial(coordinate, X)
     if len(data.axis) != 1:
         raise bad_parameter("axis", "one axis", axis)
@@ -58,7 +60,7 @@ def read_series(X: Any, axis: Any, columns: Any, by: Any, times: Any) -> Timelin
     return Timeline(data, coded, stamps)
 
 
-def _as_times(given: Any) -> Array:
+def _as_times(given: object) -> Array:
     """Return instants in UTC, or durations, in a unit of fixed length."""
     column = as_column(given)
     if str(getattr(column, "dtype", "")).startswith("period") and column_library(column):

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fastscale._engine.data import Data
-from fastscale._engine.features import Names
+from fastscale._engine.features import as_name
 from fastscale._errors import AxisError, ColumnError
-from fastscale._inputs.libraries.base import as_name
+from fastscale._types import Array, Axis, Names
 
 
 def is_labelled(X: object) -> bool:
@@ -30,7 +29,7 @@ def names_dimensions(axis: object) -> bool:
     return any(isinstance(a, str) for a in (axis if isinstance(axis, tuple | list) else [axis]))
 
 
-def positions_of_dims(X: Any, axis: Any) -> Any:
+def positions_of_dims(X: Any, axis: Axis) -> Axis:
     """Return an `axis` that may name dimensions as one that does not."""
     if not names_dimensions(axis):
         return axis
@@ -66,24 +65,26 @@ def axis_of_keys(X: Any, axes: tuple[int, ...], keys: list[Any]) -> int:
     return min(found, default=0)
 
 
-def labelled_as(X: Any, data: Data, *, keeps_kind: bool) -> Data:
-    """Return the input that was read from a DataArray's values, with that array's labels."""
-    return data.reading(
-        dims=dims_of(X),
-        keeps_kind=keeps_kind,
-        in_kind=functools.partial(_like, X),
-        labels_along=functools.partial(index_along, X),
-    )
+class Labelled:
+    """A DataArray, as the container of its values."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def in_kind(self, result: Any) -> Any:
+        """Attributes are left behind: they describe the values as they were, by a unit for one."""
+        array = self._array
+        return type(array)(result, coords=array.coords, dims=array.dims, name=array.name)
+
+    def labels_along(self, axis: int) -> Any:
+        return index_along(self._array, axis)
 
 
-def _like(X: Any, result: Any) -> Any:
-    """Attributes are left behind: they describe the values as they were, by a unit for one."""
-    return type(X)(result, coords=X.coords, dims=X.dims, name=X.name)
-
-
-def like_quantiles(X: Any, axis: tuple[int, ...], values: Any, q: Any, keepdims: bool) -> Any:
+def like_quantiles(
+    X: Any, axis: tuple[int, ...], values: Array, q: ArrayLike, keepdims: bool
+) -> Any:
     """Label quantiles as xarray's own method does."""
     gone = {X.dims[a] for a in axis}
-    coords = {name: own for name, own in X.coords.items() if gone.isdisjoint(own.dims)}
+    coords = {name: labels for name, labels in X.coords.items() if gone.isdisjoint(labels.dims)}
     dims = ["quantile"] * np.ndim(q) + [dim for dim in X.dims if keepdims or dim not in gone]
     return type(X)(values, coords=coords | {"quantile": q}, dims=dims, name=X.name)

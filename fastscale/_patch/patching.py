@@ -12,7 +12,7 @@ import sklearn.preprocessing
 from sklearn.utils.parallel import Parallel
 
 import fastscale
-from fastscale._checks import check_flags
+from fastscale._errors import check_flags
 from fastscale._host import import_lazily
 from fastscale._patch.workers import with_workers_patched
 from fastscale.estimators.versions import CLASSES, original
@@ -67,7 +67,7 @@ def patch_sklearn(*, keep_types: bool = True) -> None:
     >>> fs.unpatch_sklearn()
     """
     check_flags(keep_types=keep_types)
-    _twins()  # A worker waits with this until a task calls a scaler, as most never do.
+    _proxies()  # A worker waits with this until a task calls a scaler, as most never do.
     _patch(keep_types)
 
 
@@ -125,29 +125,29 @@ def _patch_insides() -> None:
                 cell.cell_contents = _function_for(function.__wrapped__)
 
 
-def _change(holder: Any, name: str, after: Any) -> None:
+def _change(holder: object, name: str, after: object) -> None:
     _changes.append(_Change(holder, name, vars(holder).get(name)))
     setattr(holder, name, after)
 
 
 @functools.cache
-def _twins() -> Any:
-    return import_lazily("fastscale._patch.twins")
+def _proxies() -> Any:
+    return import_lazily("fastscale._patch.proxies")
 
 
 def _method_of(base: type, name: str) -> Callable[..., Any]:
     theirs = getattr(base, name)
 
     @functools.wraps(theirs)
-    def method(self: Any, X: Any, *arguments: Any, **options: Any) -> Any:
-        return _twins().call_method(self, base, name, theirs, X, arguments, options)
+    def method(self: object, X: object, *arguments: object, **options: object) -> Any:
+        return _proxies().call_method(self, base, name, theirs, X, arguments, options)
 
     return method
 
 
 def _function_for(theirs: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(theirs)
-    def function(X: Any, *arguments: Any, **options: Any) -> Any:
-        return _twins().call_function(theirs, X, arguments, options)
+    def function(X: object, *arguments: object, **options: object) -> Any:
+        return _proxies().call_function(theirs, X, arguments, options)
 
     return function

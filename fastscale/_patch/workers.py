@@ -65,7 +65,9 @@ def _ordered(delayed: Any, order: _Order) -> Any:
     return delayed
 
 
-def _run(order: _Order, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+def _run(
+    order: _Order, function: Callable[..., Any], /, *arguments: object, **options: object
+) -> Any:
     if order.parent == _this_process():
         return function(*arguments, **options)
     limit = os.environ.get("OMP_NUM_THREADS", "")  # That is how joblib passes its own.
@@ -116,7 +118,7 @@ class _WithLog(NamedTuple):
         return _arrived, (self.result, self.lines)
 
 
-def _arrived(result: Any, lines: list[str]) -> Any:
+def _arrived(result: object, lines: list[str]) -> object:
     for line in lines:
         log.log(line)
     return result

@@ -2,43 +2,57 @@
 
 from __future__ import annotations
 
-import dataclasses
-import math
-from collections.abc import Iterable
+import functools
+import inspect
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from fastscale._checks import check_flags
-from fastscale._engine.data import Data
+from fastscale._engine.data import NEW, Data, Output
 from fastscale._engine.dense.output import copied
-from fastscale._engine.features import Names, check_names
+from fastscale._engine.features import check_names
 from fastscale._engine.numbers import as_floats
-from fastscale._engine.sparse import in_format
 from fastscale._engine.threads import lock_of
+from fastscale._errors import check_flags
+from fastscale._methods.base import Measured, Method
 from fastscale._records import sharing_arrays
-from fastscale._types import Array
-from fastscale.estimators.overrides import overridden, refuse_own_transform
+from fastscale._types import Array, Names
+from fastscale.estimators.conversion import overridden, refuse_own_transform
 from fastscale.estimators.shell import Shell
-from fastscale.estimators.snapshots import Snapshot
 from fastscale.maps.base import Map
 from fastscale.maps.linear import LinearMap
+from fastscale.summaries.base import Summary
 
 _FIT_TRANSFORM_CALLS = {"fit", "partial_fit", "transform"}
+
+
+_IMMUTABLE = frozenset([type(None), bool, bytes, str, int, float, np.int64, np.float64])
 
 
 class Learned(NamedTuple):
     fitted: Map
     attributes: dict[str, Any]
     #: What `partial_fit` goes on from.
-    summary: Any = None
+    summary: Summary | None
+
+    @classmethod
+    def of(cls, source: Measured, fitted: Map, attributes: dict[str, Any]) -> Learned:
+        return cls(fitted, attributes, source if isinstance(source, Summary) else None)
+
+
+@functools.cache
+def _option_names(cls: type) -> list[str]:
+    return [name for name in inspect.signature(cls).parameters if name != "copy"]
 
 
 class MapEstimator(Shell):
     """An estimator that uses its exact map until something that defines the map is edited."""
 
+    #: Its parameters, besides `copy`, are options of this.
+    _method_class: ClassVar[Callable[..., Method[Map]]]
     #: The parameters and attributes that scikit-learn's `transform` would read.
     _defining: ClassVar[tuple[str, ...]]
     #: The attributes that its `partial_fit` would read.
@@ -49,23 +63,36 @@ class MapEstimator(Shell):
     _fit_calls_partial_fit: ClassVar[bool] = False
 
     _map: Map
-    _summary: Any = None
+    _summary: Summary | None = None
     #: The columns of the fit, where scikit-learn keeps no record of them, as of integers.
     _names: Names | None = None
     _map_key: Snapshot | None = None
     _summary_key: Snapshot | None = None
 
-    def _learn(self, data: Data, before: Any, **options: Any) -> Learned:
+    def _method(self) -> Any:
+        """Return its `Method`, which checks the parameters."""
+        names = _option_names(self._public_class())
+        return type(self)._method_class(**{name: getattr(self, name) for name in names})
+
+    def _learn(
+        self, data: Data, before: Summary | None, weights: object, is_partial: bool
+    ) -> Learned:
         """Fit, going on from the summary `before` if there is one, and change nothing."""
+        method = self._method()
+        source = method.extend(data, before, weights)
+        return Learned.of(source, *self._attributes(method, source))
+
+    def _attributes(self, method: Any, source: Any) -> tuple[Map, dict[str, Any]]:
+        """Return the map, and the fitted attributes."""
         raise NotImplementedError
 
     def _map_from_attributes(self) -> Map:
         raise NotImplementedError
 
-    def _summary_from_attributes(self) -> Any:
+    def _summary_from_attributes(self) -> Summary:
         raise NotImplementedError
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: object = None) -> Self:
         """Learn the transform. A refused fit leaves the estimator as it was.
 
         Parameters
@@ -82,7 +109,7 @@ class MapEstimator(Shell):
             return self._fit_afresh(X, y)
         return self._fit(X, resume=False)
 
-    def _fit_afresh(self, *arguments: Any) -> Self:
+    def _fit_afresh(self, *arguments: object) -> Self:
         before = vars(self).copy()
         try:
             self._reset()
@@ -98,34 +125,32 @@ class MapEstimator(Shell):
             if name.endswith("_"):
                 self.__dict__.pop(name, None)
 
-    def _fit(self, X: Any, *, resume: bool, **options: Any) -> Self:
-        with lock_of(vars(self)):  # Batches from several threads all count.
-            return self._fit_alone(X, resume, options)
-
-    def _fit_alone(self, X: Any, resume: bool, options: dict[str, Any]) -> Self:
+    def _fit(self, X: object, *, resume: bool, weights: object = None) -> Self:
         check_flags(copy=self.copy)
         data, before = self._read(X), None
-        if resume := resume and self.__sklearn_is_fitted__():
-            self._check_features(X, data, reset=False)
-            self._check_order(data)
-            before = self._summary if self._holds(self._summary_key, self._summarising) else None
-            before = self._summary_from_attributes() if before is None else before
-        learned = self._learn(data, before, **options)
-        if not resume:
-            self._check_features(X, data, reset=True)
-        self._commit(learned)
+        with lock_of(vars(self)):  # Batches from several threads all count.
+            if resume and self.__sklearn_is_fitted__():
+                self._check_features(X, data, reset=False)
+                self._check_order(data)
+                is_kept = self._holds(self._summary_key, self._summarising)
+                before = (self._summary if is_kept else None) or self._summary_from_attributes()
+            learned = self._learn(data, before, weights, resume)
+            if before is None:
+                self._check_features(X, data, reset=True)
+            self._commit(learned)
         return self
 
     def _commit(self, learned: Learned) -> None:
         for name, value in learned.attributes.items():
-            setattr(self, name, _own(value))
+            setattr(self, name, _copied(value))
         self._keep(learned)
 
     def _keep(self, learned: Learned) -> None:
         # The record of feature names is scikit-learn's, with its own messages and warnings.
         self._map, self._summary = learned.fitted, learned.summary
         if learned.fitted.names:
-            self._map, self._summary = map(_without_names, (learned.fitted, learned.summary))
+            self._map = self._map._replaced(names=None)
+            self._summary = self._summary and self._summary._replaced(names=None)
         self._names = None if hasattr(self, "feature_names_in_") else learned.fitted.names
         # The originals of the attributes are read-only, so they need no copy.
         originals = (self.__dict__ | learned.attributes).get
@@ -160,7 +185,7 @@ class MapEstimator(Shell):
         return sharing_arrays(state)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({n: _own(v) if n.endswith("_") else v for n, v in state.items()})
+        super().__setstate__({n: _copied(v) if n.endswith("_") else v for n, v in state.items()})
         for name, names in ("_map_key", self._defining), ("_summary_key", self._summarising):
             if name in state:  # Version 1 of the format kept the values themselves.
                 values = self._values(names) if state[name] is True else state[name]
@@ -173,7 +198,7 @@ class MapEstimator(Shell):
         value = getattr(self, name)
         return self._filled(as_floats(default if value is None else value, name))
 
-    def _filled(self, value: Any) -> Array:
+    def _filled(self, value: Array | float) -> Array:
         given = (getattr(self, name, None) for name in self._defining if name.endswith("_"))
         return np.full(getattr(self, "n_features_in_", None) or max(map(np.size, given)), value)  # type: ignore[arg-type]
 
@@ -188,13 +213,13 @@ class MapEstimator(Shell):
         -------
         ndarray or sparse matrix, or the frame that `set_output` asks for
         """
-        return self._apply(self._current_map(), X, self.copy, False)
+        return self._apply(self._current_map(), X, self.copy, inverse=False)
 
-    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
+    def fit_transform(self, X: Any, y: object = None, **fit_params: object) -> Any:
         """Learn the transform, and scale X. The parameters are those of `fit`."""
         if fit_params or overridden(self, self._public_class()) & _FIT_TRANSFORM_CALLS:
             return super().fit_transform(X, y, **fit_params)
-        return self._apply(self.fit(X, y)._fresh_map(), X, self.copy, False)
+        return self._apply(self.fit(X, y)._fresh_map(), X, self.copy, inverse=False)
 
     def _fresh_map(self) -> Map:
         """Return the map right after a fit, when there can be no edit to look for."""
@@ -211,18 +236,22 @@ class MapEstimator(Shell):
         -------
         ndarray or sparse matrix
         """
-        return self._apply(self._current_map(), X, self.copy, True)
+        return self._apply(self._current_map(), X, self.copy, inverse=True)
 
-    def _apply(self, fitted: Map, X: Any, copy: bool, inverse: bool) -> Any:
+    def _apply(self, fitted: Map, X: object, copy: bool, *, inverse: bool) -> Any:
         is_nameless = inverse or "feature_names_in_" not in self.__dict__
-        if copy and is_nameless and (result := fitted._relaunch(X, inverse)) is not None:
+        if (
+            copy
+            and is_nameless
+            and (result := fitted._run_directly(X, inverse=inverse)) is not None
+        ):
             return result
         data = self._read(X)
         fitted = self._checked(fitted, X, data, inverse)
-        result = fitted._write(data, inverse, None, None, bool(copy))
-        return in_format(result, self._sparse_format) if self._sparse_format else result
+        data = data.with_options(sparse_format=self._sparse_format) if data.is_sparse else data
+        return fitted._write(data, NEW if copy else Output(copy=False), inverse=inverse)
 
-    def _checked(self, fitted: Map, X: Any, data: Data, inverse: bool) -> Map:
+    def _checked(self, fitted: Map, X: object, data: Data, inverse: bool) -> Map:
         if not inverse:
             self._check_features(X, data, reset=False)
         self._check_order(data, inverse)
@@ -243,32 +272,62 @@ class MapEstimator(Shell):
 
     def _check_input(self, data: Data, *, inverse: bool) -> None:
         """Refuse sparse input that this estimator does not take, although its map would."""
+        if data.is_sparse:
+            self._method().checked(data)
 
     def to_map(self) -> Map:
         """Return the fitted transform as an immutable map, which needs no scikit-learn."""
         refuse_own_transform(self, self._public_class())
         names = tuple(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
-        return dataclasses.replace(self._current_map(), names=names)
+        return self._current_map()._replaced(names=names)
 
 
-def _own(value: Any) -> Any:
+def _copied(value: object) -> object:
     return copied(value) if isinstance(value, np.ndarray) else value
-
-
-def _without_names(record: Any) -> Any:
-    return dataclasses.replace(record, names=None) if getattr(record, "names", None) else record
-
-
-def samples_seen(estimator: Any, data: Data, before: Any, count: Array) -> int:
-    """Count all samples so far. Where Dask does not know its rows, count those observed."""
-    if math.isnan(data.shape[0]):
-        return int(count.max())
-    return int(data.shape[0] + (0 if before is None else estimator.n_samples_seen_))
 
 
 class Resumable:
     """Adds `partial_fit`."""
 
-    def partial_fit(self, X: Any, y: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: object = None) -> Self:
         """Learn from one more batch. A refused batch leaves the estimator as it was."""
         return self._fit(X, resume=True)  # type: ignore[attr-defined,no-any-return]
+
+
+class Snapshot:
+    """Some values as they were, which shows an edit even in place.
+
+    A read-only array is not copied until it is first compared.
+    """
+
+    _is_frozen = False
+
+    def __init__(self, values: Iterable[Any]) -> None:
+        self._values = [
+            value
+            if type(value) in _IMMUTABLE
+            or (type(value) is np.ndarray and not value.flags.writeable)
+            else _frozen([value])[0]
+            for value in values
+        ]
+
+    def matches(self, values: Iterable[Any]) -> bool:
+        if not self._is_frozen:
+            self._values, self._is_frozen = _frozen(self._values), True
+        return self._values == _frozen(values)
+
+
+def _frozen(values: Iterable[Any]) -> list[Any]:
+    frozen = []
+    for value in values:
+        if type(value) in _IMMUTABLE:
+            frozen.append(value)
+        elif isinstance(value, np.ndarray):
+            frozen.append(value.tobytes())
+        else:
+            frozen.append(list(value) if type(value) is tuple else np.asarray(value).tolist())
+    return frozen
+
+
+def linear_map(center: Array, scale: Array, clip: tuple[float, float] | None = None) -> LinearMap:
+    return LinearMap(axis=(0,), center=center, spread=scale, unit=np.ones(len(scale)), clip=clip)

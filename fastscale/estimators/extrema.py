@@ -2,39 +2,45 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fastscale import fit
 from fastscale._engine.data import Data
-from fastscale._formulas.linear import MAXABS_ATTRIBUTES, MINMAX_ATTRIBUTES
+from fastscale._methods.base import Measured, Method, summary_of
+from fastscale._methods.linear import LinearMethod
+from fastscale._methods.log import Log, LogMap
+from fastscale._methods.maxabs import MaxAbs
+from fastscale._methods.minmax import MinMax, check_feature_range
 from fastscale._records import public
 from fastscale._types import Array
-from fastscale.estimators.base import Learned, MapEstimator, Resumable, samples_seen
-from fastscale.estimators.moments import linear_map
-from fastscale.estimators.quantiles import extended_sketch
-from fastscale.fit._linear import check_feature_range, maxabs_recipe, minmax_recipe, percentiles_of
-from fastscale.fit._sources import STREAM_RANK_ERROR
+from fastscale.estimators.base import Learned, MapEstimator, Resumable, linear_map
+from fastscale.maps.base import Map
 from fastscale.maps.linear import LinearMap
-from fastscale.maps.log import LogMap
-from fastscale.summaries.extrema import Extrema
-from fastscale.summaries.sketch import QuantileSketch
+from fastscale.summaries.base import Extrema, Summary
+from fastscale.summaries.sketch import STREAM_RANK_ERROR
 
 
 class _ExtremaEstimator(Resumable, MapEstimator):
     _summarising: ClassVar[tuple[str, ...]] = "data_min_", "data_max_"
 
-    def _learn(self, data: Data, before: Any, **options: Any) -> Learned:
-        self._check_input(data, inverse=False)
-        extrema = data.summarize(Extrema._extend)
-        extrema = extrema if before is None else before.merge(extrema)
-        fitted, attributes = self._rule(extrema)
-        attributes["n_samples_seen_"] = samples_seen(self, data, before, extrema.count)
-        return Learned(fitted, attributes, extrema)
+    def _learn(
+        self, data: Data, before: Summary | None, weights: object, is_partial: bool
+    ) -> Learned:
+        method = self._method()
+        method.rank_error = STREAM_RANK_ERROR if is_partial else None  # It is for percentiles.
+        source = method.extend(data, before)
+        fitted, attributes = self._attributes(method, source)
+        if math.isnan(seen := data.shape[0]):  # Dask does not know its rows: count those observed.
+            seen = summary_of(Extrema, source).count.max()
+        elif before is not None:
+            seen += self.n_samples_seen_
+        return Learned.of(source, fitted, attributes | {"n_samples_seen_": int(seen)})
 
-    def _rule(self, extrema: Extrema) -> tuple[Any, dict[str, Any]]:
-        raise NotImplementedError
+    def _attributes(self, method: LinearMethod, source: Measured) -> tuple[Map, dict[str, Any]]:
+        return method.learn_attributes(source)
 
     def _summary_from_attributes(self) -> Extrema:
         return self._restored(self._attribute("data_min_"), self._attribute("data_max_"))
@@ -68,6 +74,7 @@ class MinMaxScaler(_ExtremaEstimator):
     n_samples_seen_ : int
     """
 
+    _method_class = MinMax
     _defining = "clip", "feature_range", "scale_", "min_"
     _fit_calls_partial_fit = True
     quantile_range: tuple[float, float] | None = None
@@ -85,34 +92,11 @@ class MinMaxScaler(_ExtremaEstimator):
         self.clip = clip
         self.quantile_range = quantile_range
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: object = None) -> Self:
         """Learn the transform. A refused fit leaves the estimator as it was."""
         if self.quantile_range is None:
             return super().fit(X, y)
-        return self._fit(X, resume=False, is_exact=True)
-
-    def _learn(self, data: Data, before: Any, **options: Any) -> Learned:
-        if self.quantile_range is None:
-            return super()._learn(data, before, **options)
-        self._check_input(data, inverse=False)
-        if not (before is None or isinstance(before, QuantileSketch)):
-            raise ValueError("Exact percentiles leave nothing to merge: start with partial_fit.")
-        sketch = (
-            None if options.get("is_exact") else extended_sketch(data, before, STREAM_RANK_ERROR)
-        )
-        ends = percentiles_of(sketch or data, self.quantile_range)
-        fitted, attributes = self._rule(ends)
-        attributes["n_samples_seen_"] = samples_seen(self, data, before, (sketch or ends).count)
-        return Learned(fitted, attributes, sketch)
-
-    def _rule(self, extrema: Extrema) -> tuple[Any, dict[str, Any]]:
-        recipe = minmax_recipe(self.feature_range, self.clip)
-        fitted, rows = recipe.of_summary(extrema, MINMAX_ATTRIBUTES)
-        ends = {"data_min_": extrema.min, "data_max_": extrema.max}
-        return fitted, ends | dict(zip(MINMAX_ATTRIBUTES.gives, rows, strict=True))
-
-    def _check_input(self, data: Data, *, inverse: bool) -> None:
-        data.refuse_sparse("MinMaxScaler would fill it, and MaxAbsScaler would not")
+        return self._fit(X, resume=False)
 
     def _map_from_attributes(self) -> LinearMap:
         slope = self._attribute("scale_")
@@ -141,6 +125,7 @@ class MaxAbsScaler(_ExtremaEstimator):
     n_samples_seen_ : int
     """
 
+    _method_class = MaxAbs
     _defining = "clip", "scale_"
     _summarising = ("max_abs_",)
     _fit_calls_partial_fit = True
@@ -149,10 +134,6 @@ class MaxAbsScaler(_ExtremaEstimator):
     def __init__(self, *, copy: bool = True, clip: bool = False) -> None:
         self.copy = copy
         self.clip = clip
-
-    def _rule(self, extrema: Extrema) -> tuple[Any, dict[str, Any]]:
-        fitted, rows = maxabs_recipe(self.clip).of_summary(extrema, MAXABS_ATTRIBUTES)
-        return fitted, dict(zip(MAXABS_ATTRIBUTES.gives, rows, strict=True))
 
     def _map_from_attributes(self) -> LinearMap:
         scale = self._attribute("scale_")
@@ -163,11 +144,6 @@ class MaxAbsScaler(_ExtremaEstimator):
 
     def _keeps_zeros(self) -> bool:
         return True
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
 
 
 @public
@@ -187,24 +163,17 @@ class LogScaler(_ExtremaEstimator):
     n_samples_seen_ : int
     """
 
+    _method_class = Log
     _defining = "shift", "data_max_"
 
-    def __init__(self, *, shift: Any = 0.0, copy: bool = True) -> None:
+    def __init__(self, *, shift: ArrayLike = 0.0, copy: bool = True) -> None:
         self.shift = shift
         self.copy = copy
 
-    def _rule(self, extrema: Extrema) -> tuple[Any, dict[str, Any]]:
-        return fit.log(extrema, shift=self.shift), {
-            "data_min_": extrema.min,
-            "data_max_": extrema.max,
-        }
-
-    def _check_input(self, data: Data, *, inverse: bool) -> None:
-        data.refuse_sparse("zero has no log")
+    def _attributes(self, method: Method[Map], source: Any) -> tuple[Map, dict[str, Any]]:
+        return method.learn(source), {"data_min_": source.min, "data_max_": source.max}
 
     def _map_from_attributes(self) -> LogMap:
         largest = self._attribute("data_max_")
-        return fit.log(
-            Extrema(axis=(0,), count=np.ones(len(largest)), min=largest, max=largest),
-            shift=self.shift,
-        )
+        ends = Extrema(axis=(0,), count=np.ones(len(largest)), min=largest, max=largest)
+        return Log(self.shift).learn(ends)

@@ -2,35 +2,24 @@
 
 from __future__ import annotations
 
-import inspect
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-import fastscale
 from fastscale._engine.data import Data
+from fastscale._engine.features import positions_of
 from fastscale._errors import ColumnError, ParameterError, bad_parameter
-from fastscale._inputs import dimensions_of, features_frame, frame_of, read_data
 from fastscale._inputs.arrays import unwrapped
-from fastscale._inputs.frames import listed, positions_of
+from fastscale._inputs.fitted import labels_for
+from fastscale._inputs.frames import listed
 from fastscale._inputs.libraries import frame_library
+from fastscale._inputs.reading import dimensions_of, features_frame, frame_of, read_data
 from fastscale._records import public
-from fastscale.estimators.overrides import refuse_own_transform
-from fastscale.estimators.shell import Shell
+from fastscale.estimators.base import MapEstimator
+from fastscale.estimators.conversion import refuse_own_transform
 from fastscale.maps.base import Map
-
-_FITS = {
-    "StandardScaler": "standard",
-    "MinMaxScaler": "minmax",
-    "MaxAbsScaler": "maxabs",
-    "MeanNormalizer": "mean_range",
-    "RobustScaler": "robust",
-    "Winsorizer": "winsor",
-    "LogScaler": "log",
-    "PowerTransformer": "power",
-}
 
 
 @public
@@ -54,12 +43,12 @@ class GroupScaler(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         Its arrays are shaped (groups, features).
     """
 
-    def __init__(self, estimator: Any, *, by: Any, unseen: str = "raise") -> None:
+    def __init__(self, estimator: Any, *, by: object, unseen: str = "raise") -> None:
         self.estimator = estimator
         self.by = by
         self.unseen = unseen
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: object = None, sample_weight: object = None) -> Self:
         """Learn each group's transform. A refused fit leaves the estimator as it was.
 
         Parameters
@@ -76,22 +65,19 @@ class GroupScaler(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self
         """
         inner = self.estimator
-        if not isinstance(inner, Shell) or (kind := inner._public_class()).__name__ not in _FITS:
-            raise bad_parameter("estimator", f"one of fastscale's {', '.join(_FITS)}", inner)
-        refuse_own_transform(inner, kind)
-        rule = getattr(fastscale.fit, _FITS[kind.__name__])
-        options = {n: getattr(inner, n) for n in inspect.signature(kind).parameters if n != "copy"}
-        if sample_weight is not None:
-            if "sample_weight" not in inspect.signature(rule).parameters:
-                raise ParameterError(f"{kind.__name__} takes no sample_weight.")
-            options["sample_weight"] = sample_weight
+        if not (isinstance(inner, MapEstimator) and (method := inner._method()).keeps_groups):
+            expected = "one of fastscale's that has a map, and not QuantileTransformer"
+            raise bad_parameter("estimator", expected, inner)
+        refuse_own_transform(inner, kind := inner._public_class())
+        if sample_weight is not None and not method.takes_weights:
+            raise ParameterError(f"{kind.__name__} takes no sample_weight.")
         keys = self._key_positions(X := _as_table(X))
-        fitted = rule(_read(X, keys), unseen=self.unseen, **options)
+        fitted = method.fit(_read(X, keys), unseen=self.unseen, weights=sample_weight)
         validate_data(self, features_frame(X), skip_check_array=True)
         self.map_, self.groups_, self._keys = fitted, fitted.groups, keys
         return self
 
-    def _key_positions(self, X: Any) -> list[int]:
+    def _key_positions(self, X: object) -> list[int]:
         library, count = frame_library(frame := features_frame(X)), frame.shape[1]
         keys, names = listed(self.by, "by"), library.names(frame) if library else ()
         if bad := [k for k in keys if not (names if isinstance(k, str) else -count <= k < count)]:
@@ -102,29 +88,24 @@ class GroupScaler(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """Scale X, which has the key columns, and return its other columns."""
         return self._apply(X, inverse=False)
 
-    def inverse_transform(self, X: Any, by: Any = None) -> Any:
+    def inverse_transform(self, X: Any, by: object = None) -> Any:
         """Undo `transform`. X has the key columns again, or else `by` has the rows' labels."""
         check_is_fitted(self)
         if by is not None:
-            return self.map_._write(
-                self._checked(read_data(X, 0, None, self.map_._labels_for(X, by))),
-                True,
-                None,
-                None,
-                True,
-            )
+            data = read_data(X, 0, None, labels_for(X, by, self.map_))
+            return self._write(data, inverse=True)
         if np.shape(X)[1:] == self.map_.shape[1:]:
             raise ParameterError("X has no key columns, so its groups are unknown. Pass by=labels.")
         return self._apply(X, inverse=True)
 
-    def _apply(self, X: Any, *, inverse: bool) -> Any:
+    def _apply(self, X: object, *, inverse: bool) -> Any:
         check_is_fitted(self)
         validate_data(self, features_frame(X := _as_table(X)), reset=False, skip_check_array=True)
-        return self.map_._write(self._checked(_read(X, self._keys)), inverse, None, None, True)
+        return self._write(_read(X, self._keys), inverse=inverse)
 
-    def _checked(self, data: Data) -> Data:
+    def _write(self, data: Data, *, inverse: bool) -> Any:
         self.map_._check_features(data)
-        return data
+        return self.map_._write(data, inverse=inverse)
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
         """Return the names of the columns that are no keys."""
@@ -159,5 +140,5 @@ def _as_table(X: Any) -> Any:
 def _read(X: Any, keys: list[int]) -> Data:
     if library := frame_library(frame := features_frame(X)):
         names = library.names(frame)
-        return read_data(X, 0, None, [names[k] for k in keys]).reading(keeps_kind=False)
+        return read_data(X, 0, None, [names[k] for k in keys]).with_options(keeps_kind=False)
     return read_data(np.delete(X, keys, axis=1), 0, None, X[:, keys])

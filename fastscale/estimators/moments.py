@@ -6,27 +6,23 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastscale._engine.data import Data
 from fastscale._engine.schedules import evaluate
 from fastscale._expr.steps import program
-from fastscale._formulas.linear import STANDARD_ATTRIBUTES
 from fastscale._formulas.moments import WORKING_UNIT
+from fastscale._methods.mean_range import MeanRange
+from fastscale._methods.standard import Standard
 from fastscale._records import public
+from fastscale._types import Array
 from fastscale.estimators import versions
-from fastscale.estimators.base import Learned, MapEstimator
-from fastscale.fit._linear import MEAN_FILLS, MEAN_RANGE_RECIPE, standard_recipe
-from fastscale.fit._sources import refuse_zero_weights
+from fastscale.estimators.base import MapEstimator, linear_map
+from fastscale.maps.base import Map
 from fastscale.maps.linear import LinearMap
 from fastscale.summaries.moments import Moments
 
 
-def linear_map(center: Any, scale: Any, **options: Any) -> LinearMap:
-    return LinearMap(axis=(0,), center=center, spread=scale, unit=np.ones(len(scale)), **options)
-
-
 class _MomentsEstimator(*versions.CALLBACK_MIXINS, MapEstimator):  # type: ignore[misc]
     @versions.last_parameter_is_new
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> Self:
+    def fit(self, X: Any, y: object = None, sample_weight: object = None, **params: object) -> Self:
         """Learn the transform. A refused fit leaves the estimator as it was.
 
         Parameters
@@ -48,11 +44,15 @@ class _MomentsEstimator(*versions.CALLBACK_MIXINS, MapEstimator):  # type: ignor
         return self._fit_weighted("fit", X, y, sample_weight, params)
 
     @versions.last_parameter_is_new
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> Self:
+    def partial_fit(
+        self, X: Any, y: object = None, sample_weight: object = None, **params: object
+    ) -> Self:
         """Learn from one more batch. A refused batch leaves the estimator as it was."""
         return self._fit_weighted("partial_fit", X, y, sample_weight, params)
 
-    def _fit_weighted(self, method: str, X: Any, y: Any, weights: Any, params: Any) -> Self:
+    def _fit_weighted(
+        self, method: str, X: object, y: object, weights: object, params: dict[str, object]
+    ) -> Self:
         if not (params or versions.has_callbacks(self)):
             return self._fit(X, resume=method != "fit", weights=weights)
         with versions.callbacks(self._as_seen(), method, X, y, weights, params):
@@ -62,12 +62,7 @@ class _MomentsEstimator(*versions.CALLBACK_MIXINS, MapEstimator):  # type: ignor
         """Return the estimator that callbacks are told about."""
         return self
 
-    def _moments(self, data: Data, before: Moments | None, weights: Any) -> Moments:
-        moments = data.summarize(Moments._extend, weights)
-        refuse_zero_weights(moments, weights)
-        return moments if before is None else before.merge(moments)
-
-    def _restored(self, variance: Any, low: Any, high: Any) -> Moments:
+    def _restored(self, variance: Array | float, low: Array, high: Array) -> Moments:
         mean = self._attribute("mean_", 0)
         ends = {"min": low, "max": high}
         (unit,) = evaluate(program(WORKING_UNIT, kept=("unit",)), ends, len(mean))[1]
@@ -78,7 +73,8 @@ class _MomentsEstimator(*versions.CALLBACK_MIXINS, MapEstimator):  # type: ignor
             mean_residual=np.zeros(mean.shape),
             mean_square=variance / unit / unit,
             unit=unit,
-            **ends,
+            min=low,
+            max=high,
         )
 
 
@@ -109,6 +105,7 @@ class StandardScaler(_MomentsEstimator):
         One count for each feature, if missing values make them differ.
     """
 
+    _method_class = Standard
     _defining = "with_mean", "with_std", "mean_", "scale_"
     _summarising = "n_samples_seen_", "mean_", "var_"
     _sparse_format = "csr"
@@ -124,18 +121,11 @@ class StandardScaler(_MomentsEstimator):
         self.with_std = with_std
         self.ddof = ddof
 
-    def _learn(self, data: Data, before: Any, **options: Any) -> Learned:
-        self._check_input(data, inverse=False)
-        moments = self._moments(data, before, options["weights"])
-        recipe = standard_recipe(self.with_mean, self.with_std, self.ddof)
-        fitted, (var, scale) = recipe.of_summary(moments, STANDARD_ATTRIBUTES)
-        attributes = {
-            "n_samples_seen_": _count(moments),
-            "mean_": moments.mean if self.with_mean or self.with_std else None,
-            "var_": var if self.with_std else None,
-            "scale_": scale if self.with_std else None,
-        }
-        return Learned(fitted, attributes, moments)
+    def _attributes(self, method: Standard, source: Moments) -> tuple[Map, dict[str, Any]]:
+        fitted, spreads = method.learn_attributes(source)
+        mean = source.mean if self.with_mean or self.with_std else None
+        known = {"n_samples_seen_": _count(source), "mean_": mean}
+        return fitted, known | (spreads if self.with_std else dict.fromkeys(spreads))
 
     def _map_from_attributes(self) -> LinearMap:
         return linear_map(
@@ -152,25 +142,20 @@ class StandardScaler(_MomentsEstimator):
         mean, deviation = self._attribute("mean_", 0), np.sqrt(np.abs(variance))
         return self._restored(variance, mean - deviation, mean + deviation)
 
-    def _check_input(self, data: Data, *, inverse: bool) -> None:
-        if self.with_mean:
-            data.refuse_centering("with_mean")
-
     def transform(self, X: Any, copy: bool | None = None) -> Any:
         """Standardise X. `copy` overrides the estimator's own."""
-        return self._apply(self._current_map(), X, self.copy if copy is None else copy, False)
+        return self._apply(
+            self._current_map(), X, self.copy if copy is None else copy, inverse=False
+        )
 
     def inverse_transform(self, X: Any, copy: bool | None = None) -> Any:
         """Undo `transform`. `copy` overrides the estimator's own."""
-        return self._apply(self._current_map(), X, self.copy if copy is None else copy, True)
+        return self._apply(
+            self._current_map(), X, self.copy if copy is None else copy, inverse=True
+        )
 
     def _keeps_zeros(self) -> bool:
         return not self.with_mean
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = not self.with_mean
-        return tags
 
 
 @public
@@ -190,27 +175,22 @@ class MeanNormalizer(_MomentsEstimator):
     n_samples_seen_ : number or ndarray
     """
 
+    _method_class = MeanRange
     _defining = "mean_", "scale_"
     _summarising = "n_samples_seen_", "mean_", "data_min_", "data_max_"
 
     def __init__(self, *, copy: bool = True) -> None:
         self.copy = copy
 
-    def _learn(self, data: Data, before: Any, **options: Any) -> Learned:
-        self._check_input(data, inverse=False)
-        moments = self._moments(data, before, options["weights"])
-        fitted = MEAN_RANGE_RECIPE.fit(moments)
-        attributes = {
-            "n_samples_seen_": _count(moments),
-            "mean_": moments.mean,
-            "data_min_": moments.min,
-            "data_max_": moments.max,
+    def _attributes(self, method: MeanRange, source: Moments) -> tuple[Map, dict[str, Any]]:
+        fitted = method.learn(source)
+        return fitted, {
+            "n_samples_seen_": _count(source),
+            "mean_": source.mean,
+            "data_min_": source.min,
+            "data_max_": source.max,
             "scale_": fitted.scale,
         }
-        return Learned(fitted, attributes, moments)
-
-    def _check_input(self, data: Data, *, inverse: bool) -> None:
-        data.refuse_sparse(MEAN_FILLS)
 
     def _map_from_attributes(self) -> LinearMap:
         return linear_map(self._attribute("mean_"), self._attribute("scale_"))

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import dataclasses
-from typing import Any, Self
+from typing import cast
 
-from fastscale._checks import check_choice, check_flags
 from fastscale._engine.data import Data
+from fastscale._errors import check_choice
+from fastscale._methods.power import Power
+from fastscale._methods.power.map import POWER_METHODS, PowerMap
 from fastscale._records import public
+from fastscale._types import Array
 from fastscale.estimators.base import Learned, MapEstimator, Resumable
-from fastscale.fit._power import power_map, refuse_unobserved, warn_of_saturation
-from fastscale.maps.power import METHODS, PowerMap
+from fastscale.summaries.base import Summary
 from fastscale.summaries.profile import PowerProfile
 
 
@@ -32,6 +33,7 @@ class PowerTransformer(Resumable, MapEstimator):
     lambdas_ : ndarray
     """
 
+    _method_class = Power
     _defining = "method", "standardize", "lambdas_"
     #: Whether to fit within what scikit-learn's own formula can compute.
     _is_portable = False
@@ -43,40 +45,32 @@ class PowerTransformer(Resumable, MapEstimator):
         self.standardize = standardize
         self.copy = copy
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Find each feature's lambda. A refused fit leaves the estimator as it was."""
-        return self._fit(X, resume=False, is_final=True)
-
-    def _learn(self, data: Data, before: Any, **options: Any) -> Learned:
-        check_choice("method", self.method, METHODS)
-        check_flags(standardize=self.standardize)
-        profile = PowerProfile._of(data)
-        profile = profile if before is None else before.merge(profile)
-        fitted = power_map(
-            profile, self.method, self.standardize, data.dtype, is_portable=self._is_portable
-        )
-        if options.get("is_final"):
-            refuse_unobserved(fitted)
-        warn_of_saturation(fitted)
-        return Learned(fitted, {"lambdas_": fitted.lambdas}, profile)
+    def _learn(
+        self, data: Data, before: Summary | None, weights: object, is_partial: bool
+    ) -> Learned:
+        method: Power = self._method()
+        method.dtypes, method.is_portable = (data.dtype,), self._is_portable
+        method.refuses_unobserved = not is_partial
+        fitted = method.learn(profile := method.extend(data, before))
+        return Learned.of(profile, fitted, {"lambdas_": fitted.lambdas})
 
     def _commit(self, learned: Learned) -> None:
         # An edited lambda keeps the standardising that was fitted, as in scikit-learn.
         if self.standardize:
-            assert isinstance(learned.fitted, PowerMap)
-            self._set_standardising(*learned.fitted._unanchored(), learned.summary.count.max())
+            fitted, profile = cast(PowerMap, learned.fitted), cast(Summary, learned.summary)
+            self._set_standardising(*fitted._unanchored(), profile.count.max())
         super()._commit(learned)
 
-    def _set_standardising(self, mean: Any, scale: Any, count: Any) -> None:
+    def _set_standardising(self, mean: Array, scale: Array, count: float | None) -> None:
         self._power_mean, self._power_scale = mean, scale
 
     def _map_from_attributes(self) -> PowerMap:
-        check_choice("method", self.method, METHODS)
+        check_choice("method", self.method, POWER_METHODS)
         plain = PowerMap._plain(self.method, self._attribute("lambdas_"), axis=(0,))
         if not self.standardize:
             return plain
         mean, scale = self._attribute("_power_mean"), self._attribute("_power_scale")
-        return dataclasses.replace(plain, mean=mean, std=scale)
+        return plain._replaced(mean=mean, std=scale)
 
     def _summary_from_attributes(self) -> PowerProfile:
         raise ValueError("Lambdas alone leave nothing to merge: partial_fit needs a fit made here.")

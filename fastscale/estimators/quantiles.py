@@ -7,35 +7,28 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
-from fastscale import fit
-from fastscale._checks import DISTRIBUTIONS, check_choice
-from fastscale._engine.data import Data, InMemory
+from fastscale._engine.data import Data
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.numbers import as_floats
 from fastscale._engine.sparse import Sparse
+from fastscale._errors import DISTRIBUTIONS, check_choice
 from fastscale._inputs.alignment import checked_weights
+from fastscale._methods.base import ZERO_WEIGHTS, Measured
+from fastscale._methods.quantile import Quantile, refuse_negative_sparse
+from fastscale._methods.quantile.map import QuantileMap
+from fastscale._methods.quantile.sampling import Seed
+from fastscale._methods.robust import Robust
+from fastscale._methods.winsor import ClipMap, Sides, Winsor
 from fastscale._records import public
+from fastscale._types import Array
 from fastscale.estimators import versions
-from fastscale.estimators.base import Learned, MapEstimator
-from fastscale.estimators.moments import linear_map
-from fastscale.fit._quantile import quantile_map, refuse_negative_sparse
-from fastscale.fit._sources import ZERO_WEIGHTS
-from fastscale.fit._winsor import Sides
-from fastscale.maps.clip import ClipMap
+from fastscale.estimators.base import Learned, MapEstimator, linear_map
+from fastscale.maps.base import Map
 from fastscale.maps.linear import LinearMap
-from fastscale.maps.quantile import QuantileMap
 from fastscale.summaries.base import Summary
-from fastscale.summaries.moments import Moments, weight_unit
-from fastscale.summaries.sketch import QuantileSketch, check_rank_error
+from fastscale.summaries.moments import weight_unit
 
 _NO_PARTIAL_FIT = "An exact quantile fit leaves nothing to merge: set rank_error for partial_fit."
-
-
-def extended_sketch(data: Data, before: Any, rank_error: float) -> QuantileSketch:
-    if isinstance(data, InMemory):
-        return QuantileSketch._extend(data, None, before, rank_error=rank_error)
-    sketch = QuantileSketch._of(data, rank_error=rank_error)
-    return sketch if before is None else before.merge(sketch)
 
 
 class _QuantileEstimator(MapEstimator):
@@ -44,20 +37,11 @@ class _QuantileEstimator(MapEstimator):
     def _has_summary(self) -> bool:
         return self.rank_error is not None
 
-    def _source(self, data: Data, before: Any) -> Any:
-        """Return the sketch so far, or the data itself for an exact fit."""
-        if self.rank_error is None:
-            return data
-        return extended_sketch(data, before, check_rank_error(self.rank_error))
-
-    def _learned(self, fitted: Any, source: Any, **attributes: Any) -> Learned:
-        return Learned(fitted, attributes, source if isinstance(source, Summary) else None)
-
-    def _summary_from_attributes(self) -> Any:
+    def _summary_from_attributes(self) -> Summary:
         raise ValueError(f"{_NO_PARTIAL_FIT} This estimator was fitted without one.")
 
     @available_if(lambda estimator: estimator._has_summary())  # type: ignore[untyped-decorator]
-    def partial_fit(self, X: Any, y: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: object = None) -> Self:
         """Learn from one more batch. It exists only where `rank_error` is set.
 
         X and y are as for `fit`. A refused batch leaves the estimator as it was.
@@ -97,6 +81,7 @@ class RobustScaler(_QuantileEstimator):
     center_, scale_ : ndarray or None
     """
 
+    _method_class = Robust
     _defining = "with_centering", "with_scaling", "center_", "scale_"
     spread = "iqr"
 
@@ -119,25 +104,10 @@ class RobustScaler(_QuantileEstimator):
         self.spread = spread
         self.rank_error = rank_error
 
-    def _learn(self, data: Data, before: Any, **options: Any) -> Learned:
-        self._check_input(data, inverse=False)
-        source = self._source(data, before)
-        fitted = fit.robust(
-            source,
-            with_centering=self.with_centering,
-            with_scaling=self.with_scaling,
-            quantile_range=self.quantile_range,
-            unit_variance=self.unit_variance,
-            spread=self.spread,
-        )
+    def _attributes(self, method: Robust, source: Measured) -> tuple[Map, dict[str, Any]]:
+        fitted = method.learn(source)
         center = fitted.center if self.with_centering else None
-        return self._learned(
-            fitted, source, center_=center, scale_=fitted.scale if self.with_scaling else None
-        )
-
-    def _check_input(self, data: Data, *, inverse: bool) -> None:
-        if self.with_centering:
-            data.refuse_centering("with_centering")
+        return fitted, {"center_": center, "scale_": fitted.scale if self.with_scaling else None}
 
     def _map_from_attributes(self) -> LinearMap:
         return linear_map(
@@ -147,11 +117,6 @@ class RobustScaler(_QuantileEstimator):
 
     def _keeps_zeros(self) -> bool:
         return not self.with_centering
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = not self.with_centering
-        return tags
 
 
 @public
@@ -174,6 +139,7 @@ class Winsorizer(_QuantileEstimator):
     lower_, upper_ : ndarray
     """
 
+    _method_class = Winsor
     _defining = "lower_", "upper_"
 
     def __init__(
@@ -192,20 +158,9 @@ class Winsorizer(_QuantileEstimator):
     def _has_summary(self) -> bool:
         return self.rank_error is not None or self.sigmas is not None
 
-    def _learn(self, data: Data, before: Any, **options: Any) -> Learned:
-        self._check_input(data, inverse=False)
-        if self.sigmas is None:
-            source = self._source(data.reading(admits_infinity=True), before)
-        else:
-            source = Moments._of(data)
-            source = source if before is None else before.merge(source)
-        fitted = fit.winsor(
-            source, quantiles=self.quantiles, sigmas=self.sigmas, rank_error=self.rank_error
-        )
-        return self._learned(fitted, source, lower_=fitted.lower, upper_=fitted.upper)
-
-    def _check_input(self, data: Data, *, inverse: bool) -> None:
-        data.refuse_sparse("clipping may fill it")
+    def _attributes(self, method: Winsor, source: Measured) -> tuple[Map, dict[str, Any]]:
+        fitted = method.learn(source)
+        return fitted, {"lower_": fitted.lower, "upper_": fitted.upper}
 
     def _map_from_attributes(self) -> ClipMap:
         return ClipMap(
@@ -243,6 +198,7 @@ class QuantileTransformer(_QuantileEstimator):
     references_ : ndarray of shape (n_quantiles_,)
     """
 
+    _method_class = Quantile
     _defining = "output_distribution", "quantiles_", "references_"
     _sparse_format = "csc"
 
@@ -253,7 +209,7 @@ class QuantileTransformer(_QuantileEstimator):
         output_distribution: str = "uniform",
         ignore_implicit_zeros: bool = False,
         subsample: int | None = 10_000,
-        random_state: Any = None,
+        random_state: Seed = None,
         copy: bool = True,
         rank_error: float | None = None,
     ) -> None:
@@ -266,7 +222,7 @@ class QuantileTransformer(_QuantileEstimator):
         self.rank_error = rank_error
 
     @versions.last_parameter_is_new
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: object = None, sample_weight: object = None) -> Self:
         """Learn the quantiles. A refused fit leaves the estimator as it was.
 
         Parameters
@@ -285,7 +241,7 @@ class QuantileTransformer(_QuantileEstimator):
             versions.refuse_new_arguments({"sample_weight": sample_weight})
         return self._fit(X, resume=False, weights=sample_weight)
 
-    def _weights(self, data: Data, weights: Any) -> Any:
+    def _weights(self, data: Data, weights: object) -> Array | None:
         if weights is None:
             return None
         if not isinstance(data, Dense):
@@ -294,34 +250,27 @@ class QuantileTransformer(_QuantileEstimator):
             raise ValueError(ZERO_WEIGHTS)
         return checked / weight_unit(checked)
 
-    def _learn(self, data: Data, before: Any, **options: Any) -> Learned:
-        weights, ignores_zeros = (
-            self._weights(data, options.get("weights")),
-            self.ignore_implicit_zeros,
-        )
-        if data.is_sparse and self.rank_error is not None:
+    def _learn(
+        self, data: Data, before: Summary | None, weights: object, is_partial: bool
+    ) -> Learned:
+        method: Quantile = self._method()
+        method.is_stepwise, method.samples_sparse = versions.STEPWISE_QUANTILES, True
+        method.weights = self._weights(data, weights)
+        if weights is not None and method.rank_error is not None:
+            method.rank_error = method.subsample = None
+        source = method.extend(data, before)
+        if data.is_sparse and isinstance(source, Summary):  # A sketch knows nothing of zeros.
             self._check_input(data, inverse=False)
-            data, ignores_zeros = data.reading(counts_zeros=not ignores_zeros), False
-        source = self._source(data, before) if weights is None else data
-        fitted = quantile_map(
-            source,
-            n_quantiles=self.n_quantiles,
-            output_distribution=self.output_distribution,
-            ignore_implicit_zeros=ignores_zeros,
-            subsample=self.subsample if self.rank_error is None or weights is None else None,
-            random_state=self.random_state,
-            is_stepwise=versions.STEPWISE_QUANTILES,
-            samples_sparse=True,
-            weights=weights,
-        )
-        if self.ignore_implicit_zeros:  # A sketch does not tell that it left them out.
+            method.ignores_zeros = False
+        fitted = method.learn(source)
+        if self.ignore_implicit_zeros:
             fitted = fitted._replaced(maps_zeros=None)
         tables = {"quantiles_": fitted.quantiles, "references_": fitted.references}
-        return self._learned(fitted, source, n_quantiles_=len(fitted.references), **tables)
+        return Learned.of(source, fitted, {"n_quantiles_": len(fitted.references), **tables})
 
     def _check_input(self, data: Data, *, inverse: bool) -> None:
         if isinstance(data, Sparse) and not (inverse or self.ignore_implicit_zeros):
-            refuse_negative_sparse(data.matrix.data)
+            refuse_negative_sparse(data.values)
 
     def _map_from_attributes(self) -> QuantileMap:
         check_choice("output_distribution", self.output_distribution, DISTRIBUTIONS)

@@ -5,17 +5,17 @@ from __future__ import annotations
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from fastscale._checks import check_choice, check_flags
-from fastscale._engine.data import InMemory
-from fastscale._engine.order.samples import Distribution
+from fastscale._engine.data import InMemory, output_of
 from fastscale._engine.threads import lock_of
+from fastscale._errors import check_choice, check_flags
+from fastscale._functions.norms import NORMS, normalize, refuse_nonfinite
+from fastscale._functions.order import Distribution, check_target, distribution_of, normalize_to
 from fastscale._records import public
-from fastscale.estimators.overrides import overridden
+from fastscale.estimators.conversion import overridden
 from fastscale.estimators.shell import Shell
-from fastscale.functions.norms import NORMS, normalize, refuse_nonfinite
-from fastscale.functions.quantile_norm import check_target, distribution_of, normalize_to
 
 
 @public
@@ -33,7 +33,7 @@ class Normalizer(Shell):
         self.norm = norm
         self.copy = copy
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: object = None) -> Self:
         """Check X and the parameters, and record the features."""
         check_choice("norm", self.norm, NORMS)
         check_flags(copy=self.copy)
@@ -49,7 +49,7 @@ class Normalizer(Shell):
         self._check_features(X, data, reset=False)
         return normalize(data, self.norm, copy=self.copy if copy is None else copy)
 
-    def fit_transform(self, X: Any, y: Any = None) -> Any:
+    def fit_transform(self, X: Any, y: object = None) -> Any:
         """Normalise each row of X, and record the features. X is read once."""
         if overridden(self, Normalizer) & {"fit", "transform"}:
             return self.fit(X, y).transform(X)
@@ -64,7 +64,6 @@ class Normalizer(Shell):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = False
-        tags.input_tags.sparse = True
         tags.requires_fit = False
         return tags
 
@@ -90,20 +89,20 @@ class QuantileNormalizer(Shell):
     target_: Any
     n_samples_seen_: int
 
-    def __init__(self, *, target: Any = None, copy: bool = True) -> None:
+    def __init__(self, *, target: ArrayLike | None = None, copy: bool = True) -> None:
         self.target = target
         self.copy = copy
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: object = None) -> Self:
         """Learn the distribution. A refused fit leaves the estimator as it was."""
         return self._fit(X, resume=False)
 
-    def partial_fit(self, X: Any, y: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: object = None) -> Self:
         """Learn from one more batch. A refused batch leaves the estimator as it was."""
         with lock_of(vars(self)):  # Batches from several threads all count.
             return self._fit(X, resume=hasattr(self, "target_"))
 
-    def _fit(self, X: Any, *, resume: bool) -> Self:
+    def _fit(self, X: object, *, resume: bool) -> Self:
         check_flags(copy=self.copy)
         data = self._read(X, axis=1)
         if resume:
@@ -122,4 +121,5 @@ class QuantileNormalizer(Shell):
         check_is_fitted(self)
         data = self._read(X, axis=1)
         self._check_features(X, data, reset=False)
-        return normalize_to(data, check_target(self.target_, data.shape[1]), copy=self.copy)
+        output = output_of(None, None, self.copy)
+        return normalize_to(data, check_target(self.target_, data.shape[1]), output)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,10 @@ from sklearn.utils.validation import validate_data
 
 from fastscale._engine.data import Data
 from fastscale._errors import ConversionError
-from fastscale._inputs import dimensions_of, features_frame, read_data
 from fastscale._inputs.alignment import with_coords
 from fastscale._inputs.arrays import unwrapped
-from fastscale._inputs.sparse_frames import kept_sparse
-from fastscale.estimators.conversion import to_sklearn
-from fastscale.estimators.overrides import refuse_own_transform
+from fastscale._inputs.reading import dimensions_of, features_frame, read_data
+from fastscale.estimators.conversion import refuse_own_transform, to_sklearn
 from fastscale.maps.base import Map
 
 
@@ -25,7 +24,7 @@ class Shell(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ign
 
     copy: bool
 
-    def _read(self, X: Any, axis: int = 0) -> Data:
+    def _read(self, X: object, axis: int = 0) -> Data:
         if type(X) is np.ndarray and X.ndim == 2:
             return read_data(X, axis)
         if isinstance(X, list | tuple):
@@ -36,19 +35,20 @@ class Shell(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ign
                 "(samples, features), or use fastscale.fit, which takes any dimensions."
             )
         data = read_data(X, axis)
-        if self._keeps_zeros() and self._gives_arrays():  # scikit-learn makes no frame of a matrix.
-            data = kept_sparse(data)
+        # scikit-learn makes no frame of a matrix.
+        if data.is_held_sparse and self._keeps_zeros() and self._gives_arrays():
+            data = data.kept_sparse()
         return with_coords(data) if data.dims and axis == 0 else data
 
     def _keeps_zeros(self) -> bool:
-        """Tell whether it keeps a frame of sparse columns sparse."""
+        """Tell whether it takes a sparse matrix, and keeps a frame of sparse columns sparse."""
         return False
 
     def _gives_arrays(self) -> bool:
         chosen = getattr(self, "_sklearn_output_config", {}).get("transform")
         return bool((chosen or get_config()["transform_output"]) == "default")
 
-    def _check_features(self, X: Any, data: Data, *, reset: bool) -> None:
+    def _check_features(self, X: object, data: Data, *, reset: bool) -> None:
         """Record the number and names of the features, or compare them with the record."""
         if type(X) is not np.ndarray:
             X = features_frame(X)
@@ -82,11 +82,12 @@ class Shell(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ign
         return to_sklearn(self)
 
     @classmethod
+    @functools.cache
     def _public_class(cls) -> type:
         return next(parent for parent in cls.__mro__ if parent.__module__ == "fastscale")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan, tags.input_tags.sparse = True, self._keeps_zeros()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags

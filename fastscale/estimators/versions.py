@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import sklearn
 from sklearn.preprocessing import _data
 
-Method = TypeVar("Method", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 VERSION = tuple(map(int, sklearn.__version__.split(".")[:2]))
 
@@ -44,7 +44,7 @@ def original(name: str) -> Any:
     return getattr(_data, name)
 
 
-def last_parameter_is_new(method: Method) -> Method:
+def last_parameter_is_new(method: Function) -> Function:
     """Leave it out of the signature before 1.10: routing and `check_estimator` go by that."""
     if VERSION < (1, 10):
         signature = inspect.signature(method)
@@ -61,13 +61,13 @@ def refuse_new_arguments(arguments: dict[str, Any]) -> None:
         )
 
 
-def has_callbacks(estimator: Any) -> bool:
+def has_callbacks(estimator: object) -> bool:
     return "_skl_callbacks" in vars(estimator) or "_parent_callback_ctx" in vars(estimator)
 
 
 @contextlib.contextmanager
 def callbacks(
-    estimator: Any, method: str, X: Any, y: Any, weights: Any, params: dict[str, Any]
+    estimator: Any, method: str, X: object, y: object, weights: object, params: dict[str, Any]
 ) -> Iterator[None]:
     """Call an estimator's callbacks around a fit, with the metadata that they get."""
     refuse_new_arguments(params)

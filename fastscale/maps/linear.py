@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fastscale._engine.data import Axis, InMemory, Values, summarised_axes
+from fastscale._engine.data import InMemory, Values, summarised_axes
 from fastscale._engine.numbers import as_floats
 from fastscale._errors import ParameterError, bad_parameter
 from fastscale._expr.steps import Program, program
-from fastscale._formulas import linear
+from fastscale._formulas.linear import linear_steps
 from fastscale._inputs.alignment import naming_of
-from fastscale._records import public
-from fastscale._types import Array
+from fastscale._records import option, public, record, statistic
+from fastscale._types import Array, Axis
 from fastscale.maps.base import Map
 
 
-def range_constants(feature_range: tuple[float, float], clip: Any) -> dict[str, float]:
+def range_constants(
+    feature_range: tuple[float, float], clip: tuple[float, float] | None
+) -> dict[str, float]:
     """Return what a ranged formula needs, or nothing if the map has no use for one."""
     if feature_range == (0, 1) and clip is None:
         return {}
@@ -27,7 +29,7 @@ def range_constants(feature_range: tuple[float, float], clip: Any) -> dict[str, 
 
 
 @public
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+@record
 class LinearMap(Map):
     """``z = (x - center) / scale``, then ``low + z (high - low)``, then any clipping.
 
@@ -41,22 +43,21 @@ class LinearMap(Map):
         The limits of the result.
     """
 
-    center: Array
+    center: Array = statistic()
     #: What rounding took from the centre. It is subtracted too, which matters far from 0.
-    center_residual: Array = None  # type: ignore[assignment]
+    center_residual: Array = statistic(since=2, default=None)
     #: The scale is `spread * unit`. The unit is 1 unless a float could not hold that product.
-    spread: Array
-    unit: Array
-    feature_range: tuple[float, float] = (0.0, 1.0)
-    clip: tuple[float, float] | None = None
+    spread: Array = statistic()
+    unit: Array = statistic()
+    feature_range: tuple[float, float] = option("pair", default=(0.0, 1.0))
+    clip: tuple[float, float] | None = option("pair or null", default=None)
     #: 1 for a feature that had no spread, and else 0.
-    is_flat: Array = None  # type: ignore[assignment]
+    is_flat: Array = statistic(since=2, default=None)
 
-    _statistics = linear.LINEAR_ROWS
-    _shown, _options = ("center", "scale"), ("feature_range", "clip")
+    _shown = "center", "scale"
 
     @classmethod
-    def of(cls, center: Any, scale: Any, axis: Axis = 0) -> Self:
+    def of(cls, center: ArrayLike, scale: ArrayLike, axis: Axis = 0) -> Self:
         """Return ``(x - center) / scale`` for known parameters, such as a model's channel means.
 
         Parameters
@@ -99,12 +100,12 @@ class LinearMap(Map):
         """Return the map of one feature as that of several."""
         return self if features == 1 else self._changed(lambda array: array.repeat(features))
 
-    def _degenerate(self) -> tuple[Any, Any]:
+    def _degenerate(self) -> tuple[Array, Array]:
         return np.isnan(self.center) | np.isnan(self.spread), self.is_flat > 0
 
     def _program(self, *, inverse: bool) -> tuple[Program, Values]:
         constants = range_constants(self.feature_range, None if inverse else self.clip)
-        steps = linear.linear_steps(ranged=bool(constants), inverse=inverse)
+        steps = linear_steps(ranged=bool(constants), inverse=inverse)
         return program(*steps), self._rows | constants
 
     def _keeps_zeros(self) -> bool:

@@ -5,23 +5,20 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from fastscale._display import ends_of
-from fastscale._engine.data import Fill, InMemory
+from fastscale._engine.data import NEW, Fill, InMemory
 from fastscale._engine.dense.array import Dense
-from fastscale._engine.features import Names, are_moved, key_names
-from fastscale._engine.numbers import FLOAT64, result_dtype
-from fastscale._errors import ColumnError, ParameterError
-from fastscale._inputs import dtypes_in, is_frame
+from fastscale._engine.dense.cells import Computed
+from fastscale._engine.features import as_name, key_names
+from fastscale._engine.numbers import FLOAT64, common_dtype, result_dtype
+from fastscale._errors import ColumnError
 from fastscale._inputs.batches import as_iterator, each_batch
-from fastscale._inputs.labels import are_names, keys_by_name, separate_keys, with_labels
-from fastscale._inputs.libraries import frame_library
-from fastscale._inputs.libraries.base import as_name, common_dtype
-from fastscale._inputs.wide import Wide, piece_by_piece
-from fastscale._records import public
-from fastscale._types import DType
+from fastscale._inputs.fitted import read_as_fitted
+from fastscale._inputs.plans import AnyFrame, labels_by_name
+from fastscale._records import Savable, public, record
+from fastscale._types import DType, Names, Writable, stored
 from fastscale.maps.base import Map
 
 #: A plan of more steps takes care that its time does not grow with steps times columns.
@@ -67,42 +64,60 @@ def _joined(maps: Sequence[Map], dtypes: dict[str | int, DType]) -> list[Map]:
     return joined
 
 
-def _round_by_round(maps: Sequence[Map], inverse: bool, X: Any) -> Any:
+def _round_by_round(maps: Sequence[Map], inverse: bool, X: object) -> object:
     """Apply maps that do not join, each to its own columns, and make one frame for each round."""
     for steps in rounds_of(fitted.columns or () for fitted in maps):
-        wide, results = Wide(X), []
+        frame, results = AnyFrame(X), []
         for fitted in map(maps.__getitem__, steps):
-            own = wide.select((names := fitted.columns or ()) + (fitted.by or ()))
-            results.append(
-                (names, (fitted.inverse_transform if inverse else fitted.transform)(own))
-            )
-        X = wide.updated(results)
+            needed = frame.select((names := fitted.columns or ()) + (fitted.by or ()))
+            results.append((names, fitted._map(needed, None, NEW, inverse=inverse)))
+        X = frame.updated(results)
     return X
 
 
-def _what_is_read(fitted: Map) -> object:
-    """Neighbours for which this is equal read the frame once, and share one result."""
-    is_plain = fitted.groups is None and fitted.columns and fitted.axis == (0,)
-    return fitted.columns if is_plain else object()
+def can_fuse(fitted: Map) -> bool:
+    """Tell whether a map's result for some rows needs nothing but those rows of its columns."""
+    return fitted.groups is None and bool(fitted.columns) and fitted.axis == (0,)
 
 
-def _fill(maps: list[Map], inverse: bool, data: InMemory, out: Any) -> None:
-    maps[0]._fill(inverse, data, out)
-    results = Dense(out, 0).reading(names=data.names)
-    if any(fitted._run(results, out, inverse) for fitted in maps[1:]):
-        # What a map reported is overwritten by now. The careful way words the error or warning.
+def _fusing_key(fitted: Map) -> object:
+    return fitted.columns if can_fuse(fitted) else object()
+
+
+def computed(maps: Sequence[Map], data: InMemory, *, inverse: bool = False) -> Computed:
+    """Return what some maps make of an input, without making it yet."""
+    assert isinstance(data, Dense)
+    steps = [fitted._undoing(data.dtype) if inverse else fitted._forward for fitted in maps]
+    return Computed(data, steps, data.dtype)
+
+
+def _fill_fused(maps: Sequence[Map], inverse: bool, data: InMemory, out: Writable) -> None:
+    assert isinstance(data, Dense)
+    earlier = computed(maps[:-1], data, inverse=inverse)
+    if maps[-1]._run(data.alike(earlier), out, inverse=inverse) or any(earlier.reports):
+        # One by one, the map that reported words its error or warning.
         for position, fitted in enumerate(maps):
-            fitted._fill(inverse, results if position else data, out)
+            fitted._fill(data.alike(out) if position else data, out, inverse=inverse)
 
 
-def _fill_of_column(maps: list[Map], inverse: bool, position: int) -> Fill:
-    column = slice(position, position + 1)
-    return functools.partial(_fill, [fitted._of_columns(column) for fitted in maps], inverse)
+def _apply_fused(maps: Sequence[Map], X: object, *, inverse: bool) -> object:
+    """Apply maps of the same columns in one pass."""
+    data = read_as_fitted(X, None, maps[0], 1)
+    if data.is_held_sparse:  # Each map keeps it so, if it can.
+        for fitted in maps:
+            X = fitted._map(X, None, NEW, inverse=inverse)
+        return X
+
+    def of_column(position: int) -> Fill:
+        column = slice(position, position + 1)
+        return functools.partial(_fill_fused, [m._of_columns(column) for m in maps], inverse)
+
+    return data.write_by_column(functools.partial(_fill_fused, maps, inverse), of_column, NEW)
 
 
 @public
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Plan:
+@record
+class Plan(Savable):
     """Maps of a frame's columns, applied in order. Other columns pass through.
 
     ``plan[name]`` is the plan of one column, which takes an array or a Series.
@@ -116,8 +131,9 @@ class Plan:
         The names of all keys that its maps take their groups from.
     """
 
-    maps: tuple[Map, ...]
+    maps: tuple[Map, ...] = stored("maps")
 
+    _since = 2
     __iter__ = None
 
     @functools.cached_property
@@ -133,7 +149,7 @@ class Plan:
     def __getstate__(self) -> dict[str, Any]:
         return {"maps": self.maps}
 
-    def transform(self, X: Any, *, by: Any = None) -> Any:
+    def transform(self, X: Any, *, by: object = None) -> Any:
         """Apply the maps.
 
         Parameters
@@ -149,9 +165,9 @@ class Plan:
         data
             Of X's kind, and lazy if X is.
         """
-        return self._map(X, by, False)
+        return self._map(X, by, inverse=False)
 
-    def inverse_transform(self, X: Any, *, by: Any = None) -> Any:
+    def inverse_transform(self, X: Any, *, by: object = None) -> Any:
         """Undo the maps, the last one first. What was clipped stays clipped.
 
         Parameters
@@ -163,39 +179,42 @@ class Plan:
         -------
         data
         """
-        return self._map(X, by, True)
+        return self._map(X, by, inverse=True)
 
-    def _map(self, X: Any, by: Any, inverse: bool) -> Any:
+    def _map(self, X: object, by: object, *, inverse: bool) -> Any:
         if (batches := as_iterator(X)) is not None:
-            return each_batch(
-                lambda own: self._map(own[0], own[1], inverse), with_labels(batches, 0, by)
-            )
-        if self.columns and not is_frame(X):
-            raise ParameterError(
-                f"A plan needs a frame, not a {type(X).__name__}. For the values of one column, "
-                "use plan[name]."
-            )
-        maps, labels = self._maps_for(X, inverse), self._labels_by_keys(by, is_frame(X))
-        is_by_rows = by is None and all(0 in fitted.axis for fitted in maps)
-        if self.columns and len(maps) > FEW_STEPS and is_by_rows:
-            return piece_by_piece(X, functools.partial(_round_by_round, maps, inverse))
-        for _, (first, *rest) in itertools.groupby(maps, _what_is_read):
-            if not rest:
+            return each_batch(functools.partial(self._map, inverse=inverse), batches, 0, NEW, by)
+        maps: Sequence[Map] = self.maps[::-1] if inverse else self.maps
+        if self.columns:
+            maps = self._joined_for(frame := AnyFrame(X), maps, inverse)
+            if len(maps) > FEW_STEPS and by is None and all(0 in fitted.axis for fitted in maps):
+                return frame.piece_by_piece(functools.partial(_round_by_round, maps, inverse))
+        labels = self._labels_by_keys(X, by)
+        for _, (first, *rest) in itertools.groupby(maps, _fusing_key):
+            if rest:
+                X = _apply_fused([first, *rest], X, inverse=inverse)
+            else:
                 given = None if first.groups is None else labels.get(key_names(first), by)
-                X = first._map(X, given, inverse, out=None, dtype=None, copy=True)
-                continue
-            data = first._read(X, None).reading(keeps_kind=True)
-            fill = functools.partial(_fill, [first, *rest], inverse)
-            of_column = functools.partial(_fill_of_column, [first, *rest], inverse)
-            X = data.write_apart(fill, of_column, out=None, dtype=None, copy=True)
+                X = first._map(X, given, NEW, inverse=inverse)
         return X
 
-    def _maps_for(self, X: Any, inverse: bool) -> Sequence[Map]:
-        """Return the maps to apply in order. They are joined once for each schema of frame."""
-        maps = self.maps[::-1] if inverse else self.maps
-        if not self.columns or len(maps) == 1:
+    def _labels_by_keys(self, X: object, by: object) -> dict[Names | None, object]:
+        """Where maps have different keys, return what `by` holds for each set of them."""
+        sets = {} if by is None else {names: m for m in self.maps if (names := key_names(m))}
+        if len(sets) < 2:
+            return {}
+        in_frame = tuple(name for fitted in sets.values() for name in fitted.by or ())
+        given = labels_by_name(X, by, self.key_names, in_frame)
+        return {
+            names: [given[name] for name in names] if len(names) > 1 else given[names[0]]
+            for names in sets
+        }
+
+    def _joined_for(self, frame: AnyFrame, maps: Sequence[Map], inverse: bool) -> Sequence[Map]:
+        """The maps are joined once for each schema of frame."""
+        if len(maps) == 1:
             return maps
-        dtypes = dtypes_in(X)
+        dtypes = frame.dtypes()
         schema = tuple(map(dtypes.get, self.columns))
         seen, joined = self._last_joined.get(inverse, ((), maps))
         if seen != schema:
@@ -205,34 +224,6 @@ class Plan:
     @functools.cached_property
     def _last_joined(self) -> dict[bool, tuple[tuple[DType | None, ...], Sequence[Map]]]:
         return {}
-
-    def _labels_by_keys(self, by: Any, has_columns: bool) -> dict[Names | None, Any]:
-        """Where maps have different keys, return what `by` holds for each set of them."""
-        sets = {} if by is None else {key_names(fitted) or (): fitted for fitted in self.maps}
-        if len(sets.keys() - {()}) < 2:
-            return {}
-        names, is_names = self.key_names, has_columns and are_names(by)
-        keys = (
-            (list(by) if isinstance(by, list | tuple) else [by]) if is_names else separate_keys(by)
-        )
-        given = {name: name for name in keys} if is_names else keys_by_name(by)
-        in_frame = {
-            name: name for fitted in sets.values() for name in fitted.by or () if has_columns
-        }
-        if isinstance(by, dict) or frame_library(by):
-            given = in_frame | given
-        if not given.keys() >= set(names):
-            if len(keys) != len(names) or are_moved(names, tuple(given)):
-                raise ParameterError(
-                    f"The plan's steps have different keys, {list(names)}, and by has to give them "
-                    "all: as a frame or a dict with those names, or as a list in that order."
-                )
-            given = dict(zip(names, keys, strict=True))
-        return {
-            own: [given[name] for name in own] if len(own) > 1 else given[own[0]]
-            for own in sets
-            if own
-        }
 
     @functools.cached_property
     def _maps_by_column(self) -> dict[str | int, list[Map]]:
@@ -244,10 +235,10 @@ class Plan:
 
     def __getitem__(self, name: str | int) -> Plan:
         """Return one column's plan."""
-        own = [fitted[name] for fitted in self._maps_by_column.get(as_name(name), ())]
-        if not own:
+        maps = [fitted[name] for fitted in self._maps_by_column.get(as_name(name), ())]
+        if not maps:
             raise ColumnError(f"The plan has no column {name!r}. It has {list(self.columns[:20])}.")
-        return Plan(maps=tuple(own))
+        return Plan(maps=tuple(maps))
 
     def __repr__(self) -> str:
         tables = ("..." if k is None else repr(self.maps[k]) for k in ends_of(len(self.maps), 4))

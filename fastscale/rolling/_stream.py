@@ -5,31 +5,36 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 import fastscale
-from fastscale._checks import check_choice
 from fastscale._engine import limits, threads
-from fastscale._engine.dense.output import chosen_dtype
 from fastscale._engine.features import Features, features_of, merged_features
 from fastscale._engine.labels import in_order, matched
-from fastscale._engine.numbers import FLOAT64, readable
+from fastscale._engine.numbers import FLOAT64, chosen_dtype, readable
 from fastscale._engine.order.ranking import has_large_integers
-from fastscale._errors import ParameterError, bad_parameter
+from fastscale._engine.windows.runners import Spans, check_order
+from fastscale._errors import ParameterError, bad_parameter, check_choice
 from fastscale._expr.steps import REFUSED
-from fastscale._inputs import frame_of, is_out_of_memory
 from fastscale._inputs.alignment import with_coords
 from fastscale._inputs.frames import check_numeric_as_before, is_numeric_choice, listed
 from fastscale._inputs.labels import are_names, names_among
+from fastscale._inputs.reading import frame_of, is_out_of_memory
 from fastscale._inputs.series import Timeline, read_series
-from fastscale._types import Array
-from fastscale.rolling._methods import method_of
-from fastscale.rolling._whole import as_array, delivered, empty_results, grouping, refuse_infinity
-from fastscale.rolling._windows import Rows, check_order
+from fastscale._records import Record, Savable
+from fastscale._types import Array, Duration, Stored
+from fastscale.rolling._whole import (
+    ROLLING_METHODS,
+    as_array,
+    delivered,
+    empty_results,
+    grouping,
+    refuse_infinity,
+    runner_of,
+)
 
-_METHODS = "standard", "minmax", "robust", "rank"
 #: The fields of `Features` that a stream stores.
 _NAMING = "names", "columns", "dims", "coords", "units", "keys"
 
@@ -38,7 +43,7 @@ class _Past(NamedTuple):
     """One group's last rows, shaped (rows, series); their times; and the tally of earlier ones."""
 
     values: Array
-    times: Any
+    times: object
     tally: Any
 
 
@@ -52,7 +57,7 @@ class _Form(NamedTuple):
     clock: str
 
 
-class Stream:
+class Stream(Savable):
     """A rolling scaler that goes on from batch to batch, and gives the one-shot results.
 
     It pickles, and `fastscale.save` takes it. Its size depends on the window and on the number of
@@ -67,9 +72,22 @@ class Stream:
     """
 
     __module__ = "fastscale.rolling"
+    _since = 2
+    _stored: ClassVar = {
+        "method": Stored("text"),
+        "options": Stored("options"),
+        "shape": Stored("axes"),
+        **{name: Record._stored[name] for name in (*_NAMING, "groups")},
+        "dims": Stored("names", since=3, is_optional=True),
+        "axis": Stored("axes", since=3, is_optional=True),
+        "lengths": Stored("numbers"),
+        "values": Stored("floats"),
+        "times": Stored("times", is_optional=True),
+        "tallies": Stored("floats"),
+    }
 
-    def __init__(self, method: str, window: Any = None, **options: Any) -> None:
-        check_choice("method", method, _METHODS)
+    def __init__(self, method: str, window: int | Duration | None = None, **options: Any) -> None:
+        check_choice("method", method, ROLLING_METHODS)
         parameters = inspect.signature(getattr(fastscale.rolling, method)).parameters
         defaults = {name: p.default for name, p in parameters.items() if name not in ("X", "out")}
         if unknown := sorted(set(options) - set(defaults)):
@@ -85,7 +103,7 @@ class Stream:
         if options["dtype"] is not None:
             options["dtype"] = chosen_dtype(options["dtype"], FLOAT64).name
         self._name, self._options = method, options
-        self._method: Any = method_of(method, options)
+        self._runner: Any = runner_of(method, options)
         self._form: _Form | None = None
         self._pasts: dict[Any, _Past] = {}
 
@@ -94,7 +112,7 @@ class Stream:
         options = "".join(f", {name}={value!r}" for name, value in given.items())
         return f"fastscale.rolling.Stream({self._name!r}{options})"
 
-    def update(self, batch: Any, *, by: Any = None, times: Any = None) -> Any:
+    def update(self, batch: Any, *, by: object = None, times: object = None) -> Any:
         """Scale the next rows, and remember them. A refused batch leaves the stream as it was.
 
         Batches from several threads are taken one at a time, as they come.
@@ -119,13 +137,13 @@ class Stream:
                 self._form = form
         return delivered(data, results)
 
-    def _read(self, batch: Any, by: Any, times: Any) -> tuple[Timeline, _Form]:
+    def _read(self, batch: Any, by: object, times: object) -> tuple[Timeline, _Form]:
         options, known = self._options, self._form
         by, times = (
             options["by"] if by is None else by,
             options["times"] if times is None else times,
         )
-        self._method.window.check_times(times is not None)
+        self._runner.window.check_times(times is not None)
         columns = options["columns"]
         if type(batch) is not np.ndarray:
             if is_out_of_memory(batch):
@@ -152,17 +170,17 @@ class Stream:
                     f"The batch has features of shape {form.shape}, and those before it had "
                     f"{known.shape}. A single row keeps an axis of length 1."
                 )
-            if form[-2:] != known[-2:]:
+            if (form.is_grouped, form.clock) != (known.is_grouped, known.clock):
                 raise ValueError(
                     "A stream needs by, and times of one kind, for all batches or none."
                 )
-        if self._name == "rank" and data.size and has_large_integers(data):
+        if self._runner.is_by_rank and data.size and has_large_integers(data):
             raise ValueError("A stream keeps float64, which cannot rank integers from 2**53 on.")
         return timeline, form
 
     def _scale(self, timeline: Timeline, results: list[Array]) -> dict[Any, _Past]:
         """Write the results, and return what the groups of this batch now have to remember."""
-        (data, coded, times), window = timeline, self._method.window
+        (data, coded, times), window = timeline, self._runner.window
         (starts, order), axis = grouping(timeline), data.axis[0]
         new = readable(_rows_first(as_array(data), axis)).reshape(data.length, -1)
         new = new.astype(FLOAT64, copy=False)
@@ -180,18 +198,20 @@ class Stream:
             return np.concatenate([part for pair in pairs for part in pair])
 
         x, lengths = joined(0, new), np.array([len(past.values) for past in pasts])
-        own, slots, firsts = _places(starts, lengths)
+        places, groups, firsts = _places(starts, lengths)
         if times is not None:
             times = joined(1, times)
             rows_at = np.arange(len(new)) if order is None else order
-            check_order(times, np.append(firsts, len(x)), lambda at: rows_at[own.searchsorted(at)])
-        rows, carried = window.rows(own, firsts[slots], slots, times), None
+            check_order(
+                times, np.append(firsts, len(x)), lambda at: rows_at[places.searchsorted(at)]
+            )
+        spans, carried = window.spans(places, firsts[groups], groups, times), None
         if window.length is None:
-            (empty,) = self._method.no_rows(1, x.shape[1])
+            (empty,) = self._runner.no_rows(1, x.shape[1])
             carried = np.array([empty if past.tally is None else past.tally for past in pasts])
-            np.add(rows.lows, np.maximum(lengths - window.lag, 0)[slots], out=rows.lows)
+            np.add(spans.lows, np.maximum(lengths - window.lag, 0)[groups], out=spans.lows)
         outs = [np.empty(new.shape) for _ in results]
-        if self._run(x, rows, window.decay(times, 0, len(x)), carried, outs) & REFUSED:
+        if self._run(x, spans, window.decay(times, 0, len(x)), carried, outs) & REFUSED:
             refuse_infinity(timeline)
         for result, out in zip(results, outs, strict=True):
             target = _rows_first(result, axis)
@@ -201,8 +221,10 @@ class Stream:
         for k, label in enumerate(labels):
             last = ends[k + 1] - 1
             # Without an end, only the lag's rows wait to be tallied. One more keeps the last time.
-            first = rows.lows[last] if carried is None else max(own[last] - window.lag, firsts[k])
-            part = slice(first, own[last] + 1)
+            first = (
+                spans.lows[last] if carried is None else max(places[last] - window.lag, firsts[k])
+            )
+            part = slice(first, places[last] + 1)
             kept[label] = _Past(
                 x[part] if len(labels) == len(new) == 1 else x[part].copy(),
                 None if times is None else times[part].copy(),
@@ -210,16 +232,18 @@ class Stream:
             )
         return kept
 
-    def _run(self, x: Array, rows: Rows, decay: Array, carried: Any, outs: list[Array]) -> int:
-        run: Callable[..., int] = self._method.run
+    def _run(
+        self, x: Array, spans: Spans, decay: Array, carried: Array | None, outs: list[Array]
+    ) -> int:
+        run: Callable[..., int] = self._runner.run
         if x.size <= limits.LEAST_BOX:
-            return run(x, rows, decay, carried, tuple(outs))
+            return run(x, spans, decay, carried, tuple(outs))
 
-        def work(own: slice) -> int:
-            tallies = None if carried is None else carried[:, :, own]
-            return run(x[:, own], rows, decay, tallies, tuple(out[:, own] for out in outs))
+        def work(series: slice) -> int:
+            tallies = None if carried is None else carried[:, :, series]
+            return run(x[:, series], spans, decay, tallies, tuple(out[:, series] for out in outs))
 
-        return threads.any_of(work, threads.shares(x.shape[1], 8))
+        return threads.any_of(work, threads.slices(x.shape[1], 8))
 
     def __getstate__(self) -> dict[str, Any]:
         """The fields of the stored format."""
@@ -242,22 +266,29 @@ class Stream:
             "tallies": np.array([p.tally for p in pasts if p.tally is not None], np.float64),
         }
 
+    _stored_state = __getstate__
+
+    @classmethod
+    def _from_stored(cls, state: dict[str, Any]) -> Self:
+        (stream := object.__new__(cls)).__setstate__(state)
+        return stream
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__init__(state["method"], **state["options"])  # type: ignore[misc]
         lengths, values, tallies = state["lengths"], state["values"], state["tallies"]
         if not len(lengths):
             return
         groups, times, series = state.get("groups"), state.get("times"), math.prod(state["shape"])
-        labels, window = (None,) if groups is None else groups, self._method.window
-        is_endless = window.length is None
-        rows = len(self._method.tally.careful.empty) if is_endless else 0
+        labels, window = (None,) if groups is None else groups, self._runner.window
+        is_expanding = window.length is None
+        rows = len(self._runner.tally.careful.empty) if is_expanding else 0
         if not (
             lengths.shape == (len(set(labels)),) == (len(labels),)
             and lengths.dtype.kind == "i"
             and lengths.min() > 0
             and values.shape == (sum(lengths.tolist()), series)
             and not np.isinf(values).any()
-            and tallies.shape == ((len(labels), rows, series) if is_endless else (0,))
+            and tallies.shape == ((len(labels), rows, series) if is_expanding else (0,))
             and (times is None or times.shape == values.shape[:1])
         ):
             raise ValueError("it is inconsistent: its shapes or values do not form a Stream.")
@@ -270,21 +301,18 @@ class Stream:
         self._form = _Form(state["shape"], features, groups is not None, clock)
         for k, label in enumerate(labels):
             part = slice(starts[k], starts[k + 1])
-            own_times, tally = (
-                None if times is None else times[part],
-                tallies[k] if is_endless else None,
-            )
-            self._pasts[label] = _Past(values[part], own_times, tally)
+            stamps = None if times is None else times[part]
+            self._pasts[label] = _Past(values[part], stamps, tallies[k] if is_expanding else None)
 
 
 def _places(starts: Array, lengths: Array) -> tuple[Array, Array, Array]:
     """Put kept rows before each group. Return the new rows' places and groups, and the starts."""
     if len(lengths) == 1:
-        slots = np.zeros(rows := int(starts[1]), np.int64)
-        return np.arange(kept := int(lengths[0]), kept + rows), slots, slots[:1]
-    slots, shifts = np.arange(len(lengths)).repeat(np.diff(starts)), lengths.cumsum()
-    return np.arange(len(slots)) + shifts[slots], slots, starts[:-1] + shifts - lengths
+        groups = np.zeros(rows := int(starts[1]), np.int64)
+        return np.arange(kept := int(lengths[0]), kept + rows), groups, groups[:1]
+    groups, shifts = np.arange(len(lengths)).repeat(np.diff(starts)), lengths.cumsum()
+    return np.arange(len(groups)) + shifts[groups], groups, starts[:-1] + shifts - lengths
 
 
-def _rows_first(array: Any, axis: int) -> Any:
+def _rows_first(array: Array, axis: int) -> Array:
     return np.moveaxis(array, axis, 0) if axis else array

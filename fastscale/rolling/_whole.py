@@ -3,36 +3,63 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import numpy as np
 
 from fastscale._engine import threads
+from fastscale._engine.data import Data, Output
 from fastscale._engine.dense.array import Dense
-from fastscale._engine.dense.output import chosen_dtype, plain
+from fastscale._engine.dense.output import plain
 from fastscale._engine.groups.grouped import Grouped
 from fastscale._engine.groups.rows import inverse_of, places_of_rows
+from fastscale._engine.numbers import chosen_dtype
 from fastscale._engine.order.ranking import ranks_of_large_integers
-from fastscale._errors import ParameterError, bad_parameter
-from fastscale._inputs import is_out_of_memory
+from fastscale._engine.windows.runners import Runner, Window, check_order
+from fastscale._engine.windows.schedule import Schedule, Series, tables
+from fastscale._errors import ParameterError, bad_parameter, check_flags
+from fastscale._inputs.dask.base import Collection
 from fastscale._inputs.frames import Frame
+from fastscale._inputs.reading import is_out_of_memory
 from fastscale._inputs.series import Timeline, read_series
-from fastscale._types import Array
-from fastscale.rolling._methods import method_of
-from fastscale.rolling._schedule import Schedule, Series
-from fastscale.rolling._tables import tables
-from fastscale.rolling._windows import Window, check_order
+from fastscale._methods.minmax import MinMax
+from fastscale._methods.rank import Rank
+from fastscale._methods.robust import Robust
+from fastscale._methods.standard import Standard
+from fastscale._types import Array, Writable
 
 
-def roll(name: str, X: Any, options: dict[str, Any], out: Any) -> Any:
-    method = method_of(name, options)
+class _Windowed(Protocol):
+    def in_windows(self, window: Window) -> Runner: ...
+
+
+#: The method of each public function, and which of that function's options it takes.
+ROLLING_METHODS: dict[str, tuple[Callable[..., _Windowed], tuple[str, ...]]] = {
+    "standard": (Standard, ("ddof",)),
+    "minmax": (MinMax, ()),
+    "robust": (Robust, ("quantile_range", "unit_variance")),
+    "rank": (Rank, ("output_distribution", "offset")),
+}
+
+
+def runner_of(name: str, options: dict[str, Any]) -> Runner:
+    """Check the options of one of the public functions."""
+    check_flags(return_stats=options.get("return_stats", False))
+    given = options.get("halflife"), options.get("lag", 0), options["min_periods"]
+    window, (method, taken) = Window.checked(options["window"], *given), ROLLING_METHODS[name]
+    return method(**{option: options[option] for option in taken}).in_windows(window)
+
+
+def roll(name: str, X: object, options: dict[str, Any], out: Writable | None) -> Any:
+    method = runner_of(name, options)
     method.window.check_times(options["times"] is not None)
     is_lazy = type(X) is not np.ndarray and is_out_of_memory(X)
     labels = (None, None) if is_lazy else (options["by"], options["times"])
     timeline = read_series(X, options["axis"], options["columns"], *labels)
     data, _, times = timeline
     if is_lazy:
-        data.check_output(out, options["dtype"])
+        data.check_output(Output(out, options["dtype"]))
         return _lazily(name, method.window, data, options)
     if out is not None and not isinstance(out, np.ndarray):
         raise bad_parameter("out", "a NumPy array or a memory map", type(out))
@@ -42,7 +69,7 @@ def roll(name: str, X: Any, options: dict[str, Any], out: Any) -> Any:
         if times is not None:
             times = times if order is None else times[order]
             check_order(times, starts, lambda place: place if order is None else order[place])
-        cells = ranks_of_large_integers(data) if name == "rank" else None
+        cells = ranks_of_large_integers(data) if method.is_by_rank else None
         if data.is_overwritten_by(out):  # Windows would read what their neighbours have written.
             refuse_infinity(timeline)
             cells = data.values.copy("K") if cells is None else cells
@@ -56,9 +83,9 @@ def roll(name: str, X: Any, options: dict[str, Any], out: Any) -> Any:
     return tuple(results) if len(results) > 1 else out
 
 
-def empty_results(data: Dense, options: dict[str, Any], out: Any = None) -> list[Array]:
+def empty_results(data: Dense, options: dict[str, Any], out: Writable | None = None) -> list[Array]:
     """Return room for the result and, if they are wanted, for the centres and the scales."""
-    result = data.output(out, options["dtype"], True)
+    result = data.allocate(Output(out, options["dtype"]))
     if not options.get("return_stats"):
         return [result]
     return [result, np.empty_like(plain(result)), np.empty_like(plain(result))]
@@ -79,7 +106,7 @@ def refuse_infinity(timeline: Timeline) -> None:
 
 def delivered(data: Dense, results: list[Array]) -> Any:
     if data.keeps_kind and isinstance(data, Frame):  # A centre is missing only for want of rows.
-        results = [data.in_kind(own, keeps_nans=k == 0) for k, own in enumerate(results)]
+        results = [data.in_kind(result, keeps_nans=k == 0) for k, result in enumerate(results)]
     elif data.keeps_kind:
         results = list(map(data.in_kind, results))
     return tuple(results) if len(results) > 1 else results[0]
@@ -91,24 +118,24 @@ def as_array(data: Dense) -> Any:
     )
 
 
-def _lazily(name: str, window: Window, data: Any, options: dict[str, Any]) -> Any:
+def _lazily(name: str, window: Window, data: Data, options: dict[str, Any]) -> Any:
     is_grouped_or_timed = options["by"] is not None or options["times"] is not None
-    if not hasattr(data, "overlapping"):
+    if not isinstance(data, Collection):
         raise ParameterError("Rolling windows take no LazyFrame. Pass iter(X.collect_batches()).")
     if is_grouped_or_timed or window.length is None:
         raise ParameterError(
             "On a Dask collection, a window has to be a number of rows, without by, times or "
             "halflife. For the others, pass its chunks in order as an iterator."
         )
-    own = options | {"axis": data.axis[0], "columns": data.columns}
+    of_chunk = options | {"axis": data.axis[0], "columns": data.columns}
     depth, dtype = window.length - 1 + window.lag, chosen_dtype(options["dtype"], data.dtype)
     if not options.get("return_stats"):
-        return data.overlapping(functools.partial(_roll_chunk, name, own, None), depth, dtype)
-    tasks = (functools.partial(_roll_chunk, name, own, k) for k in range(3))
+        return data.overlapping(functools.partial(_roll_chunk, name, of_chunk, None), depth, dtype)
+    tasks = (functools.partial(_roll_chunk, name, of_chunk, k) for k in range(3))
     return tuple(data.overlapping(task, depth, dtype) for task in tasks)
 
 
-def _roll_chunk(name: str, options: dict[str, Any], pick: int | None, chunk: Any) -> Any:
+def _roll_chunk(name: str, options: dict[str, Any], pick: int | None, chunk: object) -> Any:
     with threads.single_threaded():
         results = roll(name, chunk, options, None)
     return results if pick is None else results[pick]

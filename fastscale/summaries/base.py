@@ -1,61 +1,63 @@
-"""What all summaries share: being made from any input, and merging."""
+"""What all summaries share, which is being made from any input and merging; and the plainest."""
 
 from __future__ import annotations
 
 import functools
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from fastscale._engine.data import InMemory, Source
-from fastscale._engine.features import Features, features_of, merged_features
+from fastscale._engine.features import Features, Named, features_of, merged_features
 from fastscale._engine.labels import in_order, matched, numbered, places_of
 from fastscale._engine.schedules import evaluate
 from fastscale._expr.statistics import has_no_spread
-from fastscale._expr.steps import Program, program
-from fastscale._formulas.moments import EXTREMA_ROWS, MERGED_EXTREMA, others
+from fastscale._expr.steps import Program, Step, program
+from fastscale._formulas.moments import EXTREMA_ROWS, EXTREMA_STEPS, MERGED_EXTREMA, others
 from fastscale._inputs.alignment import checked_weights
-from fastscale._records import Record
-from fastscale._types import Array
+from fastscale._inputs.reading import read
+from fastscale._records import Record, public, record, statistic
+from fastscale._types import Array, Axis, ColumnsLike, stored
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+@record
 class Summary(Record, ABC):
     #: The number of observed values of each feature, or their total weight.
-    count: Array
+    count: Array = stored("numbers", role="statistic")
     #: The least and greatest of them, or NaN if there are none.
-    min: Array
-    max: Array
+    min: Array = statistic()
+    max: Array = statistic()
 
     _shown = EXTREMA_ROWS
+    #: The steps that give its statistics, if those are all that it has.
+    _steps: ClassVar[tuple[Step, ...]] = EXTREMA_STEPS
     #: Merges the statistics of two summaries of this kind.
     _merging: ClassVar[Program] = program(MERGED_EXTREMA, kept=EXTREMA_ROWS)
 
     @classmethod
-    def _of(cls, source: Source, weights: Any = None, **options: Any) -> Self:
+    def _of(cls, source: Source, weights: object = None, **options: Any) -> Self:
         summary: Self = source.summarize(functools.partial(cls._extend, **options), weights)
         return summary
 
     @classmethod
-    def _extend(cls, data: InMemory, weights: Any, before: Self | None, **options: Any) -> Self:
+    def _extend(cls, data: InMemory, weights: object, before: Self | None) -> Self:
         """Summarise one more piece, and merge it with those before."""
-        if weights is not None:
-            options["weights"] = checked_weights(data, weights)
-        summary = cls._measure(data, **options)
+        summary = cls._measure(data, None if weights is None else checked_weights(data, weights))
         return summary if before is None else before.merge(summary)
 
     @classmethod
     @abstractmethod
-    def _measure(cls, data: InMemory) -> Self: ...
+    def _measure(cls, data: InMemory, weights: Array | None = None) -> Self: ...
 
     @classmethod
-    def _from_table(cls, table: Array, features: Any, is_weighted: bool = False) -> Self:
+    def _from_table(
+        cls, table: Array, features: dict[str, object], is_weighted: bool = False
+    ) -> Self:
         """Build a summary of its `_statistics`, shaped (statistics, *features)."""
         count = table[0, ...].astype(float if is_weighted else np.int64, copy=False)
         count.setflags(write=False)
-        return cls._from_rows(cls._statistics, table, count=count, **features)
+        return cls._from_rows(table, count=count, **features)
 
     @classmethod
     def _from_totals(cls, data: InMemory, extrema: Array, **rest: Any) -> Self:
@@ -134,7 +136,7 @@ class Summary(Record, ABC):
             places = places[firsts]
         return merged
 
-    def _features_with(self, shape: tuple[int, ...], other: Any) -> dict[str, Any]:
+    def _features_with(self, shape: tuple[int, ...], other: Named) -> dict[str, Any]:
         """Return what names the features of this and of another part, or refuse the other."""
         features = merged_features(self, other)
         self._check_shape(shape)
@@ -151,7 +153,7 @@ class Summary(Record, ABC):
         raise NotImplementedError
 
     @np.errstate(all="ignore")
-    def _degenerate(self) -> tuple[Any, Any]:
+    def _degenerate(self) -> tuple[Array, Array]:
         return self.count == 0, has_no_spread(self.min, self.max)
 
     def _is_consistent(self) -> bool:
@@ -159,3 +161,49 @@ class Summary(Record, ABC):
             return False
         in_order = self.min <= self.max
         return bool(np.all((self.count >= 0) & (in_order == (self.count > 0))))
+
+
+@public
+@record
+class Extrema(Summary):
+    """The least and greatest value of each feature: ``min(x)`` and ``max(x)``.
+
+    Attributes
+    ----------
+    count : ndarray
+        The number of values that are not NaN.
+    min, max : ndarray
+        NaN where the count is 0.
+    """
+
+    @classmethod
+    def of(
+        cls,
+        X: Any,
+        axis: Axis = 0,
+        *,
+        columns: ColumnsLike = None,
+        by: object = None,
+        progress: bool = False,
+    ) -> Self:
+        """Summarise data in one pass.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, frame, Dask collection or iterator of batches
+        axis : int, tuple of int or None, default=0
+            The axes to summarise.
+        columns, by
+            As for `fastscale.fit.standard`.
+        progress : bool, default=False
+            Whether to show a progress bar.
+
+        Returns
+        -------
+        Extrema
+        """
+        return cls._of(read(X, axis, columns, by, progress=progress))
+
+    @classmethod
+    def _measure(cls, data: InMemory, weights: Array | None = None) -> Self:
+        return cls._from_table(data.unflatten(data.extrema()), features_of(data))

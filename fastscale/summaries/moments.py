@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from fastscale._checks import check_number
-from fastscale._engine.data import Axis, InMemory
+from fastscale._engine.data import InMemory
 from fastscale._engine.features import features_of, name_feature
 from fastscale._engine.schedules import evaluate
-from fastscale._errors import warn
+from fastscale._errors import check_number, warn
 from fastscale._expr.steps import program
 from fastscale._formulas.moments import MERGED_MOMENTS, MOMENT_ROWS, SPREADS, VARIANCE, moment_steps
-from fastscale._inputs import read
-from fastscale._records import public
-from fastscale._types import Array
+from fastscale._inputs.reading import read
+from fastscale._records import public, record, statistic
+from fastscale._types import Array, Axis, ColumnsLike
 from fastscale.summaries.base import Summary
 
 _MEASURING = [program(*moment_steps(weighted=w), kept=MOMENT_ROWS) for w in (False, True)]
@@ -30,7 +28,7 @@ def weight_unit(weights: Array) -> float:
 
 
 @public
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+@record
 class Moments(Summary):
     """The mean and variance of each feature, and its extrema.
 
@@ -45,14 +43,14 @@ class Moments(Summary):
         NaN where the count is 0.
     """
 
-    mean: Array
+    mean: Array = statistic()
     #: What rounding took from the mean. It keeps merges exact for data far from 0.
-    mean_residual: Array
+    mean_residual: Array = statistic()
     #: The variance is `mean_square * unit**2`, which may be more than a float can hold.
-    mean_square: Array
-    unit: Array
+    mean_square: Array = statistic()
+    unit: Array = statistic()
 
-    _statistics = MOMENT_ROWS
+    _steps = moment_steps(weighted=False)
     _merging = program(MERGED_MOMENTS, kept=MOMENT_ROWS)
 
     @classmethod
@@ -61,9 +59,9 @@ class Moments(Summary):
         X: Any,
         axis: Axis = 0,
         *,
-        sample_weight: Any = None,
-        columns: Any = None,
-        by: Any = None,
+        sample_weight: object = None,
+        columns: ColumnsLike = None,
+        by: object = None,
         progress: bool = False,
     ) -> Self:
         """Summarise data in one pass.
@@ -112,8 +110,8 @@ class Moments(Summary):
     @classmethod
     def _measure(cls, data: InMemory, weights: Array | None = None) -> Self:
         unit = 1.0 if weights is None else weight_unit(weights)
-        own = weights if weights is None or unit == 1 else weights / unit
-        reports, table = data.run(_MEASURING[weights is not None], weights=own)
+        scaled = weights if weights is None or unit == 1 else weights / unit
+        reports, table = data.run(_MEASURING[weights is not None], weights=scaled)
         if reports and not data.admits_infinity:
             data.extrema()
         if unit != 1:
@@ -121,7 +119,7 @@ class Moments(Summary):
                 table[0] *= unit
         return cls._from_table(data.unflatten(table), features_of(data), weights is not None)
 
-    def _numbers(self) -> dict[str, Any]:
+    def _numbers(self) -> dict[str, Array]:
         return super()._numbers() | {"mean": self.mean, "std": self.std()}
 
     def _is_consistent(self) -> bool:

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from fastscale._compile.interface import BINNED_FEATURES, BINNED_VALUES, COARSEST_BIN, RUNS
+from fastscale._compile.loops import BINNED_FEATURES, BINNED_VALUES, COARSEST_BIN, RUNS
 from fastscale._engine import kernels
-from fastscale._engine.data import Axis, InMemory
+from fastscale._engine.data import InMemory
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.dense.folding import totals_of
 from fastscale._engine.dense.layout import Box
 from fastscale._engine.order.ranks import stacked
-from fastscale._engine.order.sorting import sort_rows
+from fastscale._engine.order.runs import sort_rows
 from fastscale._expr.statistics import EXTREMA
-from fastscale._inputs import read
-from fastscale._records import public
-from fastscale._types import Array
+from fastscale._inputs.reading import read
+from fastscale._records import public, record, table
+from fastscale._types import Array, Axis
 from fastscale.summaries.base import Summary
 
 #: Occupied bins to stay within. Counting only those leaves far outliers harmless.
@@ -31,7 +30,7 @@ _PILE = 16
 
 
 @public
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+@record
 class PowerProfile(Summary):
     """A few weighted points that stand for each feature in a power transform's likelihood.
 
@@ -48,11 +47,8 @@ class PowerProfile(Summary):
     """
 
     #: Both (*features, points). Padding has the value NaN and the weight 0.
-    points: Array
-    weights: Array
-
-    _statistics = "count", "min", "max"
-    _tables = "points", "weights"
+    points: Array = table("floats")
+    weights: Array = table("floats")
 
     @classmethod
     def of(cls, X: Any, axis: Axis = 0, *, progress: bool = False) -> Self:
@@ -73,7 +69,7 @@ class PowerProfile(Summary):
         return cls._of(read(X, axis, progress=progress))
 
     @classmethod
-    def _measure(cls, data: InMemory) -> Self:
+    def _measure(cls, data: InMemory, weights: Array | None = None) -> Self:
         data.refuse_sparse("a power transform would fill it")
         assert isinstance(data, Dense)
         extrema = EXTREMA.empty_totals(data.n_features)
@@ -102,9 +98,7 @@ class PowerProfile(Summary):
             name: stacked({first: pair[k] for first, pair in pooled.items()}, len(count), fill)
             for k, (name, fill) in enumerate([("points", np.nan), ("weights", 0.0)])
         }
-        shaped = {
-            name: np.moveaxis(data.unflatten(table.T), 0, -1) for name, table in tables.items()
-        }
+        shaped = {name: np.moveaxis(data.unflatten(rows.T), 0, -1) for name, rows in tables.items()}
         return cls._from_totals(data, extrema, **shaped)
 
     def _tables_by_feature(self) -> tuple[Array, Array]:

@@ -2,33 +2,35 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fastscale._checks import is_finite_number
 from fastscale._engine import threads
-from fastscale._engine.data import Axis, InMemory
+from fastscale._engine.data import InMemory
 from fastscale._engine.order.ranks import Probabilities, pick
-from fastscale._engine.order.sorting import sort_noting_positions, sort_rows
-from fastscale._errors import bad_parameter
-from fastscale._inputs import read
-from fastscale._records import public
-from fastscale._types import Array
+from fastscale._engine.order.runs import sort_noting_positions, sort_rows
+from fastscale._errors import bad_parameter, is_finite_number
+from fastscale._inputs.reading import read
+from fastscale._records import option, public, record, table
+from fastscale._types import Array, Axis
 from fastscale.summaries.base import Summary
-from fastscale.summaries.levels import Levels, scramble
-from fastscale.summaries.sketching import at_rest, feature_slices, sketch_piece
+from fastscale.summaries.sketching import Levels, at_rest, feature_slices, scramble, sketch_piece
+
+#: That of a stream's quantiles, unless another is asked for.
+STREAM_RANK_ERROR = 0.001
 
 
-def check_rank_error(value: Any) -> float:
+def check_rank_error(value: object) -> float:
     if not is_finite_number(value) or not 0 < value < 1:
         raise bad_parameter("rank_error", "a number above 0 and below 1", value)
     return float(value)
 
 
 @public
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+@record
 class QuantileSketch(Summary):
     """Approximate quantiles of each feature, from a weighted sample of its values.
 
@@ -46,14 +48,10 @@ class QuantileSketch(Summary):
     rank_error : float
     """
 
-    rank_error: float
+    rank_error: float = option("number")
     #: (*features, points), padded with NaN. Point j stands for `2**levels[j]` values.
-    points: Array
-    levels: Array
-
-    _statistics = "count", "min", "max"
-    _tables = "points", "levels"
-    _options = ("rank_error",)
+    points: Array = table("floats")
+    levels: Array = table("numbers")
 
     @classmethod
     def of(
@@ -77,7 +75,7 @@ class QuantileSketch(Summary):
         """
         return cls._of(read(X, axis, progress=progress), rank_error=check_rank_error(rank_error))
 
-    def quantile(self, q: Any) -> Array:
+    def quantile(self, q: ArrayLike) -> Array:
         """Estimate quantiles by NumPy's linear method.
 
         Parameters
@@ -117,18 +115,18 @@ class QuantileSketch(Summary):
         values = np.full(ranks.shape, np.nan)
         points, weights = self._flat_points, 1 << self.levels
 
-        def look_up(own: slice) -> None:
+        def look_up(features: slice) -> None:
             if self.levels[0] == self.levels[-1]:
-                places = ranks[..., own] >> self.levels[0]
-                ordered = sort_rows(points[own].copy())
+                places = ranks[..., features] >> self.levels[0]
+                ordered = sort_rows(points[features].copy())
             else:
-                reached = weights[sort_noting_positions(ordered := points[own].copy())].cumsum(
+                reached = weights[sort_noting_positions(ordered := points[features].copy())].cumsum(
                     axis=1
                 )
-                rows = zip(reached, np.moveaxis(ranks[..., own], -1, 0), strict=True)
+                rows = zip(reached, np.moveaxis(ranks[..., features], -1, 0), strict=True)
                 places = np.stack([row.searchsorted(at, "right") for row, at in rows], axis=-1)
             found = pick(ordered, np.minimum(places, len(weights) - 1))
-            values[..., own] = np.where(places < len(weights), found, np.nan)
+            values[..., features] = np.where(places < len(weights), found, np.nan)
 
         if len(weights):
             threads.run(look_up, feature_slices(*points.shape))
@@ -136,13 +134,23 @@ class QuantileSketch(Summary):
         return np.where(ranks == 0, self.min.ravel(), np.where(is_last, self.max.ravel(), values))
 
     @classmethod
-    def _measure(cls, data: InMemory, rank_error: float = 0.001) -> Self:
-        return cls._extend(data, None, None, rank_error=rank_error)
+    def _measure(cls, data: InMemory, weights: Array | None = None) -> Self:
+        return cls._extend(data, None, None)
 
     @classmethod
-    def _extend(cls, data: InMemory, weights: Any, before: Self | None, **options: Any) -> Self:
-        """Sketch one more piece. The more came before it, the fewer of its values are needed."""
-        rank_error, seen = options["rank_error"], np.full(data.n_features, options.get("seen", 0.0))
+    def _extend(
+        cls,
+        data: InMemory,
+        weights: object,
+        before: Self | None,
+        rank_error: float = STREAM_RANK_ERROR,
+        earlier: float = 0,
+    ) -> Self:
+        """Sketch one more piece. The more came before it, the fewer of its values are needed.
+
+        Without a sketch of those `before`, `earlier` may say how many values they had.
+        """
+        seen = np.full(data.n_features, float(earlier))
         if before is not None:
             before._features_with(data.feature_shape, data)
             seen = data.flatten(before.count[None])[0].astype(np.float64)
@@ -174,3 +182,7 @@ class QuantileSketch(Summary):
                 (self.points < self.min[..., None]) | (self.points > self.max[..., None])
             )
         )
+
+
+def optional_rank_error(value: object) -> float | None:
+    return None if value is None else check_rank_error(value)

@@ -4,7 +4,7 @@ A box is (planes, rows, width), with the width contiguous. Its features lie in o
 
 - *columns*: each position of a plane's width is a feature, and has a lane of its own;
 - *runs*: a whole plane is one feature;
-- *turned*: runs too short to fill vectors, which are turned into columns on the stack.
+- *transposed*: runs too short to fill vectors, which are transposed into columns on the stack.
 
 A tile stays in the cache from the first step to the last. A pass over long features is the same
 kernel, for a program of one step.
@@ -17,15 +17,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba.core import types
 
 from fastscale._compile.arrays import Buffer, Lanes, array_type
 from fastscale._compile.bridge import Loop, vector_loop
 from fastscale._compile.control import Variables, least, span, vectors, when
-from fastscale._compile.interface import COLUMNS, LONGEST_TRANSPOSED, RUNS, TRANSPOSED
-from fastscale._compile.loops.table import TileTable
-from fastscale._compile.loops.transpose import turn
-from fastscale._compile.lowering import combiners, emit, lower, precision, variant
+from fastscale._compile.loops import COLUMNS, LONGEST_TRANSPOSED, RUNS, TRANSPOSED
+from fastscale._compile.loops.transpose import transpose_into
+from fastscale._compile.lowering import TileTable, combiners, emit, lower, precision, variant
 from fastscale._compile.simd import DOUBLE, SINGLE, Vec, is_number, where
 from fastscale._expr.steps import (
     REFUSED,
@@ -39,7 +39,7 @@ from fastscale._expr.steps import (
 )
 from fastscale._types import DType
 
-#: Features in a tile: for one pass, whose table is small; for several; and turned.
+#: Features in a tile: for one pass, whose table is small; for several; and transposed.
 _STREAMED_TILE, _TILE, _TRANSPOSED_TILE = 2048, 256, 64
 _PREFETCH_BYTES = 4096
 #: Rows, and vectors of a run, that are summed in registers before they join the totals.
@@ -70,14 +70,21 @@ class _Columns:
                 values = self.x.load(self.x.shape[0] * (2 * k + 1) / 6, at=at)
                 self.table.row(name).store(at=at.whole(), value=values)
 
-    def terms(self, terms: Reduction, parameters: Any, index: Any, at: Lanes, lead: int) -> Any:
+    def terms(
+        self,
+        terms: Reduction,
+        parameters: dict[str, Vec],
+        index: Sequence[Vec],
+        at: Lanes,
+        lead: int,
+    ) -> Any:
         self.x.prefetch(*index, at=at, ahead=lead)
         x = self.x.load(*index, at=at, into=precision(terms, self.x.element)[0])
         x = x if at.count is None else where(at.mask(), x, terms.padding)
         weight = self.weights and self.weight(self.weights, index, at)
         return lower(terms.graph, parameters | {"x": x, "weight": weight})
 
-    def weight(self, weights: Buffer, index: Any, at: Lanes) -> Vec:
+    def weight(self, weights: Buffer, index: Sequence[Vec], at: Lanes) -> Vec:
         return weights.item(*index).splat(at.lanes)
 
     def reduce(self, terms: Reduction) -> None:
@@ -113,7 +120,14 @@ class _Columns:
             if errors:
                 errors.store(at=at, value=state.get()[1])
 
-    def step(self, formula: Formula, parameters: Any, index: Any, at: Lanes, seen: Any) -> None:
+    def step(
+        self,
+        formula: Formula,
+        parameters: dict[str, Vec],
+        index: Sequence[Vec],
+        at: Lanes,
+        seen: Variables,
+    ) -> None:
         self.x.prefetch(*index, at=at, ahead=_PREFETCH_BYTES)
         x = self.x.load(*index, at=at, into=precision(formula, self.x.element, self.out.element)[0])
         result, refused = lower(formula.graph, parameters | {"x": x})
@@ -145,7 +159,7 @@ class _Runs(_Columns):
             for f in span(0, self.table.count):
                 self.table.row(name).set_item(f, value=self.x.number(f, r, j))
 
-    def weight(self, weights: Buffer, index: Any, at: Lanes) -> Vec:
+    def weight(self, weights: Buffer, index: Sequence[Vec], at: Lanes) -> Vec:
         return weights.load(*index, at=at)
 
     def reduce(self, terms: Reduction) -> None:
@@ -210,14 +224,14 @@ def _run_transposed(
 ) -> None:
     _, rows, width = x.shape
 
-    def on_stack(element: Any) -> Buffer:
+    def on_stack(element: ir.Type) -> Buffer:
         tile = Buffer.on_stack(x.builder, element, LONGEST_TRANSPOSED + 8, _TRANSPOSED_TILE + 16)
         return tile.starting_at(0, 0, shape=(rows * width, table.count))
 
     tile = on_stack(SINGLE if x.element == SINGLE else DOUBLE)
     results = out and on_stack(out.element)
     for r in span(0, rows):
-        turn(
+        transpose_into(
             x.without(1, r),
             tile.starting_at(r * width, 0),
             table.count,
@@ -228,7 +242,7 @@ def _run_transposed(
     _run_steps(program, _Columns(tile, results, None, table), reports)
     if out:
         for r in span(0, rows):
-            turn(
+            transpose_into(
                 results.starting_at(r * width, 0),
                 out.without(1, r),
                 width,
@@ -267,11 +281,11 @@ def _run(program: Program, form: str | None, arrays: Any, inputs: Any, kept: Buf
                 x_tile, into = (
                     a and a.starting_at(0, 0, start).without(0, plane) for a in (x, out)
                 )
-                own = weights and weights.without(0, plane)
-                _run_steps(program, _Columns(x_tile, into, own, table), reports)
+                of_tile = weights and weights.without(0, plane)
+                _run_steps(program, _Columns(x_tile, into, of_tile, table), reports)
             else:
-                x_tile, into, own = (array and array.starting_at(start) for array in arrays)
-                _run_steps(program, _Runs(x_tile, into, own, table), reports)
+                x_tile, into, of_tile = (array and array.starting_at(start) for array in arrays)
+                _run_steps(program, _Runs(x_tile, into, of_tile, table), reports)
             table.copy_out(program.kept, kept, first)
     return reports.get()[0]
 

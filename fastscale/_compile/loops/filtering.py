@@ -1,4 +1,4 @@
-"""The loop that counts values against windows, and keeps those that fall inside."""
+"""The loop that counts values against brackets, and keeps those that fall inside."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from llvmlite import ir
 
 from fastscale._compile.arrays import Buffer, Lanes, array_type
 from fastscale._compile.bridge import Loop, inline, python_loop
-from fastscale._compile.interface import FILTER_BYTES, FILTER_SPARE
+from fastscale._compile.loops import FILTER_BYTES, FILTER_SPARE
 from fastscale._compile.loops.transpose import transpose
 from fastscale._compile.simd import (
     INT32,
@@ -35,7 +35,7 @@ def _tally(count: Vec, condition: Vec) -> Vec:
 def filter_runs(dtype: DType, narrow: DType, with_ties: bool) -> Loop:
     """Build `loop(runs, edges, census, counts, filled, kept, scratch)`.
 
-    For feature f and window w, with `low, high = edges[f, w]`:
+    For feature f and bracket w, with `low, high = edges[f, w]`:
 
     - `census[f]` gains the numbers of observed and of infinite values;
     - `counts[f, w]` gains the numbers `< low`, `<= low` and `<= high`. Unless
@@ -88,7 +88,7 @@ def filter_runs(dtype: DType, narrow: DType, with_ties: bool) -> Loop:
         return tallies
 
     @inline
-    def sift(
+    def filter_values(
         tallies: Any, arrays: tuple[Buffer, ...], f: Vec, edges: Any, j: Vec, count: Vec
     ) -> Any:
         (runs, scratch), (low, high) = arrays, (edge.splat(lanes) for edge in edges)
@@ -128,16 +128,18 @@ def filter_runs(dtype: DType, narrow: DType, with_ties: bool) -> Loop:
                 stop = min(start + chunk, runs.shape[1])
                 whole = stop - (stop - start) % stride
                 for w in range(edges.shape[1]):
-                    window, tallies = (edges[f, w, 0], edges[f, w, 1]), no_tallies(zero)
+                    bracket, tallies = (edges[f, w, 0], edges[f, w, 1]), no_tallies(zero)
                     prepare(filled, kept, f, w)
                     for j in range(start, whole, stride):
-                        tallies = sift(tallies, arrays, f, window, j, None)
+                        tallies = filter_values(tallies, arrays, f, bracket, j, None)
                     for j in range(whole, stop, lanes):
-                        tallies = sift(tallies, arrays, f, window, j, min(stop - j, lanes))
+                        tallies = filter_values(
+                            tallies, arrays, f, bracket, j, min(stop - j, lanes)
+                        )
                     used, to_low, at_low, at_high = totals(tallies)
                     counts[f, w, 0] += to_low - at_low
                     counts[f, w, 1] += to_low
-                    counts[f, w, 2] += to_low + used + at_high * (window[0] < window[1])
+                    counts[f, w, 2] += to_low + used + at_high * (bracket[0] < bracket[1])
                     to = reserve(filled, f, w, used)
                     if to + used <= kept.shape[2]:
                         even = used - used % lanes  # AMD's masked stores are slow.
@@ -165,12 +167,12 @@ def _shared_types(dtype: DType, narrow: DType) -> tuple[Any, ...]:
 
 
 def filter_columns(source: DType, dtype: DType, narrow: DType, with_ties: bool) -> Loop:
-    """Build `loop(x, tile, edges, ...)`, which sifts a box of columns.
+    """Build `loop(x, tile, edges, ...)`, which filters a box of columns.
 
     It turns them into runs a tile at a time. `tile` is (1, features, values + FILTER_SPARE).
     """
-    turn = transpose(source, dtype).as_subroutine()
-    sift = filter_runs(dtype, narrow, with_ties).as_subroutine()
+    transpose_into = transpose(source, dtype).as_subroutine()
+    filter_values = filter_runs(dtype, narrow, with_ties).as_subroutine()
 
     def loop(
         x: Array,
@@ -188,9 +190,11 @@ def filter_columns(source: DType, dtype: DType, narrow: DType, with_ties: bool) 
             for r in range(0, rows, down):
                 for j in range(0, width, across):
                     piece = x[g : g + 1, r : r + down, j : j + across]
-                    turn(piece, tile)
+                    transpose_into(piece, tile)
                     runs, f = tile[0, : piece.shape[2], : piece.shape[1]], g * width + j
-                    sift(runs, edges[f:], census[f:], counts[f:], filled[f:], kept[f:], scratch)
+                    filter_values(
+                        runs, edges[f:], census[f:], counts[f:], filled[f:], kept[f:], scratch
+                    )
 
     return python_loop(
         loop, array_type(source, 3), array_type(dtype, 3), *_shared_types(dtype, narrow)

@@ -12,14 +12,14 @@ from numba.core import types
 from fastscale._compile.arrays import Buffer, Lanes, array_type
 from fastscale._compile.bridge import Loop, python_loop, vector_loop
 from fastscale._compile.control import least, span, vectors, when
-from fastscale._compile.loops.transpose import turn_square
+from fastscale._compile.loops.transpose import transpose_square
 from fastscale._compile.simd import INT64, Vec
 from fastscale._types import Array, DType
 
 _CODES, _PLACES = array_type(np.int32, 1), array_type(np.int64, 1)
 #: How many rows ahead a scattered one is asked for.
 _LEAD = 16
-#: The side of a square that is turned, and the rows that are tried as a run.
+#: The side of a square that is transposed, and the rows that are tried as a run.
 _SQUARE, _RUN = 4, 8
 #: 2**64 over the golden ratio, which spreads both consecutive and evenly spaced keys.
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)
@@ -115,9 +115,9 @@ def _move_transposed(table: Buffer, rows: Buffer, taken: Buffer, is_put: bool) -
             for k in range(_SQUARE):
                 picked.prefetch(down.start + (2 * _LEAD + k), across)
             if is_put:
-                turn_square(columns, picked, down, across)
+                transpose_square(columns, picked, down, across)
             else:
-                turn_square(picked, columns, across, down)
+                transpose_square(picked, columns, across, down)
 
 
 def _move_columns(
@@ -135,8 +135,8 @@ def _move_columns(
         for at in vectors(0, count, _RUN):
             is_run = count < 0
             if are_contiguous and at.count is None:
-                own = rows.load(at=at, into=rows.element)
-                is_run = ~(~(own - own.shuffle([0] * _RUN)).equals(own.counting())).any()
+                wanted = rows.load(at=at, into=rows.element)
+                is_run = ~(~(wanted - wanted.shuffle([0] * _RUN)).equals(wanted.counting())).any()
                 with when(is_run):
                     prefetch(j, at.start + _RUN * _LEAD)
                     there, here = [Lanes(_picked(rows, at.start), None, _RUN), at][::way]

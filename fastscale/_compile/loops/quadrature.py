@@ -17,7 +17,7 @@ from numba.core import types
 from fastscale._compile.arrays import Buffer, Lanes, array_type
 from fastscale._compile.bridge import Loop, inline, python_loop
 from fastscale._compile.control import Variables, vectors
-from fastscale._compile.interface import BINNED_FEATURES, BINNED_VALUES
+from fastscale._compile.loops import BINNED_FEATURES, BINNED_VALUES
 from fastscale._compile.lowering import combiners, emit, lower
 from fastscale._compile.simd import DOUBLE, Vec, fma, is_number, where
 from fastscale._expr.statistics import EXTREMA
@@ -145,8 +145,8 @@ def condense(source: DType) -> Loop:
                     for i in range(count):
                         copy(x, f, start + i, tile, i)
                     add_ends(tile, count, ends, f)
-                    own = weights[f, start : start + count]
-                    used[f] = add_tile(space, f - first, own, shifts[f], used[f])
+                    of_tile = weights[f, start : start + count]
+                    used[f] = add_tile(space, f - first, of_tile, shifts[f], used[f])
             for f in range(first, stop):
                 t = f - first
                 count = gauss_points(keys[t], sums[t], shifts[f], points[f], masses[f])

@@ -14,7 +14,7 @@ import numpy as np
 
 from fastscale._compile.arrays import Buffer, Lanes
 from fastscale._compile.control import Variables, least, span, vectors, when, whilst
-from fastscale._compile.interface import comparators
+from fastscale._compile.loops import comparators
 from fastscale._compile.simd import (
     INT64,
     Vec,
@@ -29,7 +29,7 @@ from fastscale._compile.simd import (
     where,
 )
 
-Item: TypeAlias = list[Vec]
+Keyed: TypeAlias = list[Vec]
 
 
 class Sorter:
@@ -39,10 +39,10 @@ class Sorter:
         #: The most vectors that are sorted in registers.
         self.held = 16 // len(self.arrays)
 
-    def _load(self, start: Vec, count: Vec | None = None) -> Item:
+    def _load(self, start: Vec, count: Vec | None = None) -> Keyed:
         return [a.load(at=Lanes(start, count, self.lanes), into=a.element) for a in self.arrays]
 
-    def _store(self, start: Vec, item: Item, count: Vec | None = None) -> None:
+    def _store(self, start: Vec, item: Keyed, count: Vec | None = None) -> None:
         for array, values in zip(self.arrays, item, strict=True):
             array.store(at=Lanes(start, count, self.lanes), value=values)
 
@@ -57,7 +57,7 @@ class Sorter:
         waiting = [self._load(end + k) for end in (start, stop - stride) for k in offsets]
         written = Variables(start, stop)
 
-        def place(item: Item, at: Lanes | None = None) -> None:
+        def place(item: Keyed, at: Lanes | None = None) -> None:
             low, (left, right) = is_low(item[0]), written.get()
             low, high = (low, ~low) if at is None else (at.within(low), at.within(~low))
             lows = count_of(low)
@@ -176,9 +176,9 @@ class Sorter:
         for j in span(first.get()[0], length):
             (end,), is_staying = first.get(), stays(self.keys.item(j))
             for array in self.arrays:
-                own, other = array.item(j), array.item(end)
+                this, other = array.item(j), array.item(end)
                 array.set_item(j, value=other)
-                array.set_item(end, value=own)
+                array.set_item(end, value=this)
             first.set([where(is_staying, end + 1, end)])
         return first.get()[0]
 
@@ -200,17 +200,17 @@ class Sorter:
         return observed
 
 
-def _ordered(a: Item, b: Item) -> tuple[Item, Item]:
+def _ordered(a: Keyed, b: Keyed) -> tuple[Keyed, Keyed]:
     """Return the lesser and the greater of each lane. Equal keys change places."""
     is_less, pairs = a[0] < b[0], list(zip(a, b, strict=True))
     return [where(is_less, x, y) for x, y in pairs], [where(is_less, y, x) for x, y in pairs]
 
 
-def _shuffled(picks: list[int], a: Item, b: Item | None = None) -> Item:
+def _shuffled(picks: list[int], a: Keyed, b: Keyed | None = None) -> Keyed:
     return [x.shuffle(picks, y) for x, y in zip(a, b or a, strict=True)]
 
 
-def _order_lanes(a: Item, b: Item, distance: int, flips: int = 0) -> tuple[Item, Item]:
+def _order_lanes(a: Keyed, b: Keyed, distance: int, flips: int = 0) -> tuple[Keyed, Keyed]:
     """Order each lane of `a` and `b` with the one `distance` above it.
 
     With `flips`, that is instead the lane of the other item whose position differs in those bits.
@@ -223,7 +223,7 @@ def _order_lanes(a: Item, b: Item, distance: int, flips: int = 0) -> tuple[Item,
     return _shuffled(back[:lanes], low, high), _shuffled(back[lanes:], low, high)
 
 
-def sorted_items(items: list[Item]) -> list[Item]:
+def sorted_items(items: list[Keyed]) -> list[Keyed]:
     """Sort the keys of 2, 4, 8 or 16 items, none of them NaN, into the order of memory.
 
     Until the end, ranks run down the items first, so that most steps need no shuffle.

@@ -17,10 +17,10 @@ _LANES = 8
 
 
 def _is_untied(ordered: Buffer, f: Vec, start: Vec) -> Vec:
-    own, later = (
+    values, later = (
         ordered.load(f, at=Lanes(start + k, None, _LANES), into=ordered.element) for k in (0, 1)
     )
-    return ~own.equals(later).any()
+    return ~values.equals(later).any()
 
 
 def _put_untied(

@@ -16,7 +16,7 @@ from numba.core import types
 from fastscale._compile.arrays import Buffer, Lanes, array_type
 from fastscale._compile.bridge import Loop, python_loop, vector_loop
 from fastscale._compile.control import Variables, least, span, speculate, vectors, when
-from fastscale._compile.interface import SERIES_TILE, SUFFIXES, SlideForm
+from fastscale._compile.loops import SERIES_TILE, SUFFIXES, SlideForm
 from fastscale._compile.loops.transpose import SeriesRows, TransposedInput, TransposedOutput
 from fastscale._compile.lowering import emit, lower, variant
 from fastscale._compile.simd import DOUBLE, Vec, is_number, rarely, register_lanes, where
@@ -84,7 +84,7 @@ class _Sliding:
             Variables(start - k) for k in (0, 1, 0, 0)
         )
 
-    def move(self, low: Vec, high: Vec, _slot: Vec) -> None:
+    def move(self, low: Vec, high: Vec, _group: Vec) -> None:
         with when(low > self._middle.get()[0]):
             self._mark(low, self._end.get()[0].intrinsic("smax", low))
         self._offset = low - self._base.get()[0]
@@ -133,20 +133,20 @@ class _Sliding:
 
 
 class _Expanding:
-    """The same for windows without end. `table` has the careful tally of each slot's past."""
+    """The same for windows without end. `table` has the careful tally of each group's past."""
 
     def __init__(self, taken: _Taken, table: Buffer, start: Vec) -> None:
         self._taken, self._table = taken, table
-        self._slot, self._end = Variables(start.like(-1)), Variables(start)
+        self._group, self._end = Variables(start.like(-1)), Variables(start)
 
-    def move(self, low: Vec, high: Vec, slot: Vec) -> None:
+    def move(self, low: Vec, high: Vec, group: Vec) -> None:
         tally = self._taken.tally
-        with when(~slot.equals(self._slot.get()[0])):
+        with when(~group.equals(self._group.get()[0])):
             self.finish()
             for at in self._taken.vectors():
-                past = _load(tally.careful, self._table.without(0, slot), at)
+                past = _load(tally.careful, self._table.without(0, group), at)
                 self._taken.set(at, emit(tally.from_careful, past))
-            self._slot.set([slot])
+            self._group.set([group])
             self._end.set([low])
         for row in span(self._end.get()[0], high):
             self._taken.take(row)
@@ -156,10 +156,10 @@ class _Expanding:
         return emit(self._taken.tally.rows, self._taken.get(at))
 
     def finish(self) -> None:
-        with when((slot := self._slot.get()[0]) >= 0):
+        with when((group := self._group.get()[0]) >= 0):
             for at in self._taken.vectors():
                 past = emit(self._taken.tally.to_careful, self._taken.get(at))
-                _store(self._table.without(0, slot), at, past)
+                _store(self._table.without(0, group), at, past)
 
 
 def _write(
@@ -178,8 +178,8 @@ def _write(
     assert isinstance(formula, Formula)
     result, is_infinite = lower(variant(formula, rooms[0].element).graph, values)
     results = result, values["center"], values["spread"] * values["unit"]
-    for room, own in zip(rooms, results, strict=False):
-        room.store(at=at, value=where(values["count"] >= given["fewest"], own, np.nan))
+    for room, value in zip(rooms, results, strict=False):
+        room.store(at=at, value=where(values["count"] >= given["fewest"], value, np.nan))
     is_refused, (so_far,) = rarely(is_infinite), reports.get()
     with when(at.within(is_refused | is_lost).any()):
         lost.store(at=at, value=where(is_lost, 1, lost.load(at=at)))
@@ -187,9 +187,9 @@ def _write(
 
 
 def slide(tally: Tally, steps: Program, source: DType, target: DType, form: SlideForm) -> Loop:
-    """Build `loop(x, decay, (own, lows, highs, slots), constants, table, outs, lost)`.
+    """Build `loop(x, decay, (rows, lows, highs, groups), constants, table, outs, lost)`.
 
-    Row k of `outs` is row `own[k]` of x, scaled by the rows from `lows[k]` up to `highs[k]`. The
+    Row k of `outs` is row `rows[k]` of x, scaled by the rows from `lows[k]` up to `highs[k]`. The
     constants are the fewest values, and then the program's. `table` is (any, tally, series): see
     `_Sliding` and `_Expanding`. A series that needs the careful tally gets a 1 in `lost`.
     """
@@ -197,10 +197,17 @@ def slide(tally: Tally, steps: Program, source: DType, target: DType, form: Slid
         (TransposedInput, TransposedOutput) if form.is_transposed else (SeriesRows, SeriesRows)
     )
 
-    def tile(count: Vec, x: Buffer, decay: Buffer, rows: Any, constants: Any, *written: Any) -> Vec:
-        (own, lows, highs, slots), (table, lost, *outs) = rows, written
+    def tile(
+        count: Vec,
+        x: Buffer,
+        decay: Buffer,
+        spans: Sequence[Buffer],
+        constants: Sequence[Vec],
+        *written: Any,
+    ) -> Vec:
+        (rows, lows, highs, groups), (table, lost, *outs) = spans, written
         names = "fewest", *steps.constants
-        numbers = dict(zip(names, (own.splat(register_lanes(8)) for own in constants), strict=True))
+        numbers = dict(zip(names, (c.splat(register_lanes(8)) for c in constants), strict=True))
         series, targets = reader(x, count), [writer(out, count) for out in outs]
         taken, suffix = (_Taken(tally, series, decay, count) for _ in range(2))
         past: _Expanding | _Sliding = (
@@ -209,9 +216,9 @@ def slide(tally: Tally, steps: Program, source: DType, target: DType, form: Slid
             else _Sliding(taken, suffix, table, lows.item(0))
         )
         reports = Variables(count.like(0))
-        for k in span(0, own.shape[0]):
-            past.move(lows.item(k), highs.item(k), slots.item(k))
-            row = series.row(own.item(k), is_apart=highs.item(k) <= own.item(k))
+        for k in span(0, rows.shape[0]):
+            past.move(lows.item(k), highs.item(k), groups.item(k))
+            row = series.row(rows.item(k), is_apart=highs.item(k) <= rows.item(k))
             rooms = [out.row(k) for out in targets]
             for at in taken.vectors():
                 given = numbers | {"x": row.load(at=at)}
@@ -222,16 +229,18 @@ def slide(tally: Tally, steps: Program, source: DType, target: DType, form: Slid
         past.finish()
         return reports.get()[0]
 
-    def loop(x: Buffer, decay: Buffer, rows: Any, constants: Any, *written: Any) -> Vec:
+    def loop(
+        x: Buffer, decay: Buffer, spans: Sequence[Buffer], constants: Sequence[Vec], *written: Any
+    ) -> Vec:
         (table, outs, lost), reports = written, Variables(x.shape[0].like(0))
         for left in span(0, x.shape[1], SERIES_TILE):
-            own = (
+            written = (
                 table.starting_at(0, 0, left) if form.is_expanding else table,
                 lost.starting_at(left),
                 *(out.starting_at(0, left) for out in outs),
             )
             count, series = least(x.shape[1] - left, SERIES_TILE), x.starting_at(0, left)
-            reports.set([tile(count, series, decay, rows, constants, *own) | reports.get()[0]])
+            reports.set([tile(count, series, decay, spans, constants, *written) | reports.get()[0]])
         return reports.get()[0]
 
     return vector_loop(
@@ -263,17 +272,17 @@ def accumulate(tally: Tally) -> Loop:
 
 
 def find_windows(is_timed: bool) -> Loop:
-    """Build `loop(own, firsts, times, reach, lag, lows, highs)`, which returns the longest window.
+    """Build `loop(rows, firsts, times, reach, lag, lows, highs)`, which returns the longest window.
 
     `firsts` is where each row's group starts. `reach` is a number of rows, or of the times' units.
     """
 
     def loop(
-        own: Array, firsts: Array, times: Array, reach: int, lag: int, lows: Array, highs: Array
+        rows: Array, firsts: Array, times: Array, reach: int, lag: int, lows: Array, highs: Array
     ) -> int:
         longest = low = 0
-        for k in range(len(own)):
-            row, first = own[k], firsts[k]
+        for k in range(len(rows)):
+            row, first = rows[k], firsts[k]
             highs[k] = high = max(row + 1 - lag, first)
             if not is_timed:
                 low = max(high - reach, first)

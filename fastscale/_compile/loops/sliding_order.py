@@ -6,7 +6,7 @@ held as bits, so a value enters or leaves by one flip.
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from numba.core import types
@@ -14,7 +14,7 @@ from numba.core import types
 from fastscale._compile.arrays import Buffer, array_type
 from fastscale._compile.bridge import Loop, vector_loop
 from fastscale._compile.control import Variables, least, span, when, whilst
-from fastscale._compile.interface import FEWEST_SORTED, SCRATCH_ROWS
+from fastscale._compile.loops import FEWEST_SORTED, SCRATCH_ROWS
 from fastscale._compile.loops.quicksort import Sorter
 from fastscale._compile.lowering import emit
 from fastscale._compile.simd import DOUBLE, INT64, Vec, call, is_number, where
@@ -125,17 +125,24 @@ class _Places:
         return (less + no_more.get()[0] + 1).to(DOUBLE) * 0.5
 
 
-def _stretch(x: Buffer, rows: Any, start: Vec, constants: Any, room: Any, out: Buffer) -> Vec:
+def _stretch(
+    x: Buffer,
+    spans: Sequence[Buffer],
+    start: Vec,
+    constants: Sequence[Vec],
+    room: Sequence[Buffer],
+    out: Buffer,
+) -> Vec:
     """Answer some rows from `start` on, and return where they end."""
-    (own, lows, highs), (fewest, *numbers), (keys, scratch) = rows, constants, room
+    (rows, lows, highs), (fewest, *numbers), (keys, scratch) = spans, constants, room
     base, stop = lows.item(start), Variables(start + 1)
-    limit = own.item(start) + ((own.item(start) - base) * 2).intrinsic("smax", FEWEST_SORTED)
-    last = own.shape[0] - 1
+    limit = rows.item(start) + ((rows.item(start) - base) * 2).intrinsic("smax", FEWEST_SORTED)
+    last = rows.shape[0] - 1
     for _ in whilst(
-        lambda: (stop.get()[0] <= last) & (own.item(least(stop.get()[0], last)) < limit)
+        lambda: (stop.get()[0] <= last) & (rows.item(least(stop.get()[0], last)) < limit)
     ):
         stop.set([stop.get()[0] + 1])
-    length = own.item(stop.get()[0] - 1) + 1 - base
+    length = rows.item(stop.get()[0] - 1) + 1 - base
     for row in span(0, length):
         keys.set_item(row, value=x.item(base + row))
     is_rank = len(numbers) == 1
@@ -151,10 +158,10 @@ def _stretch(x: Buffer, rows: Any, start: Vec, constants: Any, room: Any, out: B
         count = window.count.get()[0].to(DOUBLE)
         results = Variables(*[count.like(np.nan)] * len(numbers))
         is_enough = count >= fewest
-        with when(is_enough & is_number(x.item(own.item(k))) if is_rank else is_enough):
+        with when(is_enough & is_number(x.item(rows.item(k))) if is_rank else is_enough):
             if is_rank:
                 results.set(
-                    [emit(probability, window.mean_rank(own.item(k) - base), count, numbers[0])]
+                    [emit(probability, window.mean_rank(rows.item(k) - base), count, numbers[0])]
                 )
             else:
                 results.set(_quantile(window, j, count, q) for j, q in enumerate(numbers))
@@ -171,18 +178,24 @@ def _quantile(window: _Places, j: int, count: Vec, q: Vec) -> Vec:
 
 
 def slide_order(numbers: int) -> Loop:
-    """Build `loop(x, (own, lows, highs), constants, (keys, scratch), out)`, for rows as in `slide`.
+    """Build `loop(x, (rows, lows, highs), constants, (keys, scratch), out)`, as for `slide`.
 
-    x is (series, rows), and `out` (numbers, series, own). The constants are the fewest values, and
-    then one offset for ranks, or several probabilities for quantiles.
+    x is (series, rows), and `out` (numbers, series, scaled rows). The constants are the fewest
+    values, and then one offset for ranks, or several probabilities for quantiles.
     """
 
-    def loop(x: Buffer, rows: Any, constants: Any, room: Any, out: Buffer) -> None:
+    def loop(
+        x: Buffer,
+        spans: Sequence[Buffer],
+        constants: Sequence[Vec],
+        room: Sequence[Buffer],
+        out: Buffer,
+    ) -> None:
         for f in span(0, x.shape[0]):
             done = Variables(f.like(0))
-            for _ in whilst(lambda: done.get()[0] < rows[0].shape[0]):  # noqa: B023
+            for _ in whilst(lambda: done.get()[0] < spans[0].shape[0]):  # noqa: B023
                 series, into = x.without(0, f), out.without(1, f)
-                done.set([_stretch(series, rows, done.get()[0], constants, room, into)])
+                done.set([_stretch(series, spans, done.get()[0], constants, room, into)])
 
     return vector_loop(
         loop,

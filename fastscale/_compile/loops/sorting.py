@@ -10,7 +10,7 @@ from numba.core import types
 from fastscale._compile.arrays import Buffer, Lanes, array_type
 from fastscale._compile.bridge import Loop, inline, python_loop, vector_loop
 from fastscale._compile.control import Variables, least, span, vectors, when
-from fastscale._compile.interface import NETWORK_BYTES
+from fastscale._compile.loops import NETWORK_BYTES
 from fastscale._compile.loops.quicksort import Sorter
 from fastscale._compile.lowering import emit
 from fastscale._compile.simd import DOUBLE, INT64, Vec, is_infinite, is_number, where
@@ -57,7 +57,7 @@ def sort_with_positions(dtype: DType) -> Loop:
 
 
 #: Tiles that are copied together, so that each row is read as a stream.
-_BAND = 16
+_COPIED_TILES = 16
 
 
 def sort_columns(source: DType, target: DType) -> Loop:
@@ -80,8 +80,8 @@ def sort_columns(source: DType, target: DType) -> Loop:
 
     def loop(x: Array, out: Array, pairs: Array) -> None:
         rows, width = x.shape
-        for left in range(0, width, _BAND * lanes):
-            right = min(left + _BAND * lanes, width)
+        for left in range(0, width, _COPIED_TILES * lanes):
+            right = min(left + _COPIED_TILES * lanes, width)
             for r in range(rows):
                 for j in range(left, right, lanes):
                     if j + lanes <= width:

@@ -7,6 +7,7 @@ feature.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,15 @@ from fastscale._compile.arrays import Buffer, Lanes, array_type
 from fastscale._compile.bridge import Loop, python_loop, vector_loop
 from fastscale._compile.control import Variables, least, span
 from fastscale._compile.loops.dense import input_types
-from fastscale._compile.loops.table import TileTable
-from fastscale._compile.lowering import combiners, emit, lower, precision, variant
+from fastscale._compile.lowering import TileTable, combiners, emit, lower, precision, variant
 from fastscale._compile.simd import DOUBLE, INT64, Vec, where
 from fastscale._expr.steps import Formula, Program, Reduction
 from fastscale._types import Array, DType
 
 
-def _apply(formula: Formula, indexed: bool, matrix: Any, table: TileTable, out: Buffer) -> Vec:
+def _apply(
+    formula: Formula, indexed: bool, matrix: Sequence[Buffer], table: TileTable, out: Buffer
+) -> Vec:
     x, indices, pointers = matrix
     formula, seen = variant(formula, out.element), Variables(table.count < 0)
     element, lanes = precision(formula, x.element, out.element)
@@ -41,7 +43,12 @@ def _apply(formula: Formula, indexed: bool, matrix: Any, table: TileTable, out: 
 
 
 def _reduce(
-    terms: Reduction, indexed: bool, matrix: Any, table: TileTable, totals: Buffer, weights: Any
+    terms: Reduction,
+    indexed: bool,
+    matrix: Sequence[Buffer],
+    table: TileTable,
+    totals: Buffer,
+    weights: Any,
 ) -> None:
     x, indices, pointers = matrix
     # Neighbours may belong to one indexed feature, so those are added one at a time.
@@ -75,7 +82,9 @@ def _reduce(
             add(segment, state.get())
 
 
-def stored(program: Program, indexed: bool, source: DType, index: DType, target: DType) -> Loop:
+def sparse_pass(
+    program: Program, indexed: bool, source: DType, index: DType, target: DType
+) -> Loop:
     """Build `loop((x, indices, pointers), inputs, out, weights)` for a program of one pass.
 
     A formula writes values to `out`, and returns whether it refuses any. A reduction adds to the
@@ -83,7 +92,7 @@ def stored(program: Program, indexed: bool, source: DType, index: DType, target:
     """
     (step,) = program.passes
 
-    def loop(matrix: Any, inputs: Any, out: Buffer, weights: Any) -> Any:
+    def loop(matrix: Sequence[Buffer], inputs: Any, out: Buffer, weights: Any) -> Any:
         segments = matrix[2].shape[0] - 1
         table = TileTable(program, inputs, segments.like(0), segments, 0)
         if isinstance(step, Formula):

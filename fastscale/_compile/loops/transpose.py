@@ -7,16 +7,16 @@ from typing import Any
 from fastscale._compile.arrays import Buffer, Lanes, array_type
 from fastscale._compile.bridge import Loop, vector_loop
 from fastscale._compile.control import Variables, least, span, vectors, when
-from fastscale._compile.interface import SERIES_TILE
+from fastscale._compile.loops import SERIES_TILE
 from fastscale._compile.simd import INT64, Vec, where
 from fastscale._types import DType
 
 _SIDE = 8
-#: Rows turned together, so that each row of the result is written some cache lines at a time.
+#: Rows transposed together, so that each row of the result is written some cache lines at a time.
 _STRIP = 64
 
 
-def _turned(rows: list[Vec]) -> list[Vec]:
+def _transposed(rows: list[Vec]) -> list[Vec]:
     """Transpose a square of vectors by swapping ever smaller off-diagonal blocks."""
     size = len(rows)
     for level in reversed(range(size.bit_length() - 1)):
@@ -30,17 +30,17 @@ def _turned(rows: list[Vec]) -> list[Vec]:
     return rows
 
 
-def turn_square(x: Any, out: Any, across: Lanes, down: Lanes, is_padded: bool = False) -> None:
+def transpose_square(x: Any, out: Any, across: Lanes, down: Lanes, is_padded: bool = False) -> None:
     """Turn one square. At an edge, the last row or column stands in for those missing."""
     rows = [x.load(down.position(k), at=across, into=out.element) for k in range(down.lanes)]
-    for k, column in reversed(list(enumerate(_turned(rows)))):
+    for k, column in reversed(list(enumerate(_transposed(rows)))):
         if is_padded:
             out.store(across.start + k, at=down.whole(), value=column)
         else:
             out.store(across.position(k), at=down, value=column)
 
 
-def turn(
+def transpose_into(
     x: Buffer, out: Buffer, rows: Vec, width: Vec, ahead: Vec | int, *, is_padded: bool
 ) -> None:
     """Set `out[j, r] = x[r, j]`. One is on the stack, and the other is fetched some bytes ahead.
@@ -52,7 +52,7 @@ def turn(
             far, side, along = (x, down, across) if is_padded else (out, across, down)
             for k in range(_SIDE):
                 far.prefetch(side.start + k, at=along, ahead=ahead)
-            turn_square(x, out, across, down, is_padded)
+            transpose_square(x, out, across, down, is_padded)
 
 
 def transpose(source: DType, target: DType) -> Loop:
@@ -68,14 +68,14 @@ def transpose(source: DType, target: DType) -> Loop:
                         for k in range(_SIDE):
                             given.prefetch(down.start + (_STRIP + k), at=across, ahead=0)
                             into.prefetch(across.start + (2 * _SIDE + k), at=down, ahead=0)
-                        turn_square(given, into, across, down)
+                        transpose_square(given, into, across, down)
 
     return vector_loop(loop, array_type(source, 3), array_type(target, 3))
 
 
-#: Rows that are turned at a time, where each series is contiguous.
-_BAND = 1 << (_LOG_BAND := 5)
-#: Bands that stay turned, so that a window of a few hundred rows has each turned only once.
+#: Rows that are transposed at a time, where each series is contiguous.
+_BLOCK = 1 << (_LOG_BLOCK := 5)
+#: Blocks that are kept, so that a window of a few hundred rows has each transposed only once.
 _KEPT = 16
 
 
@@ -96,27 +96,29 @@ class SeriesRows:
 
 
 class TransposedInput(SeriesRows):
-    """The same for contiguous series. A row that is read apart displaces no other band."""
+    """The same for contiguous series. A row that is read apart displaces no other block."""
 
     def __init__(self, array: Buffer, count: Vec) -> None:
         super().__init__(array, count)
-        self._bands = Buffer.on_stack(count.builder, array.element, _KEPT + 1, _BAND, SERIES_TILE)
+        self._blocks = Buffer.on_stack(count.builder, array.element, _KEPT + 1, _BLOCK, SERIES_TILE)
         self._tops = Buffer.on_stack(count.builder, INT64, _KEPT + 1)
         self._last = Variables(count.like(-1))
-        for slot in span(0, count.like(_KEPT + 1)):
-            self._tops.set_item(slot, value=count.like(-1))
+        for place in span(0, count.like(_KEPT + 1)):
+            self._tops.set_item(place, value=count.like(-1))
 
     def row(self, row: Vec, is_apart: Vec | None = None) -> Buffer:
-        top, slot = row & -_BAND, (row >> _LOG_BAND) & (_KEPT - 1)
-        slot = slot if is_apart is None else where(is_apart, _KEPT, slot)
-        band = self._bands.without(0, slot)
-        with when(~top.equals(self._tops.item(slot))):
-            rows = least(self._array.shape[0] - top, _BAND)
-            ahead = where(top < self._last.get()[0], top.like(-1), 1) * _BAND * self._array.itemsize
-            turn(self._runs(top), band, self._count, rows, ahead, is_padded=True)
-            self._tops.set_item(slot, value=top)
+        top, place = row & -_BLOCK, (row >> _LOG_BLOCK) & (_KEPT - 1)
+        place = place if is_apart is None else where(is_apart, _KEPT, place)
+        block = self._blocks.without(0, place)
+        with when(~top.equals(self._tops.item(place))):
+            rows = least(self._array.shape[0] - top, _BLOCK)
+            ahead = (
+                where(top < self._last.get()[0], top.like(-1), 1) * _BLOCK * self._array.itemsize
+            )
+            transpose_into(self._runs(top), block, self._count, rows, ahead, is_padded=True)
+            self._tops.set_item(place, value=top)
             self._last.set([top])
-        return band.without(0, row & (_BAND - 1))
+        return block.without(0, row & (_BLOCK - 1))
 
 
 class TransposedOutput(SeriesRows):
@@ -124,12 +126,14 @@ class TransposedOutput(SeriesRows):
 
     def __init__(self, array: Buffer, count: Vec) -> None:
         super().__init__(array, count)
-        self._band = Buffer.on_stack(count.builder, array.element, _BAND, SERIES_TILE)
+        self._band = Buffer.on_stack(count.builder, array.element, _BLOCK, SERIES_TILE)
 
     def row(self, row: Vec, is_apart: Vec | None = None) -> Buffer:
-        return self._band.without(0, row & (_BAND - 1))
+        return self._band.without(0, row & (_BLOCK - 1))
 
     def written(self, row: Vec) -> None:
-        top, ahead = row & -_BAND, _BAND * self._array.itemsize
-        with when((row + 1).equals(least(top + _BAND, self._array.shape[0]))):
-            turn(self._band, self._runs(top), row + 1 - top, self._count, ahead, is_padded=False)
+        top, ahead = row & -_BLOCK, _BLOCK * self._array.itemsize
+        with when((row + 1).equals(least(top + _BLOCK, self._array.shape[0]))):
+            transpose_into(
+                self._band, self._runs(top), row + 1 - top, self._count, ahead, is_padded=False
+            )

@@ -2,72 +2,73 @@
 
 from __future__ import annotations
 
-from typing import Any
+import copy
+import functools
+from typing import Any, Self
 
 import numpy as np
 
-from fastscale._compile.interface import COLUMNS, RUNS, TRANSPOSED
+from fastscale._compile.loading import Kernel
+from fastscale._compile.loops import COLUMNS, RUNS, TRANSPOSED
 from fastscale._engine import kernels, limits, threads
-from fastscale._engine.data import NO_VALUES, Axis, Fill, InMemory, Values, summarised_axes
+from fastscale._engine.data import NO_VALUES, Output, Values, summarised_axes
 from fastscale._engine.dense.boxes import Boxed
 from fastscale._engine.dense.folding import run_box
-from fastscale._engine.dense.layout import Box, layout_of
+from fastscale._engine.dense.layout import Box, ChunkedLayout, Layout, layout_of
 from fastscale._engine.dense.output import (
-    allocate,
-    check_form,
+    aligned_empty,
     check_out,
-    chosen_dtype,
     is_same_view,
     overlaps_itself,
     plain,
 )
-from fastscale._engine.dense.stores import ChunkedLayout, Stored, common_chunks, is_store
-from fastscale._engine.numbers import readable, writable_dtype
+from fastscale._engine.numbers import FLOAT32, FLOAT64, chosen_dtype, readable, writable_dtype
 from fastscale._engine.schedules import in_passes, of_features
-from fastscale._expr.steps import Program, Reduction
-from fastscale._types import Array
+from fastscale._expr.steps import Arguments, Program, Reduction
+from fastscale._types import Array, Axis, Cells, DType, Writable
 
 
 class Dense(Boxed):
     """A NumPy array, or cells that give an array for an index. Adapters subclass it."""
 
-    def __init__(self, values: Any, axis: Axis) -> None:
-        key = (
-            axis if type(axis) is int or axis is None else summarised_axes(axis, len(values.shape))
-        )
-        self.__dict__ = layout_of(values.shape, values.strides, values.dtype, key).facts.copy()
-        self.values = values
-        if type(values) is not np.ndarray:
-            self.is_direct = False
+    #: Whether `integers` may find some, although the values are read as floats.
+    may_hide_integers = False
 
-    def in_chunks(self, chunks: tuple[int, ...]) -> Dense:
+    def __init__(self, values: Cells, axis: Axis) -> None:
+        if type(axis) is not int and axis is not None:  # A list could be no key of the cache.
+            axis = summarised_axes(axis, len(values.shape))
+        self._lay_out(values, layout_of(values.shape, values.strides, values.dtype, axis))
+
+    def _lay_out(self, values: Cells, layout: Layout) -> None:
+        """The layout, which is cached, has worked out what `Data.__init__` would."""
+        self.values, self.layout, self.shape, self.axis = values, layout, values.shape, layout.axis
+        self.feature_shape, self.n_features = layout.feature_shape, layout.n_features
+        self.length, self.size = layout.length, layout.length * layout.n_features
+        self.dtype, self.is_short = layout.result_dtype, layout.is_short
+        self.has_ordered_features = layout.has_ordered_features
+        self.is_direct = layout.is_direct and type(values) is np.ndarray
+
+    def in_chunks(self, chunks: tuple[int, ...]) -> Self:
         """Return the same input, to be read along the chunks of a store."""
-        return self.reading(**ChunkedLayout(self.shape, chunks, self.values.dtype, self.axis).facts)
+        layout = ChunkedLayout(self.shape, chunks, self.values.dtype, self.axis)
+        (chunked := copy.copy(self))._lay_out(self.values, layout)
+        return chunked
 
-    def write(self, fill: Fill, out: Any, dtype: Any, copy: bool = True, axes: Any = None) -> Any:
-        if out is None or not is_store(out):
-            return InMemory.write(self, fill, out, dtype, copy)
-        check_form(out, self.shape, dtype)
-        target = Stored(out)
-        chunks = target.shards
-        if isinstance(self.values, Stored):
-            chunks = common_chunks(self.values.chunks, chunks, self.shape)
-            if self.values.is_at(target):
-                target.share_lock_with(self.values)
-        fill(self.in_chunks(chunks), target)
-        return out
-
-    def alike(self, result: Any) -> Dense:
+    def alike(self, result: Writable | Cells) -> Self:
         """The result may lie otherwise in memory, but its features are numbered as these are."""
-        data = object.__new__(Dense)
-        data.__dict__ = self.layout.facts | {"values": plain(result), "is_direct": False}
-        return data
+        other = copy.copy(self)
+        other.values, other.is_direct = plain(result), False
+        return other
+
+    def as_result(self, cells: Cells) -> Self:
+        """Return results as the input that they would be, had they been put in its container."""
+        return self.alike(cells)
 
     def flatten(self, statistics: Array) -> Array:
-        return self.layout.flatten(statistics)  # type: ignore[no-any-return]
+        return self.layout.flatten(statistics)
 
     def unflatten(self, flat: Array) -> Array:
-        return self.layout.unflatten(flat)  # type: ignore[no-any-return]
+        return self.layout.unflatten(flat)
 
     def probe(self) -> Array:
         index, picks = [slice(None)] * len(self.shape), np.empty((3, *self.feature_shape))
@@ -79,15 +80,21 @@ class Dense(Boxed):
         return self.flatten(picks)
 
     def run(
-        self, program: Program, values: Values = NO_VALUES, out: Any = None, weights: Any = None
+        self,
+        program: Program,
+        values: Values = NO_VALUES,
+        out: Writable | None = None,
+        weights: Array | None = None,
     ) -> tuple[int, Array]:
         if program.reduces and not self.is_short:
-            return in_passes(self, program, values, out, weights)  # type: ignore[no-any-return]
+            return in_passes(self, program, values, out, weights)
         return self.sweep(program, values, out, weights)
 
-    def sweep(self, program: Program, values: Values, out: Any, weights: Any) -> tuple[int, Any]:
+    def sweep(
+        self, program: Program, values: Values, out: Writable | None, weights: Array | None
+    ) -> tuple[int, Array]:
         inputs, weights = program.arguments(values), weights if program.is_weighted else None
-        kept = np.empty((len(program.kept), self.n_features)) if program.kept else None
+        kept = np.empty((len(program.kept), self.n_features))
         if out is not None and type(out) is not np.ndarray:
             out = plain(out)
         if program.reduces and not self.is_short:
@@ -96,10 +103,8 @@ class Dense(Boxed):
             return self._run(program, self.layout.whole, out, weights, inputs, kept), kept
 
         def work(box: Box) -> int:
-            own = None if kept is None else kept[:, box.features]
-            return self._run(
-                program, box, out, weights, of_features(program, inputs, box.features), own
-            )
+            arguments = of_features(program, inputs, box.features)
+            return self._run(program, box, out, weights, arguments, kept[:, box.features])
 
         reports: set[int] = set()
         boxes = self.boxes(
@@ -112,22 +117,28 @@ class Dense(Boxed):
         self.each(work, boxes, lambda _, reported: reports.add(reported))
         return threads.union(reports), kept
 
-    def _totals(self, program: Program, inputs: Any, weights: Any) -> Array:
+    def _totals(self, program: Program, inputs: Arguments, weights: Array | None) -> Array:
         (terms,) = program.passes
         assert isinstance(terms, Reduction)
-        totals: Array = terms.empty_totals(self.n_features)
+        totals = terms.empty_totals(self.n_features)
 
         def work(box: Box) -> Array:
-            own = np.empty_like(totals[:, box.features], order="C")
-            self._run(program, box, None, weights, of_features(program, inputs, box.features), own)
-            return own
+            part = np.empty_like(totals[:, box.features], order="C")
+            self._run(program, box, None, weights, of_features(program, inputs, box.features), part)
+            return part
 
         boxes = self.boxes(copied=self._copies(weights), least=self._least_box(program))
-        self.each(work, boxes, lambda box, own: terms.merge(totals[:, box.features], own))
+        self.each(work, boxes, lambda box, part: terms.merge(totals[:, box.features], part))
         return totals
 
     def _run(
-        self, program: Program, box: Box, out: Any, weights: Any, inputs: Any, kept: Any
+        self,
+        program: Program,
+        box: Box,
+        out: Writable | None,
+        weights: Array | None,
+        inputs: Arguments,
+        kept: Array,
     ) -> int:
         x, form, into, view = self.read(box), self.layout.form, None, None
         if weights is not None:
@@ -138,10 +149,10 @@ class Dense(Boxed):
                 into = np.empty(box.shape, writable_dtype(out))
         if program.reduces and self.is_short:
             loop = kernels.dense(program, form, x.dtype, None if into is None else into.dtype)
-            reports: int = loop(x, into, weights, inputs, kept)
+            reports = loop(x, into, weights, inputs, kept)
         else:
             reports = run_box(program, form, x, into, weights, inputs, kept)
-        if into is not None and view is None:
+        if out is not None and into is not None and view is None:
             self.store(box, into, out)
         return reports
 
@@ -154,7 +165,7 @@ class Dense(Boxed):
             return self.size
         return limits.LEAST_LIGHT_BOX if program.is_light else limits.LEAST_BOX
 
-    def _copies(self, weights: Any) -> bool:
+    def _copies(self, weights: Array | None) -> bool:
         return weights is not None and len(self.axis) > 1
 
     def _weights_of(self, box: Box, weights: Array) -> Array:
@@ -166,21 +177,18 @@ class Dense(Boxed):
             return np.reshape(weights[box.where].transpose(self.layout.order), box.shape)
         return self.view_or_copy(weights[box.where], box)
 
-    def output(self, out: Any, dtype: Any, copy: bool) -> Any:
-        if out is not None:
-            check_out(out, self.shape, dtype, self.arrays())
-            return out
-        values, dtype = (
-            self.values,
-            self.dtype if dtype is None else chosen_dtype(dtype, self.dtype),
-        )
+    def allocate(self, output: Output) -> Any:
+        if output.out is not None:
+            check_out(output.out, self.shape, output.dtype, self.arrays())
+            return output.out
+        values, dtype = self.values, chosen_dtype(output.dtype, self.dtype)
         if type(values) is np.ndarray:
-            may_write = not copy and values.flags.writeable and not overlaps_itself(values)
+            may_write = not output.copy and values.flags.writeable and not overlaps_itself(values)
             if may_write and values.dtype.type is dtype.type:
                 return values
             if self.size < limits.LEAST_BOX:
                 return np.empty_like(values, dtype)
-        return allocate(self.shape, values.strides, dtype)
+        return aligned_empty(self.shape, values.strides, dtype)
 
     def integers(self, feature: int) -> Array | None:
         """Return a feature's values in the order of its runs, if they are integers."""
@@ -196,7 +204,44 @@ class Dense(Boxed):
         """Return the memory that the input lies in."""
         return [self.values] if isinstance(self.values, np.ndarray) else []
 
-    def is_overwritten_by(self, out: Any) -> bool:
-        if isinstance(out, Stored):
-            return isinstance(self.values, Stored) and self.values.is_at(out)
+    def is_overwritten_by(self, out: Writable | None) -> bool:
         return is_same_view(self.values, out)
+
+
+@functools.lru_cache(maxsize=256)
+def _direct_kernel(
+    program: Program,
+    axis: tuple[int, ...] | None,
+    features: tuple[int, ...],
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    dtype: DType,
+) -> tuple[Kernel, tuple[int, ...]] | None:
+    if dtype not in (FLOAT32, FLOAT64) or not shape:
+        return None
+    if axis is not None and len(shape) != len(axis) + len(features):
+        return None
+    layout = layout_of(shape, strides, dtype, axis)
+    if not layout.is_direct or layout.feature_shape != features:
+        return None
+    return kernels.dense(program, layout.form, dtype, dtype), layout.shape
+
+
+def run_directly(
+    program: Program,
+    values: Values,
+    X: object,
+    axis: tuple[int, ...] | None,
+    features: tuple[int, ...],
+) -> Array | None:
+    """Return what `Dense.run` would write, if that is one call of a kernel that refuses nothing.
+
+    A server sends small arrays again and again, and choosing anew would double their time.
+    """
+    if type(X) is not np.ndarray:
+        return None
+    if (direct := _direct_kernel(program, axis, features, X.shape, X.strides, X.dtype)) is None:
+        return None
+    (loop, shape), out = direct, np.empty(X.shape, X.dtype)
+    reports = loop(X.reshape(shape), out.reshape(shape), None, program.arguments(values), None)
+    return None if reports else out

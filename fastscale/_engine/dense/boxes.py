@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -11,8 +11,8 @@ from fastscale._engine import limits, threads
 from fastscale._engine.data import InMemory
 from fastscale._engine.dense.layout import Box, Layout, boxes_of
 from fastscale._engine.numbers import READABLE, readable
-from fastscale._engine.progress import progress_bar
-from fastscale._types import Array
+from fastscale._engine.threads import progress_bar
+from fastscale._types import Array, Writable
 
 Result = TypeVar("Result")
 
@@ -21,7 +21,7 @@ class Boxed(InMemory):
     values: Any
     layout: Layout
     size: int
-    #: Whether it is small, and kernels can read all of it as it lies.
+    #: As in `Layout`, and only of a plain array.
     is_direct: bool
     #: The size of a larger input that it was taken from. Copies have to be little of that.
     larger_size = 0
@@ -42,10 +42,10 @@ class Boxed(InMemory):
         if self.size <= limits.LEAST_COPY:
             return [self.layout.whole] if self.size else []
         if copied or not (largest := self._largest_view()):
-            share = self.size * self.values.dtype.itemsize // (8 * 96)
+            size = self.size * self.values.dtype.itemsize // (8 * 96)
             if threads:  # Small boxes leave the threads waiting for the interpreter's lock.
-                share = max(share, self.size // (32 * threads))
-            size = min(max(share, limits.LEAST_COPY), limits.LARGEST_COPY)
+                size = max(size, self.size // (32 * threads))
+            size = min(max(size, limits.LEAST_COPY), limits.LARGEST_COPY)
         else:
             size = max(self.size // (4 * (threads or 1)), least)
             size = min(size, limits.LARGEST_BOX, largest)
@@ -55,7 +55,7 @@ class Boxed(InMemory):
         """Cut the input between features only."""
         return boxes_of(self.layout, min(size, self.size), whole_features=True) if self.size else []
 
-    def share(self, parts: int) -> int:
+    def fraction(self, parts: int) -> int:
         """Return the size of a copy that is so small a part of the input."""
         return max(self.size, self.larger_size) // parts
 
@@ -63,13 +63,14 @@ class Boxed(InMemory):
         """Return the size of the largest box that kernels can read where it lies."""
         return self.size * self.is_viewable(self.values)
 
-    def is_viewable(self, array: Any) -> bool:
+    def is_viewable(self, array: object) -> bool:
         return self.view_of(array, self.layout.whole) is not None
 
-    def view_of(self, array: Any, box: Box) -> Array | None:
+    def view_of(self, array: object, box: Box) -> Array | None:
         """Return a box of an array like the input, if kernels can work on it where it lies."""
-        is_plain = type(array) is np.ndarray and array.dtype in READABLE
-        return self.view(array[box.where], box) if is_plain else None
+        if type(array) is not np.ndarray or array.dtype not in READABLE:
+            return None
+        return self.view(array[box.where], box)
 
     def view(self, cut: Array, box: Box) -> Array | None:
         """Return a box, cut from an array like the input, as (planes, rows, width), if it is."""
@@ -89,11 +90,11 @@ class Boxed(InMemory):
 
     def read(self, box: Box) -> Array:
         """Return a box as kernels read it: a view if possible."""
-        if self.is_direct and box is self.layout.whole:
-            return self.values.reshape(box.shape)  # type: ignore[no-any-return]
+        if box is self.layout.whole and self.is_direct:
+            return cast(Array, self.values.reshape(box.shape))
         return self.view_or_copy(readable(self.values[box.where]), box)
 
-    def store(self, box: Box, values: Array, out: Any) -> None:
+    def store(self, box: Box, values: Array, out: Writable) -> None:
         order = self.layout.order
         with np.errstate(over="ignore"):
             lengths = [len(range(self.shape[a])[box.where[a]]) for a in order]

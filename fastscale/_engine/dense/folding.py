@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from fastscale._compile.interface import COLUMNS
+from fastscale._compile.loops import COLUMNS
 from fastscale._engine import kernels, limits
-from fastscale._expr.steps import Program, Reduction, program
+from fastscale._expr.steps import Arguments, Program, Reduction, program
 from fastscale._types import Array
 
 _VECTOR = 16
@@ -49,7 +49,13 @@ class _Fold(NamedTuple):
 
 
 def run_box(
-    program: Program, form: str, x: Array, out: Any, weights: Any, inputs: Any, kept: Any
+    program: Program,
+    form: str,
+    x: Array,
+    out: Array | None,
+    weights: Array | None,
+    inputs: Arguments,
+    kept: Array,
 ) -> int:
     """Run a program of one pass, folded where that helps."""
     fold, target = None, None if out is None else out.dtype
@@ -57,13 +63,13 @@ def run_box(
     if x.shape[0] * x.shape[1] >= limits.WORTH_FOLDING and weights is None and not is_full:
         fold = _Fold.of([x] if out is None else [x, out], form)
     if fold is None:
-        return kernels.dense(program, form, x.dtype, target)(x, out, weights, inputs, kept)  # type: ignore[no-any-return]
+        return kernels.dense(program, form, x.dtype, target)(x, out, weights, inputs, kept)
     loop, rows = kernels.dense(program, COLUMNS, x.dtype, target), len(program.rows)
     if rows:
         inputs = *fold.widened(inputs[:rows]), *inputs[rows:]
     if out is not None:
         pairs = zip(fold.split(x), fold.split(out), strict=True)
-        return int(max([loop(some, into, None, inputs, None) for some, into in pairs]))
+        return max([loop(some, into, None, inputs, None) for some, into in pairs])
     (terms,), totals = program.passes, []
     assert isinstance(terms, Reduction)
     for some in fold.split(x):

@@ -8,29 +8,18 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastscale._engine import limits, threads
-from fastscale._engine.numbers import is_result_dtype
+from fastscale._engine.numbers import chosen_dtype, is_result_dtype
 from fastscale._errors import ParameterError, bad_parameter
-from fastscale._types import Array, DType
+from fastscale._types import Array, DType, Writable
 
 _HUGE_PAGE = 2 << 20
 _CACHE_LINE = 64
 
 
-def chosen_dtype(dtype: Any, default: DType) -> DType:
-    if dtype is None:
-        return default
-    try:
-        chosen: DType = np.dtype(dtype)
-    except TypeError:
-        chosen = np.dtype(object)
-    if not is_result_dtype(chosen):
-        raise bad_parameter("dtype", "float16, float32 or float64", dtype)
-    return chosen
-
-
-def allocate(shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType) -> Array:
+def aligned_empty(shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType) -> Array:
     """Return a new array with its axes in the memory order that `strides` have.
 
     It starts on a cache line, so that no vector straddles two. A large one starts on a huge
@@ -50,11 +39,11 @@ def copied(array: Array) -> Array:
     if array.size <= limits.LEAST_BOX or array.ndim != 1:
         return array.copy()
     result, size = np.empty_like(array), -(-len(array) // threads.get_num_threads())
-    threads.run(lambda own: np.copyto(result[own], array[own]), threads.shares(len(array), size))
+    threads.run(lambda part: np.copyto(result[part], array[part]), threads.slices(len(array), size))
     return result
 
 
-def plain(cells: Any) -> Any:
+def plain(cells: object) -> Any:
     """Return an array of a subclass, such as a memory map, as a plain one."""
     return np.asarray(cells) if isinstance(cells, np.ndarray) else cells
 
@@ -91,7 +80,7 @@ def _beside(array: Array, other: Array) -> Array:
     )
 
 
-def is_same_view(a: Any, b: Array) -> bool:
+def is_same_view(a: object, b: object) -> bool:
     return a is b or (
         isinstance(a, np.ndarray)
         and isinstance(b, np.ndarray)
@@ -101,14 +90,16 @@ def is_same_view(a: Any, b: Array) -> bool:
     )
 
 
-def check_out(out: Any, shape: tuple[int, ...], dtype: Any, inputs: list[Array]) -> None:
+def check_out(
+    out: object, shape: tuple[int, ...], dtype: DTypeLike | None, inputs: list[Array]
+) -> None:
     if not isinstance(out, np.ndarray) or isinstance(out, np.ma.MaskedArray):
         raise bad_parameter("out", "a NumPy array without a mask, or a zarr or HDF5 one", type(out))
     check_form(out, shape, dtype)
     _check_memory(out, inputs)
 
 
-def check_form(out: Any, shape: tuple[int, ...], dtype: Any) -> None:
+def check_form(out: Writable, shape: tuple[int, ...], dtype: DTypeLike | None) -> None:
     if out.shape != shape:
         raise ParameterError(f"out has shape {out.shape}, but the result has shape {shape}.")
     if not is_result_dtype(out.dtype):

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastscale._engine import kernels
-from fastscale._engine.features import Names
 from fastscale._engine.labels import (
     Labels,
     canonical,
@@ -18,7 +17,7 @@ from fastscale._engine.labels import (
     numbered,
     places_of,
 )
-from fastscale._types import Array
+from fastscale._types import Array, Names
 
 
 class Coded(NamedTuple):

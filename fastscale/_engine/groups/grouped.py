@@ -3,49 +3,48 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import numpy as np
 
 from fastscale._engine import threads
-from fastscale._engine.data import NO_VALUES, Fill, InMemory, Values
+from fastscale._engine.data import NEW, NO_VALUES, Fill, InMemory, Output, Values
 from fastscale._engine.dense.array import Dense
+from fastscale._engine.dense.output import plain
 from fastscale._engine.features import features_of
 from fastscale._engine.groups.codes import Coded
-from fastscale._engine.groups.stacks import Stack, Stacks
+from fastscale._engine.groups.stacks import Stack, Stacks, Work
+from fastscale._engine.labels import Labels
 from fastscale._expr.steps import Program
-from fastscale._types import Array
+from fastscale._types import Array, Writable
 
 
 class Grouped(InMemory):
     is_grouped = is_short = True
-    groups: tuple[Any, ...]
+    groups: Labels
 
     def __init__(self, ungrouped: Dense, coded: Coded, labelled_axis: int) -> None:
         super().__init__(ungrouped.shape, ungrouped.axis)
         vars(self).update(features_of(ungrouped), groups=coded.labels)
         self.labelled_axis, self.keys = labelled_axis, None if self.by else coded.keys
-        self.dtype, self.mask, self.keeps_kind = (
-            ungrouped.dtype,
-            ungrouped.mask,
-            ungrouped.keeps_kind,
-        )
+        self.dtype, self.mask = ungrouped.dtype, ungrouped.mask
+        self.container, self.keeps_kind = ungrouped, ungrouped.keeps_kind
         self.ungrouped, self.coded = ungrouped, coded
         self._stacks = Stacks(ungrouped, coded, labelled_axis)
         self.feature_shape = len(coded.labels), *ungrouped.feature_shape
         self.n_features *= len(coded.labels)
 
-    def over(self, values: Any) -> Grouped:
+    def over(self, values: Array) -> Grouped:
         """Return other values of this shape, in these groups."""
         other = Dense(values, self.axis)
         other.names = self.names
         return Grouped(other, self.coded, self.labelled_axis)
 
     def _pooled(self) -> Dense:
-        return self.ungrouped.reading(by=None, **self.options)
+        return self.ungrouped.named(by=None).with_options(**self.piece_options)
 
-    def alike(self, result: Any) -> InMemory:
+    def alike(self, result: Writable) -> InMemory:
         return self.over(np.asarray(result))
 
     def lengths(self) -> Array:
@@ -55,10 +54,14 @@ class Grouped(InMemory):
     def masked_counts(self) -> Array | int:
         if self.mask is None:
             return 0
-        return self.over(self.mask).tabulate(lambda own: own.values.sum(own.axis)[None])[0]  # type: ignore[no-any-return]
 
-    def _each(self, work: Callable[[Stack, Dense, Any], object], out: Any = None) -> None:
-        def reading_as_this(stack: Stack, data: Dense, result: Any) -> None:
+        def count(stack: InMemory) -> Array:
+            return np.asarray(cast(Dense, stack).values.sum(stack.axis)[None])
+
+        return np.asarray(self.over(self.mask).tabulate(count)[0])
+
+    def _each(self, work: Work, out: Writable | None = None) -> None:
+        def reading_as_this(stack: Stack, data: Dense, result: Writable | None) -> None:
             data.admits_infinity = self.admits_infinity
             work(stack, data, result)
 
@@ -68,31 +71,37 @@ class Grouped(InMemory):
         """Return where a stack's features are, in a table shaped (rows, *feature shape)."""
         return (slice(None), stack.groups, stack.features)[: 1 + len(self.feature_shape)]
 
-    def tabulate(self, measure: Callable[[Any], Array]) -> Array:
+    def tabulate(self, measure: Callable[[InMemory], Array]) -> Array:
         tables: dict[None, Array] = {}
 
-        def work(stack: Stack, data: Dense, _: None) -> None:
-            own = measure(data)
-            if not tables:
-                tables.setdefault(None, np.empty((len(own), *self.feature_shape)))
-            tables[None][self._place(stack)] = own
+        def work(stack: Stack, data: Dense, _: object) -> None:
+            rows = measure(data)
+            if not tables:  # Whichever thread is first makes the table.
+                tables.setdefault(None, np.empty((len(rows), *self.feature_shape)))
+            tables[None][self._place(stack)] = rows
 
         self._each(work)
         return tables[None]
 
     def run(
-        self, program: Program, values: Values = NO_VALUES, out: Any = None, weights: Any = None
+        self,
+        program: Program,
+        values: Values = NO_VALUES,
+        out: Writable | None = None,
+        weights: Array | None = None,
     ) -> tuple[int, Array]:
         kept, reports = np.empty((len(program.kept), *self.feature_shape)), set[int]()
-        rows = {name: values[name].reshape(1, *self.feature_shape) for name in program.rows}
+        rows = {name: np.reshape(values[name], (1, *self.feature_shape)) for name in program.rows}
         weights = None if weights is None else weights[self._stacks.order]
 
-        def work(stack: Stack, data: Dense, result: Any) -> None:
-            place, own = self._place(stack), {**values, "length": data.length}
+        def work(stack: Stack, data: Dense, result: Writable | None) -> None:
+            place, arguments = self._place(stack), {**values, "length": data.length}
             for name, row in rows.items():
-                own[name] = np.ascontiguousarray(data.flatten(row[place])[0])
-            data, shares = (data, None) if weights is None else _weighted(data, weights[stack.rows])
-            reported, table = data.run(program, own, result, shares)
+                arguments[name] = np.ascontiguousarray(data.flatten(row[place])[0])
+            data, of_values = (
+                (data, None) if weights is None else _weighted(data, weights[stack.rows])
+            )
+            reported, table = data.run(program, arguments, result, of_values)
             reports.add(reported)
             if program.kept:
                 kept[place] = data.unflatten(table)
@@ -100,31 +109,23 @@ class Grouped(InMemory):
         self._each(work, out)
         return threads.union(reports), self.flatten(kept)
 
-    def write(self, fill: Fill, out: Any, dtype: Any, copy: bool = True, axes: Any = None) -> Any:
+    def write(self, fill: Fill, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
         """What needs whole axes gets each stack of groups apart."""
-        return super().write(
-            functools.partial(self._apart, fill) if axes else fill, out, dtype, copy
-        )
+        return super().write(functools.partial(self._by_stack, fill) if axes else fill, output)
 
-    def _apart(self, fill: Fill, _: InMemory, out: Any) -> None:
+    def _by_stack(self, fill: Fill, _: InMemory, out: Writable) -> None:
         if self.is_overwritten_by(out):
             self.extrema()
-        self._each(lambda _, data, result: fill(data, result), out)
+        self._each(lambda _, data, result: fill(data, cast(Writable, result)), out)
 
-    def erase(self, is_erased: Array, out: Array) -> None:
+    def erase(self, is_erased: Array, out: Writable) -> None:
         """Make the results of some groups NaN."""
-        np.moveaxis(out, self.labelled_axis, 0)[is_erased[self.coded.codes]] = np.nan
+        np.moveaxis(plain(out), self.labelled_axis, 0)[is_erased[self.coded.codes]] = np.nan
 
-    def output(self, out: Any, dtype: Any, copy: bool) -> Any:
-        return self.ungrouped.output(out, dtype, copy)
+    def allocate(self, output: Output) -> Any:
+        return self.ungrouped.allocate(output)
 
-    def in_kind(self, result: Any) -> Any:
-        return self.ungrouped.in_kind(result)
-
-    def labels_along(self, axis: int) -> Any:
-        return self.ungrouped.labels_along(axis)
-
-    def is_overwritten_by(self, out: Any) -> bool:
+    def is_overwritten_by(self, out: Writable | None) -> bool:
         return self.ungrouped.is_overwritten_by(out)
 
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from fastscale._engine import kernels, limits, threads
-from fastscale._engine.dense.output import allocate
+from fastscale._engine.dense.output import aligned_empty
 from fastscale._engine.numbers import readable
-from fastscale._types import Array, DType
+from fastscale._types import Array, Cells, DType, Index
 
 #: Rows that keep two threads' writes out of one cache line.
 _APART = 32
@@ -27,10 +26,11 @@ def _bits(array: Array) -> Array:
     return array.view(f"u{array.itemsize}")
 
 
-def _is_table(cells: Any) -> bool:
+def _is_table(cells: Cells) -> bool:
     """Tell whether an array has a view with two dimensions, and values that are just bits."""
-    is_plain = type(cells) is np.ndarray and cells.dtype.kind != "O" and cells.itemsize <= 8
-    return is_plain and (cells.ndim <= 2 or cells.flags.c_contiguous)
+    if type(cells) is not np.ndarray or cells.dtype.kind == "O" or cells.itemsize > 8:
+        return False
+    return cells.ndim <= 2 or cells.flags.c_contiguous
 
 
 def _contiguous_axis(table: Array) -> int | None:
@@ -38,27 +38,26 @@ def _contiguous_axis(table: Array) -> int | None:
     return next((a for a in axes if table.strides[a] == table.itemsize), None)
 
 
-def _move(cells: Array, rows: Array, own: Array, *, is_put: bool) -> None:
-    table, own = (_bits(array).reshape(len(array), -1) for array in (cells, own))
-    axes = _contiguous_axis(table), _contiguous_axis(own)
-    kernels.move_rows(
-        own.dtype, rows.dtype, is_put, None if None in axes or axes == (0, 1) else axes
-    )(table, rows, own)
+def _move(cells: Array, rows: Array, taken: Array, *, is_put: bool) -> None:
+    table, taken = (_bits(array).reshape(len(array), -1) for array in (cells, taken))
+    axes = _contiguous_axis(table), _contiguous_axis(taken)
+    contiguous = None if None in axes or axes == (0, 1) else axes
+    kernels.move_rows(taken.dtype, rows.dtype, is_put, contiguous)(table, rows, taken)
 
 
-def take_rows(cells: Any, rows: Array) -> Any:
+def take_rows(cells: Array | list[Array], rows: Array) -> Array:
     """Return `cells[rows]`, sooner. A list is of columns."""
     if isinstance(cells, list):
         taken = np.empty((len(rows), len(cells)), np.result_type(*cells), "F")
         for column, into in zip(cells, taken.T, strict=True):
-            own = into if column.dtype == into.dtype else np.empty(len(rows), column.dtype)
-            _move(column, rows, own, is_put=False)
-            if own is not into:
-                into[:] = own
+            moved = into if column.dtype == into.dtype else np.empty(len(rows), column.dtype)
+            _move(column, rows, moved, is_put=False)
+            if moved is not into:
+                into[:] = moved
         return taken
     if not _is_table(cells):
         return cells[rows]
-    taken = allocate((len(rows), *cells.shape[1:]), cells.strides, cells.dtype)
+    taken = aligned_empty((len(rows), *cells.shape[1:]), cells.strides, cells.dtype)
     _move(cells, rows, taken, is_put=False)
     return taken
 
@@ -74,15 +73,15 @@ def put_rows(cells: Array, rows: Array, values: Array) -> None:
 class Taken:
     """Some rows of an array, behind a new first axis. They are moved a box at a time."""
 
-    def __init__(self, cells: Any, rows: Array) -> None:
+    def __init__(self, cells: Array, rows: Array) -> None:
         self._cells, self._rows = cells, rows
-        self.dtype, self.itemsize = cells.dtype, cells.itemsize
+        self.dtype = cells.dtype
         self.shape, self.strides = (1, len(rows), *cells.shape[1:]), (0, *cells.strides)
 
-    def __getitem__(self, where: Any) -> Any:
+    def __getitem__(self, where: Index) -> Array:
         return take_rows(self._cells[:, *where[2:]], self._rows[where[1]])[None]
 
-    def __setitem__(self, where: Any, values: Array) -> None:
+    def __setitem__(self, where: Index, values: Array) -> None:
         put_rows(self._cells[:, *where[2:]], self._rows[where[1]], values[0])
 
 
@@ -96,60 +95,60 @@ def places_of_rows(codes: Array, cursors: Array, rows: int) -> Array:
 def inverse_of(places: Array) -> Array:
     rows = np.empty_like(places)
 
-    def work(own: slice) -> None:
-        put_rows(rows, places[own], np.arange(*own.indices(len(rows)), dtype=rows.dtype))
+    def work(part: slice) -> None:
+        put_rows(rows, places[part], np.arange(*part.indices(len(rows)), dtype=rows.dtype))
 
-    threads.run(work, threads.shares(len(rows), limits.LEAST_BOX))
+    threads.run(work, threads.slices(len(rows), limits.LEAST_BOX))
     return rows
 
 
-class Dealer:
+class GroupSorter:
     """Sorts the rows of some columns by group, and back.
 
     It finds their places anew each time, since keeping those would take as much as half a column.
     """
 
     def __init__(self, codes: Array, starts: Array) -> None:
-        # Each share of the rows has a cursor for each group.
-        shares = min(max(len(codes) // (32 * len(starts)), 2), limits.DEALERS)
-        self._codes, self._size = codes, max(-(-len(codes) // shares), limits.LEAST_COPY)
-        own = threads.shares(len(codes), self._size)
-        sizes = np.array([np.bincount(codes[rows], minlength=len(starts)) for rows in own])
+        # Each part of the rows has a cursor for each group.
+        count = min(max(len(codes) // (32 * len(starts)), 2), limits.SORTING_THREADS)
+        self._codes, self._size = codes, max(-(-len(codes) // count), limits.LEAST_COPY)
+        parts = threads.slices(len(codes), self._size)
+        sizes = np.array([np.bincount(codes[rows], minlength=len(starts)) for rows in parts])
         self._starts = starts + sizes.cumsum(axis=0) - sizes
 
     def table(self, rows: int, width: int, dtype: DType) -> Array:
-        """Return room for so many dealt rows, and for those that each share throws away."""
-        return allocate((rows + _APART * len(self._starts), width), (2, 1), dtype)
+        """Return room for so many sorted rows, and for those that each part throws away."""
+        return aligned_empty((rows + _APART * len(self._starts), width), (2, 1), dtype)
 
     def _each(self, move: Callable[[int, slice, Array], object], width: int) -> None:
         block, count = max(limits.LEAST_BOX // width, limits.NARROW), len(self._codes)
 
-        def work(share: int) -> None:
-            cursors, stop = self._starts[share].copy(), min((share + 1) * self._size, count)
-            for first in range(share * self._size, stop, block):
+        def work(part: int) -> None:
+            cursors, stop = self._starts[part].copy(), min((part + 1) * self._size, count)
+            for first in range(part * self._size, stop, block):
                 rows = slice(first, min(first + block, stop))
-                move(share, rows, places_of_rows(self._codes[rows], cursors, count))
+                move(part, rows, places_of_rows(self._codes[rows], cursors, count))
 
         threads.run(work, range(len(self._starts)))
 
-    def deal(self, columns: Any, band: slice, first: int, dealt: Array) -> None:
-        """Fill a `table` with the sorted rows from `first` on."""
+    def sort(self, cells: Cells, columns: slice, first: int, table: Array) -> None:
+        """Fill a `table` with some columns of the sorted rows from `first` on."""
 
-        def move(share: int, rows: slice, places: Array) -> None:
+        def move(part: int, rows: slice, places: Array) -> None:
             places -= first
-            np.minimum(_bits(places), len(dealt) - 1 - _APART * share, out=_bits(places))
-            put_rows(dealt, places, readable(columns[rows, band]))
+            np.minimum(_bits(places), len(table) - 1 - _APART * part, out=_bits(places))
+            put_rows(table, places, readable(cells[rows, columns]))
 
-        self._each(move, dealt.shape[1])
+        self._each(move, table.shape[1])
 
-    def collect(self, dealt: Array, columns: Array) -> None:
+    def unsort(self, table: Array, columns: Array) -> None:
         """Put back all rows."""
 
         @np.errstate(over="ignore")
         def move(_: int, rows: slice, places: Array) -> None:
-            if columns.dtype == dealt.dtype:
-                _move(dealt, places, columns[rows], is_put=False)
+            if columns.dtype == table.dtype:
+                _move(table, places, columns[rows], is_put=False)
             else:
-                columns[rows] = take_rows(dealt, places)
+                columns[rows] = take_rows(table, places)
 
-        self._each(move, dealt.shape[1])
+        self._each(move, table.shape[1])

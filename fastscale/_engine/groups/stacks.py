@@ -9,16 +9,18 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastscale._engine import limits, threads
+from fastscale._engine.data import Output
 from fastscale._engine.dense.array import Dense
+from fastscale._engine.dense.cells import Columns
 from fastscale._engine.dense.output import plain
 from fastscale._engine.groups.codes import Coded
 from fastscale._engine.groups.rows import (
-    Dealer,
+    GroupSorter,
     Taken,
     as_slice,
     inverse_of,
@@ -27,7 +29,7 @@ from fastscale._engine.groups.rows import (
     take_rows,
 )
 from fastscale._engine.numbers import FLOAT32, FLOAT64, exact_float
-from fastscale._types import Array, DType
+from fastscale._types import Array, Cells, DType, Writable
 
 
 class Stack(NamedTuple):
@@ -45,14 +47,14 @@ class Stack(NamedTuple):
 
 
 #: Works on a stack and its values, and writes any results to an array like those.
-Work = Callable[[Stack, Dense, Any], object]
+Work = Callable[[Stack, Dense, Writable | None], object]
 
 
 def _working_dtype(out: Array) -> DType:
     return FLOAT64 if out.itemsize == 8 else FLOAT32
 
 
-def _is_better_dealt(whole: Dense, coded: Coded) -> bool:
+def _is_better_sorted(whole: Dense, coded: Coded) -> bool:
     """Tell whether to sort whole columns by group, and not to fetch each stack's rows.
 
     A fetch costs a cache line for each value of a contiguous column, unless labels come in runs.
@@ -62,7 +64,7 @@ def _is_better_dealt(whole: Dense, coded: Coded) -> bool:
     early = coded.codes[: limits.LEAST_COPY]
     are_in_runs = 16 * np.count_nonzero(early[1:] != early[:-1]) < len(early)
     if isinstance(whole.values, np.ndarray):
-        is_wide = whole.n_features >= limits.DEALT_SHARE
+        is_wide = whole.n_features >= limits.SORTED_FRACTION
         return is_wide and not whole.layout.in_columns and not are_in_runs
     # Separate columns are fetched one by one, for each stack.
     are_few = whole.values.are_arrays and whole.n_features <= limits.FETCHED_COLUMNS
@@ -74,9 +76,11 @@ class Stacks:
         self._whole, self._coded, self._along = whole, coded, along
         self._axis = 1, *(a + 1 + (a < along) for a in whole.axis if a != along)
         self._labels = np.fromiter(coded.labels, object, len(coded.labels))
-        self._is_dealt = _is_better_dealt(whole, coded)
-        self._band = max(whole.n_features // limits.DEALT_SHARE, 1)
-        self._width = self._band if self._is_dealt else whole.size // max(len(coded.codes), 1)
+        self._sorts_columns = _is_better_sorted(whole, coded)
+        self._together = max(whole.n_features // limits.SORTED_FRACTION, 1)
+        self._width = (
+            self._together if self._sorts_columns else whole.size // max(len(coded.codes), 1)
+        )
 
         by_size = np.argsort(coded.sizes, kind="stable")
         sizes = coded.sizes[by_size]
@@ -97,37 +101,44 @@ class Stacks:
         codes = self._coded.codes
         return inverse_of(places_of_rows(codes, self._starts.copy(), len(codes)))
 
-    def each(self, work: Work, out: Any = None) -> None:
+    def each(self, work: Work, out: Writable | None = None) -> None:
         if not self._whole.size:
             return
-        if self._is_dealt:
-            self._each_dealt(work, out if out is None or not self._along else out.T)
+        target = None if out is None else np.moveaxis(plain(out), self._along, 0)
+        if self._sorts_columns:
+            self._each_sorted(work, target)
             return
         cells = self._rows_first(self._whole.values)
-        target = None if out is None else np.moveaxis(plain(out), self._along, 0)
-        self._run(functools.partial(self._fetched, work, cells, self.order, target), self._stacks)
+        self._run(
+            functools.partial(self._on_fetched, work, cells, self.order, target), self._stacks
+        )
 
-    def _each_dealt(self, work: Work, target: Any) -> None:
+    def _each_sorted(self, work: Work, target: Array | None) -> None:
         columns = self._whole.values[:, :].T if self._along else self._whole.values
-        dealer, parts = Dealer(self._coded.codes, self._starts), [self._stacks]
+        sorter, parts = GroupSorter(self._coded.codes, self._starts), [self._stacks]
         if target is None and self._whole.size > limits.LARGEST_BOX:  # A fit takes little memory.
             middle = sum(2 * stack.rows.stop <= len(self._coded.codes) for stack in self._stacks)
             parts = [part for part in (self._stacks[:middle], self._stacks[middle:]) if part]
         rows = max(part[-1].rows.stop - part[0].start for part in parts)
-        dealt = results = dealer.table(rows, self._band, exact_float(columns.dtype))
-        if target is not None and dealt.dtype != _working_dtype(target):
-            results = dealer.table(rows, self._band, _working_dtype(target))
-        for left, part in itertools.product(range(0, self._whole.n_features, self._band), parts):
-            band, first = slice(left, min(left + self._band, self._whole.n_features)), part[0].start
-            x, result = (table[:, : band.stop - left] for table in (dealt, results))
-            dealer.deal(columns, band, first, x)
+        ordered = results = sorter.table(rows, self._together, exact_float(columns.dtype))
+        if target is not None and ordered.dtype != _working_dtype(target):
+            results = sorter.table(rows, self._together, _working_dtype(target))
+        for left, part in itertools.product(
+            range(0, self._whole.n_features, self._together), parts
+        ):
+            features, first = (
+                slice(left, min(left + self._together, self._whole.n_features)),
+                part[0].start,
+            )
+            x, result = (table[:, : features.stop - left] for table in (ordered, results))
+            sorter.sort(columns, features, first, x)
             tables = x, None if target is None else result
-            self._run(functools.partial(self._dealt, work, band, first, tables), part)
+            self._run(functools.partial(self._on_sorted, work, features, first, tables), part)
             if target is not None:
-                dealer.collect(result, target[:, band])
+                sorter.unsort(result, target[:, features])
 
-    def _rows_first(self, values: Any) -> Any:
-        if not isinstance(values, np.ndarray) and self._whole.axis == (0,):
+    def _rows_first(self, values: Array | Columns) -> Array | list[Array]:
+        if isinstance(values, Columns) and self._whole.axis == (0,):
             return values.arrays
         array = values if isinstance(values, np.ndarray) else values[:, :]
         return np.moveaxis(array, self._along, 0)
@@ -143,32 +154,50 @@ class Stacks:
         for stack in stacks[len(usual) :]:
             work(stack)
 
-    def _read(self, stack: Stack, values: Any) -> Dense:
+    def _read(self, stack: Stack, values: Cells) -> Dense:
         data, whole = Dense(values, self._axis), self._whole
         data.larger_size = whole.size // 2  # The stack may be a copy itself.
         data.groups = self._labels[stack.groups]  # type: ignore[assignment]
-        if whole.names or self._is_dealt:
+        if whole.names or self._sorts_columns:
             data.names = (whole.names or range(whole.n_features))[stack.features]  # type: ignore[assignment]
         return data
 
-    def _fetched(self, work: Work, cells: Any, order: Array, target: Any, stack: Stack) -> None:
+    def _on_fetched(
+        self,
+        work: Work,
+        cells: Array | list[Array],
+        order: Array,
+        target: Array | None,
+        stack: Stack,
+    ) -> None:
         others = (n for a, n in enumerate(self._whole.shape) if a != self._along)
         rows, shape = order[stack.rows], (len(stack.groups), stack.length, *others)
         if not isinstance(cells, list) and (run := as_slice(rows)):
             result = None if target is None else target[run].reshape(shape)
             work(stack, self._read(stack, cells[run].reshape(shape)), result)
-        elif self._is_giant(stack):
-            result = None if target is None else Taken(target, rows)
-            work(stack, self._read(stack, Taken(cells, rows)), result)
+        elif not isinstance(cells, list) and self._is_giant(stack):
+            scattered = None if target is None else Taken(target, rows)
+            work(stack, self._read(stack, Taken(cells, rows)), scattered)
         else:
             data = self._read(stack, take_rows(cells, rows).reshape(shape))
-            result = None if target is None else data.output(None, _working_dtype(target), False)
+            result = (
+                None
+                if target is None
+                else data.allocate(Output(None, _working_dtype(target), copy=False))
+            )
             work(stack, data, result)
-            if result is not None:
+            if target is not None and result is not None:
                 put_rows(target, rows, result.reshape(len(rows), *shape[2:]))
 
-    def _dealt(self, work: Work, band: slice, first: int, tables: Any, stack: Stack) -> None:
-        rows = slice(stack.start - first, stack.rows.stop - first)
-        stack, shape = stack._replace(features=band), (len(stack.groups), stack.length, -1)
-        x, result = (None if table is None else table[rows].reshape(shape) for table in tables)
-        work(stack, self._read(stack, x), result)
+    def _on_sorted(
+        self,
+        work: Work,
+        features: slice,
+        first: int,
+        tables: tuple[Array, Array | None],
+        stack: Stack,
+    ) -> None:
+        rows, (x, results) = slice(stack.start - first, stack.rows.stop - first), tables
+        stack, shape = stack._replace(features=features), (len(stack.groups), stack.length, -1)
+        result = None if results is None else results[rows].reshape(shape)
+        work(stack, self._read(stack, x[rows].reshape(shape)), result)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastscale._engine.numbers import as_floats
 from fastscale._engine.schedules import evaluate
@@ -25,7 +26,7 @@ class Probabilities(NamedTuple):
     is_stepwise: bool = False
 
     @classmethod
-    def checked(cls, q: Any) -> Probabilities:
+    def checked(cls, q: ArrayLike) -> Probabilities:
         values = as_floats(q, "q").ravel()
         if not np.all((values >= 0) & (values <= 1)):
             raise ParameterError(f"Quantiles must be in the range [0, 1]. Got {q!r} instead.")

@@ -1,18 +1,38 @@
-"""A dense input as runs, one for each feature: copied, sampled or sorted."""
+"""A dense input as runs, one for each feature: copied, sampled or sorted, with NaN last."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from fastscale._compile.interface import NETWORK_BYTES, RUNS, comparators
+from fastscale._compile.loops import NETWORK_BYTES, RUNS, comparators
 from fastscale._engine import kernels, limits
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.dense.layout import Box
-from fastscale._engine.dense.output import allocate
+from fastscale._engine.dense.output import aligned_empty
 from fastscale._engine.numbers import FLOAT16, exact_float
 from fastscale._expr.statistics import COPY
 from fastscale._expr.steps import program
-from fastscale._types import Array, DType
+from fastscale._types import Array, DType, Writable
+
+
+def sort_rows(x: Array, bounds: Array | None = None, ranks: Array | None = None) -> Array:
+    """Sort each contiguous row in place, or the stretch between its two `bounds`.
+
+    One row may hold all stretches. Given `ranks`, a row of them for each stretch, only those places
+    are sure to be right.
+    """
+    bounds = np.broadcast_to([0, x.shape[1]], (len(x), 2)) if bounds is None else bounds
+    ranks = np.empty((len(bounds), 0), np.int64) if ranks is None else ranks
+    kernels.sort_runs(x.dtype)(x, bounds, ranks)
+    return x
+
+
+def sort_noting_positions(x: Array) -> Array:
+    """Sort each row, and return where its values came from, as integers of their width."""
+    positions = np.empty(x.shape, f"i{x.itemsize}")
+    kernels.sort_with_positions(x.dtype)(x, positions)
+    return positions
+
 
 _VECTOR = 16
 
@@ -60,7 +80,7 @@ def runs_of(data: Dense, box: Box, *, copy: bool = False) -> Array:
     return as_runs(data.read(box), dtype, in_columns=data.layout.in_columns, copy=copy)
 
 
-def store_runs(data: Dense, box: Box, runs: Array, out: Array) -> None:
+def store_runs(data: Dense, box: Box, runs: Array, out: Writable) -> None:
     planes, rows, width = box.shape
     if data.layout.in_columns:
         view = data.view_of(out, box)
@@ -77,13 +97,13 @@ def sample_of(data: Dense, positions: Array) -> Dense:
     def work(box: Box) -> None:
         first, last = np.searchsorted(positions, (box.positions.start, box.positions.stop))
         if first < last:
-            own = positions[first:last] - box.positions.start
+            within = positions[first:last] - box.positions.start
             taken[box.features, first:last] = take(
-                data.read(box), own, taken.dtype, in_columns=data.layout.in_columns
+                data.read(box), within, taken.dtype, in_columns=data.layout.in_columns
             )
 
     data.each(work, data.boxes())
-    return Dense(taken, 1).reading(**data.options)
+    return Dense(taken, 1).with_options(**data.piece_options)
 
 
 def has_network(data: Dense) -> bool:
@@ -104,6 +124,6 @@ def sorted_side_by_side(data: Dense, box: Box) -> Array:
         columns = np.ascontiguousarray(columns)
     lanes = NETWORK_BYTES // dtype.itemsize
     # An odd pitch keeps the rows out of each other's cache sets.
-    ordered = allocate((length, (-(-features // lanes) | 1) * lanes), (2, 1), dtype)
+    ordered = aligned_empty((length, (-(-features // lanes) | 1) * lanes), (2, 1), dtype)
     kernels.sort_columns(columns.dtype, dtype)(columns, ordered, comparators(length))
     return ordered[:, :features]

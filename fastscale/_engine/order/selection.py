@@ -1,34 +1,48 @@
 """Exact quantiles without sorting or copying the input.
 
-A sample, or a sketch, puts a window around each wanted rank. One pass counts the values
-below each window and keeps those inside, and only those are sorted (Floyd and Rivest, 1975).
+A sample, or a sketch, puts a bracket around each wanted rank. One pass counts the values
+below each bracket and keeps those inside, and only those are sorted (Floyd and Rivest, 1975).
 The counts prove each answer, so a misleading sample costs another pass and nothing else.
 """
 
 from __future__ import annotations
 
 import functools
+import hashlib
 import itertools
-from collections.abc import Iterator
-from typing import Any
+import math
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from fastscale._engine import kernels, limits
+from fastscale._engine import kernels, limits, threads
 from fastscale._engine.data import InMemory
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.dense.layout import Box
+from fastscale._engine.numbers import exact_float
+from fastscale._engine.order.brackets import (
+    Filtered,
+    brackets,
+    edges_of,
+    filter_values,
+    kept_dtype,
+    select,
+)
 from fastscale._engine.order.ranks import Probabilities, has_infinity, observed, pick
-from fastscale._engine.order.runs import has_network, runs_of, sample_of, sorted_side_by_side
-from fastscale._engine.order.sifting import Sifted, kept_dtype, sift
-from fastscale._engine.order.sorting import sort_rows
-from fastscale._engine.order.sparse import sparse_order
-from fastscale._engine.order.windows import edges_of, select, windows
+from fastscale._engine.order.runs import (
+    has_network,
+    runs_of,
+    sample_of,
+    sort_rows,
+    sorted_side_by_side,
+)
 from fastscale._engine.sparse import Sparse
 from fastscale._types import Array
 
-#: The half-width of a window, in standard errors of a sample's quantile.
+#: The half-width of a bracket, in standard errors of a sample's quantile.
 _MARGIN = 4.0
+#: The chance that an approximate quantile misses its bound.
+_RISK = 1e-6
 #: The share of the input that a pass may hold, and the values that it may hold anyway.
 _KEPT_SHARE, _KEPT_ANYWAY = 0.19, 1 << 17
 
@@ -41,9 +55,9 @@ def exact_quantiles(data: InMemory, q: Probabilities) -> Array:
     is_one_of_many = data.length < limits.SELECTED_TOGETHER and data.n_features >= limits.MANY
     if data.length <= limits.COPIED or is_one_of_many or data.layout.is_chunked:
         return data.unflatten(_from_copies(data, q))
-    # This size balances the cost of sorting the sample with that of settling the windows.
+    # This size balances the cost of sorting the sample with that of settling the brackets.
     size = min(max(int(1.6 * data.length ** (2 / 3)), 2048), 1 << 20)
-    covered = np.diff(windows(q.values, _sampling_margin(q.values, size, _MARGIN))).sum()
+    covered = np.diff(brackets(q.values, _sampling_margin(q.values, size, _MARGIN))).sum()
     if covered > 0.5 and (data.n_features >= 16 or data.length <= limits.SELECTED_TOGETHER):
         return data.unflatten(_from_copies(data, q))
     return data.unflatten(select(q, _passes_from_sample(data, q, size)))
@@ -60,7 +74,7 @@ def _from_copies(data: Dense, q: Probabilities) -> Array:
 
     # Columns come a cache line at a time, where that is little of the input.
     line = 64 // data.values.dtype.itemsize * data.length if data.layout.in_columns else 0
-    size = min(max(data.share(16), 1 << 15), max(limits.LEAST_BOX, line))
+    size = min(max(data.fraction(16), 1 << 15), max(limits.LEAST_BOX, line))
     data.each(work, data.feature_boxes(size), copies=True)
     return quantiles
 
@@ -76,11 +90,11 @@ def quantiles_in_place(sample: Dense, q: Probabilities) -> Array:
     return quantiles
 
 
-def _sampling_margin(p: Any, size: Any, errors: float) -> Array:
-    return errors * np.sqrt(p * (1 - p) / size) + errors**2 / (2 * size)  # type: ignore[no-any-return]
+def _sampling_margin(p: Array | float, size: Array | int, errors: float) -> Array:
+    return np.asarray(errors * np.sqrt(p * (1 - p) / size) + errors**2 / (2 * size))
 
 
-def _passes_from_sample(data: Dense, q: Probabilities, size: int) -> Iterator[Sifted]:
+def _passes_from_sample(data: Dense, q: Probabilities, size: int) -> Iterator[Filtered]:
     # One value at random from each stretch: neither a trend nor a period can bias that.
     starts = np.arange(size + 1) * data.length // size
     offsets = np.random.default_rng(size).random(size) * np.diff(starts)
@@ -93,15 +107,62 @@ def _passes_from_sample(data: Dense, q: Probabilities, size: int) -> Iterator[Si
     # Counting the values at an edge is worth its cost only where many may be.
     has_ties = bool((sample.values[:, size // 512 :] == sample.values[:, : -(size // 512)]).any())
     for errors in (_MARGIN * 4**attempt for attempt in itertools.count()):
-        spans = windows(q.values, _sampling_margin(q.values, size, errors))
+        spans = brackets(q.values, _sampling_margin(q.values, size, errors))
         with_ties = has_ties or errors > _MARGIN or len(spans) > 8
-        # A feature with missing values has a smaller sample, and so wider windows.
+        # A feature with missing values has a smaller sample, and so wider brackets.
         widening = _sampling_margin(0.5, np.maximum(count, 1), errors) - _sampling_margin(
             0.5, size, errors
         )
         edges = edges_of(spans, widening, count, functools.partial(pick, sample.values))
-        most = sift(sample, edges, 0, with_ties=with_ties, keep_all=False).inside.max()
+        most = filter_values(sample, edges, 0, with_ties=with_ties, keep_all=False).inside.max()
         room = int((most + 5 * np.sqrt(most) + 10) * data.length / size)
         together = max(int(budget // (room * data.n_features)), 1)
         for first in range(0, len(spans), together):
-            yield sift(data, edges[:, first : first + together], room, with_ties=with_ties)
+            yield filter_values(data, edges[:, first : first + together], room, with_ties=with_ties)
+
+
+def approximate_quantiles(data: Dense, q: Probabilities, rank_error: float) -> Array:
+    """Return quantiles from a sample alone. docs/design.md derives its size."""
+    size = math.log(2 / _RISK) / 2 / rank_error**2 + 4 / rank_error
+    if 4 * size > data.length:
+        return exact_quantiles(data, q)
+    count, low, high = extrema = data.extrema()
+    size = math.ceil(size / (count[count > 0].min(initial=data.length) / data.length) ** 2)
+    if 4 * size > data.length:
+        return exact_quantiles(data, q)
+    seed = hashlib.sha256(extrema.tobytes() + data.probe().tobytes()).digest()
+    offsets = np.random.default_rng(list(seed)).random(size)
+    positions = ((np.arange(size) + offsets) * (data.length / size)).astype(np.int64)
+    found = quantiles_in_place(sample_of(data, positions.clip(max=data.length - 1)), q)
+    p = q.values[:, None]
+    return data.unflatten(np.where(p == 0, low, np.where(p == 1, high, found)))
+
+
+def sparse_order(data: Sparse) -> tuple[Array, Callable[[Array], Array]]:
+    """Return each feature's count, and a function from ranks, (..., features), to values."""
+    values, pointers = data.by_feature()
+    stored = np.diff(pointers)
+    unstored = np.zeros(data.n_features)  # What a value that is left out stands for.
+    if data.center is not None:
+        with np.errstate(over="ignore"):
+            values, unstored = np.abs(values - data.center.repeat(stored)), np.abs(data.center)
+    values = np.concatenate([values, [0]], dtype=exact_float(values.dtype))
+    bounds = np.array([pointers[:-1], pointers[1:]]).T
+    parts = threads.slices(len(bounds), max(len(bounds) * limits.LEAST_BOX // len(values), 1))
+    threads.run(lambda part: sort_rows(values[None], bounds[part]), parts)
+
+    def count_where(flags: Array) -> Array:
+        return np.diff(np.searchsorted(np.flatnonzero(flags), pointers))
+
+    if data.center is None:
+        data.refuse_infinite(count_where(np.isinf(values)) > 0)
+    negative = count_where(values[:-1] < (0 if data.center is None else unstored.repeat(stored)))
+    zeros = (data.length - stored) * data.counts_zeros
+
+    def at_ranks(ranks: Array) -> Array:
+        # The zeros that are left out belong right after the lesser values.
+        is_zero = (ranks >= negative) & (ranks < negative + zeros)
+        position = pointers[:-1] + np.where(ranks < negative, ranks, ranks - zeros)
+        return np.where(is_zero, unstored, values[np.where(is_zero, -1, position)])
+
+    return stored - count_where(np.isnan(values)) + zeros, at_ranks

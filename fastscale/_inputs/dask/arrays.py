@@ -9,16 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._engine.data import Axis, InMemory
+from fastscale._engine.data import InMemory
 from fastscale._engine.groups.codes import Coded
 from fastscale._engine.labels import Labels
 from fastscale._engine.numbers import check_numeric, result_dtype
-from fastscale._engine.sparse import is_sparse
 from fastscale._errors import ParameterError
-from fastscale._inputs.dask import is_lazy
-from fastscale._inputs.dask.base import Collection, Reader, is_array
+from fastscale._inputs.dask.base import Collection, Piece, Reader, is_array, is_dask
 from fastscale._inputs.labels import Along, check_length, code
-from fastscale._types import Array, DType
+from fastscale._inputs.sparse import is_sparse
+from fastscale._types import Array, Axis, ColumnsLike, DType
 
 
 def _sized(X: Any) -> Any:
@@ -26,7 +25,7 @@ def _sized(X: Any) -> Any:
 
 
 class DaskArray(Collection):
-    def __init__(self, X: Any, axis: Axis, read: Reader, columns: None, by: Any) -> None:
+    def __init__(self, X: Any, axis: Axis, read: Reader, columns: ColumnsLike, by: object) -> None:
         check_numeric(X.dtype)
         self._X, self._read = X if by is None else _sized(X), read
         super().__init__(self._X.shape, axis)
@@ -42,9 +41,9 @@ class DaskArray(Collection):
             raise ParameterError("by labels the positions of a summarised axis, and there is none.")
         self.labelled_axis, labels = by if isinstance(by, Along) else (self.axis[0], by)
         self.is_grouped, names = True, None
-        if is_lazy(labels) and not (is_array(labels) and labels.ndim == 1):
+        if is_dask(labels) and not (is_array(labels) and labels.ndim == 1):
             labels = labels.compute()  # Only an array of one key can be cut as the data is.
-        if not is_lazy(labels):  # They are coded once, and the chunks get the codes.
+        if not is_dask(labels):  # They are coded once, and the chunks get the codes.
             rows = code(labels)
             labels, names, self.keys = dask.array.from_array(rows.codes), rows.labels, rows.keys
         self._read = functools.partial(_read_grouped, self._read, self.labelled_axis, names)
@@ -71,17 +70,17 @@ class DaskArray(Collection):
         others = None if math.isnan(X.size) else "auto"
         return X.rechunk({a: -1 if a in axes else others for a in range(X.ndim)})
 
-    def _pieces(self, whole_axes: Sequence[int], weights: Any) -> Iterable[tuple[Any, Any, Any]]:
+    def _pieces(self, whole_axes: Sequence[int], weights: object) -> Iterable[Piece]:
         X = self._joined(whole_axes)
         chunks = X.to_delayed().ravel()
-        shares = labels = [None] * len(chunks)
+        of_chunks = labels = [None] * len(chunks)
         if weights is not None:
             first = self.axis[0]
             stretches = self._weights_of(weights, _sized(X).chunks[first])
-            shares = [stretches[index[first]] for index in np.ndindex(X.numblocks)]
+            of_chunks = [stretches[index[first]] for index in np.ndindex(X.numblocks)]
         if self._labels is not None:
             labels = list(np.broadcast_to(self._labels_like(X).to_delayed(), X.numblocks).ravel())
-        return zip(chunks, shares, labels, strict=True)
+        return zip(chunks, of_chunks, labels, strict=True)
 
     def _mapped(self, task: Callable[..., Any], whole_axes: Sequence[int], dtype: DType) -> Any:
         X = self._joined(whole_axes)

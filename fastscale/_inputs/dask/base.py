@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import itertools
 import sys
@@ -12,24 +13,35 @@ from typing import Any, Self
 import numpy as np
 
 from fastscale._engine import threads
-from fastscale._engine.data import Axis, Data, Fill, InMemory, Measure, Merged
-from fastscale._engine.dense.output import chosen_dtype
-from fastscale._engine.sparse import is_sparse
+from fastscale._engine.data import (
+    NEW,
+    Data,
+    Fill,
+    InMemory,
+    InPieces,
+    Measure,
+    Merged,
+    Output,
+    ReadOptions,
+)
+from fastscale._engine.features import Naming
+from fastscale._engine.sparse import Sparse
 from fastscale._errors import ParameterError
 from fastscale._inputs.alignment import check_aligned, data_axes
 from fastscale._inputs.arrays import as_array
-from fastscale._inputs.dask import is_lazy
 from fastscale._inputs.frames import like_pandas
 from fastscale._inputs.labels import rows_of
 from fastscale._inputs.libraries import PANDAS, column_library
 from fastscale._inputs.xarray import is_labelled
-from fastscale._types import DType
+from fastscale._types import Axis, DType
 
 #: Summaries merged by one task.
 _FAN_IN = 8
 
 #: Reads a chunk, given the axes and, with labels that are apart from the data, `by`.
 Reader = Callable[..., InMemory]
+#: A delayed chunk, its weights and its labels.
+Piece = tuple[object, object, object]
 
 
 def is_array(collection: object) -> bool:
@@ -37,11 +49,10 @@ def is_array(collection: object) -> bool:
     return hasattr(type(collection), "numblocks")
 
 
-class Collection(Data):
+class Collection(InPieces, Data):
     """Lengths that Dask does not know are NaN in its shape."""
 
-    is_lazy = True
-    #: As in `Pieces`. The values that a pass keeps go to one worker.
+    #: The values that a pass keeps go to one worker.
     most_kept, finest_guide = 1 << 25, 0.002
 
     _X: Any
@@ -49,18 +60,8 @@ class Collection(Data):
     #: Labels that are apart from the data, and go to the tasks beside its chunks.
     _labels: Any = None
 
-    @property
-    def options(self) -> dict[str, Any]:
-        naming = {"dims": self.dims, "coords": self.coords, "by": self.by, "keys": self.keys}
-        return super().options | naming
-
-    @property
     @abstractmethod
-    def chunks(self) -> int:
-        """The number of chunks that each feature is spread over."""
-
-    @abstractmethod
-    def _pieces(self, whole_axes: Sequence[int], weights: Any) -> Iterable[tuple[Any, Any, Any]]:
+    def _pieces(self, whole_axes: Sequence[int], weights: object) -> Iterable[Piece]:
         """Return the delayed chunks that span some axes, each with its weights and its labels."""
 
     @abstractmethod
@@ -76,18 +77,21 @@ class Collection(Data):
         return [a for a in range(len(self.shape)) if a not in self.axis]
 
     def through(self, change: Callable[[InMemory], InMemory]) -> Self:
-        """Return the same collection, with each chunk changed once it is read."""
-        return self.reading(_read=functools.partial(_read_changed, self._read, change))
+        changed = copy.copy(self)
+        changed._read = functools.partial(_read_changed, self._read, change)
+        return changed
 
-    def summarize(self, measure: Measure[Merged], weights: Any = None) -> Merged:
+    def summarize(self, measure: Measure[Merged], weights: object = None) -> Merged:
         return self._tree(measure, self._pieces(self._feature_axes, weights))
 
     def summarize_whole_features(self, measure: Measure[Merged]) -> Merged:
         return self._tree(measure, self._pieces(self.axis, None))
 
-    def _tree(self, measure: Measure[Merged], pieces: Iterable[tuple[Any, Any, Any]]) -> Merged:
+    def _tree(self, measure: Measure[Merged], pieces: Iterable[Piece]) -> Merged:
         delayed = sys.modules["dask"].delayed
-        task = functools.partial(_measure_chunk, measure, self._read, self.axis, self.options)
+        naming = Naming(dims=self.dims, coords=self.coords, by=self.by, keys=self.keys)
+        read = functools.partial(_read_chunk, self._read, self.axis)
+        task = functools.partial(_measure_chunk, measure, read, self.piece_options, naming)
         level = list(itertools.starmap(delayed(task), pieces))
         while len(level) > 1:
             level = [
@@ -102,19 +106,19 @@ class Collection(Data):
         """Cut weights into stretches of some lengths. A Series keeps its index, to be checked."""
         check_aligned(weights, data_axes(self, self.axis[:1]), "sample_weight")
         weights = weights.data if is_labelled(weights) else weights
-        if not is_lazy(weights) and column_library(weights) is not PANDAS:
+        if not is_dask(weights) and column_library(weights) is not PANDAS:
             weights = as_array(weights)
         if (ndim := weights.ndim) == 0:
             return [weights] * len(lengths)
         parts = list(np.ravel(weights.to_delayed())) if is_array(weights) else None
-        parts = parts or (weights.to_delayed() if is_lazy(weights) else [weights])
-        starts = np.cumsum([0, *(lengths_of(parts) if is_lazy(weights) else [len(weights)])])
+        parts = parts or (weights.to_delayed() if is_dask(weights) else [weights])
+        starts = np.cumsum([0, *(lengths_of(parts) if is_dask(weights) else [len(weights)])])
         if ndim != 1 or starts[-1] != sum(lengths):
             shape = (int(starts[-1]),) if ndim == 1 else weights.shape
             raise ValueError(
                 f"sample_weight has shape {shape}, but there are {sum(lengths)} samples."
             )
-        join = sys.modules["dask"].delayed(_rows_among) if is_lazy(weights) else _rows_among
+        join = sys.modules["dask"].delayed(_rows_among) if is_dask(weights) else _rows_among
         stretches = []
         for start, stop in itertools.pairwise(np.cumsum([0, *lengths]).tolist()):
             first = min(starts.searchsorted(start, "right"), len(parts)) - 1
@@ -122,15 +126,18 @@ class Collection(Data):
             stretches.append(join(covering, int(start - starts[first]), stop - start))
         return stretches
 
-    def check_output(self, out: Any, dtype: Any) -> None:
-        if out is not None:
+    def check_output(self, output: Output) -> None:
+        if output.out is not None:
             raise ParameterError("A Dask result is lazy and takes no out. Store it with Dask.")
-        chosen_dtype(dtype, self.dtype)
+        output.dtype_or(self.dtype)
 
-    def write(self, fill: Fill, out: Any, dtype: Any, copy: bool = True, axes: Any = None) -> Any:
-        self.check_output(out, dtype)
-        dtype = chosen_dtype(dtype, self.dtype)
-        task = functools.partial(_fill_chunk, fill, self._read, self.axis, dtype)
+    def write(self, fill: Fill, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
+        self.check_output(output)
+        dtype, read = (
+            output.dtype_or(self.dtype),
+            functools.partial(_read_chunk, self._read, self.axis),
+        )
+        task = functools.partial(_fill_chunk, fill, read, dtype)
         return self._mapped(task, self._feature_axes if axes is None else axes, dtype)
 
 
@@ -146,25 +153,23 @@ def _rows_among(parts: list[Any], start: int, count: int) -> Any:
 
 # Dask already runs a task on each core, so a task keeps to its own thread.
 def _measure_chunk(
-    measure: Measure[Merged],
-    read: Reader,
-    axis: Axis,
-    options: dict[str, Any],
-    chunk: Any,
-    weights: Any,
-    labels: Any,
+    measure: Measure[Merged], read: Reader, options: ReadOptions, naming: Naming, *piece: object
 ) -> Merged | None:
-    data = _read_chunk(read, chunk, axis, labels).reading(**options)
+    chunk, weights, labels = piece
+    data = read(chunk, labels).with_options(**options).named(**naming)
     with threads.single_threaded():
         return None if 0 in data.shape else measure(data, weights, None)
 
 
-def _read_chunk(read: Reader, chunk: Any, axis: Axis, labels: Any) -> InMemory:
+def _read_chunk(read: Reader, axis: Axis, chunk: object, labels: object) -> InMemory:
     return read(chunk, axis) if labels is None else read(chunk, axis, by=labels)
 
 
-def _read_changed(read: Reader, change: Any, chunk: Any, axis: Axis) -> Any:
-    return change(read(chunk.toarray() if is_sparse(chunk) else chunk, axis))
+def _read_changed(
+    read: Reader, change: Callable[[InMemory], InMemory], chunk: object, axis: Axis
+) -> InMemory:
+    data = read(chunk, axis)
+    return change(data.to_dense() if isinstance(data, Sparse) else data)
 
 
 def _merge(*summaries: Merged | None) -> Merged | None:
@@ -173,12 +178,17 @@ def _merge(*summaries: Merged | None) -> Merged | None:
         return functools.reduce(lambda a, b: a.merge(b), present) if present else None
 
 
-def _fill_chunk(
-    fill: Fill, read: Reader, axis: Axis, dtype: DType, chunk: Any, labels: Any = None
-) -> Any:
-    data = _read_chunk(read, chunk, axis, labels)
+def _fill_chunk(fill: Fill, read: Reader, dtype: DType, chunk: Any, labels: object = None) -> Any:
+    data = read(chunk, labels)
     with threads.single_threaded():
-        result = data.write(fill if all(data.shape) else lambda data, out: None, None, dtype)
+        result = data.write(
+            fill if all(data.shape) else lambda data, out: None, Output(dtype=dtype)
+        )
     if data.is_sparse:
         return result.asformat(chunk.format)
     return result if data.keeps_kind else like_pandas(result, chunk)
+
+
+def is_dask(X: object) -> bool:
+    dask = sys.modules.get("dask")
+    return dask is not None and bool(dask.is_dask_collection(X))

@@ -8,23 +8,21 @@ partitions that it sees now.
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fastscale._engine.data import Axis
+from fastscale._engine.data import UNKNOWN
 from fastscale._engine.features import features_of
 from fastscale._engine.numbers import result_dtype
 from fastscale._errors import ParameterError
-from fastscale._inputs.dask import is_lazy
-from fastscale._inputs.dask.base import Collection, Reader, is_array, lengths_of
+from fastscale._inputs.dask.base import Collection, Piece, Reader, is_array, is_dask, lengths_of
 from fastscale._inputs.frames import is_numeric_choice, like_pandas, needed_positions
 from fastscale._inputs.labels import are_names, keys_by_name, names_among
 from fastscale._inputs.libraries import PANDAS
-from fastscale._types import DType
+from fastscale._types import Axis, ColumnsLike, DType
 
 
 def typical_rows(X: Any) -> Any:
@@ -34,12 +32,12 @@ def typical_rows(X: Any) -> Any:
 
 
 class DaskFrame(Collection):
-    def __init__(self, X: Any, axis: Axis, read: Reader, columns: Any, by: Any) -> None:
+    def __init__(self, X: Any, axis: Axis, read: Reader, columns: ColumnsLike, by: object) -> None:
         keys = by if are_names(by) and names_among(by, X._meta) else None
         model = read(
             typical_rows(X) if is_numeric_choice(columns) else X._meta, axis, columns, keys
         )
-        super().__init__((math.nan, *model.shape[1:]), axis)  # type: ignore[arg-type]
+        super().__init__((UNKNOWN, *model.shape[1:]), axis)
         vars(self).update(features_of(model), groups=None)
         self._read = functools.partial(read, columns=model.columns, by=keys)
         self._X = self._needed = X
@@ -56,7 +54,7 @@ class DaskFrame(Collection):
             self._read(self._needed.partitions[0].compute(), axis)  # Only nulls are not refused.
 
     def _take_labels(self, labels: Any) -> None:
-        is_series = is_lazy(labels) and not is_array(labels)
+        is_series = is_dask(labels) and not is_array(labels)
         if not (is_series and labels.npartitions == self.chunks and 0 in self.axis):
             raise ParameterError(
                 "For a Dask frame, by labels the rows. It has to name columns, or be a Dask Series "
@@ -71,7 +69,7 @@ class DaskFrame(Collection):
     def chunks(self) -> int:
         return int(self._X.npartitions)
 
-    def _pieces(self, whole_axes: Sequence[int], weights: Any) -> Iterable[tuple[Any, Any, Any]]:
+    def _pieces(self, whole_axes: Sequence[int], weights: object) -> Iterable[Piece]:
         X = self._needed.repartition(npartitions=1) if 0 in whole_axes else self._needed
         labels: Sequence[Any]
         if self._labels is None:
@@ -80,13 +78,14 @@ class DaskFrame(Collection):
         else:
             paired = X.map_partitions(_pair, self._labels, meta=X._meta, enforce_metadata=False)
             parts, labels = zip(*((pair[0], pair[1]) for pair in paired.to_delayed()), strict=True)
+        of_chunks: Sequence[object]
         if weights is None:
-            shares = [None] * len(parts)
+            of_chunks = [None] * len(parts)
         elif 0 in self.axis:
-            shares = self._weights_of(weights, lengths_of(parts))
+            of_chunks = self._weights_of(weights, lengths_of(parts))
         else:
-            shares = [weights] * len(parts)
-        return zip(parts, shares, labels, strict=True)
+            of_chunks = [weights] * len(parts)
+        return zip(parts, of_chunks, labels, strict=True)
 
     def _mapped(self, task: Callable[..., Any], whole_axes: Sequence[int], dtype: DType) -> Any:
         X, labels = self._X, [] if self._labels is None else [self._labels]
@@ -113,7 +112,7 @@ class DaskFrame(Collection):
         return X.map_partitions(functools.partial(_after_tails, task), tails, meta=meta)
 
 
-def _pair(partition: Any, labels: Any) -> tuple[Any, Any]:
+def _pair(partition: object, labels: object) -> tuple[object, object]:
     return partition, labels
 
 
@@ -174,7 +173,8 @@ class _Tails:
         return _Tails(self.depth, kept)
 
 
-def _tail_of(partition: Any, depth: int, partition_info: Any = None) -> Any:
+def _tail_of(partition: Any, depth: int, partition_info: dict[str, int] | None = None) -> Any:
+    assert partition_info is not None  # Dask passes it to a function that asks.
     tail = partition.iloc[-min(depth, len(partition)) :].copy()
     return PANDAS.module.Series([_Tails(depth, {partition_info["number"]: tail})], dtype=object)
 

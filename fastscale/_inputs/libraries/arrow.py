@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._engine.features import Names
+from fastscale._engine.dense.cells import Converted
 from fastscale._engine.labels import Interval
 from fastscale._engine.numbers import FLOAT64, exact_float
-from fastscale._inputs.libraries.base import Converted, Library, holds_nan
-from fastscale._types import Array, DType
+from fastscale._inputs.libraries.base import Library, holds_nan
+from fastscale._types import Array, DType, Names
 
 
 class Arrow(Library):

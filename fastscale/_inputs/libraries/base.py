@@ -4,39 +4,14 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
-from fastscale._engine.features import Names
-from fastscale._engine.numbers import FLOAT16, FLOAT32, FLOAT64
-from fastscale._types import Array, DType
-
-
-class Converted:
-    """A column that has no NumPy view, converted to floats a slice at a time.
-
-    Its dtype is the one that NumPy would give its values.
-    """
-
-    def __init__(self, dtype: DType, convert: Callable[[slice], Array]) -> None:
-        self.dtype, self._convert = dtype, convert
-
-    def __getitem__(self, rows: slice) -> Array:
-        return self._convert(rows)
-
-
-def common_dtype(dtypes: Iterable[DType]) -> DType:
-    """Return the dtype of some columns together. Only float16 columns alone give float16."""
-    distinct = {FLOAT64 if dtype.kind == "O" else dtype for dtype in dtypes}
-    common = np.result_type(*distinct) if distinct else FLOAT64
-    return FLOAT32 if common == FLOAT16 and len(distinct) > 1 else common
-
-
-def as_name(label: Any) -> str | int:
-    label = label.item() if type(label).__module__ == "numpy" else label
-    return label if type(label) in (str, int) else str(label)
+from fastscale._engine.dense.cells import Converted
+from fastscale._engine.numbers import FLOAT64
+from fastscale._types import Array, DType, Names
 
 
 class Library(ABC):
@@ -80,6 +55,10 @@ class Library(ABC):
     def block(self, frame: Any, positions: list[int]) -> Array | None:
         """Return some columns as one array, if that is quicker than one by one."""
         return None
+
+    def keeps_block(self, frame: Any, positions: list[int]) -> bool:
+        """Tell whether `replaced` takes its array as it lies, and not column by column."""
+        return False
 
     @abstractmethod
     def numeric(self, frame: Any) -> list[bool]:

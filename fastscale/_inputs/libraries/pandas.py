@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from fastscale._engine import limits
-from fastscale._engine.features import Names
-from fastscale._engine.numbers import FLOAT64, check_numeric, exact_float, readable
+from fastscale._engine.dense.cells import Converted
+from fastscale._engine.features import as_name
+from fastscale._engine.numbers import FLOAT64, check_numeric, common_dtype, exact_float, readable
 from fastscale._inputs.libraries.arrow import Arrow
-from fastscale._inputs.libraries.base import Converted, Library, as_name, common_dtype
-from fastscale._types import Array, DType
+from fastscale._inputs.libraries.base import Library
+from fastscale._types import Array, DType, Names
 
 _OBJECT = np.dtype(object)
 #: What pandas infers of a column of objects that are numbers.
@@ -122,6 +123,21 @@ class Pandas(Library):
     def leaves_out_zeros(self, column: Any) -> bool:
         return isinstance(column.dtype, self.module.SparseDtype) and column.dtype.fill_value == 0
 
+    def to_matrix(self, frame: Any, positions: list[int], dtype: DType) -> Any:
+        """Return sparse columns as a CSR matrix."""
+        from scipy import sparse
+
+        arrays = [column.array for column in self.columns(frame, positions)]
+        values = np.concatenate([array.sp_values for array in arrays], dtype=dtype)
+        rows = np.concatenate([array.sp_index.to_int_index().indices for array in arrays])
+        starts = np.cumsum([0, *(array.npoints for array in arrays)])
+        return sparse.csc_matrix((values, rows, starts), (len(frame), len(arrays))).tocsr()
+
+    def with_matrix(self, frame: Any, positions: list[int], matrix: Any) -> Any:
+        matrix, to_column = matrix.tocsc(), self.module.arrays.SparseArray.from_spmatrix
+        columns = {p: to_column(matrix[:, k : k + 1]) for k, p in enumerate(positions)}
+        return self.with_columns(frame, columns)
+
     def null_count(self, column: Any) -> int:
         return int(column.isna().sum())
 
@@ -139,6 +155,10 @@ class Pandas(Library):
             return column.dt.tz_convert(None).to_numpy(), None
         if isinstance(column.dtype, self.module.ArrowDtype):
             return Arrow().keys(sys.modules["pyarrow"].array(column))
+        if column.dtype == _OBJECT or getattr(column.dtype, "storage", None) == "python":
+            # Among strings alone, pandas would compare them only up to a NUL.
+            labels = np.append(np.asarray(column.array, object), np.array([None]))
+            return self.module.factorize(labels)[0][:-1], lambda rows: labels[rows].tolist()
         if column.dtype.name != "category":
             return self.module.factorize(column)[0], lambda rows: column.iloc[rows].tolist()
         kind = column.dtype.categories.dtype
@@ -146,16 +166,23 @@ class Pandas(Library):
             return column.array.codes, lambda rows: self.keys(column.iloc[rows].astype(kind))[0]
         return column.array.codes, lambda rows: column.iloc[rows].tolist()
 
+    def keeps_block(self, frame: Any, positions: list[int]) -> bool:
+        is_all = len(positions) == frame.shape[1] > limits.FEW_COLUMNS and _as_slice(positions)
+        return bool(is_all) and all(isinstance(kind, np.dtype) for kind in frame.dtypes.tolist())
+
     def replaced(self, frame: Any, positions: list[int], values: Array, keeps_nans: bool) -> Any:
+        if self.keeps_block(frame, positions):
+            return self.like(frame, positions, values).__finalize__(frame)
         dtypes = frame.dtypes.tolist()
         are_plain = [isinstance(dtypes[position], np.dtype) for position in positions]
-        if len(positions) > limits.FEW_COLUMNS and all(are_plain):
-            if len(positions) == frame.shape[1] and _as_slice(positions):
-                return self.like(frame, positions, values).__finalize__(frame)
-            if len(frame) <= limits.SHORT_FRAME:  # pandas copies the block.
-                result = frame.copy(deep=False)
-                result.isetitem(positions, values)
-                return result
+        if (
+            len(positions) > limits.FEW_COLUMNS
+            and all(are_plain)
+            and len(frame) <= limits.SHORT_FRAME
+        ):
+            result = frame.copy(deep=False)
+            result.isetitem(positions, np.asfortranarray(values))  # pandas copies the block.
+            return result
         triples = zip(positions, np.ascontiguousarray(values.T), are_plain, strict=True)
         columns = {
             k: numbers if is_plain else self.column_like(frame.iloc[:, k], numbers, keeps_nans)

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._engine.features import Names
+from fastscale._engine.dense.cells import Converted
 from fastscale._engine.numbers import FLOAT32, FLOAT64, exact_float
-from fastscale._inputs.libraries.base import Converted, Library, holds_nan
-from fastscale._types import Array, DType
+from fastscale._inputs.libraries.base import Library, holds_nan
+from fastscale._types import Array, DType, Names
 
 
 def _is_plain(dtype: Any) -> bool:

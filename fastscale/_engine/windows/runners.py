@@ -1,0 +1,246 @@
+"""Which rows a window covers, and running a method on those: by a tally, or by their order."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fastscale._compile.loops import FEWEST_SORTED, SCRATCH_ROWS, SERIES_TILE, SUFFIXES, SlideForm
+from fastscale._engine import kernels, limits
+from fastscale._engine.data import Values
+from fastscale._engine.dense.output import aligned_empty
+from fastscale._engine.labels import ATTOSECONDS, as_numpy_time, attoseconds, tick_of
+from fastscale._engine.numbers import FLOAT32, FLOAT64
+from fastscale._engine.order.runs import as_runs, transposed
+from fastscale._errors import ParameterError, bad_parameter, check_count, is_finite_number
+from fastscale._expr.steps import EXTREME, REFUSED, Program, Tally
+from fastscale._types import Array
+
+#: More rows than any data has, and yet safe to add to.
+_ALL = 1 << 61
+
+
+class Spans(NamedTuple):
+    """The rows to scale, and for each the first and the stop of its window, and its group."""
+
+    rows: Array
+    lows: Array
+    highs: Array
+    groups: Array
+    #: The most rows from the start of a window to the row that it scales.
+    longest: int
+
+
+class Window(NamedTuple):
+    #: A number of rows, a duration or None, each.
+    length: Any
+    halflife: Any
+    lag: int
+    fewest: int
+
+    @classmethod
+    def checked(cls, window: object, halflife: object, lag: object, min_periods: object) -> Window:
+        if window is not None and halflife is not None:
+            raise ParameterError("Give a window or a halflife, but not both.")
+        length, halflife = _length("window", window), _length("halflife", halflife)
+        if isinstance(lag, bool) or not isinstance(lag, Integral) or int(lag) < 0:
+            raise bad_parameter("lag", "an integer of at least 0", lag)
+        fewest = length if isinstance(length, int) else 1
+        if min_periods is not None:  # pandas takes 0, and a window without values has no result.
+            fewest = 1 if min_periods == 0 else check_count("min_periods", min_periods)
+        if isinstance(length, int) and fewest > length:
+            raise bad_parameter("min_periods", f"at most the window, {length}", min_periods)
+        return cls(length, halflife, min(int(lag), _ALL), min(fewest, _ALL))
+
+    @property
+    def is_timed(self) -> bool:
+        return isinstance(self.length, np.timedelta64)
+
+    def check_times(self, has_times: bool) -> None:
+        name, span = (
+            ("window", self.length) if self.halflife is None else ("halflife", self.halflife)
+        )
+        if isinstance(span, np.timedelta64) and not has_times:
+            raise ParameterError(f"{name} is a duration, which needs the rows' times. Pass times.")
+        if has_times and isinstance(span, int | float):
+            raise bad_parameter(name, "a duration, since times are given", span)
+
+    def spans(self, rows: Array, firsts: Array, groups: Array, times: Array | None) -> Spans:
+        """Find the windows of some rows, given the first row of each one's group."""
+        if self.is_timed and times is not None:
+            reach = min(-(-attoseconds(self.length) // tick_of(times.dtype)), 2**63 - 1)
+            ticks = times.view(np.int64)
+        else:
+            reach, ticks = self.length or _ALL, rows
+        lows, highs = np.empty_like(rows), np.empty_like(rows)
+        longest = kernels.find_windows(self.is_timed)(
+            rows, firsts, ticks, reach, self.lag, lows, highs
+        )
+        return Spans(rows, lows, highs, groups, longest)
+
+    def decay(self, times: Array | None, start: int, stop: int) -> Array:
+        """Return what the coming of each row multiplies the earlier weights by."""
+        if self.halflife is None:  # Then no tally reads it.
+            return np.empty(stop - start)
+        if times is None:
+            return np.full(stop - start, 0.5 ** (1 / self.halflife))
+        ticks = times[max(start - 1, 0) : stop].view(np.uint64)
+        gaps: Array = np.diff(ticks) if start else np.diff(ticks, prepend=ticks[:1])
+        with np.errstate(under="ignore"):
+            return np.exp2(gaps * -(tick_of(times.dtype) / attoseconds(self.halflife)))
+
+
+def _length(name: str, value: object) -> Any:
+    if value is None:
+        return None
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        duration = as_numpy_time(value)
+        if np.datetime_data(duration.dtype)[0] in ATTOSECONDS and duration.astype(np.int64) > 0:
+            return duration
+        raise bad_parameter(name, "a positive duration, in weeks or a finer unit", value)
+    if not isinstance(value, bool):
+        if name == "window" and isinstance(value, Integral) and int(value) >= 1:
+            return min(int(value), _ALL)
+        if name == "halflife" and is_finite_number(value) and value > 0:
+            return float(value)
+    rows = "an integer of at least 1" if name == "window" else "a positive number"
+    raise bad_parameter(name, f"{rows}, or a duration such as np.timedelta64(5, 'm')", value)
+
+
+def check_order(times: Array, starts: Array, row_of: Callable[[int], object]) -> None:
+    """Refuse times that fall within a group. `row_of` gives a place's row, for the message."""
+    falls = times[1:] < times[:-1]
+    falls[starts[1:-1] - 1] = False
+    if falls.any():
+        place = int(falls.argmax()) + 1
+        raise ValueError(
+            f"times fall at row {row_of(place)}, from {times[place - 1]} to {times[place]}. Sort "
+            "the rows by time, at least within each group."
+        )
+
+
+@dataclass(frozen=True)
+class Tallied:
+    """A method whose summary merges."""
+
+    window: Window
+    tally: Tally
+    steps: Program
+    values: Values
+    is_by_rank: ClassVar[bool] = False
+
+    def breadth(self, rows: int) -> int:
+        """Return how many series are worth taking together."""
+        return SERIES_TILE
+
+    def no_rows(self, count: int, series: int) -> Array:
+        """Return careful tallies of nothing, shaped (count, tally, series)."""
+        empty = self.tally.careful.empty
+        return np.full((count, len(empty), series), np.array(empty)[:, None])
+
+    def run(
+        self, x: Array, spans: Spans, decay: Array, carried: Array | None, outs: tuple[Array, ...]
+    ) -> int:
+        """Write results shaped (rows, series), bring `carried` up to date, and report refusals."""
+        before, lost = None if carried is None else carried.copy(), np.zeros(x.shape[1])
+        reports = self._slide(self.tally, x, spans, decay, carried, outs, lost)
+        if reports == EXTREME:
+            series = np.flatnonzero(lost)
+            past = None if before is None else before.take(series, axis=2)
+            mended = np.empty((len(outs), len(spans.rows), len(series)), outs[0].dtype)
+            self._slide(self.tally.careful, x[:, series], spans, decay, past, tuple(mended), lost)
+            # Only what was lost is replaced, or a later row would change an earlier result's bits.
+            # Centres tell best, if they are wanted: a result is also NaN where its value is.
+            telling = outs[1] if len(outs) > 1 else outs[0]
+            is_lost = np.isnan(telling[:, series])
+            for out, results in zip(outs, mended, strict=True):
+                out[:, series] = np.where(is_lost, results, out[:, series])
+            if carried is not None:
+                carried[:, :, series] = past
+        return reports & REFUSED
+
+    def _slide(
+        self,
+        tally: Tally,
+        x: Array,
+        spans: Spans,
+        decay: Array,
+        table: Array | None,
+        outs: tuple[Array, ...],
+        lost: Array,
+    ) -> int:
+        axis = int(_is_along(outs[0], 1))
+        if axis and not _is_along(x, 1) and _is_along(x, 0) and _is_along(outs[0], 0):
+            axis = 0
+        form = SlideForm(not axis, table is not None, len(outs))
+        if table is None:
+            shape = SUFFIXES + spans.longest // SUFFIXES + 1, len(tally.empty), SERIES_TILE
+            table = (
+                np.empty(shape)
+                if len(outs[0]) < SUFFIXES
+                else aligned_empty(shape, (3, 2, 1), FLOAT64)
+            )
+        x = x if _is_along(x, axis) else x.copy("C" if axis else "F")
+        loop = kernels.slide(tally, self.steps, x.dtype, outs[0].dtype, form)
+        constants = self.window.fewest, *(self.values[name] for name in self.steps.constants)
+        return loop(x, decay, spans[:4], constants, table, outs, lost)
+
+
+def _is_along(table: Array, axis: int) -> bool:
+    return table.shape[axis] == 1 or table.strides[axis] == table.itemsize
+
+
+def can_write(table: Array) -> bool:
+    return table.dtype in (FLOAT32, FLOAT64) and (_is_along(table, 0) or _is_along(table, 1))
+
+
+@dataclass(frozen=True)
+class Ordered:
+    """A method of ranks or quantiles. `finish` makes its results of the values and of those."""
+
+    window: Window
+    #: Several probabilities for quantiles, or one offset for ranks.
+    numbers: tuple[float, ...]
+    finish: Callable[[Array, Array, int], list[Array]]
+
+    def __post_init__(self) -> None:
+        if self.window.length is None:
+            raise ParameterError(
+                "This method needs a window: it would have to keep every row so far."
+            )
+
+    @property
+    def is_by_rank(self) -> bool:
+        return len(self.numbers) == 1
+
+    def breadth(self, rows: int) -> int:
+        """A cache line of series, unless their temporaries would be large."""
+        return 8 if rows < 2 * limits.STRETCH else 1
+
+    def run(
+        self, x: Array, spans: Spans, decay: Array, carried: Array | None, outs: tuple[Array, ...]
+    ) -> int:
+        is_transposed = x.strides[1] == x.itemsize
+        runs = (
+            as_runs(x[None], FLOAT64, in_columns=True)
+            if is_transposed
+            else x.T.astype(FLOAT64, "C")
+        )
+        size = min(3 * spans.longest + FEWEST_SORTED, len(x)) + 1
+        room = np.empty(size), np.empty((SCRATCH_ROWS, size), np.int64)
+        found = np.empty((len(self.numbers), len(runs), len(spans.rows)))
+        constants = self.window.fewest, *self.numbers
+        kernels.slide_order(len(self.numbers))(runs, spans[:3], constants, room, found)
+        values = runs.take(spans.rows, axis=1)
+        with np.errstate(over="ignore"):
+            for out, result in zip(outs, self.finish(values, found, len(outs)), strict=True):
+                out[...] = transposed(result[None], FLOAT64)[0] if is_transposed else result.T
+        return REFUSED if np.isinf(values).any() else 0
+
+
+Runner: TypeAlias = Tallied | Ordered

@@ -1,0 +1,249 @@
+"""The schedule by window: series are cut into stretches, which threads and lanes take apart.
+
+A cut depends only on the earlier rows of its own group. So no later row, and no number of
+threads, changes a bit of a result.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from fastscale._engine import kernels, limits, threads
+from fastscale._engine.groups.rows import put_rows, take_rows
+from fastscale._engine.numbers import FLOAT16, FLOAT32, FLOAT64, readable
+from fastscale._engine.windows.runners import Runner, Spans, Tallied, can_write
+from fastscale._types import Array, Cells
+
+
+class Series(NamedTuple):
+    """Values shaped (rows, series). Places number the rows group after group."""
+
+    cells: Any
+    #: The place at which each group starts, and the end.
+    starts: Array
+    #: The row at each place, if there are groups; and the time there.
+    order: Array | None
+    times: Array | None
+
+
+class _Task(NamedTuple):
+    start: int
+    stop: int
+    series: slice
+    #: For windows without end in a group of several stretches: the tallies before and after each,
+    #: from this one on.
+    tallies: Array | None
+    #: The stretches of one series that lie side by side in the lanes.
+    lanes: int = 1
+
+    def carried(self, offset: int) -> Array:
+        """Return a view of the tallies before its stretches, or at an offset of 1 after them."""
+        assert self.tallies is not None
+        tallies = self.tallies[offset : offset + self.lanes, :, self.series]
+        return tallies if self.lanes == 1 else tallies.T
+
+
+def _floats(values: Array) -> Array:
+    array: Array = readable(values)
+    return array.astype(FLOAT32 if array.dtype in (FLOAT16, FLOAT32) else FLOAT64, copy=False)
+
+
+class Schedule:
+    def __init__(self, method: Runner, series: Series, outs: list[Array]) -> None:
+        self._method, self._window, self._series = method, method.window, series
+        self._outs, self._width = outs, outs[0].shape[1]
+        self._is_expanding = self._window.length is None
+        self._tallies: list[Array] = []
+
+    def run(self) -> int:
+        """Write the results, and return whether any value is refused."""
+        tasks = list(self._tasks())
+        if self._tallies and isinstance(self._method, Tallied):
+            threads.run(self._tally, [task for task in tasks if task.tallies is not None])
+            threads.run(kernels.accumulate(self._method.tally.careful), self._tallies)
+        return threads.any_of(self._scale, tasks)
+
+    def _spans(self, start: int, stop: int) -> Spans:
+        starts = self._series.starts
+        first, last = starts.searchsorted([start, stop - 1], "right") - 1
+        sizes = np.diff(starts[first : last + 2].clip(start, stop))
+        firsts, groups = starts[first : last + 1].repeat(sizes), np.arange(len(sizes)).repeat(sizes)
+        spans = self._window.spans(np.arange(start, stop), firsts, groups, self._series.times)
+        if self._is_expanding:  # Earlier rows are in the tally that is carried in.
+            np.maximum(spans.lows, start - self._window.lag, out=spans.lows)
+        return spans
+
+    def _cuts(self, start: int, stop: int) -> list[int]:
+        """Cut a long group into stretches, each so long that reading its first window is little."""
+        window, cuts = self._window, [start]
+        while cuts[-1] < stop:
+            is_timed = window.is_timed
+            reach = self._spans(cuts[-1], cuts[-1] + 1).longest if is_timed else window.length or 0
+            cuts.append(cuts[-1] + limits.STRETCH + 8 * (reach + window.lag))
+        return [*cuts[:-1], stop]
+
+    def _series_slices(self, rows: int) -> list[slice]:
+        breadth = self._method.breadth(rows)
+        return threads.slices(self._width, max(limits.LEAST_BOX // rows // breadth, 1) * breadth)
+
+    def _tasks(self) -> Iterator[_Task]:
+        starts, group = self._series.starts, 0
+        while group < len(starts) - 1:
+            start = int(starts[group])
+            following = int(starts.searchsorted(start + limits.STRETCH, "right")) - 1
+            if following > group:  # Short groups go together.
+                stop = int(starts[following])
+                yield from (
+                    _Task(start, stop, some, None) for some in self._series_slices(stop - start)
+                )
+            else:
+                yield from self._stretches(self._cuts(start, int(starts[group + 1])))
+            group = max(following, group + 1)
+
+    def _stretches(self, cuts: list[int]) -> Iterator[_Task]:
+        tallies, spans = None, list(itertools.pairwise(cuts))
+        if self._is_expanding and isinstance(self._method, Tallied):
+            self._tallies.append(tallies := self._method.no_rows(len(cuts), self._width))
+        # All but the first and the last stretch have the same windows, unless those are of time.
+        is_alike = self._series.times is None and isinstance(self._method, Tallied)
+        in_lanes = (
+            range(1, len(spans) - 1) if is_alike and self._width < limits.FEW_SERIES else range(0)
+        )
+        for k, (start, stop) in enumerate(spans):
+            later = None if tallies is None else tallies[k:]
+            if k not in in_lanes:
+                yield from (
+                    _Task(start, stop, series, later)
+                    for series in self._series_slices(stop - start)
+                )
+            elif (k - 1) % limits.STRETCHES_IN_LANES == 0:
+                lanes = min(limits.STRETCHES_IN_LANES, in_lanes.stop - k)
+                yield from (
+                    _Task(start, stop, j, later, lanes) for j in threads.slices(self._width, 1)
+                )
+
+    def _run(self, task: _Task, spans: Spans, carried: Array | None, outs: list[Array]) -> int:
+        """Run the method on the rows that a task's windows cover."""
+        (cells, _, order, times), base = self._series, int(spans.lows[0])
+        length = task.stop - task.start
+        places = slice(base, task.start + task.lanes * length)
+        x = (
+            cells[places, task.series]
+            if order is None
+            else take_rows(cells[:, task.series], order[places])
+        )
+        x = _side_by_side(_floats(x), task.stop - base, length, task.lanes)
+        spans = Spans(spans.rows - base, spans.lows - base, spans.highs - base, *spans[3:])
+        decay = self._window.decay(times, base, task.stop)
+        return self._method.run(x, spans, decay, carried, tuple(outs))
+
+    def _working(self, rows: int, series: int) -> list[Array]:
+        dtype = FLOAT64 if self._outs[0].itemsize == 8 else FLOAT32
+        return [np.empty((rows, series), dtype) for _ in self._outs]
+
+    def _tally(self, task: _Task) -> None:
+        """Summarise stretches alone, by scaling just their last rows."""
+        rows, lows, highs, groups, longest = self._spans(task.start, task.stop)
+        last = Spans(rows[-1:], lows[:1], highs[-1:], groups[:1], longest)
+        tallies = (after := task.carried(1)).copy()
+        self._run(task, last, tallies, self._working(1, tallies.shape[2]))
+        after[...] = tallies
+
+    def _scale(self, task: _Task) -> int:
+        spans, length = self._spans(task.start, task.stop), task.stop - task.start
+        places, order = slice(task.start, task.start + task.lanes * length), self._series.order
+        width, carried = len(range(self._width)[task.series]), None
+        if task.tallies is not None:
+            carried = task.carried(0).copy()
+        elif self._is_expanding and isinstance(self._method, Tallied):
+            carried = self._method.no_rows(spans.groups[-1] + 1, width)
+        targets = [out[places, task.series] for out in self._outs]
+        in_lanes = [_side_by_side(target, length, length, task.lanes) for target in targets]
+        if order is None and can_write(in_lanes[0]) and len({t.strides for t in targets}) == 1:
+            return self._run(task, spans, carried, in_lanes)
+        results = self._working(task.lanes * length, width)
+        in_lanes = [_side_by_side(result, length, length, task.lanes) for result in results]
+        reports = self._run(task, spans, carried, in_lanes)
+        with np.errstate(over="ignore"):
+            for out, result in zip(self._outs, results, strict=True):
+                if order is None:
+                    out[places, task.series] = result
+                else:
+                    put_rows(out[:, task.series], order[places], result)
+        return reports
+
+
+def _side_by_side(column: Array, rows: int, distance: int, lanes: int) -> Array:
+    """See stretches of one series, which start some distance apart, as several series."""
+    if lanes == 1:
+        return column
+    return as_strided(column, (rows, lanes), (column.strides[0], distance * column.strides[0]))
+
+
+def tables(cells: Cells, axis: int, results: list[Array]) -> Iterator[list[Any]]:
+    """Yield tables of an input and of its results, which together cover them."""
+    results = [np.moveaxis(result, axis, 0) for result in results]
+    if isinstance(cells, np.ndarray):
+        yield from _views([np.moveaxis(cells, axis, 0), *results])
+    elif _are_flat(results):
+        yield [_LazyTable(cells, axis, 0), *(result.reshape(len(result), -1) for result in results)]
+    else:
+        *leading, width = results[0].shape[1:]
+        for k, index in enumerate(np.ndindex(*leading)):
+            yield [
+                _LazyTable(cells, axis, k * width, width),
+                *(result[:, *index] for result in results),
+            ]
+
+
+def _are_flat(arrays: list[Array]) -> bool:
+    return all(array.ndim <= 2 or array[0].flags.c_contiguous for array in arrays)
+
+
+def _views(arrays: list[Array]) -> Iterator[list[Array]]:
+    if _are_flat(arrays):
+        yield [array if array.ndim == 2 else array.reshape(len(array), -1) for array in arrays]
+        return
+    axis = 1 + int(np.argmin(arrays[0].shape[1:]))
+    for k in range(arrays[0].shape[axis]):
+        yield from _views([np.moveaxis(array, axis, 1)[:, k] for array in arrays])
+
+
+class _LazyTable:
+    """A frame or a store, read a stretch at a time. Its series are numbered in C order."""
+
+    def __init__(self, cells: Cells, axis: int, first: int, width: int | None = None) -> None:
+        self._cells, self._axis = cells, axis
+        self._features = cells.shape[:axis] + cells.shape[axis + 1 :]
+        self._series = range(first, first + (width or math.prod(self._features)))
+
+    def __getitem__(self, where: tuple[slice, slice]) -> Array:
+        rows, series, axis = where[0], self._series[where[1]], self._axis
+        parts = []
+        for box in _boxes(self._features, series.start, series.stop):
+            part = np.moveaxis(self._cells[(*box[:axis], rows, *box[axis:])], axis, 0)
+            parts.append(part if part.ndim == 2 else part.reshape(len(part), -1))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+
+
+def _boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[slice, ...]]:
+    """Yield the few boxes that hold a range of an array's positions in C order."""
+    if not shape:
+        yield ()
+        return
+    inner = math.prod(shape[1:])
+    while start < stop:
+        index, offset = divmod(start, inner)
+        if not offset and (whole := (stop - start) // inner):
+            yield slice(index, index + whole), *(slice(0, n) for n in shape[1:])
+            start += whole * inner
+        else:
+            end = min(stop - index * inner, inner)
+            yield from ((slice(index, index + 1), *box) for box in _boxes(shape[1:], offset, end))
+            start = index * inner + end

@@ -1,0 +1,154 @@
+"""Scaling to unit norm."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastscale._engine.data import Data, InMemory, output_of
+from fastscale._engine.schedules import fit_and_apply
+from fastscale._errors import ParameterError, check_choice, check_flags
+from fastscale._expr.graph import Expr
+from fastscale._expr.primitives import (
+    at_most,
+    fma,
+    is_number,
+    is_within,
+    reciprocal_of_unit,
+    sqrt,
+    where,
+)
+from fastscale._expr.steps import REFUSED, Constant, Formula, Reduction, Repeat, Rule, Step, program
+from fastscale._inputs.reading import read_data
+from fastscale._types import Array, Axis, ColumnsLike, Writable
+
+#: Totals between these have lost nothing to overflow or underflow, and have a reciprocal.
+_TINY, _HUGE = 1e-280, 1e280
+#: This factor, or its reciprocal, brings the total of any finite values between them.
+_RESCUE = 2.0**620
+
+
+def _start(one: Constant) -> tuple[Expr]:
+    return (one,)
+
+
+def _terms(x: Expr, factor: Expr, *, norm: str) -> tuple[Expr, ...]:
+    size = abs(x * factor)
+    if norm == "max":
+        return (where(is_number(size), size, np.inf),)
+    # The addition is far below any sound total. It keeps an underflow from passing for zero.
+    return (fma(size, size, at_most(size, 1e-300)) if norm == "l2" else size,)
+
+
+def _rescued(total: Expr, factor: Expr) -> tuple[Expr, Expr]:
+    is_extreme = ~is_within(total, _TINY, _HUGE) & ~(total <= 0) & factor.equals(1)
+    return where(is_extreme, where(total < 1, _RESCUE, 1 / _RESCUE), factor), is_extreme
+
+
+def _divisor(total: Expr, factor: Expr, *, is_squared: bool) -> tuple[Expr, ...]:
+    divisor = where(total <= 0, 1, sqrt(total) if is_squared else total)
+    return divisor, 1 / divisor, divisor * reciprocal_of_unit(factor), ~(total < np.inf)
+
+
+def _divide(x: Expr, factor: Expr, divisor: Expr) -> tuple[Expr, None]:
+    return x * factor / divisor, None
+
+
+def _multiply(x: Expr, factor: Expr, reciprocal: Expr) -> tuple[Expr, None]:
+    return x * factor * reciprocal, None
+
+
+@functools.cache
+def _norm_steps(norm: str) -> tuple[Step, ...]:
+    """Give the `norm`, 1 for zeros, and refuse what is not finite. `one` has to be 1."""
+    totals = {"total": np.fmax if norm == "max" else np.add}
+    terms = Reduction(functools.partial(_terms, norm=norm), totals=totals, padding=0.0)
+    divisor = functools.partial(_divisor, is_squared=norm == "l2")
+    return (
+        Rule(_start, ("factor",)),
+        Repeat(terms, Rule(_rescued, ("factor",), REFUSED)),
+        Rule(divisor, ("divisor", "reciprocal", "norm"), REFUSED),
+    )
+
+
+_BY_NORM = Formula(_divide, for_float32=Formula(_multiply))
+
+
+_CONSTANTS = {"one": 1.0}
+NORMS = "l1", "l2", "max"
+
+
+def normalize(
+    X: Any,
+    norm: str = "l2",
+    *,
+    axis: Axis = 1,
+    copy: bool = True,
+    return_norm: bool = False,
+    columns: ColumnsLike = None,
+    out: Writable | None = None,
+    dtype: DTypeLike | None = None,
+) -> Any:
+    """Scale each sample to unit norm: ``x / ||x||``. A sample of zeros stays zero.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix, frame or Dask collection
+        NaN and infinity raise ValueError.
+    norm : {"l2", "l1", "max"}, default="l2"
+    axis : int, tuple of int or None, default=1
+        The axes that a norm spans.
+    return_norm : bool, default=False
+        Whether to return the divisors too: the norms, with 1 for a sample of zeros.
+    columns, copy, out, dtype
+        As for `scale`.
+
+    Returns
+    -------
+    ndarray, sparse matrix, frame, DataArray or lazy collection
+    norms : ndarray
+        Only if `return_norm`.
+
+    Examples
+    --------
+    >>> fs.normalize([[3, 4]])
+    array([[0.6, 0.8]])
+    """
+    check_choice("norm", norm, NORMS)
+    check_flags(return_norm=return_norm)
+    data, output = read_data(X, axis, columns), output_of(out, dtype, copy)
+    data = data if return_norm else data.kept_sparse(output)
+    if data.is_sparse:
+        data = data.with_options(
+            counts_zeros=False, sparse_format="csc" if data.axis == (0,) else "csr"
+        )
+    norms = _norms(data, norm) if return_norm else None
+    result = data.write(functools.partial(_fill, norm), output, data.axis)
+    if norms is None:
+        return result
+    with np.errstate(over="ignore"):
+        return result, norms.astype(output.dtype_or(data.dtype))
+
+
+def _fill(norm: str, data: InMemory, out: Writable) -> None:
+    fit_and_apply(_norm_steps(norm), (_BY_NORM,))(_CONSTANTS, refuse_nonfinite, data, out)
+
+
+def _norms(data: Data, norm: str) -> Array:
+    if not isinstance(data, InMemory):
+        raise ParameterError("return_norm is not available for a lazy input.")
+    if data.is_sparse and norm != "max":
+        raise NotImplementedError(
+            "As in scikit-learn, return_norm of sparse data needs norm='max'."
+        )
+    return data.unflatten(data.run(program(*_norm_steps(norm), kept=("norm",)), _CONSTANTS)[1][0])
+
+
+def refuse_nonfinite(data: InMemory) -> None:
+    if data.run(program(*_norm_steps("max")), _CONSTANTS)[0]:
+        where = data.name(data.flatten(_norms(data, "max")[None])[0] == np.inf)
+        where = where.replace("feature", "sample" if 0 not in data.axis else "feature", 1)
+        raise ValueError(f"The input contains NaN or infinity in {where}, which has no norm.")

@@ -1,0 +1,81 @@
+"""Reading the input of a fitted map: as the fit read its own, whatever the container is now."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastscale._engine.data import Data, Output
+from fastscale._engine.features import Features, feature_dims, key_names
+from fastscale._errors import ParameterError
+from fastscale._inputs.alignment import with_coords
+from fastscale._inputs.batches import as_iterator, each_batch
+from fastscale._inputs.labels import keys_named, names_among
+from fastscale._inputs.libraries import frame_library
+from fastscale._inputs.reading import dimensions_of, is_frame, read_data
+from fastscale._inputs.xarray import dims_of, is_labelled, scalar_coords
+from fastscale._types import Names
+
+
+def apply_to(
+    X: Any, by: object, fitted: Features, ndim: int, output: Output, write: Callable[[Data], object]
+) -> Any:
+    """Return what `write` makes of X, or of each batch of it. The features have `ndim` axes."""
+    if (batches := as_iterator(X)) is not None:
+        apply = functools.partial(apply_to, fitted=fitted, ndim=ndim, output=output, write=write)
+        return each_batch(apply, batches, fitted.axis, output, by)
+    if fitted.dims and is_labelled(X) and output.out is None:
+        points = scalar_coords(X, feature_dims(fitted))
+        if points:  # Selecting one coordinate has dropped its dimension.
+            return apply_to(X.expand_dims(points), by, fitted, ndim, output, write).squeeze(points)
+    return write(read_as_fitted(X, by, fitted, ndim))
+
+
+def read_as_fitted(X: object, by: object, fitted: Features, ndim: int) -> Data:
+    # Version 1 of the format took an index that Arrow stores for a feature.
+    columns = fitted.names if _holds_index(X, fitted.names) else fitted.columns
+    labels, axis = labels_for(X, by, fitted), _axis_for(X, fitted, ndim)
+    data = read_data(
+        X, axis, columns if columns and is_frame(X) else None, labels, allow_empty=True
+    )
+    data = with_coords(data) if fitted.coords or fitted.names else data
+    return data if type(X) is np.ndarray else data.with_options(keeps_kind=True)
+
+
+def labels_for(X: object, by: object, fitted: Features) -> object:
+    """Return `by` with the fit's keys in their order, or else the columns that held those."""
+    if fitted.groups is None:
+        if by is not None:
+            raise ParameterError("by was given, but the map was fitted without groups.")
+        return None
+    has_names = is_frame(X) or is_labelled(X)
+    if by is not None:
+        return keys_named(key_names(fitted) or (), by, has_names)
+    if not (fitted.by and (has_names or names_among(fitted.by, getattr(X, "_meta", X)))):
+        raise ParameterError("The map was fitted within groups. Pass the rows' labels as by.")
+    return fitted.by if len(fitted.by) > 1 else fitted.by[0]
+
+
+def _axis_for(X: object, fitted: Features, ndim: int) -> tuple[int, ...] | None:
+    if not ndim:
+        return None
+    if fitted.dims and is_labelled(X):
+        wanted, given = feature_dims(fitted), dims_of(X)
+        if missing := [dim for dim in wanted if dim not in given]:
+            raise ValueError(f"The input lacks the map's dimensions {missing}. It has {given}.")
+        return tuple(a for a, dim in enumerate(given) if dim not in wanted)
+    if (found := dimensions_of(X)) != (expected := len(fitted.axis) + ndim):
+        raise ValueError(
+            f"The map was fitted on {expected} dimensions, and the input has {found}. "
+            "Reshape your data: a single sample keeps an axis of length 1."
+        )
+    return fitted.axis
+
+
+def _holds_index(X: object, names: Names | None) -> bool:
+    """Tell whether some of the names are those of an index that a frame stores as columns."""
+    library = frame_library(X)
+    return bool(library and names and set(library.index_names(X)).intersection(names))

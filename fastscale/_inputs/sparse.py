@@ -1,0 +1,78 @@
+"""SciPy's sparse matrices and arrays."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastscale._engine import kernels
+from fastscale._engine.data import NEW, Fill, Output
+from fastscale._engine.dense.array import Dense
+from fastscale._engine.numbers import FLOAT32, FLOAT64, check_numeric, chosen_dtype, readable
+from fastscale._engine.sparse import Sparse
+from fastscale._errors import ParameterError, bad_parameter
+from fastscale._types import Array, Axis, Writable
+
+
+def is_sparse(X: object) -> bool:
+    module = sys.modules.get("scipy.sparse")
+    return module is not None and bool(module.issparse(X))
+
+
+def _has_duplicates(matrix: Any) -> bool:
+    minor = matrix.shape[matrix.format == "csr"]
+    loop = kernels.find_duplicates(matrix.indices.dtype)
+    return bool(loop(matrix.indices, matrix.indptr.astype(np.int64), np.full(minor, -1)))
+
+
+class SparseMatrix(Sparse):
+    """A CSR or CSC matrix. Other formats become CSR."""
+
+    def __init__(self, matrix: Any, axis: Axis) -> None:
+        super().__init__(matrix.shape, axis)
+        if len(self.shape) != 2 or len(self.axis) != 1:
+            raise bad_parameter("axis", "0 or 1, of a two-dimensional sparse matrix", axis)
+        check_numeric(matrix.dtype)
+        self._given = matrix
+        matrix = matrix if matrix.format in ("csr", "csc") else matrix.tocsr()
+        if not matrix.has_canonical_format and _has_duplicates(matrix):
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+        self._matrix = matrix
+        self.dtype = FLOAT32 if matrix.dtype == FLOAT32 else FLOAT64
+        self.values = np.ascontiguousarray(readable(matrix.data))
+        self._indices = np.ascontiguousarray(matrix.indices)
+        self._pointers = matrix.indptr.astype(np.int64)
+        self._indexed = (matrix.format == "csr") == (self.axis == (0,))
+
+    def by_feature(self) -> tuple[Array, Array]:
+        matrix = self._matrix.tocsc() if self.axis == (0,) else self._matrix.tocsr()
+        return readable(matrix.data[: matrix.indptr[-1]]), matrix.indptr.astype(np.int64)
+
+    def to_dense(self) -> Dense:
+        return Dense(self._matrix.toarray(), self.axis).with_options(**self.piece_options)
+
+    def write(self, fill: Fill, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
+        result = self.allocate(output)
+        fill(self, result.data)
+        if self.keeps_kind and self.container is not None:
+            return self.container.in_kind(result)
+        return result.asformat(self.sparse_format)
+
+    def allocate(self, output: Output) -> Any:
+        matrix, dtype = self._matrix, chosen_dtype(output.dtype, self.dtype)
+        if output.out is not None:
+            raise ParameterError("Sparse input takes no out. Pass copy=False to scale it in place.")
+        if dtype not in (FLOAT32, FLOAT64):
+            raise bad_parameter("dtype", "float32 or float64 for sparse input", dtype)
+        is_spare = not output.copy or matrix is not self._given
+        if is_spare and matrix.dtype == dtype and matrix.data.flags.carray:
+            return matrix
+        parts = np.empty(len(matrix.data), dtype), matrix.indices.copy(), matrix.indptr.copy()
+        return type(matrix)(parts, shape=matrix.shape)
+
+    def is_overwritten_by(self, out: Writable | None) -> bool:
+        return out is self._matrix.data

@@ -1,0 +1,161 @@
+"""`Method`: what a scaler declares, and the fit and the one-shot call that follow from that."""
+
+from __future__ import annotations
+
+import contextvars
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Generic, TypeAlias, TypeVar, cast
+
+import numpy as np
+
+from fastscale._engine.data import NEW, Data, InMemory, Output, Source
+from fastscale._engine.groups.grouped import Grouped
+from fastscale._errors import ParameterError, check_choice
+from fastscale._inputs.reading import read, read_data
+from fastscale._types import Array, Axis, ColumnsLike, Writable
+from fastscale.maps.base import UNSEEN, Map
+from fastscale.summaries.base import Extrema, Summary
+from fastscale.summaries.sketch import STREAM_RANK_ERROR, QuantileSketch
+
+AnySource = TypeVar("AnySource", bound=Source)
+Kind = TypeVar("Kind", bound=Summary)
+Fitted = TypeVar("Fitted", bound=Map, covariant=True)
+#: What a method learns from: a summary, or data that can be read again.
+Measured: TypeAlias = Summary | Data
+
+#: Where a plan learns the `by` of a step that is the user's own function around a fit.
+labels_seen = contextvars.ContextVar[list[object] | None]("fastscale_labels_seen", default=None)
+ZERO_WEIGHTS = "sample_weight is all zero: at least one weight must be positive."
+
+
+class Method(ABC, Generic[Fitted]):
+    """A scaler with its options, which `__init__` takes and checks.
+
+    A subclass sets what differs from the defaults here, and writes `learn`.
+    """
+
+    #: Its function in `fastscale.fit`.
+    name: ClassVar[str]
+    #: Options that each need kernels of their own, for the warm-up.
+    variants: ClassVar[Sequence[Mapping[str, Any]]] = ({},)
+
+    #: The statistics that it needs. `QuantileSketch` stands for quantiles, which are exact
+    #: unless there is a `rank_error`, or the data can be read only once.
+    summary: type[Summary]
+    rank_error: float | None = None
+
+    #: Why it takes no sparse input, or None if it does; and whether a frame then stays sparse.
+    sparse_refusal: str | None = None
+    keeps_frames_sparse = True
+    admits_infinity = False
+    takes_weights = False
+    #: Whether its map can hold groups.
+    keeps_groups = True
+    #: Whether a one-shot call takes each stack of groups apart, and makes no map of them all.
+    fills_by_stack = False
+
+    @abstractmethod
+    def learn(self, source: Measured) -> Fitted:
+        """Make the map of what `measure` gave."""
+
+    def checked(self, source: AnySource) -> AnySource:
+        """Refuse an input that it cannot take, or return it as it is to be read."""
+        if self.sparse_refusal is not None:
+            source.refuse_sparse(self.sparse_refusal)
+        return source.with_options(admits_infinity=True) if self.admits_infinity else source
+
+    def measure(self, source: Source | Summary, weights: object = None) -> Measured:
+        """Return its summary, or for exact quantiles the data itself."""
+        if self.summary is QuantileSketch:
+            return quantile_source(source, self.rank_error)
+        return summary_of(self.summary, source, weights)
+
+    def extend(self, data: Data, before: Summary | None, weights: object = None) -> Measured:
+        """Do the same for one more batch. With a `rank_error`, quantiles are always sketched."""
+        data = self.checked(data)
+        if self.summary is not QuantileSketch:
+            summary = summary_of(self.summary, data, weights)
+            return summary if before is None else before.merge(summary)
+        if self.rank_error is None:
+            return data
+        if not (before is None or isinstance(before, QuantileSketch)):
+            raise ValueError("Exact quantiles leave nothing to merge: start with partial_fit.")
+        if isinstance(data, InMemory):
+            return QuantileSketch._extend(data, None, before, self.rank_error)
+        sketch = QuantileSketch._of(data, rank_error=self.rank_error)
+        return sketch if before is None else before.merge(sketch)
+
+    def fit(
+        self,
+        X: object,
+        axis: Axis = 0,
+        columns: ColumnsLike = None,
+        by: object = None,
+        unseen: str = "raise",
+        progress: bool = False,
+        weights: object = None,
+    ) -> Fitted:
+        check_choice("unseen", unseen, UNSEEN)
+        if (seen := labels_seen.get()) is not None:
+            seen[:] = [by]
+        if not isinstance(X, Summary):
+            X = self._prepared(read(X, axis, columns, by, progress=progress), NEW)
+        elif columns is not None or by is not None:
+            raise ParameterError(
+                "columns and by cannot be applied to a summary. Pass them to its `of`."
+            )
+        measured = self.measure(X, weights)
+        if (fitted := self.learn(measured)).groups is None:
+            return fitted
+        pooled = (
+            self.learn(cast(Summary | Grouped, measured)._pooled()) if unseen == "pooled" else None
+        )
+        return fitted._replaced(unseen=unseen, pooled=pooled)
+
+    def apply(self, X: object, axis: Axis, columns: ColumnsLike, by: object, output: Output) -> Any:
+        """Fit, and return the scaled data."""
+        data = read_data(X, axis, columns, by, sparse_refusal=self.sparse_refusal)
+        return self.write(self._prepared(data, output), output)
+
+    def write(self, data: Data, output: Output) -> Any:
+        if data.is_lazy and not data.has_whole_features:
+            data.check_output(output)
+            return self.learn(self.measure(data))._write(data, output, checks=data.is_grouped)
+        return data.write(
+            self.fill, output, data.axis if data.is_lazy or self.fills_by_stack else None
+        )
+
+    def fill(self, data: InMemory, out: Writable) -> None:
+        self.learn(self.measure(data))._run(data, out)
+
+    def _prepared(self, source: AnySource, output: Output) -> AnySource:
+        if source.is_held_sparse and self.sparse_refusal is None and self.keeps_frames_sparse:
+            source = source.kept_sparse(output)
+        return self.checked(source)
+
+
+def summary_of(kind: type[Kind], source: Source | Summary, weights: object = None) -> Kind:
+    """Every summary has the extrema, and serves as those."""
+    if isinstance(source, Source):
+        summary = kind._of(source, weights)
+        if weights is not None and not summary.count.any() and not np.any(cast(Array, weights)):
+            raise ValueError(ZERO_WEIGHTS)
+        return summary
+    if not (kind is Extrema or isinstance(source, kind)):
+        raise ParameterError(
+            f"This fit needs data or {kind.__name__}, not {type(source).__name__}."
+        )
+    if weights is not None:
+        raise ParameterError("sample_weight cannot be applied to a summary. Pass it to Moments.of.")
+    return cast(Kind, source)
+
+
+def quantile_source(source: Source | Summary, rank_error: float | None) -> QuantileSketch | Data:
+    """Return the data itself where it is in memory or its quantiles are exact, else a sketch."""
+    if isinstance(source, Summary):
+        return summary_of(QuantileSketch, source)
+    source.refuse_groups_in_pieces("quantiles")
+    if isinstance(source, Data) and (rank_error is None or not source.is_lazy):
+        return source
+    return QuantileSketch._of(source, rank_error=rank_error or STREAM_RANK_ERROR)

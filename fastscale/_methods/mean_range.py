@@ -1,0 +1,19 @@
+"""`(x - mean) / (max - min)`."""
+
+from __future__ import annotations
+
+from fastscale._expr.graph import Expr
+from fastscale._expr.steps import Rule
+from fastscale._formulas.linear import LINEAR_ROWS, range_rows
+from fastscale._methods.linear import LinearMethod
+from fastscale.summaries.moments import Moments
+
+
+def _mean_range(mean: Expr, mean_residual: Expr, min: Expr, max: Expr) -> tuple[Expr, ...]:
+    return mean, mean_residual, *range_rows(min, max)
+
+
+class MeanRange(LinearMethod):
+    name, summary, rules = "mean_range", Moments, (Rule(_mean_range, LINEAR_ROWS),)
+    sparse_refusal = "subtracting the mean would fill it"
+    takes_weights = True

@@ -1,0 +1,210 @@
+"""Fitting a plan: several fits of a frame's columns, in order."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias, cast
+
+import numpy as np
+
+from fastscale._engine.data import InMemory, InPieces
+from fastscale._engine.dense.array import Dense
+from fastscale._errors import ParameterError, bad_parameter
+from fastscale._inputs.batches import as_iterator, read_together
+from fastscale._inputs.plans import AnyFrame, KeyNamer
+from fastscale._inputs.reading import read_data
+from fastscale._methods.base import labels_seen
+from fastscale._types import Names
+from fastscale.maps.base import Map
+from fastscale.maps.plan import FEW_STEPS, Plan, can_fuse, computed, rounds_of, scaled_dtype
+
+FitFunction: TypeAlias = Callable[..., object]
+Steps: TypeAlias = Mapping[Any, FitFunction | Sequence[FitFunction]]
+
+
+class _Step(NamedTuple):
+    columns: Names
+    rule: FitFunction
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.rule.keywords if isinstance(self.rule, functools.partial) else {}
+
+    @property
+    def function(self) -> FitFunction | None:
+        """The function of `fastscale.fit` that the rule calls, if it does nothing else."""
+        function = self.rule.func if isinstance(self.rule, functools.partial) else self.rule
+        return function if getattr(function, "__module__", "") == "fastscale.fit" else None
+
+    @property
+    def is_by_column(self) -> bool:
+        return self.function is not None and self.options.get("axis", 0) == 0
+
+    def joining_key(self) -> Hashable:
+        """Return what is equal for steps of different columns that can be fitted as one."""
+        options = self.options
+        has_state = isinstance(options.get("random_state"), np.random.RandomState)
+        if not self.is_by_column or has_state or np.ndim(options.get("shift", 0)):
+            return object()
+        return self.function, *sorted((name, _identity(value)) for name, value in options.items())
+
+    def narrowed(self, frame: AnyFrame) -> object:
+        """Return as much of a frame as it may read."""
+        if self.function is None:
+            return frame.frame
+        return frame.select(self.columns + frame.keys_among(self.options.get("by")))
+
+    def fit(self, X: object) -> tuple[Map, object]:
+        """Return its map, and any labels that it was given apart from the data."""
+        token = labels_seen.set(seen := list[object]([None]))
+        try:
+            fitted = self.rule(X, columns=list(self.columns))
+        finally:
+            labels_seen.reset(token)
+        if not isinstance(fitted, Map) or fitted.columns is None:
+            raise ParameterError(
+                f"The step {self.rule!r} gave a {type(fitted).__name__}, and no map of columns. "
+                "Use a function of fastscale.fit."
+            )
+        by = self.options.get("by", seen[0])
+        return fitted, None if fitted.by or isinstance(by, Iterator) else by
+
+
+def _identity(value: object) -> str:
+    """Plain options are equal by value, and data such as labels only by identity."""
+    items = value if isinstance(value, list | tuple) and len(value) < FEW_STEPS else [value]
+    return repr([item if item is None or np.isscalar(item) else (id(item),) for item in items])
+
+
+def fit_plan(X: object, steps: Steps) -> Plan:
+    if not isinstance(steps, Mapping) or not steps:
+        raise bad_parameter("steps", "a dict from columns to fits, and not empty", steps)
+    batches = as_iterator(X)
+    maps = _of_frame(AnyFrame(X), steps) if batches is None else _of_batches(batches, steps)
+    keys = {name for fitted in maps for name in fitted.by or ()}
+    if both := keys.intersection(name for fitted in maps for name in fitted.columns or ()):
+        raise ParameterError(f"Column {both.pop()!r} is a key of one step, and scaled by another.")
+    return Plan(maps=tuple(maps))
+
+
+def _listed(frame: AnyFrame, steps: Steps) -> list[_Step]:
+    listed = []
+    for columns, given in steps.items():
+        rules: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
+        if not rules or not all(map(callable, rules)):
+            raise bad_parameter(f"steps[{columns!r}]", "a fit, or a list of fits", given)
+        for step in (_Step((), rule) for rule in rules):
+            listed.append(step._replace(columns=frame.names_for(columns, step.options.get("by"))))
+    return listed
+
+
+class _Round:
+    """Steps of different columns. If they are many, those that are alike are fitted as one."""
+
+    def __init__(self, steps: list[_Step], frame: AnyFrame) -> None:
+        dtypes, alike = (
+            frame.dtypes() if len(steps) > FEW_STEPS else {},
+            dict[Hashable, list[int]](),
+        )
+        for position, step in enumerate(steps):
+            key = (step.joining_key(), scaled_dtype(step.columns, dtypes)) if dtypes else position
+            alike.setdefault(key, []).append(position)
+        self._steps, self._groups = steps, list(alike.values())
+        self.joined = [
+            steps[group[0]]._replace(columns=tuple(n for k in group for n in steps[k].columns))
+            for group in self._groups
+        ]
+
+    def apart(self, joined_maps: list[Map]) -> list[Map]:
+        """Return each step's own map."""
+        maps = {}
+        for group, fitted in zip(self._groups, joined_maps, strict=True):
+            ends = itertools.accumulate((len(self._steps[k].columns) for k in group), initial=0)
+            for position, columns in zip(group, itertools.pairwise(ends), strict=True):
+                maps[position] = fitted._of_columns(slice(*columns)) if len(group) > 1 else fitted
+        return [maps[position] for position in range(len(self._steps))]
+
+
+def _named(namer: KeyNamer, fitted: Map, by: object) -> Map:
+    return fitted if by is None else fitted._replaced(keys=namer.names_of(by))
+
+
+class _Scaled:
+    """A frame, and the maps so far. One is applied only if a later step cannot fuse with it."""
+
+    def __init__(self, frame: AnyFrame) -> None:
+        self.frame, self._namer = frame, KeyNamer(frame)
+        #: By their columns, the maps that are not yet applied. No column is in two of these.
+        self._pending: dict[Names, list[Map]] = {}
+
+    def fit(self, steps: list[_Step]) -> list[Map]:
+        """Fit steps of different columns."""
+        needed = {name for step in steps if not self._fuses(step) for name in step.columns}
+        if due := [columns for columns in self._pending if needed.intersection(columns)]:
+            plan = Plan(maps=tuple(m for columns in due for m in self._pending.pop(columns)))
+            labels = {name: self._namer.labels.get(name, name) for name in plan.key_names}
+            has_labels = any(fitted.keys for fitted in plan.maps)
+            self.frame = AnyFrame(
+                plan.transform(self.frame.frame, by=labels if has_labels else None)
+            )
+        maps = []
+        for step in steps:
+            X = step.narrowed(self.frame) if len(steps) > FEW_STEPS else self.frame.frame
+            earlier = self._pending.setdefault(step.columns, [])
+            maps.append(_named(self._namer, *step.fit(_through(earlier, X) if earlier else X)))
+            earlier.append(maps[-1])
+        return maps
+
+    def _fuses(self, step: _Step) -> bool:
+        earlier = self._pending.get(step.columns, [])
+        is_plain = step.is_by_column and step.options.get("by") is None
+        return bool(earlier) and is_plain and all(map(can_fuse, earlier))
+
+
+def _through(maps: list[Map], X: object) -> object:
+    """Return the maps' columns of a frame, to be scaled by them as they are read."""
+    data = read_data(X, 0, maps[0].columns)
+    if data.is_held_sparse:  # Their result is small, and has to stay so.
+        return Plan(maps=tuple(maps)).transform(X)
+    return cast(InMemory | InPieces, data).through(functools.partial(_scaled_piece, tuple(maps)))
+
+
+def _scaled_piece(maps: Sequence[Map], data: InMemory) -> InMemory:
+    return cast(Dense, data).as_result(computed(maps, data))
+
+
+def _of_frame(frame: AnyFrame, steps: Steps) -> list[Map]:
+    listed, scaled, maps = _listed(frame, steps), _Scaled(frame), dict[int, Map]()
+    for positions in rounds_of(step.columns for step in listed):
+        current = _Round([listed[position] for position in positions], scaled.frame)
+        maps.update(zip(positions, current.apart(scaled.fit(current.joined)), strict=True))
+    return [maps[position] for position in range(len(listed))]
+
+
+def _of_batches(batches: Iterator[object], steps: Steps) -> list[Map]:
+    if (first := next(batches, None)) is None:
+        raise ValueError("The stream of batches is empty, or was read before.")
+    listed = _listed(frame := AnyFrame(first), steps)
+    counts = collections.Counter(name for step in listed for name in step.columns)
+    if twice := [name for name, count in counts.items() if count > 1]:
+        raise ValueError(
+            f"Column {min(twice, key=str)!r} has two steps. The second needs the result of the "
+            "first, and an iterator can be read only once. "
+            "Pass a frame, a LazyFrame or a Dask frame."
+        )
+    keys = tuple(name for step in listed for name in frame.keys_among(step.options.get("by")))
+
+    def frames() -> Iterator[AnyFrame]:
+        for batch in itertools.chain([first], batches):
+            (later := AnyFrame(batch)).check_choices(steps, tuple(counts), keys)
+            yield later
+
+    def fit(step: _Step, frames: Iterator[AnyFrame]) -> tuple[Map, object]:
+        return step.fit(map(step.narrowed, frames))
+
+    current, namer = _Round(listed, frame), KeyNamer(frame)
+    fits = read_together(frames(), [functools.partial(fit, step) for step in current.joined])
+    return current.apart([_named(namer, *fit) for fit in fits])

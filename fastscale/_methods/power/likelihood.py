@@ -1,0 +1,135 @@
+"""The profile likelihood of a power transform's lambda, and its maximum."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastscale._engine.dense.array import Dense
+from fastscale._expr.statistics import has_no_spread
+from fastscale._expr.steps import program
+from fastscale._methods.power.formulas import transformed_moments
+from fastscale._methods.power.map import power_table, rates_of
+from fastscale._types import Array
+from fastscale.summaries.profile import PowerProfile
+
+_MOST_STEPS = 200
+
+
+class Likelihood:
+    """Works on all features at once, flattened.
+
+    With t the signed log of a value's base, and z the transform measured from the anchor,
+    -2 log L / n is `log var(z) - 2 lambda mean(t - t_anchor)` and a constant. It is convex.
+    """
+
+    @np.errstate(all="ignore")
+    def __init__(self, profile: PowerProfile, method: str, part: slice = slice(None)) -> None:
+        points, self._weights = (
+            np.ascontiguousarray(table[part]) for table in profile._tables_by_feature()
+        )
+        if points.shape[1] == 1:  # A lone column would be read as a row of features.
+            points, self._weights = points.repeat(2, axis=1), self._weights.repeat(2, axis=1) / 2
+        self._points, self.method = Dense(points, 1), method
+        self.count: Array
+        self.count, low, high = (profile._rows[name][part] for name in ("count", "min", "max"))
+        self.is_constant = has_no_spread(low, high)
+
+        neutral = np.full(len(low), float(method == "box-cox"))
+        zero_rates = (0 * neutral,) * len(rates_of(method, neutral))
+        mean_log = self._moments(neutral, zero_rates, 1.0)[0]
+        if method == "box-cox":
+            self.anchor = np.exp(mean_log).clip(low, high)
+            self._start = np.zeros(len(low))
+        else:
+            self.anchor = np.copysign(np.expm1(np.abs(mean_log)), mean_log).clip(low, high)
+            self._start = np.where(low >= 0, 0.0, np.where(high <= 0, 2.0, 1.0))
+        #: The furthest t from the anchor's.
+        self._reach = self._moments(self.anchor, zero_rates, 1.0)[2]
+        self._mean_log, self._std_log, _ = self._moments(self.anchor, zero_rates, self._reach)
+
+    def _moments(
+        self, anchor: Array, rates: tuple[Array, ...], unit: Array | float
+    ) -> tuple[Array, ...]:
+        """Return the mean, deviation and largest magnitude of z, summed in some unit.
+
+        Rates may have a row for each of several trials, which share the cost of the table.
+        """
+        table, _ = power_table(np.broadcast_to(anchor, rates[0].shape), rates, std=unit)
+        terms = transformed_moments(len(rates))
+        steps, features = program(terms, kept=terms.gives), len(anchor)
+        trials = (
+            {name: row[first : first + features] for name, row in table.items()}
+            for first in range(0, rates[0].size, features)
+        )
+        totals = np.stack([self._points.run(steps, t, None, self._weights)[1] for t in trials], 1)
+        first, second, peak = totals.reshape(3, *rates[0].shape)
+        mean = first / self.count
+        return mean * unit, np.sqrt(second / self.count - mean * mean) * unit, peak * unit
+
+    @np.errstate(all="ignore")
+    def moments(self, lambdas: Array) -> tuple[Array, Array]:
+        """Return the mean and deviation of z."""
+        rates = rates_of(self.method, lambdas)
+        mean, std, peak = self._moments(self.anchor, rates, self._reach)
+        if (is_huge := (peak > 1e100 * self._reach) & (peak < np.inf)).any():
+            mean, std, _ = self._moments(self.anchor, rates, np.where(is_huge, peak, self._reach))
+        return mean, std
+
+    @np.errstate(all="ignore")
+    def cost(self, lambdas: Array) -> Array:
+        """Return -log L / n, up to a constant. It is infinite where z overflows."""
+        cost = np.log(self.moments(lambdas)[1] / self._reach) - lambdas * self._mean_log
+        return np.where(np.isfinite(cost), cost, np.inf)
+
+    def negative_log(self, feature: int, lmbda: ArrayLike) -> float:
+        """Return one feature's -log L for Box-Cox, with the constant that SciPy's has."""
+        cost = self.cost(np.full(len(self.count), np.asarray(lmbda).item(), np.float64))
+        constant = np.log(self._reach) + np.log(self.anchor) + self._mean_log
+        return float((self.count * (cost + constant))[feature])
+
+    @np.errstate(all="ignore")
+    def maximum(self) -> Array:
+        """Return the best lambda: 1 for a constant feature, and NaN for an unobserved one."""
+
+        def slope(lambdas: Array) -> Array:
+            # A derivative finds the flat maximum to twice as many digits as values would.
+            step = 1e-4 * np.maximum(1 / self._reach, np.abs(lambdas - self._start) / 30)
+            after, before = self.cost(np.array([lambdas + step, lambdas - step]))
+            change = (after - before) / (2 * step)
+            return np.where(np.isfinite(change), change, np.copysign(np.inf, lambdas - self._start))
+
+        # Across so short a reach, every lambda that a float can hold gives a straight line.
+        is_straight = self.is_constant | (self._reach < 1e-303)
+        lambdas = rising_root(slope, self._start, self.scale, is_straight | (self.count == 0))
+        return np.where(self.count > 0, np.where(is_straight, 1.0, lambdas), np.nan)
+
+    @property
+    def scale(self) -> Array:
+        """The size of a change in lambda that matters."""
+        return 1 / self._std_log
+
+
+def rising_root(function: Callable[[Array], Array], x: Array, scale: Array, done: Array) -> Array:
+    """Find the zero of many rising functions at once, by secants that are kept in a bracket."""
+    low, high = np.full(x.shape, -np.inf), np.full(x.shape, np.inf)
+    before, value_before, stride = x, np.full(x.shape, np.nan), scale / 4
+    for step in range(_MOST_STEPS):
+        value = function(x)
+        low, high = np.where(value <= 0, x, low), np.where(value >= 0, x, high)
+        secant = x - value * ((x - before) / (value - value_before))
+        is_good = (secant >= low) & (secant <= high) & np.isfinite(value_before)
+        is_bracketed = np.isfinite(high - low)
+        # Secants that have not converged by now are crawling: alternate them with bisection.
+        is_good &= np.where(
+            is_bracketed, step < 12 or step % 2 == 1, np.abs(secant - x) <= 2 * stride
+        )
+        fallback = np.where(is_bracketed, low / 2 + high / 2, x - np.sign(value) * stride)
+        before, value_before, stride = x, value, stride * 2
+        x = np.where(done, x, np.where(is_good, secant, fallback))
+        done = done | ~(np.abs(x - before) > 1e-8 * scale)
+        if done.all():
+            break
+    return x

@@ -1,0 +1,213 @@
+"""The map of Box-Cox and Yeo-Johnson."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from fastscale._engine.data import InMemory, Values
+from fastscale._engine.dense.array import Dense
+from fastscale._engine.features import Named, name_feature
+from fastscale._engine.numbers import result_dtype
+from fastscale._errors import warn
+from fastscale._expr.statistics import ROUNDINGS
+from fastscale._expr.steps import Program, program
+from fastscale._methods.power.formulas import inverse_formula, power_formula, row_names
+from fastscale._records import option, public, record, statistic
+from fastscale._types import Array, DType, Writable
+from fastscale.maps.base import Map
+
+Numbers: TypeAlias = Array | float
+
+POWER_METHODS = "yeo-johnson", "box-cox"
+_LARGEST = float(np.finfo(np.float64).max)
+#: Until the log of the curve's slope has fallen by this much, even float16 loses no value.
+_LEVELLING = 3
+
+
+def check_positive(low: Array, source: Named) -> None:
+    if (low <= 0).any():
+        raise ValueError(
+            "The Box-Cox transformation needs strictly positive data, which "
+            f"{name_feature(low <= 0, source)} is not. Yeo-Johnson takes values of any sign."
+        )
+
+
+def _growth(rate: Array, t: Array) -> Array:
+    """Return expm1(rate t) / rate."""
+    return np.where(np.abs(rate * t) > 1e-17, np.expm1(rate * t) / rate, t)
+
+
+@np.errstate(all="ignore")
+def power_table(
+    anchor: Array, rates: tuple[Array, ...], mean: Numbers = 0.0, std: Numbers = 1.0
+) -> tuple[dict[str, Array], Numbers]:
+    """Return the formula's parameters, and the image of 0.
+
+    There is one rate for Box-Cox, lambda, and two for Yeo-Johnson, lambda and lambda - 2.
+    """
+    surplus = np.broadcast_to(np.where(std < 1e-300, 2.0**80, 1.0), np.shape(anchor))
+
+    def side(
+        size: Array, base: Array, log_base: Array, rate: Array, gain: Numbers, offset: Numbers
+    ) -> list[Numbers]:
+        gain = np.where(
+            np.isnan(rate), np.nan, np.clip(gain / (std * surplus), -_LARGEST, _LARGEST)
+        )
+        return [size, 1 / base, log_base, rate, 1 / rate, gain, (offset - mean) / std]
+
+    if len(rates) == 1:
+        only = side(anchor, anchor, np.log(anchor), rates[0], np.float64(1), 0)
+        return _rows_of(1, surplus, *only), -np.inf
+    # From the anchor to 0, and on from 0 along the other side's curve.
+    t = np.copysign(np.log1p(np.abs(anchor)), anchor)
+    rate_at_anchor = np.where(anchor < 0, rates[1], rates[0])
+    to_zero, shrink = _growth(rate_at_anchor, -t), np.exp(-rate_at_anchor * t)
+    parameters = []
+    for sign, rate in zip((1, -1), rates, strict=True):
+        has_anchor = (anchor < 0) == (sign < 0)
+        size = np.abs(anchor) * has_anchor
+        gain, offset = sign * np.where(has_anchor, 1, shrink), np.where(has_anchor, 0, to_zero)
+        parameters += side(size, 1 + size, np.abs(t) * has_anchor, sign * rate, gain, offset)
+    return _rows_of(2, surplus, *parameters), (to_zero - mean) / std
+
+
+def _rows_of(sides: int, *parameters: Numbers) -> dict[str, Array]:
+    table = np.empty((len(parameters), *np.shape(parameters[0])))
+    for k, parameter in enumerate(parameters):
+        table[k] = parameter
+    return dict(zip(row_names(sides), table.reshape(len(table), -1), strict=True))
+
+
+def _signed_log(method: str, x: Array) -> Array:
+    return np.asarray(np.log(x) if method == "box-cox" else np.copysign(np.log1p(np.abs(x)), x))
+
+
+@functools.cache
+def _precision(dtype: DType) -> dict[str, float]:
+    """A value counts as recovered if a third of its digits are right."""
+    rounding = max(float(np.finfo(result_dtype(dtype)).eps) / 2, ROUNDINGS)
+    return {"rounding": rounding, "tolerance": rounding ** (1 / 3)}
+
+
+def rates_of(method: str, lambdas: Array) -> tuple[Array, ...]:
+    return (lambdas,) if method == "box-cox" else (lambdas, lambdas - 2)
+
+
+@public
+@record
+class PowerMap(Map):
+    """Box-Cox or Yeo-Johnson, and any standardising, in one step.
+
+    Box and Cox (1964): ``y = (x**lambda - 1) / lambda``, or ``log(x)`` at lambda 0. Yeo and
+    Johnson (2000): the same of ``1 + x`` for ``x >= 0``, and minus that of ``1 - x`` at
+    ``2 - lambda`` otherwise.
+
+    At an extreme lambda the curve levels off, so that far values get one result. The fit then
+    warns, and the inverse gives NaN for a value that has lost two thirds of its digits.
+
+    Attributes
+    ----------
+    method : {"yeo-johnson", "box-cox"}
+    lambdas : ndarray
+        Shaped as the features.
+    is_saturated : ndarray
+        1 for a feature whose own least or greatest value cannot be recovered, and else 0.
+    """
+
+    method: str = option("text")
+    lambdas: Array = statistic()
+    #: The result is `(z - mean) / std`. z is y, moved and scaled to have the value 0 and the
+    #: slope of a log at a typical x, the anchor. Unlike y, it neither overflows nor collapses.
+    anchor: Array = statistic()
+    mean: Array = statistic()
+    std: Array = statistic()
+    is_flat: Array = statistic(since=2, default=None)
+    is_saturated: Array = statistic(since=3, is_optional=True, default=None)
+
+    _shown = ("lambdas",)
+
+    def _degenerate(self) -> tuple[Array, Array]:
+        return np.isnan(self.lambdas), self.is_flat > 0
+
+    def _marks(self) -> dict[str, Array]:
+        return super()._marks() | {"no inverse at an end": self.is_saturated > 0}
+
+    @classmethod
+    def _plain(cls, method: str, lambdas: Array, **fields: Any) -> Self:
+        """Return the map that does not standardise."""
+        anchor = np.full(lambdas.shape, float(method == "box-cox"))
+        zeros, ones = np.zeros(lambdas.shape), np.ones(lambdas.shape)
+        return cls(method=method, lambdas=lambdas, anchor=anchor, mean=zeros, std=ones, **fields)
+
+    def _rate_at(self, x: Array) -> Array:
+        return np.where(x < 0, self.lambdas - 2, self.lambdas)
+
+    @np.errstate(all="ignore")
+    def _unanchored(self) -> tuple[Array, Array]:
+        """Return the mean and the scale of y itself, which may overflow."""
+        t, rate = _signed_log(self.method, self.anchor), self._rate_at(self.anchor)
+        slope = np.exp(rate * t)
+        return _growth(rate, t) + slope * self.mean, slope * self.std
+
+    @np.errstate(all="ignore")
+    def _loses(self, values: Array, dtype: DType) -> Array:
+        """Tell which of some values, shaped (rows, *features), do not come back from a dtype."""
+        log_slope, at_anchor = (
+            self._rate_at(x) * _signed_log(self.method, x) for x in (values, self.anchor)
+        )
+        if not (log_slope < at_anchor - _LEVELLING).any():
+            return np.zeros(values.shape, bool)
+        values = np.ascontiguousarray(values)
+        self._run(Dense(values, 0), scaled := np.empty(values.shape, dtype))
+        self._run(Dense(scaled, 0), back := np.empty(values.shape), inverse=True)
+        return np.asarray(np.isnan(back) & np.isfinite(scaled))
+
+    def _variant(self) -> bool:
+        """Tell whether it is the plain Box-Cox transform."""
+        return self.method == "box-cox" and bool(np.all(self.anchor == 1))
+
+    def _program(self, *, inverse: bool) -> tuple[Program, Values]:
+        rates = rates_of(self.method, self.lambdas)
+        table, image_of_zero = power_table(self.anchor, rates, self.mean, self.std)
+        if not inverse:
+            return program(power_formula(len(rates), self._variant())), table
+        steps, zeros = program(inverse_formula(len(rates))), np.zeros(self.lambdas.size)
+        rows = table | {"image_of_zero": zeros + np.ravel(image_of_zero)}
+        unchecked: Values = {**rows, "typical": zeros, "rounding": 0.0, "tolerance": 0.0}
+        middle = zeros + np.array([[-0.5], [0.0], [0.5]])
+        Dense(middle, 0).run(steps, unchecked, middle)
+        typical = np.nan_to_num(np.abs(middle), posinf=0).max(axis=0)
+        return steps, {**unchecked, "typical": typical}
+
+    def _undoing(self, dtype: DType) -> tuple[Program, Values]:
+        steps, values = self._inverse
+        return steps, {**values, **_precision(dtype)}
+
+    def _check_values(self, data: InMemory, *, inverse: bool) -> None:
+        _, low, _ = data.unflatten(data.extrema())
+        if self.method == "box-cox" and not inverse:
+            check_positive(low, data)
+
+    def _warn_of_results(self, data: InMemory, out: Writable) -> None:
+        result = data.alike(out).with_options(admits_infinity=True)
+        before = (
+            data.lengths() if data.is_overwritten_by(out) else data.unflatten(data.extrema()[0])
+        )
+        is_missing = result.unflatten(result.extrema()[0]) < before
+        feature = name_feature(is_missing, data)
+        feature = feature.replace("feature", "column", 1) if data.axis == (0,) else feature
+        warn(
+            f"Some values in {feature} lie outside the map's image, or so near its edge that they "
+            "cannot be recovered: their inverse is NaN."
+        )
+
+    def _is_consistent(self) -> bool:
+        return (
+            super()._is_consistent()
+            and self.method in POWER_METHODS
+            and not np.any(self.std <= 0)
+            and not (self.method == "box-cox" and np.any(self.anchor <= 0))
+        )

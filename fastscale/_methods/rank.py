@@ -1,0 +1,58 @@
+"""`(rank - offset) / (n - 2 offset + 1)`. Ranks need all the data, so this method has no fit."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from fastscale._engine.data import Output
+from fastscale._engine.groups.grouped import Grouped
+from fastscale._engine.order.ranking import assign, ranks_of_large_integers
+from fastscale._engine.windows.runners import Ordered, Runner, Window
+from fastscale._errors import (
+    DISTRIBUTIONS,
+    ParameterError,
+    bad_parameter,
+    check_choice,
+    is_finite_number,
+)
+from fastscale._inputs.batches import as_iterator
+from fastscale._inputs.reading import read_data
+from fastscale._types import Array, Axis, ColumnsLike
+
+
+class Rank:
+    def __init__(self, output_distribution: str, offset: float) -> None:
+        check_choice("output_distribution", output_distribution, DISTRIBUTIONS)
+        self._is_normal = is_normal = output_distribution == "normal"
+        if not (is_finite_number(offset) and 0 <= offset <= 1) or (is_normal and offset == 1):
+            raise bad_parameter("offset", "from 0 to 1, and below 1 for normal output", offset)
+        self._offset = float(offset)
+
+    def apply(self, X: object, axis: Axis, columns: ColumnsLike, by: object, output: Output) -> Any:
+        if as_iterator(X) is not None:
+            raise ParameterError(
+                "Ranks need all the data at once, and an iterator gives it in batches. Join those, "
+                "or use fastscale.fit.quantile."
+            )
+        refusal = "tied zeros would get a rank that is not zero"
+        data = read_data(X, axis, columns, by, sparse_refusal=refusal)
+        data.refuse_groups_in_pieces("ranks")
+        if (
+            isinstance(data, Grouped)
+            and (ranks := ranks_of_large_integers(data.ungrouped)) is not None
+        ):
+            given, data = data, data.over(ranks)
+            data.container, data.keeps_kind = given, given.keeps_kind
+        fill = functools.partial(assign, offset=self._offset, finish=self._finished)
+        return data.write(fill, output, data.axis)
+
+    def in_windows(self, window: Window) -> Runner:
+        return Ordered(window, (self._offset,), lambda x, found, _: [self._finished(found[0])])
+
+    def _finished(self, probabilities: Array) -> Array:
+        if self._is_normal:
+            from scipy.special import ndtri
+
+            ndtri(probabilities, out=probabilities)
+        return probabilities

@@ -1,1 +1,0 @@
-"""One-shot calls."""

@@ -42,6 +42,7 @@ _ON_VECTORS: dict[str, Callable[..., Vec]] = {
     "fma": simd.fma,
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "floor": lambda x: x.intrinsic("floor"),
+    "to_float32": lambda x: x.to(SINGLE).to(x.element),
     "power_of_two_below": lambda x: (x.view() & (0x7FF << 52)).view(),
     "exp": vecmath.exp,
     "expm1": vecmath.expm1,

@@ -113,7 +113,7 @@ def run(
     The fixed order is what makes sums independent of the number of threads. Of several
     errors, the earliest item's is raised.
     """
-    if len(items) < 2 or _alone.get() or (threads := get_num_threads()) < 2:
+    if min(len(items), most_threads) < 2 or _alone.get() or (threads := get_num_threads()) < 2:
         for item in items:
             collect(item, work(item))
     else:

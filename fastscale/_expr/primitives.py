@@ -29,6 +29,11 @@ def floor(x: Expr) -> Expr:
     return Expr("floor", x)
 
 
+def to_float32(x: Expr) -> Expr:
+    """Round to the nearest float32."""
+    return Expr("to_float32", x)
+
+
 def power_of_two_below(x: Expr) -> Expr:
     """Return the largest power of two up to |x|, or 0 for a subnormal x. It is for float64."""
     return Expr("power_of_two_below", x)

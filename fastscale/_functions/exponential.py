@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastscale._engine.data import NEW, NO_VALUES, InMemory, Output, output_of
-from fastscale._engine.dense.array import run_directly
+from fastscale._engine.dense.folding import run_directly
 from fastscale._engine.numbers import FLOAT16, FLOAT64
 from fastscale._expr.graph import Expr
 from fastscale._expr.primitives import at_most, counted, exp, fma, log, log1p, rounding_error, where

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastscale._engine.data import InMemory, Values
-from fastscale._engine.dense.array import Dense
-from fastscale._engine.dense.cells import Computed
+from fastscale._engine.dense.array import Computed, Dense
 from fastscale._engine.numbers import FLOAT64
 from fastscale._engine.order.ranks import Probabilities
 from fastscale._engine.sparse import Sparse

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastscale._engine.data import NEW, Data, Fill, InMemory, Output, Values, output_of
-from fastscale._engine.dense.array import run_directly
+from fastscale._engine.dense.folding import run_directly
 from fastscale._engine.features import (
     as_name,
     check_features,

@@ -9,8 +9,7 @@ from typing import Any
 
 from fastscale._display import ends_of
 from fastscale._engine.data import NEW, Fill, InMemory
-from fastscale._engine.dense.array import Dense
-from fastscale._engine.dense.cells import Computed
+from fastscale._engine.dense.array import Computed, Dense
 from fastscale._engine.features import as_name, key_names
 from fastscale._engine.numbers import FLOAT64, common_dtype, result_dtype
 from fastscale._errors import ColumnError

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import copy
-import functools
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any, Self, cast
 
 import numpy as np
 
-from fastscale._compile.loading import Kernel
 from fastscale._compile.loops import COLUMNS, RUNS, TRANSPOSED
 from fastscale._engine import kernels, limits, threads
 from fastscale._engine.data import NO_VALUES, Output, Values, summarised_axes
@@ -23,9 +22,19 @@ from fastscale._engine.dense.output import (
     plain,
 )
 from fastscale._engine.numbers import FLOAT32, FLOAT64, chosen_dtype, readable, writable_dtype
-from fastscale._engine.schedules import in_passes, of_features
-from fastscale._expr.steps import Arguments, Program, Reduction
-from fastscale._types import Array, Axis, Cells, DType, Writable
+from fastscale._engine.schedules import evaluate, in_passes, of_features
+from fastscale._expr.steps import (
+    Arguments,
+    Formula,
+    Pass,
+    Program,
+    Reduction,
+    Rule,
+    Step,
+    chained,
+    program,
+)
+from fastscale._types import Array, Axis, Cells, DType, Index, Writable
 
 
 class Dense(Boxed):
@@ -93,6 +102,9 @@ class Dense(Boxed):
     def sweep(
         self, program: Program, values: Values, out: Writable | None, weights: Array | None
     ) -> tuple[int, Array]:
+        if isinstance(cells := self.values, Computed) and cells.can_chain(program):
+            both = cells.chained_with(program, values)
+            return self.alike(cells.data.values).sweep(*both, out, weights)
         inputs, weights = program.arguments(values), weights if program.is_weighted else None
         kept = np.empty((len(program.kept), self.n_features))
         if out is not None and type(out) is not np.ndarray:
@@ -208,40 +220,51 @@ class Dense(Boxed):
         return is_same_view(self.values, out)
 
 
-@functools.lru_cache(maxsize=256)
-def _direct_kernel(
-    program: Program,
-    axis: tuple[int, ...] | None,
-    features: tuple[int, ...],
-    shape: tuple[int, ...],
-    strides: tuple[int, ...],
-    dtype: DType,
-) -> tuple[Kernel, tuple[int, ...]] | None:
-    if dtype not in (FLOAT32, FLOAT64) or not shape:
-        return None
-    if axis is not None and len(shape) != len(axis) + len(features):
-        return None
-    layout = layout_of(shape, strides, dtype, axis)
-    if not layout.is_direct or layout.feature_shape != features:
-        return None
-    return kernels.dense(program, layout.form, dtype, dtype), layout.shape
+class Computed:
+    """The results of formulas on an input, one after another, which are never all in memory.
 
-
-def run_directly(
-    program: Program,
-    values: Values,
-    X: object,
-    axis: tuple[int, ...] | None,
-    features: tuple[int, ...],
-) -> Array | None:
-    """Return what `Dense.run` would write, if that is one call of a kernel that refuses nothing.
-
-    A server sends small arrays again and again, and choosing anew would double their time.
+    Each result is rounded to `dtype`, as it would be if it were stored.
     """
-    if type(X) is not np.ndarray:
-        return None
-    if (direct := _direct_kernel(program, axis, features, X.shape, X.strides, X.dtype)) is None:
-        return None
-    (loop, shape), out = direct, np.empty(X.shape, X.dtype)
-    reports = loop(X.reshape(shape), out.reshape(shape), None, program.arguments(values), None)
-    return None if reports else out
+
+    def __init__(self, data: Dense, steps: Sequence[tuple[Program, Values]], dtype: DType) -> None:
+        """Each step is rules and a formula, whose rows have their features in C order."""
+        self.data, self._steps = data, steps
+        self.shape, self.strides, self.dtype = data.shape, data.values.strides, dtype
+        #: What the steps have reported of the boxes so far.
+        self.reports: set[int] = set()
+
+    def __getitem__(self, where: Index) -> Array:
+        """Compute a box, which stays in the cache from step to step."""
+        box = Dense(self.data.values[where], self.data.axis)
+        features = tuple(part for a, part in enumerate(where) if a not in box.axis)
+        result: Array = box.allocate(Output(dtype=self.dtype))
+        for steps, values in self._steps:
+            shaped = {
+                name: np.reshape(values[name], self.data.feature_shape) for name in steps.rows
+            }
+            rows = {name: row[features].ravel() for name, row in shaped.items()}
+            self.reports.add(box.run(steps, box.in_own_order(steps, {**values, **rows}), result)[0])
+            box = Dense(result, box.axis)
+        return result
+
+    def can_chain(self, later: Program) -> bool:
+        """Heavy formulas gain nothing by it, and need more registers than a light pass has."""
+        *rules, last = later.steps
+        is_one_pass = isinstance(last, Pass) and all(isinstance(rule, Rule) for rule in rules)
+        are_light = later.is_light and all(steps.is_light for steps, _ in self._steps)
+        return is_one_pass and are_light and self.dtype in (FLOAT32, FLOAT64)
+
+    def chained_with(self, later: Program, values: Values) -> tuple[Program, Values]:
+        """Return one program that does for the input what a later one does for these results."""
+        both: Pass = later.passes[0]
+        all_values, is_float32 = dict(values), self.dtype == FLOAT32
+        for number, (steps, given) in reversed(list(enumerate(self._steps))):
+            *rules, formula = cast(tuple[Formula, ...], steps.steps)
+            formula = formula.for_float32 if is_float32 and formula.for_float32 else formula
+            rows = dict(self.data.in_own_order(steps, given))
+            if made := tuple(name for name in formula.needs if name not in steps.inputs):
+                table = evaluate(program(*rules, kept=made), rows, self.data.n_features)[1]
+                rows.update(zip(made, table, strict=True))
+            all_values |= {f"{number}.{name}": rows[name] for name in formula.needs}
+            both = chained(formula, both, f"{number}.", is_float32)
+        return program(*later.steps[:-1], cast(Step, both), kept=later.kept), all_values

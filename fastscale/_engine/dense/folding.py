@@ -1,16 +1,21 @@
-"""Running the dense kernel on one box. A narrow one is folded into wide rows, to fill vectors."""
+"""Calling the dense kernel on one box. A narrow one is folded into wide rows, to fill vectors."""
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
+from fastscale._compile.loading import Kernel
 from fastscale._compile.loops import COLUMNS
 from fastscale._engine import kernels, limits
+from fastscale._engine.data import Values
+from fastscale._engine.dense.layout import layout_of
+from fastscale._engine.numbers import FLOAT32, FLOAT64
 from fastscale._expr.steps import Arguments, Program, Reduction, program
-from fastscale._types import Array
+from fastscale._types import Array, DType
 
 _VECTOR = 16
 
@@ -89,3 +94,42 @@ def totals_of(terms: Reduction, form: str, x: Array) -> Array:
     kept = np.empty((len(terms.totals), len(x) * (x.shape[2] if form == COLUMNS else 1)))
     run_box(program(terms, kept=terms.gives), form, x, None, None, (), kept)
     return kept
+
+
+@functools.lru_cache(maxsize=256)
+def _direct_kernel(
+    program: Program,
+    axis: tuple[int, ...] | None,
+    features: tuple[int, ...],
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    dtype: DType,
+) -> tuple[Kernel, tuple[int, ...]] | None:
+    if dtype not in (FLOAT32, FLOAT64) or not shape:
+        return None
+    if axis is not None and len(shape) != len(axis) + len(features):
+        return None
+    layout = layout_of(shape, strides, dtype, axis)
+    if not layout.is_direct or layout.feature_shape != features:
+        return None
+    return kernels.dense(program, layout.form, dtype, dtype), layout.shape
+
+
+def run_directly(
+    program: Program,
+    values: Values,
+    X: object,
+    axis: tuple[int, ...] | None,
+    features: tuple[int, ...],
+) -> Array | None:
+    """Return what `Dense.run` would write, if that is one call of a kernel that refuses nothing.
+
+    A server sends small arrays again and again, and choosing anew would double their time.
+    """
+    if type(X) is not np.ndarray:
+        return None
+    if (direct := _direct_kernel(program, axis, features, X.shape, X.strides, X.dtype)) is None:
+        return None
+    (loop, shape), out = direct, np.empty(X.shape, X.dtype)
+    reports = loop(X.reshape(shape), out.reshape(shape), None, program.arguments(values), None)
+    return None if reports else out

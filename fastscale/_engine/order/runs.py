@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from fastscale._compile.loops import NETWORK_BYTES, RUNS, comparators
-from fastscale._engine import kernels, limits
+from fastscale._engine import kernels, limits, threads
 from fastscale._engine.dense.array import Dense
+from fastscale._engine.dense.cells import Columns
 from fastscale._engine.dense.layout import Box
 from fastscale._engine.dense.output import aligned_empty
 from fastscale._engine.numbers import FLOAT16, exact_float
@@ -102,7 +103,13 @@ def sample_of(data: Dense, positions: Array) -> Dense:
                 data.read(box), within, taken.dtype, in_columns=data.layout.in_columns
             )
 
-    data.each(work, data.boxes())
+    def work_on_column(feature: int) -> None:
+        taken[feature] = data.values.take(feature, positions)
+
+    if isinstance(data.values, Columns) and data.axis == (0,):  # It converts no other rows.
+        threads.run(work_on_column, range(data.n_features))
+    else:
+        data.each(work, data.boxes())
     return Dense(taken, 1).with_options(**data.piece_options)
 
 

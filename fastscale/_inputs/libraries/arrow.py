@@ -56,7 +56,12 @@ class Arrow(Library):
         if is_whole and self._is_plain(kind):
             return np.asarray(column)
         into = exact_float(dtype := self._numpy_dtype(kind)).name
-        return Converted(dtype, lambda rows: np.asarray(column[rows].cast(into, safe=False)))
+
+        def convert(rows: slice | Array) -> Array:
+            part = column[rows] if isinstance(rows, slice) else column.take(rows)
+            return np.asarray(part.cast(into, safe=False))
+
+        return Converted(dtype, convert)
 
     def null_count(self, column: Any) -> int:
         return int(column.null_count)

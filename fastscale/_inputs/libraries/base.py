@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from fastscale._engine import limits, threads
 from fastscale._engine.dense.cells import Converted
 from fastscale._engine.numbers import FLOAT64
 from fastscale._types import Array, DType, Names
@@ -73,7 +74,9 @@ class Library(ABC):
         if (numbers := self.numbers(column)) is not None:
             return numbers
         if self.null_count(column) == len(column):  # A reader had nothing to infer its type from.
-            return Converted(FLOAT64, lambda rows: np.full(len(range(len(column))[rows]), np.nan))
+            return Converted(
+                FLOAT64, lambda rows: np.broadcast_to(np.nan, len(column))[rows].copy()
+            )
         dtype = getattr(column, "dtype", None) or column.type
         raise ValueError(
             f"{subject} has type {dtype}, which is not numeric, and fastscale does not convert "
@@ -110,9 +113,15 @@ class Library(ABC):
 
     def replaced(self, frame: Any, positions: list[int], values: Array, keeps_nans: bool) -> Any:
         """Return a frame with the columns at some positions replaced by those of an array."""
-        pairs = zip(self.columns(frame, positions), np.ascontiguousarray(values.T), strict=True)
-        results = (self.column_like(before, numbers, keeps_nans) for before, numbers in pairs)
-        return self.with_columns(frame, dict(zip(positions, results, strict=True)))
+        before, numbers = self.columns(frame, positions), np.ascontiguousarray(values.T)
+        columns: dict[int, Any] = {}
+
+        def work(k: int) -> None:  # Looking for NaN takes a pass.
+            columns[positions[k]] = self.column_like(before[k], numbers[k], keeps_nans)
+
+        is_long = len(values) > limits.LEAST_BOX
+        threads.run(work, range(len(positions)), most_threads=len(positions) if is_long else 1)
+        return self.with_columns(frame, columns)
 
     @abstractmethod
     def with_columns(self, frame: Any, columns: dict[int, Any]) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastscale._engine.dense.cells import Converted
 from fastscale._engine.numbers import FLOAT32, FLOAT64, exact_float
-from fastscale._inputs.libraries.base import Library, holds_nan
+from fastscale._inputs.libraries.base import Library
 from fastscale._types import Array, DType, Names
 
 
@@ -63,7 +63,7 @@ class Polars(Library):
         column = _unnamed(column)
         is_known, nan = column.is_not_null(), polars.Series([math.nan], dtype=cast)
 
-        def convert(rows: slice) -> Any:
+        def convert(rows: slice | Array) -> Any:
             # This is several times as quick as `to_numpy`'s own way with nulls.
             return column[rows].cast(cast).zip_with(is_known[rows], nan).to_numpy()
 
@@ -89,12 +89,16 @@ class Polars(Library):
         return codes.to_numpy(), lambda rows: column.gather(rows).to_list()
 
     def column_like(self, before: Any, numbers: Array, keeps_nans: bool = True) -> Any:
-        has_nan = holds_nan(numbers)
-        before = _unnamed(before) if has_nan else before
-        if not (has_nan and keeps_nans and before.dtype.is_float() and math.isnan(before.sum())):
-            return self.module.Series(numbers, nan_to_null=has_nan)
+        result = self.module.Series(numbers, nan_to_null=True)
+        # A null always gives NaN, so equal counts show that no other row did.
+        if (
+            not keeps_nans
+            or result.null_count() == before.null_count()
+            or not before.dtype.is_float()
+        ):
+            return result
         result = self.module.Series(numbers)
-        return result.set(result.is_nan() & before.is_not_nan().fill_null(True), None)
+        return result.set(result.is_nan() & _unnamed(before).is_not_nan().fill_null(True), None)
 
     def with_columns(self, frame: Any, columns: dict[int, Any]) -> Any:
         pairs = enumerate(frame.get_columns())

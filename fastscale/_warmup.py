@@ -26,13 +26,16 @@ from fastscale._compile.loading import SHIPPED, loaded
 from fastscale._compile.targets import SHIPPED_TARGETS
 from fastscale._engine import threads
 from fastscale._engine.data import NEW, Output
+from fastscale._engine.dense.array import Dense
 from fastscale._errors import check_choice, check_flags
-from fastscale._functions.norms import NORMS
+from fastscale._functions.norms import NORMS, refuse_nonfinite
 from fastscale._inputs.reading import read
 from fastscale._methods.base import Method
 from fastscale._methods.linear import LinearMethod
 from fastscale._types import Array
 from fastscale.maps.base import Map
+from fastscale.maps.plan import computed, fill_fused
+from fastscale.summaries.moments import Moments
 from fastscale.summaries.sketch import QuantileSketch
 
 Call: TypeAlias = Callable[[Array], object]
@@ -40,7 +43,7 @@ Call: TypeAlias = Callable[[Array], object]
 _DONE = "done"
 #: Long features, which take passes, selection and a power profile's bins; and short ones, which
 #: lie in columns, in runs, or in runs that are transposed.
-_SHAPES = (140_000, 8), (100, 300), (4, 300)
+_SHAPES = (140_000, 8), (100, 300), (4, 4200)
 #: Each function of `fastscale.fit` has its class at hand.
 METHODS: dict[str, type[Method[Map]]] = {
     item.name: item
@@ -59,6 +62,8 @@ def _usual_calls(kind: type[Method[Map]], X: Array) -> None:
             method.learn_attributes(method.measure(read(X, 0)))
         if method.summary is QuantileSketch:
             method.fit(X.round())  # Selection counts ties only where it sees some.
+        else:
+            method.fit(iter([X, X]))
 
 
 def _further_calls(kind: type[Method[Map]], X: Array) -> None:
@@ -111,11 +116,20 @@ def _in_windows(X: Any) -> None:
 def _normalize(X: Array) -> None:
     for norm, table in itertools.product(NORMS, [X, X.T]):
         fs.normalize(table, norm)
+        refuse_nonfinite(Dense(table, 1))  # The estimator's fit does.
+
+
+def _plan(X: Array) -> None:
+    """A plan reads a frame's columns so: through the maps before, and back through those after."""
+    maps = [fs.fit.winsor(X), fs.fit.standard(X)]
+    Moments._of(Dense(X, 0).alike(computed(maps[:1], Dense(X, 0))))
+    for is_inverse in False, True:
+        fill_fused(maps[::-1] if is_inverse else maps, is_inverse, Dense(X, 0), np.empty_like(X))
 
 
 def _plain_powers(X: Array) -> None:
     """These are the maps of scikit-learn's own formula, which the patch makes."""
-    fs.inv_boxcox(fs.boxcox(X, np.ones(X.shape[1])), np.ones(X.shape[1]))
+    fs.boxcox(X, np.ones(X.shape[1], X.dtype))
 
 
 #: By family: the calls whose kernels the wheel ships, and those that `warmup` adds.
@@ -124,6 +138,7 @@ SHIPPED_CALLS: dict[str, list[Call]] = {
     "normalize": [_normalize, fs.Extrema.of],
     "groups": [functools.partial(_in_groups, [METHODS["standard"], METHODS["robust"]])],
     "rolling": [_rolling_standard],
+    "plan": [_plan],
 }
 SHIPPED_CALLS["power"].append(_plain_powers)
 _FURTHER_CALLS: dict[str, list[Call]] = {

@@ -187,3 +187,24 @@ def test_warmup_compiles_only_what_is_asked(tmp_path):
     assert run_python(COUNT_COMPILES + source, NUMBA_CACHE_DIR=tmp_path).split() == ["0", "1"]
     with pytest.raises(ValueError, match="methods"):
         fs.warmup("standardise")
+
+
+def test_no_cache_warns_once_and_names_the_remedy(tmp_path):
+    (tmp_path / "file").touch()
+    source = """
+import warnings, fastscale as fs
+with warnings.catch_warnings(record=True, action="always") as caught:
+    fs.expit(0.0), fs.logit(0.5)
+print(*(warning.message for warning in caught))
+"""
+    assert run_python(source, NUMBA_CACHE_DIR=tmp_path / "file").count("Set NUMBA_CACHE_DIR") == 1
+
+
+def test_compiling_is_logged(tmp_path):
+    source = "import logging, sys; logging.basicConfig(level='INFO', stream=sys.stdout)\n"
+    first, second = (
+        run_python(source + "import fastscale as fs; fs.expit(0.0)", NUMBA_CACHE_DIR=tmp_path)
+        for _ in range(2)
+    )
+    assert first.startswith("INFO:fastscale:compiling the kernel")
+    assert not second

@@ -90,7 +90,7 @@ def computed(maps: Sequence[Map], data: InMemory, *, inverse: bool = False) -> C
     return Computed(data, steps, data.dtype)
 
 
-def _fill_fused(maps: Sequence[Map], inverse: bool, data: InMemory, out: Writable) -> None:
+def fill_fused(maps: Sequence[Map], inverse: bool, data: InMemory, out: Writable) -> None:
     assert isinstance(data, Dense)
     earlier = computed(maps[:-1], data, inverse=inverse)
     if maps[-1]._run(data.alike(earlier), out, inverse=inverse) or any(earlier.reports):
@@ -109,9 +109,9 @@ def _apply_fused(maps: Sequence[Map], X: object, *, inverse: bool) -> object:
 
     def of_column(position: int) -> Fill:
         column = slice(position, position + 1)
-        return functools.partial(_fill_fused, [m._of_columns(column) for m in maps], inverse)
+        return functools.partial(fill_fused, [m._of_columns(column) for m in maps], inverse)
 
-    return data.write_by_column(functools.partial(_fill_fused, maps, inverse), of_column, NEW)
+    return data.write_by_column(functools.partial(fill_fused, maps, inverse), of_column, NEW)
 
 
 @public

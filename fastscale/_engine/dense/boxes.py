@@ -10,11 +10,12 @@ import numpy as np
 from fastscale._engine import limits, threads
 from fastscale._engine.data import InMemory
 from fastscale._engine.dense.layout import Box, Layout, boxes_of
-from fastscale._engine.numbers import READABLE, readable
+from fastscale._engine.numbers import FLOAT64, READABLE, readable
 from fastscale._engine.threads import progress_bar
 from fastscale._types import Array, Writable
 
 Result = TypeVar("Result")
+_WIDE_INTEGERS = np.dtype(np.int64), np.dtype(np.int32)
 
 
 class Boxed(InMemory):
@@ -92,7 +93,10 @@ class Boxed(InMemory):
         """Return a box as kernels read it: a view if possible."""
         if box is self.layout.whole and self.is_direct:
             return cast(Array, self.values.reshape(box.shape))
-        return self.view_or_copy(readable(self.values[box.where]), box)
+        values = readable(self.values[box.where])
+        if self.size <= limits.LEAST_COPY and values.dtype in _WIDE_INTEGERS:
+            values = values.astype(FLOAT64)  # So few, as from a list, are worth no new kernel.
+        return self.view_or_copy(values, box)
 
     def store(self, box: Box, values: Array, out: Writable) -> None:
         order = self.layout.order

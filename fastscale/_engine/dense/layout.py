@@ -17,7 +17,7 @@ import numpy as np
 from fastscale._compile.loops import COLUMNS, LONGEST_TRANSPOSED, RUNS, TRANSPOSED
 from fastscale._engine import limits
 from fastscale._engine.data import summarised_axes
-from fastscale._engine.numbers import READABLE, result_dtype
+from fastscale._engine.numbers import FLOAT32, FLOAT64, result_dtype
 from fastscale._types import Array, Axis, DType, Index
 
 _CACHE_LINE_VALUES = 16
@@ -94,7 +94,7 @@ class Layout:
         self.is_direct = (
             self.is_short
             and 0 < math.prod(shape) <= limits.LEAST_COPY
-            and dtype in READABLE
+            and dtype in (FLOAT32, FLOAT64)
             and self.is_in_c_order
             and all(strides[a] == packed[a] for a in long_axes)
         )

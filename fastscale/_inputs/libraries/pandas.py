@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._engine import limits
+from fastscale._engine import limits, threads
 from fastscale._engine.dense.cells import Converted
 from fastscale._engine.features import as_name
 from fastscale._engine.numbers import FLOAT64, check_numeric, common_dtype, exact_float, readable
@@ -156,9 +156,12 @@ class Pandas(Library):
         if isinstance(column.dtype, self.module.ArrowDtype):
             return Arrow().keys(sys.modules["pyarrow"].array(column))
         if column.dtype == _OBJECT or getattr(column.dtype, "storage", None) == "python":
-            # Among strings alone, pandas would compare them only up to a NUL.
-            labels = np.append(np.asarray(column.array, object), np.array([None]))
-            return self.module.factorize(labels)[0][:-1], lambda rows: labels[rows].tolist()
+            labels = np.asarray(column.array, object)
+            # Among strings alone, pandas compares them only up to a NUL. None ends that.
+            padded = np.append(labels, np.array([None])) if _may_hold_nul(labels) else labels
+            return self.module.factorize(padded)[0][: len(labels)], lambda rows: labels[
+                rows
+            ].tolist()
         if column.dtype.name != "category":
             return self.module.factorize(column)[0], lambda rows: column.iloc[rows].tolist()
         kind = column.dtype.categories.dtype
@@ -230,3 +233,12 @@ def _as_slice(positions: list[int]) -> slice | None:
     if positions and positions == list(range(positions[0], positions[-1] + 1)):
         return slice(positions[0], positions[-1] + 1)
     return None
+
+
+def _may_hold_nul(labels: Array) -> bool:
+    try:
+        return any(
+            "\0" in "".join(labels[part].tolist()) for part in threads.slices(len(labels), 4096)
+        )
+    except TypeError:
+        return True

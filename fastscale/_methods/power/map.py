@@ -10,7 +10,7 @@ import numpy as np
 from fastscale._engine.data import InMemory, Values
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.features import Named, name_feature
-from fastscale._engine.numbers import result_dtype
+from fastscale._engine.numbers import FLOAT64, result_dtype
 from fastscale._errors import warn
 from fastscale._expr.statistics import ROUNDINGS
 from fastscale._expr.steps import Program, program
@@ -160,10 +160,13 @@ class PowerMap(Map):
         )
         if not (log_slope < at_anchor - _LEVELLING).any():
             return np.zeros(values.shape, bool)
-        values = np.ascontiguousarray(values)
-        self._run(Dense(values, 0), scaled := np.empty(values.shape, dtype))
-        self._run(Dense(scaled, 0), back := np.empty(values.shape), inverse=True)
-        return np.asarray(np.isnan(back) & np.isfinite(scaled))
+        self._run(Dense(np.ascontiguousarray(values), 0), scaled := np.empty(values.shape))
+        rounded, (steps, rows) = (
+            Dense(scaled.astype(dtype).astype(FLOAT64), 0),
+            self._undoing(dtype),
+        )
+        rounded.run(steps, rows, back := np.empty(values.shape))
+        return np.asarray(np.isnan(back) & np.isfinite(rounded.values))
 
     def _variant(self) -> bool:
         """Tell whether it is the plain Box-Cox transform."""

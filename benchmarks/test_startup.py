@@ -1,9 +1,11 @@
-"""A whole new process that imports the package and scales an array."""
+"""Whole processes of a new install, whose cache of kernels is empty."""
 
+import compileall
 import itertools
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,37 +15,83 @@ from benchmarks.harness import OURS, at_most, peer_module
 PROGRAM = """
 import numpy as np
 from {module} import {name}
-X = np.random.default_rng(0).lognormal(size=(100_000, 8))
-print(np.median({name}(X)[:, 0]))
+X = np.random.default_rng(0).lognormal(size=({rows}, 8))
+print(np.median({call}[:, 0]))
 """
 
 
-def run(module, name, **variables):
-    command = [sys.executable, "-c", PROGRAM.format(module=module, name=name)]
-    return float(
-        subprocess.run(command, check=True, capture_output=True, env=os.environ | variables).stdout
-    )
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """Return a folder that has the package as a wheel installs it."""
+    folder, root = tmp_path_factory.mktemp("installed"), Path(__file__).parent.parent
+    build = ["egg_info", "--egg-base", tmp_path_factory.mktemp("egg"), "build_py", "-d", folder]
+    subprocess.run([sys.executable, "setup.py", "-q", *build], cwd=root, check=True)
+    compileall.compile_dir(folder, quiet=1)
+    return folder
+
+
+@pytest.fixture
+def run(installed, tmp_path):
+    caches = (tmp_path / str(number) for number in itertools.count())
+
+    def in_new_process(*arguments):
+        variables = os.environ | {"NUMBA_CACHE_DIR": str(next(caches))}
+        done = subprocess.run(
+            [sys.executable, *arguments],
+            cwd=installed,
+            env=variables,
+            check=True,
+            capture_output=True,
+        )
+        return float(done.stdout or 0)
+
+    return in_new_process
 
 
 @pytest.mark.parametrize(
-    ("name", "is_cached", "limit"),
+    ("peer", "name", "limit"),
     [
-        ("scale", True, 0.7),
-        ("scale", False, 2),
-        ("robust_scale", False, 4),
-        ("power_transform", False, 4),
+        ("sklearn.preprocessing", "scale", 1.5),
+        ("sklearn.preprocessing", "robust_scale", 1.5),
+        ("sklearn.preprocessing", "power_transform", 1.5),
+        ("scipy.special", "softmax", 12),
     ],
 )
-def test_first_call(measure, tmp_path, name, is_cached, limit):
+def test_first_call(measure, run, peer, name, limit):
+    """The whole process has to keep within the limit, which is harder than for the wait alone."""
     peer_module("scikit-learn")
-    folders = itertools.repeat(0) if is_cached else itertools.count()
-    expected = run("sklearn.preprocessing", name)
+    ours, theirs = (
+        PROGRAM.format(module=module, name=name, rows=100_000, call=f"{name}(X)")
+        for module in ("fastscale", peer)
+    )
+    expected = run("-c", theirs)
     measure(
-        f"First call: {name}, {'kernels cached' if is_cached else 'first ever run'}",
+        f"First call: {name}, {'shipped' if limit < 12 else 'not shipped'}",
         OURS,
-        lambda: run("fastscale", name, NUMBA_CACHE_DIR=str(tmp_path / str(next(folders)))),
+        lambda: run("-c", ours),
         lambda median: np.abs(median - expected),
         1e-5,
-        baselines={"scikit-learn's scale": lambda: run("sklearn.preprocessing", "scale")},
-        targets=[at_most(limit, "scikit-learn's scale")],
+        baselines={
+            peer: lambda: run("-c", theirs),
+            "import numba": lambda: run("-c", "import numba"),
+        },
+        targets=[at_most(limit, "import numba")],
+    )
+
+
+def test_a_patched_script_on_tiny_data(measure, run, tmp_path):
+    peer_module("scikit-learn")
+    call, script = "StandardScaler().fit_transform(X)", tmp_path / "tiny.py"
+    script.write_text(
+        PROGRAM.format(module="sklearn.preprocessing", name="StandardScaler", rows=50, call=call)
+    )
+    expected = run(script)
+    measure(
+        "First call: a patched script on 50 x 8",
+        OURS,
+        lambda: run("-m", "fastscale", script),
+        lambda median: np.abs(median - expected),
+        1e-12,
+        baselines={"unpatched": lambda: run(script)},
+        targets=[at_most(1.1, "unpatched")],
     )

@@ -78,12 +78,6 @@ def test_install_that_cannot_be_written(install):
         assert run_python(SMALL_JOB, install, **variables) == second_run
 
 
-def test_a_cached_kernel_needs_no_numba():
-    fs.robust_scale([1.0, 3])
-    source = "import sys; sys.modules['numba'] = None\nimport fastscale as fs\n"
-    assert run_python(source + "print(fs.robust_scale([1.0, 3]))") == "[-1.  1.]"
-
-
 def test_a_kernel_refuses_arguments_of_other_types():
     kernel, codes, places = kernels.renumber(), np.zeros(1, np.int32), np.zeros(1, np.int64)
     for wrong in [0], None, places, codes[None]:

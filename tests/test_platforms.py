@@ -12,7 +12,7 @@ from scipy import sparse, special, stats
 
 import fastscale as fs
 from fastscale._engine import kernels
-from tests.support import ORACLES
+from tests.support import ORACLES, run_python
 
 pytestmark = pytest.mark.platforms
 
@@ -119,3 +119,14 @@ def test_two_maps_of_one_file(tmp_path):
     assert_array_equal(fs.scale(source, out=out), fs.scale(X))
     with pytest.raises(ValueError, match="partly overlaps"):
         fs.scale(source[1:], out=out[:-1])
+
+
+def test_a_kernel_loads_in_a_process_without_numba():
+    expected = fs.robust_scale(table(40, 3)).sum()
+    source = """
+import sys
+sys.modules["numba"] = None
+import numpy as np, fastscale as fs
+print(fs.robust_scale(np.random.default_rng(0).lognormal(size=(40, 3))).sum())
+"""
+    assert float(run_python(source)) == expected

@@ -24,6 +24,7 @@ KERNELS = "1"
 FORMULAS = "fastscale/_methods/winsor.py"
 
 
+@pytest.mark.recompiles
 def test_cache_survives_races_truncation_and_other_targets(tmp_path):
     for process in [start_python(SMALL_JOB, NUMBA_CACHE_DIR=tmp_path) for _ in range(4)]:
         finish(process)
@@ -48,6 +49,7 @@ def install(tmp_path):
 
 
 @pytest.mark.parametrize("is_zipped", [False, True])
+@pytest.mark.recompiles
 def test_cache_notices_another_version_of_a_kernel(install, tmp_path_factory, is_zipped):
     def result():
         elsewhere, path = tmp_path_factory.mktemp("elsewhere"), install
@@ -68,6 +70,7 @@ def test_cache_notices_another_version_of_a_kernel(install, tmp_path_factory, is
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the user's cache is elsewhere")
+@pytest.mark.recompiles
 def test_install_that_cannot_be_written(install):
     # A file where the folder belongs refuses even root.
     blocker = install / "fastscale/_compile/__pycache__"
@@ -87,6 +90,7 @@ def test_a_kernel_refuses_arguments_of_other_types():
         kernel(codes, places)
 
 
+@pytest.mark.recompiles
 def test_numba_s_settings_stay_the_user_s(tmp_path):
     source = """
 import numba, numpy as np, fastscale as fs
@@ -173,6 +177,7 @@ def test_nothing_compiles_after_a_warmup_of_everything():
     assert len(lacking.split()) == 1, lacking
 
 
+@pytest.mark.recompiles
 def test_warmup_compiles_only_what_is_asked(tmp_path):
     run_python(
         "import fastscale as fs; fs.warmup('expit', dtypes=['f4'])", NUMBA_CACHE_DIR=tmp_path

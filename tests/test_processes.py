@@ -49,6 +49,7 @@ with ThreadPoolExecutor(12) as pool:
 
 
 @posix_only
+@pytest.mark.recompiles
 def test_children_forked_while_another_thread_works_and_compiles(tmp_path):
     source = """
 assert is_right()
@@ -64,6 +65,7 @@ for _ in range(3):
 @pytest.mark.parametrize(
     "handler", ["fs.StandardScaler().fit_transform(X)", "fs.power_transform(X[:99])"]
 )
+@pytest.mark.recompiles
 def test_first_import_and_compilation_in_an_exit_handler(tmp_path, handler):
     source = f"import atexit\natexit.register(lambda: print({handler}.std().round(9)))"
     assert run_python(PRELUDE + source, NUMBA_CACHE_DIR=tmp_path) == "1.0"

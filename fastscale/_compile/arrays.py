@@ -161,6 +161,21 @@ class Buffer:
             lanes = builder.insert_element(lanes, builder.load(pointer, align=1), lane)
         return self._decoded(lanes)
 
+    def gather_pairs(self, positions: Vec) -> tuple[Vec, Vec]:
+        """Read a value and the next for each lane, with one load."""
+        places = (positions.shuffle([lane]).first() for lane in range(positions.lanes))
+        parts = [self.load(at=Lanes(place, None, 2)) for place in places]
+        # With the even lanes' pairs in one vector and the odd ones' in another, no shuffle has to
+        # cross the halves of a register.
+        even, odd = (_joined(parts[k::2]) for k in (0, 1))
+        picks = [lane // 2 * 2 + lane % 2 * positions.lanes for lane in range(positions.lanes)]
+        return even.shuffle(picks, odd), even.shuffle([pick + 1 for pick in picks], odd)
+
+    def as_integers(self, bits: int) -> Buffer:
+        """Return the same memory, of one dimension, as unsigned integers."""
+        data, stride = Vec(self.builder, self._data), self.shape[0].like(bits // 8)
+        return Buffer(ir.IntType(bits), data, self.shape, [stride], signed=False)
+
     def add_atomically(self, *index: Vec | int, value: Vec) -> Vec:
         """Add to an integer that threads share, and return what it was."""
         before = self.builder.atomic_rmw("add", self._pointer(index), value.value, "monotonic")
@@ -200,3 +215,10 @@ class _Halves(Buffer):
         singles = value.to(SINGLE).intrinsic("arithmetic.fence")
         halves = self.builder.fptrunc(singles.value, value.retyped(ir.HalfType()))
         return self.builder.bitcast(halves, value.retyped(_HALF_BITS))
+
+
+def _joined(parts: list[Vec]) -> Vec:
+    while len(parts) > 1:
+        order = list(range(2 * parts[0].lanes))
+        parts = [a.shuffle(order, b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]

@@ -12,6 +12,7 @@ from llvmlite import ir
 from fastscale._compile import simd, vecmath
 from fastscale._compile.arrays import Buffer, Lanes
 from fastscale._compile.control import Variables, least, span, vectors
+from fastscale._compile.interpolation import interp
 from fastscale._compile.simd import DOUBLE, SINGLE, Vec, where
 from fastscale._compile.targets import target_has
 from fastscale._expr.graph import Argument, Expr, Graph, nodes_of, variable
@@ -52,7 +53,6 @@ _ON_VECTORS: dict[str, Callable[..., Vec]] = {
     "log1p": vecmath.log1p,
     "normal_probability": vecmath.normal_probability,
     "normal_quantile": vecmath.normal_quantile,
-    "leading_bits": vecmath.leading_bits,
     "rarely": simd.rarely,
     "is_normal": vecmath.is_normal,
     "is_outside_log": vecmath.is_outside_log,
@@ -60,7 +60,7 @@ _ON_VECTORS: dict[str, Callable[..., Vec]] = {
 #: These take their numbers as numbers.
 _WITH_NUMBERS: dict[str, Callable[..., Vec]] = {
     "is_within": Vec.is_within,
-    "interp": vecmath.interp,
+    "interp": interp,
 }
 
 

@@ -311,3 +311,13 @@ def _permuted(x: Vec, keep: Vec) -> Vec:
             picked = builder.extract_element(source, builder.extract_element(order, word))
             result = builder.insert_element(result, picked, word)
     return x.wrap(builder.bitcast(result, x.value.type))
+
+
+def as_float(integers: Vec) -> Vec:
+    """Convert integers from 0 up to 2**52. AVX2 has no instruction for those of 64 bits."""
+    return (integers | 0x433 << 52).view() - 2.0**52
+
+
+def rounded(x: Vec) -> Vec:
+    """Convert back, to the nearest integer."""
+    return (x + 2.0**52).view() & (2**52 - 1)

@@ -26,6 +26,10 @@ RULE_SHARE = 1 << 15
 
 #: The rows of a box, and its values, below which folding and transposing cost more than they save.
 WORTH_FOLDING, WORTH_TRANSPOSING = 3000, 1 << 13
+#: The rows from which a formula with a table for each feature takes a few columns at a time, and
+#: how many.
+WORTH_LOOKING_UP, LOOKED_UP_TOGETHER = 256, 32
+
 #: The longest columns and runs, and the fewest features, that are quicker to sort side by side.
 NETWORK_COLUMN, NETWORK_RUN, NETWORK_FEATURES = 100, 24, 256
 #: Features no longer than this are quicker to copy, and select from, than to filter.

@@ -67,36 +67,45 @@ def normal_quantile(p: Expr) -> Expr:
     return Expr("normal_quantile", p)
 
 
-#: The buckets of `interp` for each knot.
-BUCKETS = 2
+#: The buckets of `interp` for each knot, and the depth up to which each takes 16 bits, and not 32.
+BUCKETS, NARROW_DEPTH = 4, 10
+
+
+class KnotTable(NamedTuple):
+    """Where the parts of one feature's table for `interp` start, in float64 values.
+
+    Its knots have two values before them and one behind. Then come its ties, padded alike, and
+    for each bucket the last knot that is in it or before it.
+    """
+
+    ties: int
+    buckets: int
+    size: int
+
+    @classmethod
+    def of(cls, count: int, depth: int) -> KnotTable:
+        padded = count + 3
+        return cls(padded, 2 * padded, 2 * padded + count * (1 if depth <= NARROW_DEPTH else 2))
 
 
 class Knots(NamedTuple):
-    """A feature's parameters of `interp`. The first four are where its tables start in `lookup`."""
+    """A feature's parameters of `interp`. The first three are starts of tables in `lookup`."""
 
     knots: Expr
     heights: Expr
+    #: The result at each knot itself.
     ties: Expr
-    #: For each bucket, the last knot that is in it or before it.
-    lasts: Expr
-    #: A value's bucket is `(leading_bits(x, middle, width) - least) * density`.
+    #: The first knot. The rest only help to find a value's knot: see `_compile/interpolation.py`.
+    lowest: Expr
     middle: Expr
     width: Expr
     least: Expr
     density: Expr
 
 
-def interp(x: Expr, lookup: Expr, knots: Knots, depth: int) -> Expr:
-    """Interpolate linearly between up to `2**depth` knots. At a knot, give its tied height.
-
-    `lookup` is an array, which starts with the number of knots.
-    """
-    return Expr("interp", x, lookup, depth, *knots)
-
-
-def leading_bits(x: Expr, middle: Expr, width: Expr) -> Expr:
-    """Return a number that rises with x: evenly near the middle, and as its log further out."""
-    return Expr("leading_bits", x, middle, width)
+def interp(x: Expr, lookup: Expr, count: Expr, knots: Knots, depth: int) -> Expr:
+    """Interpolate linearly between `count` knots, at most `2**depth`. Beyond them, it is level."""
+    return Expr("interp", x, lookup, depth, count, *knots)
 
 
 def unless(is_rare: Expr, usual: Operand, general: Operand) -> Expr:

@@ -212,8 +212,9 @@ class Program:
         needs += tuple(n for n in kept if n not in needs and all(n not in s.gives for s in steps))
         self.constants = tuple(name for name in needs if kinds.get(name) == "Constant")
         self.rows = tuple(name for name in needs if name not in self.constants)
+        self.looks_up = "lookup" in kinds
         #: Picks a kernel's tuple of rows, then constants, then any lookup array, by name.
-        self.inputs = self.rows + self.constants + (("lookup",) if "lookup" in kinds else ())
+        self.inputs = self.rows + self.constants + (("lookup",) if self.looks_up else ())
         self.arguments = _picker(self.inputs)
         self.passes = [each for each in operations if isinstance(each, Pass)]
         self.is_weighted = "weight" in kinds

@@ -24,6 +24,7 @@ from fastscale._inputs.pieces import Pieces
 from fastscale._types import Array, Index
 from fastscale.summaries.base import Summary
 from fastscale.summaries.sketch import QuantileSketch
+from fastscale.summaries.sketching import Growing
 
 _COARSEST_GUIDE = 0.01
 #: The features of a store whose sketches are held at once.
@@ -31,20 +32,22 @@ _GUIDED_TOGETHER = 64
 
 
 def _guide_chunk(
-    error: float, chunks: int, data: InMemory, weights: object, before: QuantileSketch | None
-) -> QuantileSketch:
+    error: float, chunks: int, data: InMemory, weights: object, before: Growing | None
+) -> Growing:
     """Sketch a chunk as coarsely as its share of all chunks allows, if they are alike.
 
     If they are not, the bound fails, and selection needs another pass.
     """
-    return QuantileSketch._extend(data, None, before, error, earlier=data.length * (chunks - 1) / 2)
+    return Growing.extend(data, None, before, error, earlier=data.length * (chunks - 1) / 2)
 
 
 def _lazy_quantiles(data: InPieces, q: Probabilities) -> Array:
     # As coarse as it takes to sample about one value in 16. Lengths may be unknown.
     length = data.length if data.length > 0 else data.chunks * 250_000
     error = float(np.clip(np.sqrt(200 / length), data.finest_guide, _COARSEST_GUIDE))
-    sketch = data.summarize(functools.partial(_guide_chunk, error, data.chunks))
+    sketch = QuantileSketch._finished(
+        data.summarize(functools.partial(_guide_chunk, error, data.chunks))
+    )
     count = sketch.count.ravel()
     if sketch._is_exact:
         flat = q.quantiles(count, sketch._at_ranks)

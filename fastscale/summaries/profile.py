@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastscale._compile.loops import BINNED_FEATURES, BINNED_VALUES, COARSEST_BIN, RUNS
+from fastscale._compile.loops import BINNED_FEATURES, BINNED_VALUES, RUNS
 from fastscale._engine import kernels
 from fastscale._engine.data import InMemory
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.dense.folding import totals_of
 from fastscale._engine.dense.layout import Box
-from fastscale._engine.order.ranks import stacked
+from fastscale._engine.numbers import exact_float
 from fastscale._engine.order.runs import sort_rows
 from fastscale._expr.statistics import EXTREMA
 from fastscale._inputs.reading import read
@@ -20,9 +20,16 @@ from fastscale._records import public, record, table
 from fastscale._types import Array, Axis
 from fastscale.summaries.base import Summary
 
-#: Occupied bins to stay within. Counting only those leaves far outliers harmless.
-_BINS = 768
-_POINTS = 2 * _BINS
+
+class _Grain(NamedTuple):
+    #: Occupied bins to stay within. Counting only those leaves far outliers harmless.
+    bins: int
+    #: The most bits that a bin may ignore. Up to 52, x is linear in its bits within a bin.
+    coarsest: int
+
+
+#: That of a profile, and that at which a search for lambda starts.
+_FINE, _ROUGH = _Grain(768, 49), _Grain(48, 51)
 #: Values that choose the width of a piece's bins.
 _SAMPLE = 4096
 #: Pieces that pile up during a pass before they are condensed together.
@@ -79,7 +86,7 @@ class PowerProfile(Summary):
         def work(box: Box) -> tuple[Array, tuple[Array, Array]]:
             x = data.read(box).transpose(0, 2, 1) if in_columns else data.read(box)
             rows = x.reshape(box.features.stop - box.features.start, -1)
-            return _condensed(rows, np.broadcast_to(1.0, rows.shape), _SAMPLE)
+            return _condensed(rows, np.broadcast_to(1.0, rows.shape), _SAMPLE, _FINE)
 
         def collect(box: Box, result: tuple[Array, tuple[Array, Array]]) -> None:
             EXTREMA.merge(extrema[:, box.features], result[0])
@@ -89,13 +96,13 @@ class PowerProfile(Summary):
                 pile[:] = [_pooled(pile)]
 
         # A feature that is all in one box needs its bins chosen once, and no pooling.
-        is_whole = data.length <= min(max(data.size // 4, _POINTS), 1 << 18)
+        is_whole = data.length <= min(max(data.size // 4, 2 * _FINE.bins), 1 << 18)
         data.each(work, data.boxes(widest=4 * BINNED_FEATURES, whole_features=is_whole), collect)
         count, low, high = extrema
         data.refuse_infinite((low == -np.inf) | (high == np.inf))
         pooled = {first: _pooled(pile) for first, pile in piles.items()}
         tables = {
-            name: stacked({first: pair[k] for first, pair in pooled.items()}, len(count), fill)
+            name: _stacked({first: pair[k] for first, pair in pooled.items()}, len(count), fill)
             for k, (name, fill) in enumerate([("points", np.nan), ("weights", 0.0)])
         }
         shaped = {name: np.moveaxis(data.unflatten(rows.T), 0, -1) for name, rows in tables.items()}
@@ -121,25 +128,30 @@ class PowerProfile(Summary):
         )
 
 
-def _shifts(values: Array, bins: int) -> Array:
-    """Return the fewest bits to ignore that leave each row in at most so many bins."""
-    bits = sort_rows(np.add(values, 0.0, dtype=np.float64, order="C")).view(np.uint64)
-    # Neighbours part company unless the highest bit in which they differ is ignored.
-    differences = bits[:, 1:] ^ bits[:, :-1]
-    place = np.full((len(bits), 1), differences.shape[1] - bins)
-    largest_ignored = sort_rows(differences.astype(np.float64), None, place)[:, -bins]
-    return np.minimum(np.frexp(largest_ignored)[1], COARSEST_BIN).astype(np.int64)
+def rough_points(points: Array, weights: Array) -> tuple[Array, Array]:
+    """Return about a tenth as many points and weights, whose sums are right to a few digits."""
+    return _condensed(points, weights, points.shape[1], _ROUGH)[1]
 
 
-def _condensed(rows: Array, weights: Array, sample: int) -> tuple[Array, tuple[Array, Array]]:
+def _shifts(values: Array, grain: _Grain) -> Array:
+    """Return the bits to ignore of each row."""
+    ordered = sort_rows(values.astype(exact_float(values.dtype), order="C"))
+    shifts = np.empty(len(values), np.int64)
+    kernels.choose_shifts(ordered.dtype)(ordered, grain.bins, shifts, np.empty(65, np.int64))
+    return np.minimum(shifts, grain.coarsest)
+
+
+def _condensed(
+    rows: Array, weights: Array, sample: int, grain: _Grain
+) -> tuple[Array, tuple[Array, Array]]:
     """Return the extrema, and points and weights in bins that about `sample` values choose."""
     features, length = rows.shape
-    if length <= _POINTS:
+    if length <= 2 * grain.bins:
         points = rows.astype(np.float64, order="C")
         ends = totals_of(EXTREMA, RUNS, points[:, None])
         return ends, (points, np.where(np.isnan(points), 0.0, weights))
     # An odd step keeps the sampled rows out of each other's cache sets.
-    shifts, room = _shifts(rows[:, :: length // sample | 1], _BINS), 4 * _BINS
+    shifts, room = _shifts(rows[:, :: length // sample | 1], grain), 4 * grain.bins
     while True:
         points, masses = np.full((features, room), np.nan), np.zeros((features, room))
         ends, used = EXTREMA.empty_totals(features), np.empty(features, np.int64)
@@ -148,17 +160,25 @@ def _condensed(rows: Array, weights: Array, sample: int) -> tuple[Array, tuple[A
         if (used >= 0).all():
             return ends, (points[:, : max(used.max(), 1)], masses[:, : max(used.max(), 1)])
         # The sample missed many bins. Those that filled the table are a better one.
-        room *= 4 if (shifts[used < 0] == COARSEST_BIN).any() else 1
-        coarser = np.maximum(_shifts(points, _BINS), shifts + 1).clip(max=COARSEST_BIN)
+        room *= 4 if (shifts[used < 0] == grain.coarsest).any() else 1
+        coarser = np.maximum(_shifts(points, grain), shifts + 1).clip(max=grain.coarsest)
         shifts = np.where(used < 0, coarser, shifts)
 
 
 def _pooled(pile: list[tuple[Array, Array]]) -> tuple[Array, Array]:
     points, weights = (np.concatenate(tables, axis=1) for tables in zip(*pile, strict=True))
-    return _condensed(points, weights, points.shape[1])[1]
+    return _condensed(points, weights, points.shape[1], _FINE)[1]
 
 
 def _workspace(features: int, points: int) -> tuple[Array, ...]:
     tables, slots = min(features, BINNED_FEATURES), 1 << (points // 2).bit_length()
     keys, sums = np.empty((tables, slots), np.int64), np.empty((tables, 4 * slots))
     return keys, sums, np.zeros(BINNED_VALUES), np.empty((2, BINNED_VALUES), np.int64)
+
+
+def _stacked(parts: dict[int, Array], features: int, fill: float) -> Array:
+    """Join blocks of rows, keyed by their first feature, padding the shorter ones."""
+    whole = np.full((features, max(part.shape[1] for part in parts.values())), fill)
+    for first, part in parts.items():
+        whole[first : first + len(part), : part.shape[1]] = part
+    return whole

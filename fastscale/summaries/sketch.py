@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 from typing import Any, Self
 
@@ -9,15 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastscale._engine import threads
-from fastscale._engine.data import InMemory
+from fastscale._engine.data import InMemory, Source
+from fastscale._engine.features import features_of
 from fastscale._engine.order.ranks import Probabilities, pick
 from fastscale._engine.order.runs import sort_noting_positions, sort_rows
 from fastscale._errors import bad_parameter, is_finite_number
 from fastscale._inputs.reading import read
 from fastscale._records import option, public, record, table
 from fastscale._types import Array, Axis
-from fastscale.summaries.base import Summary
-from fastscale.summaries.sketching import Levels, at_rest, feature_slices, scramble, sketch_piece
+from fastscale.summaries.base import Extrema, Summary
+from fastscale.summaries.sketching import AT_REST, Growing, Levels, feature_slices
 
 #: That of a stream's quantiles, unless another is asked for.
 STREAM_RANK_ERROR = 0.001
@@ -138,38 +140,36 @@ class QuantileSketch(Summary):
         return cls._extend(data, None, None)
 
     @classmethod
+    def _of(cls, source: Source, weights: object = None, **options: Any) -> Self:
+        return cls._finished(source.summarize(functools.partial(Growing.extend, **options)))
+
+    @classmethod
     def _extend(
         cls,
         data: InMemory,
         weights: object,
         before: Self | None,
         rank_error: float = STREAM_RANK_ERROR,
-        earlier: float = 0,
     ) -> Self:
-        """Sketch one more piece. The more came before it, the fewer of its values are needed.
+        growing = None if before is None else before._growing()
+        return cls._finished(Growing.extend(data, None, growing, rank_error))
 
-        Without a sketch of those `before`, `earlier` may say how many values they had.
-        """
-        seen = np.full(data.n_features, float(earlier))
-        if before is not None:
-            before._features_with(data.feature_shape, data)
-            seen = data.flatten(before.count[None])[0].astype(np.float64)
-        extrema, levels = sketch_piece(data, rank_error, seen)
-        points, heights = levels.to_columns(data.n_features)
-        points = np.moveaxis(data.unflatten(points.T), 0, -1)
-        sketch = cls._from_totals(
-            data, extrema, rank_error=rank_error, points=points, levels=heights
+    def _growing(self) -> Growing:
+        extrema = Extrema(count=self.count, min=self.min, max=self.max, **features_of(self))
+        return Growing(
+            extrema, Levels.from_columns(self._flat_points, self.levels), self.rank_error
         )
-        return sketch if before is None else before.merge(sketch)
+
+    @classmethod
+    def _finished(cls, growing: Growing) -> Self:
+        extrema, levels, rank_error = growing.thinned_to(AT_REST)
+        points, heights = levels.to_columns(extrema.count.size)
+        points = points.reshape(*extrema.shape, len(heights))
+        return cls(**extrema._stored_state(), rank_error=rank_error, points=points, levels=heights)
 
     def _merged(self, other: Self, common: Summary) -> dict[str, Any]:
-        rank_error, count = max(self.rank_error, other.rank_error), common.count.ravel()
-        levels = Levels.from_columns(self._flat_points, self.levels)
-        levels.extend(Levels.from_columns(other._flat_points, other.levels))
-        seed = scramble(*(getattr(common, name).tobytes() for name in self._statistics))
-        points, heights = at_rest(levels, count, rank_error, seed).to_columns(len(count))
-        points = points.reshape(*self.shape, len(heights))
-        return {"rank_error": rank_error, "points": points, "levels": heights}
+        merged = self._finished(self._growing().merge(other._growing()))
+        return {name: getattr(merged, name) for name in ("rank_error", "points", "levels")}
 
     def _is_consistent(self) -> bool:
         if not (super()._is_consistent() and 0 < self.rank_error < 1 and self.levels.ndim == 1):

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import itertools
 from collections import defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,12 +21,13 @@ from fastscale._engine.dense.array import Dense
 from fastscale._engine.dense.folding import totals_of
 from fastscale._engine.dense.layout import Box, boxes_of
 from fastscale._engine.numbers import exact_float
-from fastscale._engine.order.ranks import observed, stacked
+from fastscale._engine.order.ranks import observed
 from fastscale._engine.order.runs import as_runs, sort_rows, take
 from fastscale._engine.order.selection import sparse_order
 from fastscale._engine.sparse import Sparse
 from fastscale._expr.statistics import EXTREMA
 from fastscale._types import Array
+from fastscale.summaries.base import Extrema
 
 
 def resolution(rank_error: float) -> float:
@@ -68,7 +70,7 @@ class Levels:
         for level, blocks in other.blocks.items():
             self.blocks[level] += blocks
 
-    def rows(self, features: slice) -> Levels:
+    def rows(self, features: slice | Array) -> Levels:
         result = Levels()
         result.blocks.update(
             {h: [b[features] for b in blocks] for h, blocks in self.blocks.items()}
@@ -109,15 +111,15 @@ def scramble(*numbers: int | bytes) -> int:
     return int.from_bytes(hashlib.blake2b(b"".join(parts), digest_size=8).digest(), "little")
 
 
-#: Points a feature may hold before it is thinned, and while a pass is under way, over k.
-_AT_REST, _IN_PASS = 4, 32
+#: The points that a feature may hold, over k: in a finished sketch, between pieces, and in a pass.
+AT_REST, _BETWEEN_PIECES, _IN_PASS = 4, 8, 32
 #: The sampler may add this many times (rank_error * count)**2 / 4 to the error's variance.
 _SAMPLER_SHARE = 0.1
 #: The share of each feature that a pass presumes observed. If it is less, the pass is redone.
 _PRESUMED = 0.9
 
 
-def sketch_piece(data: InMemory, rank_error: float, seen: Array) -> tuple[Array, Levels]:
+def _sketch_piece(data: InMemory, rank_error: float, seen: Array) -> tuple[Array, Levels]:
     """Return the count, minimum and maximum, and the levels, given `seen` values before."""
     if isinstance(data, Sparse):
         return data.extrema(), _sparse_levels(data, rank_error, seen)
@@ -155,23 +157,74 @@ def _joined(parts: dict[int, Levels], features: int) -> Levels:
         return parts[0]
     whole = Levels()
     for level in {level for part in parts.values() for level in part.blocks}:
-        present = {
-            first: part.blocks[level] for first, part in parts.items() if level in part.blocks
-        }
-        rows = {first: np.concatenate(blocks, axis=1) for first, blocks in present.items()}
-        whole.blocks[level].append(stacked(rows, features, np.nan))
+        widths = (
+            sum(block.shape[1] for block in part.blocks.get(level, ())) for part in parts.values()
+        )
+        whole.blocks[level].append(np.empty((features, max(widths))))
+    stops = dict(itertools.pairwise([*sorted(parts), features]))
+
+    def copy_part(first: int) -> None:
+        for level, (joined,) in whole.blocks.items():
+            rows, filled = joined[first : stops[first]], 0
+            for block in parts[first].blocks.get(level, ()):
+                rows[:, filled : filled + block.shape[1]] = block
+                filled += block.shape[1]
+            rows[:, filled:] = np.nan
+
+    threads.run(copy_part, list(parts))
     return whole
 
 
-def at_rest(levels: Levels, total: Array, rank_error: float, seed: int) -> Levels:
-    """Thin levels that have outgrown a finished sketch, on all threads."""
-    k = resolution(rank_error)
-    if levels.width <= _AT_REST * k:
-        return levels
-    slices = feature_slices(len(total), levels.width)
-    parts = {some.start: levels.rows(some) for some in slices}
-    threads.run(lambda some: parts[some.start].compact(total[some], k, seed), slices)
-    return _joined(parts, len(total))
+class Growing(NamedTuple):
+    """A sketch that pieces are still added to. Its levels stay apart, so that copies little."""
+
+    extrema: Extrema
+    #: With the features in C order.
+    levels: Levels
+    rank_error: float
+
+    @classmethod
+    def extend(
+        cls,
+        data: InMemory,
+        weights: object,
+        before: Growing | None,
+        rank_error: float,
+        earlier: float = 0,
+    ) -> Growing:
+        """Sketch one more piece. The more came before it, the fewer of its values are needed.
+
+        Without a sketch of those `before`, `earlier` may say how many values they had.
+        """
+        seen = np.full(data.n_features, float(earlier))
+        if before is not None:
+            before.extrema._features_with(data.feature_shape, data)
+            seen = data.flatten(before.extrema.count[None])[0].astype(np.float64)
+        totals, levels = _sketch_piece(data, rank_error, seen)
+        if not data.has_ordered_features:
+            levels = levels.rows(data.unflatten(np.arange(data.n_features)).ravel())
+        piece = cls(Extrema._from_totals(data, totals), levels, rank_error)
+        return piece.thinned_to(_BETWEEN_PIECES) if before is None else before.merge(piece)
+
+    def merge(self, other: Growing) -> Growing:
+        (levels := Levels()).extend(self.levels)
+        levels.extend(other.levels)
+        rank_error = max(self.rank_error, other.rank_error)
+        return Growing(self.extrema.merge(other.extrema), levels, rank_error).thinned_to(
+            _BETWEEN_PIECES
+        )
+
+    def thinned_to(self, size: int) -> Growing:
+        """If a feature has more than `size` times k points, thin all as far as the rule allows."""
+        (extrema, levels, _), k = self, resolution(self.rank_error)
+        if levels.width <= size * k:
+            return self
+        seed = scramble(*(row.tobytes() for row in extrema._rows.values()))
+        total = extrema.count.ravel()
+        slices = feature_slices(len(total), levels.width)
+        parts = {some.start: levels.rows(some) for some in slices}
+        threads.run(lambda some: parts[some.start].compact(total[some], k, seed), slices)
+        return self._replace(levels=_joined(parts, len(total)))
 
 
 def _sketch_pass(data: Dense, rank_error: float, seen: Array, count: Array) -> tuple[Array, Levels]:
@@ -199,7 +252,7 @@ def _sketch_pass(data: Dense, rank_error: float, seen: Array, count: Array) -> t
             points = take(x, positions, dtype, in_columns=in_columns)
         else:
             points = as_runs(x, dtype, in_columns=in_columns, copy=True)
-        if data.length > _AT_REST * k or level:
+        if data.length > AT_REST * k or level:
             of_box.add_thinned(points, level, total[box.features], k, scramble(seed, start))
         else:
             of_box.blocks[0].append(points)
@@ -216,6 +269,4 @@ def _sketch_pass(data: Dense, rank_error: float, seen: Array, count: Array) -> t
     size = max(data.size * min(data.values.dtype.itemsize, 4) // 64, limits.LEAST_COPY)
     size = min(max(size, min(data.size // 4, limits.LARGEST_BOX // 2)), limits.LARGEST_BOX)
     data.each(work, boxes_of(data.layout, size, widest=32), collect, copies=stratum < 4)
-    levels = _joined(parts, data.n_features)
-    # After other pieces, the merge with them does the thinning.
-    return extrema, levels if seen.any() else at_rest(levels, total, rank_error, seed)
+    return extrema, _joined(parts, data.n_features)

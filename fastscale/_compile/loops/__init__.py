@@ -19,10 +19,9 @@ FILTER_BYTES, FILTER_SPARE = 16384, 16
 #: `sort_columns` sorts this many bytes of a row at a time. Its result is padded to a multiple.
 NETWORK_BYTES = 128
 
-#: The most bits that a bin of `condense` may ignore. Within such a bin, x is linear in its bits.
-COARSEST_BIN = 49
-#: It bins so many features together, since they may share cache lines, and so many values of each.
+#: The features that `condense` bins together, since they may share cache lines, and their values.
 BINNED_FEATURES, BINNED_VALUES = 8, 256
+
 
 #: Series that `slide` takes down the rows together.
 SERIES_TILE = 32

@@ -15,15 +15,19 @@ import numpy as np
 from numba.core import types
 
 from fastscale._compile.arrays import Buffer, Lanes, array_type
-from fastscale._compile.bridge import Loop, inline, python_loop
-from fastscale._compile.control import Variables, vectors
+from fastscale._compile.bridge import Loop, inline, python_loop, vector_loop
+from fastscale._compile.control import Variables, span, vectors, when
 from fastscale._compile.loops import BINNED_FEATURES, BINNED_VALUES
 from fastscale._compile.lowering import combiners, emit, lower
-from fastscale._compile.simd import DOUBLE, Vec, fma, is_number, where
+from fastscale._compile.simd import BIT, DOUBLE, INT64, Vec, as_float, call, fma, is_number, where
 from fastscale._expr.statistics import EXTREMA
 from fastscale._types import Array, DType
 
 _LANES, _AHEAD = 8, 32
+#: The values of a feature that are added while its table is in the first-level cache.
+_STRETCH = 8 * BINNED_VALUES
+#: From so many ignored bits on, values that are spread out fill neighbouring bins.
+_WIDE_BINS = 45
 #: Both are the bits of a NaN. Missing values share a bin, which spares the loop a branch.
 _EMPTY, _MISSING = -1, -2
 _GOLDEN = 0x61C8864680B583EB  # Spreads consecutive keys evenly (Fibonacci hashing).
@@ -49,9 +53,13 @@ def _locate(tile: Buffer, places: Buffer, i: Vec, shift: Vec, slots: Vec) -> Non
     at, ignored = Lanes(i, None, _LANES), shift.splat(_LANES)
     value = tile.load(at=at) + 0.0  # This turns -0.0 into 0.0.
     edge = where(is_number(value), value.view() >> ignored << ignored, _MISSING)
-    tile.store(at=at, value=(value.view() - edge).to(DOUBLE))
+    tile.store(at=at, value=as_float((value.view() - edge) & (2**52 - 1)))
     places.store(0, at=at, value=edge)
-    places.store(1, at=at, value=((edge >> ignored) * _GOLDEN >> 32) * slots.splat(_LANES) >> 32)
+    key, size = edge >> ignored, slots.splat(_LANES)
+    with when(shift >= _WIDE_BINS):  # Neighbours share cache lines, and each sign has its half.
+        places.store(1, at=at, value=(key ^ where(edge < 0, size >> 1, 0)) & (size - 1))
+    with when(shift < _WIDE_BINS):
+        places.store(1, at=at, value=(key * _GOLDEN >> 32) * size >> 32)
 
 
 def _add_powers(sums: Buffer, t: Vec, slot: Vec, weight: Vec, offset: Vec) -> None:
@@ -137,16 +145,17 @@ def condense(source: DType) -> Loop:
                 used[f] = points.shape[1] // 2  # Until the end, this is the room for new bins.
                 for slot in range(keys.shape[1]):
                     keys[f - first, slot] = _EMPTY
-            for start in range(0, x.shape[1], BINNED_VALUES):
-                count = min(BINNED_VALUES, x.shape[1] - start)
+            for top in range(0, x.shape[1], _STRETCH):
                 for f in range(first, stop):
-                    if used[f] < 0:
-                        continue
-                    for i in range(count):
-                        copy(x, f, start + i, tile, i)
-                    add_ends(tile, count, ends, f)
-                    of_tile = weights[f, start : start + count]
-                    used[f] = add_tile(space, f - first, of_tile, shifts[f], used[f])
+                    for start in range(top, min(top + _STRETCH, x.shape[1]), BINNED_VALUES):
+                        if used[f] < 0:
+                            break
+                        count = min(BINNED_VALUES, x.shape[1] - start)
+                        for i in range(count):
+                            copy(x, f, start + i, tile, i)
+                        add_ends(tile, count, ends, f)
+                        of_tile = weights[f, start : start + count]
+                        used[f] = add_tile(space, f - first, of_tile, shifts[f], used[f])
             for f in range(first, stop):
                 t = f - first
                 count = gauss_points(keys[t], sums[t], shifts[f], points[f], masses[f])
@@ -158,3 +167,31 @@ def condense(source: DType) -> Loop:
     return python_loop(
         loop, array_type(source, 2), table, integers, table, table, table, integers, space
     )
+
+
+def choose_shifts(dtype: DType) -> Loop:
+    """Build `loop(ordered, bins, shifts, counts)`, for sorted rows. `counts` is room for 65.
+
+    A row's shift is the fewest bits to ignore that leave it in at most so many bins. Neighbours
+    part company unless the highest bit in which they differ is ignored.
+    """
+
+    def loop(ordered: Buffer, bins: Vec, shifts: Buffer, counts: Buffer) -> None:
+        for f in span(0, ordered.shape[0]):
+            for bit in span(0, counts.shape[0]):
+                counts.set_item(bit, value=f.like(0))
+            for j in span(1, ordered.shape[1]):
+                before, after = ((ordered.number(f, k) + 0.0).view() for k in (j - 1, j))
+                zeros = f.wrap(
+                    call(f.builder, "llvm.ctlz.i64", INT64, (before ^ after).value, BIT(0))
+                )
+                counts.set_item(zeros, value=counts.item(zeros) + 1)
+            state = Variables(f.like(0), f.like(0))
+            for zeros in span(0, f.like(64)):
+                parted, shift = state.get()
+                parted += counts.item(zeros)
+                state.set([parted, where((parted >= bins) & shift.equals(0), 64 - zeros, shift)])
+            shifts.set_item(f, value=state.get()[1])
+
+    integers = array_type(np.int64, 1)
+    return vector_loop(loop, array_type(dtype, 2), types.int64, integers, integers)

@@ -119,8 +119,14 @@ class Dense(Boxed):
             return self._run(program, box, out, weights, arguments, kept[:, box.features])
 
         reports: set[int] = set()
+        is_transposed = (
+            program.looks_up and self.layout.in_columns and self.length >= limits.WORTH_LOOKING_UP
+        )
         boxes = self.boxes(
-            copied=not (out is None or self.is_viewable(out)) or self._copies(weights),
+            copied=is_transposed
+            or not (out is None or self.is_viewable(out))
+            or self._copies(weights),
+            widest=limits.LOOKED_UP_TOGETHER if is_transposed else limits.WIDEST,
             whole_features=self.is_short
             and (program.reduces or self.length <= limits.SHORT_COLUMN),
             threads=threads.get_num_threads(),

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from fastscale._compile.loading import Kernel
-from fastscale._compile.loops import COLUMNS
+from fastscale._compile.loops import COLUMNS, RUNS
 from fastscale._engine import kernels, limits
 from fastscale._engine.data import Values
 from fastscale._engine.dense.layout import layout_of
-from fastscale._engine.numbers import FLOAT32, FLOAT64
+from fastscale._engine.numbers import FLOAT32, FLOAT64, exact_float
 from fastscale._expr.steps import Arguments, Program, Reduction, program
 from fastscale._types import Array, DType
 
@@ -63,6 +63,8 @@ def run_box(
     kept: Array,
 ) -> int:
     """Run a program of one pass, folded where that helps."""
+    if program.looks_up and form == COLUMNS and x.shape[1] >= limits.WORTH_LOOKING_UP:
+        return _run_transposed(program, x, cast(Array, out), inputs)
     fold, target = None, None if out is None else out.dtype
     is_full = program.reduces and form == COLUMNS and x.shape[2] % (2 * _VECTOR) == 0
     if x.shape[0] * x.shape[1] >= limits.WORTH_FOLDING and weights is None and not is_full:
@@ -87,6 +89,29 @@ def run_box(
         for ufunc, parts, total in zip(terms.totals.values(), np.hstack(totals), kept, strict=True):
             ufunc.reduce(parts, axis=(0, 2), out=total)
     return 0
+
+
+def _run_transposed(program: Program, x: Array, out: Array, inputs: Arguments) -> int:
+    """Take a column at a time, so that its lookup table stays in the first-level cache."""
+    runs = transposed(x, exact_float(x.dtype))
+    results = runs if runs.dtype == out.dtype else np.empty(runs.shape, out.dtype)
+    loop, shape = kernels.dense(program, RUNS, runs.dtype, out.dtype), (-1, 1, x.shape[1])
+    reports = loop(runs.reshape(shape), results.reshape(shape, copy=False), None, inputs, None)
+    kernels.transpose(out.dtype, out.dtype)(results, out)
+    return reports
+
+
+def transposed(x: Array, dtype: DType, out: Array | None = None) -> Array:
+    """Return a copy with rows and width swapped. It may, or may not, be put in `out`."""
+    planes, rows, width = x.shape
+    if x.size < limits.WORTH_TRANSPOSING or width < 4:
+        return x.transpose(0, 2, 1).astype(dtype, order="C")
+    if out is None:
+        # Rows a power of two apart would compete for the same cache sets.
+        pitch = rows if rows < 512 else (-(-rows // _VECTOR) | 1) * _VECTOR
+        out = np.empty((planes, width, pitch), dtype)[:, :, :rows]
+    kernels.transpose(x.dtype, out.dtype)(x, out)
+    return out
 
 
 def totals_of(terms: Reduction, form: str, x: Array) -> Array:

@@ -80,11 +80,3 @@ def pick(rows: Array, positions: Array) -> Array:
 
 def has_infinity(ordered: Array, count: Array) -> Array:
     return np.isinf(ordered[:, 0]) | np.isinf(pick(ordered, count - 1))
-
-
-def stacked(parts: dict[int, Array], features: int, fill: float) -> Array:
-    """Join blocks of rows, keyed by their first feature, padding the shorter ones."""
-    whole = np.full((features, max(part.shape[1] for part in parts.values())), fill)
-    for first, part in parts.items():
-        whole[first : first + len(part), : part.shape[1]] = part
-    return whole

@@ -8,6 +8,7 @@ from fastscale._compile.loops import NETWORK_BYTES, RUNS, comparators
 from fastscale._engine import kernels, limits, threads
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.dense.cells import Columns
+from fastscale._engine.dense.folding import transposed
 from fastscale._engine.dense.layout import Box
 from fastscale._engine.dense.output import aligned_empty
 from fastscale._engine.numbers import FLOAT16, exact_float
@@ -33,22 +34,6 @@ def sort_noting_positions(x: Array) -> Array:
     positions = np.empty(x.shape, f"i{x.itemsize}")
     kernels.sort_with_positions(x.dtype)(x, positions)
     return positions
-
-
-_VECTOR = 16
-
-
-def transposed(x: Array, dtype: DType, out: Array | None = None) -> Array:
-    """Return a copy with rows and width swapped. It may, or may not, be put in `out`."""
-    planes, rows, width = x.shape
-    if x.size < limits.WORTH_TRANSPOSING or width < 4:
-        return x.transpose(0, 2, 1).astype(dtype, order="C")
-    if out is None:
-        # Rows a power of two apart would compete for the same cache sets.
-        pitch = rows if rows < 512 else (-(-rows // _VECTOR) | 1) * _VECTOR
-        out = np.empty((planes, width, pitch), dtype)[:, :, :rows]
-    kernels.transpose(x.dtype, out.dtype)(x, out)
-    return out
 
 
 def take(x: Array, positions: Array, dtype: DType, *, in_columns: bool) -> Array:

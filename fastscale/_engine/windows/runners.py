@@ -13,10 +13,11 @@ import numpy as np
 from fastscale._compile.loops import FEWEST_SORTED, SCRATCH_ROWS, SERIES_TILE, SUFFIXES, SlideForm
 from fastscale._engine import kernels, limits
 from fastscale._engine.data import Values
+from fastscale._engine.dense.folding import transposed
 from fastscale._engine.dense.output import aligned_empty
 from fastscale._engine.labels import ATTOSECONDS, as_numpy_time, attoseconds, tick_of
 from fastscale._engine.numbers import FLOAT32, FLOAT64
-from fastscale._engine.order.runs import as_runs, transposed
+from fastscale._engine.order.runs import as_runs
 from fastscale._errors import ParameterError, bad_parameter, check_count, is_finite_number
 from fastscale._expr.steps import EXTREME, REFUSED, Program, Tally
 from fastscale._types import Array

@@ -18,8 +18,8 @@ from fastscale._types import Array, DType
 from fastscale.summaries.base import Summary
 from fastscale.summaries.profile import PowerProfile
 
-#: Features whose search one thread makes at a time, with its tables in the cache.
-_SEARCHED_TOGETHER = 1 << 13
+#: The points whose features one thread searches at a time, and the most such features.
+_SEARCHED_POINTS, _SEARCHED_FEATURES = 1 << 18, 1 << 13
 
 #: The steps of a bisection for a lambda.
 _HALVINGS = 24
@@ -84,8 +84,11 @@ class Power(Method[PowerMap]):
             table[:, part] = _rows_at(lambdas, likelihood)
 
         # A limit warns once, of all features. Otherwise the threads share out their search.
-        count = table.shape[1]
-        threads.run(solve, threads.slices(count, _SEARCHED_TOGETHER if is_anchored else count))
+        count, size = (
+            table.shape[1],
+            min(_SEARCHED_POINTS // profile.points.shape[-1] + 1, _SEARCHED_FEATURES),
+        )
+        threads.run(solve, threads.slices(count, size if is_anchored else count))
         shaped, features = table.reshape(len(table), *profile.shape), features_of(profile)
         fitted = PowerMap._from_rows(shaped, method=method, **features)
         if not is_anchored:

@@ -154,7 +154,7 @@ def row_names(sides: int) -> tuple[str, ...]:
 def power_formula(sides: int, is_plain: bool) -> Formula:
     """It refuses infinities, and what is not positive for Box-Cox. That is plain at anchor 1."""
     compute = functools.partial(_forward, is_box_cox=sides == 1, is_plain=is_plain)
-    return Formula(compute, rest=row_names(sides), lanes=32)
+    return Formula(compute, rest=row_names(sides), lanes=32, narrow_lanes=16)
 
 
 @functools.cache

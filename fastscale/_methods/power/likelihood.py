@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,9 +15,22 @@ from fastscale._expr.steps import program
 from fastscale._methods.power.formulas import transformed_moments
 from fastscale._methods.power.map import power_table, rates_of
 from fastscale._types import Array
-from fastscale.summaries.profile import PowerProfile
+from fastscale.summaries.profile import PowerProfile, rough_points
 
 _MOST_STEPS = 200
+
+
+class _Points(NamedTuple):
+    """Weighted points, shaped (features, points)."""
+
+    data: Dense
+    weights: Array
+
+    @classmethod
+    def of(cls, points: Array, weights: Array) -> _Points:
+        if points.shape[1] == 1:  # A lone column would be read as a row of features.
+            points, weights = points.repeat(2, axis=1), weights.repeat(2, axis=1) / 2
+        return cls(Dense(np.ascontiguousarray(points), 1), np.ascontiguousarray(weights))
 
 
 class Likelihood:
@@ -27,31 +42,33 @@ class Likelihood:
 
     @np.errstate(all="ignore")
     def __init__(self, profile: PowerProfile, method: str, part: slice = slice(None)) -> None:
-        points, self._weights = (
-            np.ascontiguousarray(table[part]) for table in profile._tables_by_feature()
+        points, weights = (table[part] for table in profile._tables_by_feature())
+        self._fine, self._rough = (
+            _Points.of(points, weights),
+            _Points.of(*rough_points(points, weights)),
         )
-        if points.shape[1] == 1:  # A lone column would be read as a row of features.
-            points, self._weights = points.repeat(2, axis=1), self._weights.repeat(2, axis=1) / 2
-        self._points, self.method = Dense(points, 1), method
+        self.method = method
         self.count: Array
         self.count, low, high = (profile._rows[name][part] for name in ("count", "min", "max"))
         self.is_constant = has_no_spread(low, high)
 
         neutral = np.full(len(low), float(method == "box-cox"))
         zero_rates = (0 * neutral,) * len(rates_of(method, neutral))
-        mean_log = self._moments(neutral, zero_rates, 1.0)[0]
+        mean_log = self._moments(self._rough, neutral, zero_rates, 1.0)[0]
         if method == "box-cox":
             self.anchor = np.exp(mean_log).clip(low, high)
             self._start = np.zeros(len(low))
         else:
             self.anchor = np.copysign(np.expm1(np.abs(mean_log)), mean_log).clip(low, high)
             self._start = np.where(low >= 0, 0.0, np.where(high <= 0, 2.0, 1.0))
-        #: The furthest t from the anchor's.
-        self._reach = self._moments(self.anchor, zero_rates, 1.0)[2]
-        self._mean_log, self._std_log, _ = self._moments(self.anchor, zero_rates, self._reach)
+        #: About the furthest t from the anchor's.
+        self._reach = self._moments(self._rough, self.anchor, zero_rates, 1.0)[2]
+        self._mean_log, self._std_log, _ = self._moments(
+            self._fine, self.anchor, zero_rates, self._reach
+        )
 
     def _moments(
-        self, anchor: Array, rates: tuple[Array, ...], unit: Array | float
+        self, points: _Points, anchor: Array, rates: tuple[Array, ...], unit: Array | float
     ) -> tuple[Array, ...]:
         """Return the mean, deviation and largest magnitude of z, summed in some unit.
 
@@ -64,24 +81,25 @@ class Likelihood:
             {name: row[first : first + features] for name, row in table.items()}
             for first in range(0, rates[0].size, features)
         )
-        totals = np.stack([self._points.run(steps, t, None, self._weights)[1] for t in trials], 1)
+        totals = np.stack([points.data.run(steps, t, None, points.weights)[1] for t in trials], 1)
         first, second, peak = totals.reshape(3, *rates[0].shape)
         mean = first / self.count
         return mean * unit, np.sqrt(second / self.count - mean * mean) * unit, peak * unit
 
     @np.errstate(all="ignore")
-    def moments(self, lambdas: Array) -> tuple[Array, Array]:
+    def moments(self, lambdas: Array, points: _Points | None = None) -> tuple[Array, Array]:
         """Return the mean and deviation of z."""
-        rates = rates_of(self.method, lambdas)
-        mean, std, peak = self._moments(self.anchor, rates, self._reach)
+        rates, points = rates_of(self.method, lambdas), points or self._fine
+        mean, std, peak = self._moments(points, self.anchor, rates, self._reach)
         if (is_huge := (peak > 1e100 * self._reach) & (peak < np.inf)).any():
-            mean, std, _ = self._moments(self.anchor, rates, np.where(is_huge, peak, self._reach))
+            unit = np.where(is_huge, peak, self._reach)
+            mean, std, _ = self._moments(points, self.anchor, rates, unit)
         return mean, std
 
     @np.errstate(all="ignore")
-    def cost(self, lambdas: Array) -> Array:
+    def cost(self, lambdas: Array, points: _Points | None = None) -> Array:
         """Return -log L / n, up to a constant. It is infinite where z overflows."""
-        cost = np.log(self.moments(lambdas)[1] / self._reach) - lambdas * self._mean_log
+        cost = np.log(self.moments(lambdas, points)[1] / self._reach) - lambdas * self._mean_log
         return np.where(np.isfinite(cost), cost, np.inf)
 
     def negative_log(self, feature: int, lmbda: ArrayLike) -> float:
@@ -94,16 +112,22 @@ class Likelihood:
     def maximum(self) -> Array:
         """Return the best lambda: 1 for a constant feature, and NaN for an unobserved one."""
 
-        def slope(lambdas: Array) -> Array:
+        def slope(points: _Points, lambdas: Array) -> Array:
             # A derivative finds the flat maximum to twice as many digits as values would.
             step = 1e-4 * np.maximum(1 / self._reach, np.abs(lambdas - self._start) / 30)
-            after, before = self.cost(np.array([lambdas + step, lambdas - step]))
+            after, before = self.cost(np.array([lambdas + step, lambdas - step]), points)
             change = (after - before) / (2 * step)
             return np.where(np.isfinite(change), change, np.copysign(np.inf, lambdas - self._start))
 
         # Across so short a reach, every lambda that a float can hold gives a straight line.
         is_straight = self.is_constant | (self._reach < 1e-303)
-        lambdas = rising_root(slope, self._start, self.scale, is_straight | (self.count == 0))
+        done, rough = is_straight | (self.count == 0), functools.partial(slope, self._rough)
+        lambdas = rising_root(rough, self._start, self.scale, done)
+        if self._rough.data.size < self._fine.data.size:  # From so near, two steps usually do.
+            curvature = rough(lambdas + 1e-3 * self.scale) / (1e-3 * self.scale)
+            lambdas = rising_root(
+                functools.partial(slope, self._fine), lambdas, self.scale, done, curvature
+            )
         return np.where(self.count > 0, np.where(is_straight, 1.0, lambdas), np.nan)
 
     @property
@@ -112,15 +136,28 @@ class Likelihood:
         return 1 / self._std_log
 
 
-def rising_root(function: Callable[[Array], Array], x: Array, scale: Array, done: Array) -> Array:
-    """Find the zero of many rising functions at once, by secants that are kept in a bracket."""
+def rising_root(
+    function: Callable[[Array], Array],
+    x: Array,
+    scale: Array,
+    done: Array,
+    slope: Array | None = None,
+) -> Array:
+    """Find the zero of many rising functions at once, by secants that are kept in a bracket.
+
+    With their rough `slope` from a start that is near, a step of 1e-6 leaves less than 1e-8 to go.
+    """
+    tolerance = (1e-8 if slope is None else 1e-6) * scale
     low, high = np.full(x.shape, -np.inf), np.full(x.shape, np.inf)
     before, value_before, stride = x, np.full(x.shape, np.nan), scale / 4
     for step in range(_MOST_STEPS):
         value = function(x)
         low, high = np.where(value <= 0, x, low), np.where(value >= 0, x, high)
         secant = x - value * ((x - before) / (value - value_before))
-        is_good = (secant >= low) & (secant <= high) & np.isfinite(value_before)
+        is_good = np.isfinite(value_before)
+        if slope is not None and not step:
+            secant, is_good = x - value / slope, (slope > 0) & (slope < np.inf)
+        is_good &= (secant >= low) & (secant <= high)
         is_bracketed = np.isfinite(high - low)
         # Secants that have not converged by now are crawling: alternate them with bisection.
         is_good &= np.where(
@@ -129,7 +166,7 @@ def rising_root(function: Callable[[Array], Array], x: Array, scale: Array, done
         fallback = np.where(is_bracketed, low / 2 + high / 2, x - np.sign(value) * stride)
         before, value_before, stride = x, value, stride * 2
         x = np.where(done, x, np.where(is_good, secant, fallback))
-        done = done | ~(np.abs(x - before) > 1e-8 * scale)
+        done = done | ~(np.abs(x - before) > tolerance)
         if done.all():
             break
     return x

@@ -96,9 +96,10 @@ class Quantile(Method[QuantileMap]):
         if is_sparse and self.ignores_zeros:
             quantiles = np.nan_to_num(quantiles)  # A feature that stores nothing is all zeros.
         moves_zeros = not self.ignores_zeros and bool((quantiles[0] < 0).any())
+        if (quantiles[1:] < quantiles[:-1]).any():  # Rounding may have let one fall.
+            quantiles = np.maximum.accumulate(quantiles)
         return QuantileMap(
-            # Rounding must not let a quantile fall below the one before it.
-            quantiles=np.maximum.accumulate(quantiles),
+            quantiles=quantiles,
             references=references,
             output_distribution=self.output_distribution,
             maps_zeros=moves_zeros or None,

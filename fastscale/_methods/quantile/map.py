@@ -4,30 +4,29 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 
+from fastscale._engine import kernels, limits, threads
 from fastscale._engine.data import InMemory, Values
-from fastscale._engine.dense.array import Dense
 from fastscale._engine.features import name_feature
+from fastscale._engine.numbers import FLOAT64
 from fastscale._engine.sparse import Sparse
 from fastscale._errors import DISTRIBUTIONS
 from fastscale._expr.graph import Expr
 from fastscale._expr.primitives import (
-    BUCKETS,
     Knots,
+    KnotTable,
     at_least,
     at_most,
     interp,
     is_infinite,
-    leading_bits,
     normal_probability,
     normal_quantile,
     where,
 )
 from fastscale._expr.statistics import has_no_spread
-from fastscale._expr.steps import Formula, Program, program
+from fastscale._expr.steps import Constant, Formula, Program, program
 from fastscale._records import option, public, record, table, table_of_features
 from fastscale._types import Array, stored
 from fastscale.maps.base import Map
@@ -37,65 +36,23 @@ _TAIL = 1e-7
 _CLIPPED_TAIL = _TAIL - float(np.spacing(1))
 
 
-def _leading_bits(x: Expr, middle: Expr, width: Expr) -> tuple[Expr, None]:
-    return leading_bits(x, middle, width), None
-
-
-_LEADING_BITS = Formula(_leading_bits)
-
-
 @functools.cache
 def _formula(depth: int, normal: bool, inverse: bool) -> Formula:
-    def to_probability(x: Expr, lookup: Expr, *knots: Expr) -> tuple[Expr, Expr]:
-        p = interp(x, lookup, Knots(*knots), depth)
+    def to_probability(x: Expr, lookup: Expr, count: Constant, *knots: Expr) -> tuple[Expr, Expr]:
+        p = interp(x, lookup, count, Knots(*knots), depth)
         if normal:
             p = normal_quantile(at_most(at_least(p, _CLIPPED_TAIL), 1 - _CLIPPED_TAIL))
         return p, is_infinite(x)
 
-    def from_probability(x: Expr, lookup: Expr, *knots: Expr) -> tuple[Expr, Expr]:
+    def from_probability(x: Expr, lookup: Expr, count: Constant, *knots: Expr) -> tuple[Expr, Expr]:
         p = x
         if normal:
             p = normal_probability(x)
             p = where(p < _TAIL * 1.0001, 0, where(p > 1 - _TAIL * 1.0001, 1, p))
-        return interp(p, lookup, Knots(*knots), depth), is_infinite(x)
+        return interp(p, lookup, count, Knots(*knots), depth), is_infinite(x)
 
     compute = from_probability if inverse else to_probability
-    return Formula(compute, rest=Knots._fields, lanes=32, narrow_lanes=16)
-
-
-def _interpolation(knots: int, *, normal: bool, inverse: bool) -> Formula:
-    # Rounding the depth of the search up keeps the number of compiled kernels small.
-    return _formula(-(-max(knots - 1, 1).bit_length() // 10) * 10, normal, inverse)
-
-
-def _tied_heights(knots: Array, heights: Array) -> Array:
-    """Give equal knots the middle of their heights, or 0 or 1 where they include an end."""
-    count = knots.shape[1]
-    position, rises = np.arange(count), knots[:, 1:] > knots[:, :-1]
-    first, last = np.zeros(knots.shape, np.intp), np.full(knots.shape, count - 1)
-    first[:, 1:] = np.maximum.accumulate(np.where(rises, position[1:], 0), axis=1)
-    last[:, :-1] = np.minimum.accumulate(
-        np.where(rises, position[:-1], count - 1)[:, ::-1], axis=1
-    )[:, ::-1]
-    middle = (heights[first] + heights[last]) / 2
-    return np.where(first == 0, 0.0, np.where(last == count - 1, 1.0, middle))
-
-
-@np.errstate(all="ignore")
-def _buckets(knots: Array) -> tuple[dict[str, Array], Array]:
-    """Return each feature's parameters of the buckets, and the last knot up to each bucket."""
-    features, count = knots.shape
-    lower, middle, upper = (knots[:, count * k // 4].copy() for k in (1, 2, 3))
-    width = np.where(upper > lower, upper - lower, knots[:, -1] - knots[:, 0])
-    rows = {"middle": middle, "width": np.fmin(np.fmax(width, 1e-300), 1e300)}
-    Dense(knots, 1).run(program(_LEADING_BITS), rows, bits := np.empty(knots.shape))
-    rows["least"], size = bits[:, 0].copy(), BUCKETS * count
-    rows["density"] = size / np.maximum(bits[:, -1] - bits[:, 0], 1)
-    bucket = np.fmin((bits - bits[:, :1]) * rows["density"][:, None], size - 1).astype(np.int64)
-    filled = np.bincount(
-        (bucket + size * np.arange(features)[:, None]).ravel(), None, features * size
-    )
-    return rows, np.maximum(filled.reshape(features, size).cumsum(axis=1) - 1, 0)
+    return Formula(compute, rest=Knots._fields, lanes=32)
 
 
 @public
@@ -138,37 +95,45 @@ class QuantileMap(Map):
     def _variant(self) -> Hashable:
         return self.references.tobytes(), self.maps_zeros
 
-    def _program(self, *, inverse: bool) -> tuple[Program, Values]:
-        count = len(self.references)
-        knots = np.ascontiguousarray(self.quantiles.reshape(count, -1).T, np.float64)
-        # The lookup array: the count, the references, each feature's quantiles, its tied heights,
-        # and the integers of its buckets. The inverse's knots are the references, which all share.
-        each, shared = np.arange(len(knots), dtype=float), np.ones(len(knots))
-        start = 1 + count + count * each
-        parts: list[Any] = [[count], self.references, knots.ravel()]
-        rows, lasts = _buckets(self.references[None].astype(float) if inverse else knots)
-        if inverse:
-            rows = {name: row * shared for name, row in rows.items()}
-            rows |= {
-                "knots": shared,
-                "heights": start,
-                "ties": start,
-                "lasts": shared * (start[0] + knots.size),
-            }
-        else:
-            first_bucket = start[0] + 2 * knots.size + lasts.shape[1] * each
-            rows |= {
-                "knots": start,
-                "heights": shared,
-                "ties": start + knots.size,
-                "lasts": first_bucket,
-            }
-            parts.append(_tied_heights(knots, self.references).ravel())
-        parts.append(lasts.ravel().view(np.float64))
-        formula = _interpolation(
-            count, normal=self.output_distribution == "normal", inverse=inverse
+    @property
+    def _depth(self) -> int:
+        """That of a binary search, rounded up so that few kernels are compiled."""
+        return -(-max(len(self.references) - 1, 1).bit_length() // 10) * 10
+
+    @functools.cached_property
+    def _tables_of_knots(self) -> tuple[Array, Array]:
+        """A `KnotTable` and its parameters for the references, and then for each feature."""
+        references = self.references.astype(FLOAT64, copy=False)
+        knots = self.quantiles.reshape(len(references), -1).T.astype(FLOAT64, copy=False)
+        size, loop = (
+            KnotTable.of(len(references), self._depth).size,
+            kernels.index_knots(self._depth),
         )
-        return program(formula), rows | {"lookup": np.concatenate(parts, dtype=np.float64)}
+        tables, rows = np.empty((1 + len(knots), size)), np.empty((5, 1 + len(knots)))
+        loop(references[None], references, tables, rows)
+
+        def work(part: slice) -> None:
+            loop(knots[part], references, tables[1:][part], rows[:, 1:][:, part])
+
+        threads.run(work, threads.slices(len(knots), max(limits.LEAST_BOX // size, 1)))
+        return tables, rows
+
+    def _program(self, *, inverse: bool) -> tuple[Program, Values]:
+        (tables, rows), count = self._tables_of_knots, len(self.references)
+        starts = np.arange(1.0, len(tables)) * tables.shape[1]
+        shared = np.zeros(len(starts))
+        if inverse:  # Its knots are the references, which all features share.
+            parameters = [shared, starts, starts, *(rows[:, :1] + shared)]
+        else:
+            parameters = [
+                starts,
+                shared,
+                starts + KnotTable.of(count, self._depth).ties,
+                *rows[:, 1:],
+            ]
+        values: Values = {"lookup": tables.ravel(), "count": count}
+        formula = _formula(self._depth, self.output_distribution == "normal", inverse)
+        return program(formula), {**values, **dict(zip(Knots._fields, parameters, strict=True))}
 
     def _check_sparse(self, data: InMemory) -> None:
         """Only the stored values are mapped. For normal output, so are scikit-learn's."""

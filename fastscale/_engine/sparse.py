@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from abc import abstractmethod
 from typing import cast
@@ -32,11 +33,50 @@ class Sparse(InMemory):
     _indexed: bool
 
     @abstractmethod
+    def to_dense(self) -> Dense: ...
+
     def by_feature(self) -> tuple[Array, Array]:
         """Return the stored values, feature after feature, and where each starts, and the end."""
+        if not self._indexed:
+            return self.values[: self._pointers[-1]], self._pointers
+        values, _, pointers = self.regrouped(self.values)
+        return values, pointers
 
-    @abstractmethod
-    def to_dense(self) -> Dense: ...
+    def regrouped(self, values: Array) -> tuple[Array, Array, Array]:
+        """Return values like the stored ones, their indices and pointers, in the other format."""
+        pieces, counts = self._index_counts
+        pointers = np.append(0, counts.sum(axis=0).cumsum())
+        new = np.empty(pointers[-1], values.dtype), np.empty(pointers[-1], self._indices.dtype)
+        bits, cursors = (
+            np.dtype(f"u{values.itemsize}"),
+            counts.cumsum(axis=0) - counts + pointers[:-1],
+        )
+        loop = kernels.regroup(bits, self._indices.dtype)
+
+        def work(k: int) -> None:
+            ends = self._pointers[pieces[k].start : pieces[k].stop + 1]
+            loop((values[: pointers[-1]], self._indices, ends), pieces[k].start, cursors[k], new)
+
+        threads.run(work, range(len(pieces)))
+        return *new, pointers
+
+    @functools.cached_property
+    def _index_counts(self) -> tuple[list[slice], Array]:
+        """Some pieces, and how often each holds each index."""
+        width = self.n_features if self._indexed else self.length
+        size = max(len(self.values) // (4 * threads.get_num_threads()), 16 * width)
+        pieces = self._pieces(max(size, limits.LEAST_BOX))
+        counts, loop = (
+            np.zeros((len(pieces), width), np.int64),
+            kernels.count_stored(self._indices.dtype),
+        )
+
+        def work(k: int) -> None:
+            start, stop = self._pointers[[pieces[k].start, pieces[k].stop]]
+            loop(self._indices[start:stop], counts[k])
+
+        threads.run(work, range(len(pieces)))
+        return pieces, counts
 
     def _pieces(self, size: int) -> list[slice]:
         """Cut the segments into stretches of about `size` stored values."""
@@ -98,11 +138,7 @@ class Sparse(InMemory):
                 return total
 
     def _stored_counts(self) -> Array:
-        if not self._indexed:
-            return self._pointers[1:] - self._pointers[:-1]
-        counts = np.zeros(self.n_features, np.int64)
-        kernels.count_stored(self._indices.dtype)(self._indices[: self._pointers[-1]], counts)
-        return counts
+        return self._index_counts[1].sum(axis=0) if self._indexed else np.diff(self._pointers)
 
     def _stored_totals(
         self, program: Program, values: Array, inputs: Arguments, weights: Array | None
@@ -119,7 +155,9 @@ class Sparse(InMemory):
             if not self._indexed:
                 loop(matrix, of_features(program, inputs, piece), totals[:, piece], weights)
                 return None
-            partial = terms.empty_totals(self.n_features)
+            partial = np.asfortranarray(
+                terms.empty_totals(self.n_features)
+            )  # A cache line a feature.
             loop(matrix, inputs, partial, None if weights is None else weights[piece])
             return partial
 

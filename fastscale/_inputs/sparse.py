@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from fastscale._engine import kernels
 from fastscale._engine.data import NEW, Fill, Output
 from fastscale._engine.dense.array import Dense
+from fastscale._engine.dense.output import copied
 from fastscale._engine.numbers import FLOAT32, FLOAT64, check_numeric, chosen_dtype, readable
 from fastscale._engine.sparse import Sparse
 from fastscale._errors import ParameterError, bad_parameter
@@ -48,21 +49,27 @@ class SparseMatrix(Sparse):
         self._pointers = matrix.indptr.astype(np.int64)
         self._indexed = (matrix.format == "csr") == (self.axis == (0,))
 
-    def by_feature(self) -> tuple[Array, Array]:
-        matrix = self._matrix.tocsc() if self.axis == (0,) else self._matrix.tocsr()
-        return readable(matrix.data[: matrix.indptr[-1]]), matrix.indptr.astype(np.int64)
-
     def to_dense(self) -> Dense:
         return Dense(self._matrix.toarray(), self.axis).with_options(**self.piece_options)
 
     def write(self, fill: Fill, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
-        result = self.allocate(output)
-        fill(self, result.data)
+        fill(self, values := self.allocate(output))
+        matrix = self._matrix
+        if self.sparse_format not in (None, matrix.format):
+            kind = type(type(matrix)((1, 1)).asformat(self.sparse_format))
+            result = kind(self.regrouped(values), shape=self.shape)
+        elif values is matrix.data:
+            result = matrix
+        else:
+            result = type(matrix)(
+                (values, copied(matrix.indices), copied(matrix.indptr)), shape=self.shape
+            )
         if self.keeps_kind and self.container is not None:
             return self.container.in_kind(result)
-        return result.asformat(self.sparse_format)
+        return result
 
-    def allocate(self, output: Output) -> Any:
+    def allocate(self, output: Output) -> Array:
+        """Return room for a result for each stored value."""
         matrix, dtype = self._matrix, chosen_dtype(output.dtype, self.dtype)
         if output.out is not None:
             raise ParameterError("Sparse input takes no out. Pass copy=False to scale it in place.")
@@ -70,9 +77,8 @@ class SparseMatrix(Sparse):
             raise bad_parameter("dtype", "float32 or float64 for sparse input", dtype)
         is_spare = not output.copy or matrix is not self._given
         if is_spare and matrix.dtype == dtype and matrix.data.flags.carray:
-            return matrix
-        parts = np.empty(len(matrix.data), dtype), matrix.indices.copy(), matrix.indptr.copy()
-        return type(matrix)(parts, shape=matrix.shape)
+            return cast(Array, matrix.data)
+        return np.empty(len(matrix.data), dtype)
 
     def is_overwritten_by(self, out: Writable | None) -> bool:
         return out is self._matrix.data

@@ -22,6 +22,9 @@ from fastscale._compile.simd import DOUBLE, INT64, Vec, where
 from fastscale._expr.steps import Formula, Program, Reduction
 from fastscale._types import Array, DType
 
+#: How many values ahead the place of a scattered one is asked for.
+_LEAD = 24
+
 
 def _apply(
     formula: Formula, indexed: bool, matrix: Sequence[Buffer], table: TileTable, out: Buffer
@@ -131,3 +134,28 @@ def count_stored(index: DType) -> Loop:
             counts[indices[j]] += 1
 
     return python_loop(loop, array_type(index, 1), array_type(np.int64, 1))
+
+
+def regroup(bits: DType, index: DType) -> Loop:
+    """Build `loop((x, indices, pointers), first, cursors, (new_x, new_indices))`: CSR to CSC.
+
+    Each value goes to the cursor of its index, with the number of its segment from `first` on.
+    """
+
+    def loop(matrix: Sequence[Buffer], first: Vec, cursors: Buffer, new: Sequence[Buffer]) -> None:
+        (x, indices, pointers), (new_x, new_indices) = matrix, new
+        for segment in span(0, pointers.shape[0] - 1):
+            for j in span(pointers.item(segment), pointers.item(segment + 1)):
+                soon = cursors.item(indices.item(least(j + _LEAD, x.shape[0] - 1)).to(INT64))
+                for array in new:
+                    array.prefetch(at=Lanes(soon, None, 1), ahead=0)
+                place = cursors.item(group := indices.item(j).to(INT64))
+                cursors.set_item(group, value=place + 1)
+                new_x.set_item(place, value=x.item(j))
+                new_indices.set_item(place, value=first + segment)
+
+    stored = array_type(bits, 1), array_type(index, 1)
+    places = array_type(np.int64, 1)
+    return vector_loop(
+        loop, types.Tuple([*stored, places]), types.int64, places, types.Tuple(stored)
+    )

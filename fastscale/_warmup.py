@@ -85,9 +85,8 @@ def _in_groups(kinds: Iterable[type[Method[Map]]], X: Array) -> None:
 
 
 def _maps_of_groups(X: Array) -> None:
-    for kind, labels in itertools.product(
-        METHODS.values(), [np.arange(len(X)) // n for n in (4, 9000)]
-    ):
+    rows = np.arange(len(X))
+    for kind, labels in itertools.product(METHODS.values(), [rows % 2, rows // 4, rows // 9000]):
         if issubclass(kind, LinearMethod):
             fitted = kind().fit(X, by=labels)
             fitted.inverse_transform(fitted.transform(X, by=labels), by=labels)

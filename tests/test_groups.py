@@ -340,3 +340,45 @@ def test_a_fit_takes_a_third_of_the_input(rng, order, giant):
 def test_text_labels_that_differ_after_a_nul(dtype):
     labels = pd.Series(["a\0x", "a\0x", "a\0y", "a\0y"], dtype=dtype)
     assert fs.scale([1, 3, 10, 30], by=labels).tolist() == [-1, 1, -1, 1]
+
+
+@pytest.mark.parametrize("form", ["C", "F", "strided", "float32", "int16", "masked", "polars"])
+def test_many_shuffled_rows_are_looked_up_in_place(rng, form):
+    X, labels = rng.normal(size=(30_000, 11)) * 50, rng.zipf(1.5, 30_000).clip(max=40)
+    X[:, 0] += 1e9 * labels
+    X[:, 1] = labels
+    if form == "int16":
+        X[:, 0] = 3
+        X = X.round()
+    else:
+        X[rng.random(X.shape) < 0.3] = np.nan
+        X[labels == 5, 2] = np.nan
+    given = {
+        "F": np.asfortranarray,
+        "strided": lambda X: X.repeat(2, axis=1)[:, ::2],
+        "float32": np.float32,
+        "int16": np.int16,
+        "masked": np.ma.masked_invalid,
+        "polars": lambda X: pl.from_numpy(X.copy("F")).fill_nan(None),
+    }.get(form, np.array)(X)
+    X = np.float32(X).astype(float) if form == "float32" else X
+    for call, fit in (fs.scale, fs.fit.standard), (fs.minmax_scale, fs.fit.minmax):
+        fs.set_num_threads(1)
+        result = call(given, by=labels)
+        assert_allclose(
+            result, one_by_one(call, X, labels), atol=1e-6 if form == "float32" else 1e-11
+        )
+        fs.set_num_threads(5)
+        assert_array_equal(np.asarray(fit(given, by=labels).transform(given, by=labels)), result)
+        assert_array_equal(
+            call(given, by=labels, out=np.empty(X.shape[::-1], result.dtype).T), result
+        )
+
+
+def test_infinity_among_many_shuffled_rows_leaves_them_whole(rng):
+    X, labels = rng.normal(size=(30_000, 5)), np.arange(30_000) % 9
+    X[20_000, 3] = np.inf
+    before = X.copy()
+    with pytest.raises(ValueError, match="feature 3 of group 2"):
+        fs.scale(X, by=labels, copy=False)
+    assert_array_equal(X, before)

@@ -67,12 +67,14 @@ def sparse_matrices():
     matrix = sparse.csr_array(X)
     matrix = sparse.csr_array((matrix.data, 5 - matrix.indices, matrix.indptr), X.shape)
     assert_allclose(fs.maxabs_scale(matrix).toarray(), ORACLES["maxabs_scale"](X[:, ::-1]))
+    assert_allclose(fs.scale(matrix, with_mean=False).toarray(), (X / X.std(axis=0))[:, ::-1])
 
 
 def groups():
-    X, labels = table(600, 3), np.arange(600) % 7
-    expected = pd.DataFrame(X).groupby(labels).transform(ORACLES["scale"])
-    assert_allclose(fs.scale(X, by=labels), expected, atol=1e-12)
+    for X in table(600, 3), table(50_000, 3), table(50_000, 3, order="F"):
+        labels = np.arange(len(X)) % 7
+        expected = pd.DataFrame(X).groupby(labels).transform(ORACLES["scale"])
+        assert_allclose(fs.scale(X, by=labels), expected, atol=1e-12)
 
 
 def windows():

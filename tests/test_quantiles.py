@@ -207,3 +207,16 @@ def test_winsorize_by_unequal_sigmas(rng):
     assert_allclose(
         fs.winsorize(x, sigmas=(0.5, 2)), x.clip(*x.mean() + x.std() * np.array([-0.5, 2]))
     )
+
+
+@pytest.mark.parametrize("n_quantiles", [2, 1000, 3000])
+@pytest.mark.parametrize("order", "CF")
+def test_a_map_finds_crowded_knots_in_a_wide_table(rng, n_quantiles, order):
+    powers = np.linspace(1, 30, 70)  # The higher, the more knots crowd near 0.
+    X, later = (np.asarray(rng.random((n, 70)) ** powers, order=order) for n in (3000, 700))
+    fitted = fs.fit.quantile(X, n_quantiles=n_quantiles)
+    pairs = zip(later.T, fitted.quantiles.T, strict=True)
+    expected = np.transpose([np.interp(x, knots, fitted.references) for x, knots in pairs])
+    assert_allclose(fitted.transform(later), expected, atol=1e-13)
+    assert_allclose(fitted.transform(later, dtype="f2"), expected, atol=1e-3)
+    assert_array_equal(fitted.transform(later[:3]), fitted.transform(later)[:3])

@@ -102,3 +102,20 @@ def test_in_place_and_refusals(rng):
 def test_never_densified(rng, name):
     matrix = sparse.coo_array((rng.random(9000), rng.integers(0, 20_000, (2, 9000)))).tocsr()
     assert extra_memory(lambda: getattr(fs, name)(matrix, **CALLS[name])) < 20e6
+
+
+@pytest.mark.parametrize("container", [sparse.csr_array, sparse.csc_matrix])
+@pytest.mark.parametrize("index", [np.int32, np.int64])
+def test_a_change_of_format_is_scipy_s(rng, container, index):
+    fs.set_num_threads(3)
+    matrix = container(mostly_zeros(rng, (30_000, 40)))
+    matrix.indices, matrix.indptr = matrix.indices.astype(index), matrix.indptr.astype(index)
+    scaled = fs.fit.standard(matrix, with_mean=False).transform(matrix)
+    results = (
+        fs.scale(matrix, with_mean=False),
+        fs.StandardScaler(with_mean=False).fit_transform(matrix),
+    )
+    for result, expected in zip(results, [scaled.tocsc(), scaled.tocsr()], strict=True):
+        assert type(result) is type(expected)
+        for part in "data", "indices", "indptr":
+            assert_array_equal(getattr(result, part), getattr(expected, part))

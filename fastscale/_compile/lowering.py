@@ -171,6 +171,10 @@ class TileTable:
             "lookup": self._rows.get("lookup")
         }
 
+    def prefetch(self, name: str, at: Lanes) -> None:
+        if isinstance(row := self._rows[name], Buffer):
+            row.prefetch(at=at, ahead=0)
+
     def row(self, name: str) -> Buffer:
         """Return a row to write to."""
         if name not in self._own:

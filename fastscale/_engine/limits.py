@@ -50,6 +50,10 @@ FEW_COLUMNS = 16
 
 #: Groups that are worked on together. They stay in the cache, and are worth Python's time.
 STACK = 1 << 18
+#: Shuffled rows stay where they are if all groups have no more features than this, and each has so
+#: many rows on average. Their table then stays in the cache, and is little of the input.
+TABLED_FEATURES, TABLED_ROWS = 1 << 17, 64
+
 #: One in this many columns is sorted by group at a time. A cache miss then moves several values.
 SORTED_FRACTION = 4
 #: The most threads that do so. Each needs a number for each group.

@@ -1,9 +1,9 @@
-"""The loops that number labels, and bring the rows of each group together and back."""
+"""The loops that number labels, bring the rows of each group together, or leave them in place."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,19 @@ from numba.core import types
 
 from fastscale._compile.arrays import Buffer, Lanes, array_type
 from fastscale._compile.bridge import Loop, python_loop, vector_loop
-from fastscale._compile.control import least, span, vectors, when
+from fastscale._compile.control import Variables, least, span, vectors, when
+from fastscale._compile.loops.dense import input_types
 from fastscale._compile.loops.transpose import transpose_square
-from fastscale._compile.simd import INT64, Vec
+from fastscale._compile.lowering import TileTable, combiners, lower, precision, variant
+from fastscale._compile.simd import DOUBLE, INT64, Vec
+from fastscale._expr.steps import Formula, Program, Reduction
 from fastscale._types import Array, DType
 
 _CODES, _PLACES = array_type(np.int32, 1), array_type(np.int64, 1)
 #: How many rows ahead a scattered one is asked for.
 _LEAD = 16
+#: The same for its part of a table, which is in some cache.
+_TABLE_LEAD = 3
 #: The side of a square that is transposed, and the rows that are tried as a run.
 _SQUARE, _RUN = 4, 8
 #: 2**64 over the golden ratio, which spreads both consecutive and evenly spaced keys.
@@ -164,3 +169,46 @@ def move_rows(dtype: DType, index: DType, is_put: bool, contiguous: tuple[int, i
     move = _MOVES.get(contiguous, functools.partial(_move_columns, are_contiguous=False))
     table = array_type(dtype, 2)
     return vector_loop(functools.partial(move, is_put=is_put), table, array_type(index, 1), table)
+
+
+def by_code(program: Program, is_column: bool, source: DType, target: DType | None) -> Loop:
+    """Build `loop(x, codes, inputs, out)`: one pass over rows whose codes name their groups.
+
+    The table has the features of each group in turn. A formula writes to `out`, and returns
+    whether it refuses any value. A reduction adds to `out`, shaped (groups, totals, padded width).
+    """
+    (step,) = program.passes
+
+    def loop(x: Buffer, codes: Buffer, inputs: Sequence[Buffer | Vec], out: Buffer) -> Vec:
+        rows, width = x.shape
+        table, seen = TileTable(program, inputs, rows.like(0), width, 0), Variables(rows < 0)
+        work = variant(step, out.element) if isinstance(step, Formula) else step
+        element, lanes = precision(work, x.element, *([] if program.reduces else [out.element]))
+        lanes, width = (1, width.like(1)) if is_column else (lanes, width)
+        for r in span(0, rows):
+            group, later = _picked(codes, r), _picked(codes, r + _TABLE_LEAD)
+            for at in vectors(0, width, lanes):
+                if not is_column:  # A column's table is small, and each value has little to do.
+                    x.prefetch(r, at=at, ahead=4096)
+                    for name in work.needs:
+                        table.prefetch(name, at.moved(later * width))
+                values = table.read(work.needs, at.moved(group * width), element, lanes)
+                given = x.load(r, at=at, into=element)
+                outputs = lower(work.graph, values | {"x": given})
+                if isinstance(work, Reduction):
+                    for k, join in enumerate(combiners(work)):
+                        if not is_column:
+                            out.prefetch(later, k, at=at, ahead=0)
+                        total = join(out.load(group, k, at=at.whole()), outputs[k].to(DOUBLE))
+                        # Unfenced, a minimum would be a masked store, which is slow on AMD.
+                        out.store(
+                            group, k, at=at.whole(), value=total.intrinsic("arithmetic.fence")
+                        )
+                    continue
+                out.store(r, at=at, value=outputs[0])
+                if outputs[1] is not None:
+                    seen.set([seen.get()[0] | at.within(outputs[1]).any()])
+        return seen.get()[0]
+
+    out = array_type(np.float64, 3) if target is None else array_type(target, 2)
+    return vector_loop(loop, array_type(source, 2), _CODES, input_types(program), out)

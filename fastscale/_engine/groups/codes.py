@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastscale._engine import kernels
+from fastscale._engine import kernels, limits
 from fastscale._engine.labels import (
     Labels,
     canonical,
@@ -28,6 +28,10 @@ class Coded(NamedTuple):
     sizes: Array
     #: The names of the keys, if they had any.
     keys: Names | None = None
+
+    def are_in_runs(self) -> bool:
+        early = self.codes[: limits.LEAST_COPY]
+        return bool(16 * np.count_nonzero(early[1:] != early[:-1]) < len(early))
 
 
 def coded(keys: Array, labels_at: Callable[[Array], Any] | None = None) -> Coded:

@@ -14,8 +14,10 @@ from fastscale._engine.dense.array import Dense
 from fastscale._engine.dense.output import plain
 from fastscale._engine.features import features_of
 from fastscale._engine.groups.codes import Coded
+from fastscale._engine.groups.lookups import Lookups
 from fastscale._engine.groups.stacks import Stack, Stacks, Work
 from fastscale._engine.labels import Labels
+from fastscale._engine.schedules import in_passes
 from fastscale._expr.steps import Program
 from fastscale._types import Array, Writable
 
@@ -90,6 +92,15 @@ class Grouped(InMemory):
         out: Writable | None = None,
         weights: Array | None = None,
     ) -> tuple[int, Array]:
+        # A stack tells the steps the length of its groups, and has a weight for each value.
+        is_plain = weights is None and "length" not in program.constants and program.is_light
+        if is_plain and self._lookups is not None:
+            return in_passes(self, program, values, out, None)
+        return self._run_on_stacks(program, values, out, weights)
+
+    def _run_on_stacks(
+        self, program: Program, values: Values, out: Writable | None, weights: Array | None
+    ) -> tuple[int, Array]:
         kept, reports = np.empty((len(program.kept), *self.feature_shape)), set[int]()
         rows = {name: np.reshape(values[name], (1, *self.feature_shape)) for name in program.rows}
         weights = None if weights is None else weights[self._stacks.order]
@@ -108,6 +119,27 @@ class Grouped(InMemory):
 
         self._each(work, out)
         return threads.union(reports), self.flatten(kept)
+
+    @functools.cached_property
+    def _lookups(self) -> Lookups | None:
+        return (
+            Lookups(self.ungrouped, self.coded)
+            if Lookups.suits(self.ungrouped, self.coded)
+            else None
+        )
+
+    def probe(self) -> Array:
+        return self.flatten(cast(Lookups, self._lookups).probe())
+
+    def sweep(
+        self, program: Program, values: Values, out: Writable | None, weights: Array | None
+    ) -> tuple[int, Array]:
+        passes = cast(Lookups, self._lookups)
+        if out is None:
+            return 0, self.flatten(passes.totals(program, values))
+        if not self.ungrouped.is_viewable(plain(out)):
+            return self._run_on_stacks(program, values, out, None)
+        return passes.apply(program, values, plain(out)), np.empty((0, self.n_features))
 
     def write(self, fill: Fill, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
         """What needs whole axes gets each stack of groups apart."""

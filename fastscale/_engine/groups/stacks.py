@@ -61,8 +61,7 @@ def _is_better_sorted(whole: Dense, coded: Coded) -> bool:
     """
     if len(whole.shape) != 2 or len(whole.axis) != 1:
         return False
-    early = coded.codes[: limits.LEAST_COPY]
-    are_in_runs = 16 * np.count_nonzero(early[1:] != early[:-1]) < len(early)
+    are_in_runs = coded.are_in_runs()
     if isinstance(whole.values, np.ndarray):
         is_wide = whole.n_features >= limits.SORTED_FRACTION
         return is_wide and not whole.layout.in_columns and not are_in_runs

@@ -6,7 +6,11 @@ from scipy import sparse
 
 import fastscale as fs
 from benchmarks.harness import OURS, at_most, error_of, faster, floors, peer_module
-from benchmarks.methods import METHODS
+from benchmarks.methods import METHODS, standardize
+from fastscale._compile.loops import RUNS
+from fastscale._engine import kernels, threads
+from fastscale._expr.statistics import COPY
+from fastscale._expr.steps import program
 
 #: Each table, and its target in floors.
 TABLES = [
@@ -18,6 +22,18 @@ TABLES = [
 
 def mixed_signs(rows, columns, dtype):
     return (np.random.default_rng(0).lognormal(size=(rows, columns)) - 1).astype(dtype)
+
+
+def streaming_copy(x, out):
+    """C's own copy bypasses the cache only on some CPUs, so this is a kernel that does no sums."""
+    loop, parts = (
+        kernels.dense(program(COPY), RUNS, x.dtype, x.dtype, True),
+        threads.slices(len(x), 1 << 20),
+    )
+    assert out.ctypes.data % 16 == 0
+    threads.run(
+        lambda part: loop(x[None, None, part], out[None, None, part], None, (), None), parts
+    )
 
 
 def scattered(rows, columns, count):
@@ -53,6 +69,21 @@ def test_robust_fit_of_batches(measure, share):
         0.001,
         baselines=floors(X),
         targets=[at_most(15, "R")],
+    )
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_transform_into_a_warm_array(measure, share, order):
+    X = np.asarray(mixed_signs(int(1_000_000 * share), 32, "float64"), order=order)
+    fitted, out = fs.fit.standard(X), np.zeros_like(X)
+    measure(
+        f"Heavy methods: transform into a warm out, {order}",
+        OURS,
+        lambda: fitted.transform(X, out=out),
+        lambda result: error_of(result, standardize(X)),
+        1e-9,
+        baselines={"a streaming copy": lambda: streaming_copy(X.ravel("K"), out.ravel("K"))},
+        targets=[at_most(1.25, "a streaming copy")],
     )
 
 

@@ -23,8 +23,9 @@ from numpy.typing import DTypeLike
 
 import fastscale as fs
 from fastscale._compile.loading import SHIPPED, loaded
+from fastscale._compile.loops import COLUMNS, RUNS
 from fastscale._compile.targets import SHIPPED_TARGETS
-from fastscale._engine import threads
+from fastscale._engine import kernels, threads
 from fastscale._engine.data import NEW, Output
 from fastscale._engine.dense.array import Dense
 from fastscale._errors import check_choice, check_flags
@@ -126,6 +127,11 @@ def _plan(X: Array) -> None:
         fill_fused(maps[::-1] if is_inverse else maps, is_inverse, Dense(X, 0), np.empty_like(X))
 
 
+def _into_large_arrays(X: Array) -> None:
+    for fitted, form in itertools.product([fs.fit.standard(X), fs.fit.winsor(X)], [COLUMNS, RUNS]):
+        kernels.dense(fitted._forward[0], form, X.dtype, X.dtype, True)
+
+
 def _plain_powers(X: Array) -> None:
     """These are the maps of scikit-learn's own formula, which the patch makes."""
     fs.boxcox(X, np.ones(X.shape[1], X.dtype))
@@ -140,6 +146,7 @@ SHIPPED_CALLS: dict[str, list[Call]] = {
     "plan": [_plan],
 }
 SHIPPED_CALLS["power"].append(_plain_powers)
+SHIPPED_CALLS["standard"].append(_into_large_arrays)
 _FURTHER_CALLS: dict[str, list[Call]] = {
     **{name: [functools.partial(_further_calls, kind)] for name, kind in METHODS.items()},
     "quantile_normalize": [fs.quantile_normalize],
@@ -190,7 +197,7 @@ def warmup(
     ----------
     methods : str or iterable of str, optional
         Names from `fastscale.fit`, or "normalize", "quantile_normalize", "rank_transform",
-        "expit", "softmax", "groups" or "rolling". By default, all.
+        "expit", "softmax", "groups", "rolling" or "plan". By default, all.
     dtypes : iterable of dtype, default=("float64", "float32")
         The dtypes of the input. Both memory orders are compiled.
     progress : bool, default=True
@@ -247,7 +254,7 @@ def _in_processes(jobs: list[_Job], *, is_shipped: bool, progress: bool) -> None
                     end = "\n" if (count := next(finished)) == len(jobs) else "\r"
                     print(f"fastscale: step {count} of {len(jobs)}", end=end, file=sys.stderr)
 
-    if not getattr(sys, "frozen", False):  # Such a program's executable is no Python.
+    if sys.executable and not getattr(sys, "frozen", False):  # A frozen program is no Python.
         threads.run(supply, range(min(threads.get_num_threads(), len(jobs))))
 
 

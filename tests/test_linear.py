@@ -9,6 +9,7 @@ from scipy import stats
 from sklearn import preprocessing
 
 import fastscale as fs
+from fastscale._engine import limits
 from tests.support import ORACLES, awkward_array, extra_memory, ulps
 
 FITS = ["standard", "minmax", "maxabs", "mean_range", "robust"]
@@ -266,3 +267,15 @@ def test_float16_is_the_rounded_result_of_its_values(rng, shape, order):
         assert_allclose(result := function(X), expected, rtol=2**-10, atol=2**-24)
         assert result.dtype == np.float16
         assert_array_equal(function(X.copy("K"), copy=False), result)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("offset", [0, 1])
+@pytest.mark.parametrize(("shape", "dtype"), [((140_001, 9), "f8"), ((3000, 404), "f4")])
+def test_results_that_bypass_the_cache(rng, monkeypatch, shape, dtype, order, offset):
+    monkeypatch.setattr(limits, "STREAMED_BYTES", 1)
+    X = rng.normal(size=shape).astype(dtype, order)
+    memory = np.zeros(X.size + 2, dtype)
+    out, fitted = memory[offset:][: X.size].reshape(shape, order=order), fs.fit.standard(X)
+    assert_array_equal(fitted.transform(X, out=out), fitted.transform(X))
+    assert memory[-1] == 0

@@ -58,6 +58,10 @@ class Lanes:
 class Buffer:
     """An array inside a kernel. Vector access needs its last axis to be contiguous."""
 
+    #: Whether whole vectors go straight to memory, which spares reading the lines that they
+    #: replace. Each row then has to start on a multiple of 16 bytes.
+    bypasses_cache = False
+
     def __init__(
         self,
         element: ir.Type,
@@ -183,7 +187,10 @@ class Buffer:
 
     def store(self, *index: Vec | int, at: Lanes, value: Vec) -> None:
         pointer, raw = self._pointer(index, at), self._encoded(value)
-        if at.count is None:
+        if at.count is None and self.bypasses_cache:
+            store, module = self.builder.store(raw, pointer, align=16), self.builder.module
+            store.set_metadata("nontemporal", module.add_metadata([INT32(1)]))
+        elif at.count is None:
             self.builder.store(raw, pointer, align=1)
         else:
             name = f"llvm.masked.store.{type_suffix(raw.type)}.p0"

@@ -44,7 +44,7 @@ PYTHON_API = (
     "PyType_IsSubtype",
 )
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).absolute().parent
 #: What building the wheel compiled.
 SHIPPED = _PACKAGE / "shipped"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -113,7 +113,9 @@ def _cache_folders() -> list[Path]:
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):
         return [Path(chosen, "fastscale")]
     of_user = os.environ.get("LOCALAPPDATA" if os.name == "nt" else "XDG_CACHE_HOME")
-    return [_PACKAGE / "__pycache__", Path(of_user or os.path.expanduser("~/.cache"), "fastscale")]
+    folders = _PACKAGE / "__pycache__", Path(of_user or os.path.expanduser("~/.cache"), "fastscale")
+    # Without a home, "~" stays as it is, and code must not come from the working folder.
+    return [folder for folder in folders if folder.is_absolute()]
 
 
 def _read(path: Path) -> bytes | None:

@@ -21,6 +21,9 @@ LEAST_LIGHT_BOX = 1 << 19
 LEAST_COPY, LARGEST_COPY = 1 << 14, 1 << 18
 #: Columns that one box spans: their totals and parameters stay in the cache.
 WIDEST = 2048
+#: The bytes from which a result is written past the cache, into an `out`. New pages gain nothing.
+STREAMED_BYTES = 1 << 26
+
 #: Features in a thread's share of a rule.
 RULE_SHARE = 1 << 15
 

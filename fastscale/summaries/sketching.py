@@ -268,5 +268,8 @@ def _sketch_pass(data: Dense, rank_error: float, seen: Array, count: Array) -> t
     # Sorting gains by long runs.
     size = max(data.size * min(data.values.dtype.itemsize, 4) // 64, limits.LEAST_COPY)
     size = min(max(size, min(data.size // 4, limits.LARGEST_BOX // 2)), limits.LARGEST_BOX)
-    data.each(work, boxes_of(data.layout, size, widest=32), collect, copies=stratum < 4)
+    # A run that is short beside k can hardly be thinned. Then columns come a cache line at a time.
+    line = 64 // data.values.dtype.itemsize
+    widest = 32 if size >= 32 * AT_REST * k else max(line, size // data.length)
+    data.each(work, boxes_of(data.layout, size, widest=widest), collect, copies=stratum < 4)
     return extrema, _joined(parts, data.n_features)

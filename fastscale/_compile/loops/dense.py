@@ -295,17 +295,29 @@ def input_types(program: Program) -> Any:
     return types.Tuple([types.float64 if n in program.constants else row for n in program.inputs])
 
 
-def dense(program: Program, form: str | None, source: DType | None, target: DType | None) -> Loop:
+def dense(
+    program: Program,
+    form: str | None,
+    source: DType | None,
+    target: DType | None,
+    streams: bool = False,
+) -> Loop:
     """Build `loop(x, out, weights, inputs, kept)`, which returns what the steps reported.
 
     `inputs` are `program.arguments`, and `kept` gets a row for each of `program.kept`. What a
-    program has no use for is None: rules alone have no form, and read no x.
+    program has no use for is None: rules alone have no form, and read no x. If it `streams`, its
+    results bypass the cache.
     """
 
     def loop(
         x: Buffer, out: Buffer, weights: Buffer, inputs: Sequence[Buffer | Vec], kept: Buffer
     ) -> Vec:
-        return _run(program, form, (x, out, weights), inputs, kept)
+        if streams:
+            out.bypasses_cache = True
+        reports = _run(program, form, (x, out, weights), inputs, kept)
+        if streams:  # Other threads see such stores only after a fence.
+            x.builder.fence("seq_cst")
+        return reports
 
     dtypes = source, target, np.float64 if program.is_weighted else None
     arrays = (types.none if dtype is None else array_type(dtype, 3) for dtype in dtypes)

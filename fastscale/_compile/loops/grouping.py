@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numba.core import types
@@ -18,6 +18,8 @@ from fastscale._compile.lowering import TileTable, combiners, lower, precision, 
 from fastscale._compile.simd import DOUBLE, INT64, Vec
 from fastscale._expr.steps import Formula, Program, Reduction
 from fastscale._types import Array, DType
+
+Side = TypeVar("Side")
 
 _CODES, _PLACES = array_type(np.int32, 1), array_type(np.int64, 1)
 #: How many rows ahead a scattered one is asked for.
@@ -129,9 +131,12 @@ def _move_columns(
     table: Buffer, rows: Buffer, taken: Buffer, is_put: bool, are_contiguous: bool = True
 ) -> None:
     """Where columns are contiguous, rows that follow each other go a vector at a time."""
-    (count, width), ends = taken.shape, [table.transposed(), taken.transposed()]
-    way = -1 if is_put else 1
-    source, target = ends[::way]
+
+    def in_order(of_table: Side, of_taken: Side) -> tuple[Side, Side]:
+        """Return what is for the source, and what is for the target."""
+        return (of_taken, of_table) if is_put else (of_table, of_taken)
+
+    (count, width), (source, target) = taken.shape, in_order(table.transposed(), taken.transposed())
 
     def prefetch(j: Vec, k: Vec) -> None:
         table.prefetch(_picked(rows, k), j, at=Lanes(j.like(0), None, 1), ahead=0)
@@ -144,12 +149,12 @@ def _move_columns(
                 is_run = ~(~(wanted - wanted.shuffle([0] * _RUN)).equals(wanted.counting())).any()
                 with when(is_run):
                     prefetch(j, at.start + _RUN * _LEAD)
-                    there, here = [Lanes(_picked(rows, at.start), None, _RUN), at][::way]
+                    there, here = in_order(Lanes(_picked(rows, at.start), None, _RUN), at)
                     target.store(j, at=here, value=source.load(j, at=there, into=source.element))
             with when(~is_run):
                 for k in span(at.start, least(at.start + _RUN, count)):
                     prefetch(j, k + 2 * _LEAD)
-                    i, to = [_picked(rows, k), k][::way]
+                    i, to = in_order(_picked(rows, k), k)
                     target.set_item(j, to, value=source.item(j, i))
 
 

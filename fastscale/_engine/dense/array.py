@@ -42,6 +42,8 @@ class Dense(Boxed):
 
     #: Whether `integers` may find some, although the values are read as floats.
     may_hide_integers = False
+    #: Whether its result goes to a large array that exists, and is not the input.
+    _streams = False
 
     def __init__(self, values: Cells, axis: Axis) -> None:
         if type(axis) is not int and axis is not None:  # A list could be no key of the cache.
@@ -169,7 +171,8 @@ class Dense(Boxed):
             loop = kernels.dense(program, form, x.dtype, None if into is None else into.dtype)
             reports = loop(x, into, weights, inputs, kept)
         else:
-            reports = run_box(program, form, x, into, weights, inputs, kept)
+            streams = self._streams and view is not None and program.is_light
+            reports = run_box(program, form, x, into, weights, inputs, kept, streams)
         if out is not None and into is not None and view is None:
             self.store(box, into, out)
         return reports
@@ -198,6 +201,8 @@ class Dense(Boxed):
     def allocate(self, output: Output) -> Any:
         if output.out is not None:
             check_out(output.out, self.shape, output.dtype, self.arrays())
+            is_large = self.size * output.out.dtype.itemsize >= limits.STREAMED_BYTES
+            self._streams = is_large and not self.is_overwritten_by(output.out)
             return output.out
         values, dtype = self.values, chosen_dtype(output.dtype, self.dtype)
         if type(values) is np.ndarray:

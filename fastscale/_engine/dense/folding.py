@@ -61,23 +61,30 @@ def run_box(
     weights: Array | None,
     inputs: Arguments,
     kept: Array,
+    streams: bool = False,
 ) -> int:
-    """Run a program of one pass, folded where that helps."""
+    """Run a program of one pass, folded where that helps. If it `streams`, past the cache."""
     if program.looks_up and form == COLUMNS and x.shape[1] >= limits.WORTH_LOOKING_UP:
         return _run_transposed(program, x, cast(Array, out), inputs)
-    fold, target = None, None if out is None else out.dtype
+    fold = None
     is_full = program.reduces and form == COLUMNS and x.shape[2] % (2 * _VECTOR) == 0
     if x.shape[0] * x.shape[1] >= limits.WORTH_FOLDING and weights is None and not is_full:
         fold = _Fold.of([x] if out is None else [x, out], form)
     if fold is None:
-        return kernels.dense(program, form, x.dtype, target)(x, out, weights, inputs, kept)
-    loop, rows = kernels.dense(program, COLUMNS, x.dtype, target), len(program.rows)
+        return _kernel(program, form, x, out, streams)(x, out, weights, inputs, kept)
+    rows = len(program.rows)
     if rows:
         inputs = *fold.widened(inputs[:rows]), *inputs[rows:]
     if out is not None:
         pairs = zip(fold.split(x), fold.split(out), strict=True)
-        return max([loop(some, into, None, inputs, None) for some, into in pairs])
+        return max(
+            [
+                _kernel(program, COLUMNS, some, into, streams)(some, into, None, inputs, None)
+                for some, into in pairs
+            ]
+        )
     (terms,), totals = program.passes, []
+    loop = kernels.dense(program, COLUMNS, x.dtype, None)
     assert isinstance(terms, Reduction)
     for some in fold.split(x):
         wide = np.empty(
@@ -89,6 +96,16 @@ def run_box(
         for ufunc, parts, total in zip(terms.totals.values(), np.hstack(totals), kept, strict=True):
             ufunc.reduce(parts, axis=(0, 2), out=total)
     return 0
+
+
+def _kernel(program: Program, form: str, x: Array, out: Array | None, streams: bool) -> Kernel:
+    if out is None:
+        return kernels.dense(program, form, x.dtype, None)
+    if streams and out.shape[2] >= limits.NARROW:  # Only whole, aligned cache lines gain.
+        steps = (stride for stride, n in zip(out.strides[:2], out.shape, strict=False) if n > 1)
+        if math.gcd(out.ctypes.data, *steps) % 16 == 0:
+            return kernels.dense(program, form, x.dtype, out.dtype, True)
+    return kernels.dense(program, form, x.dtype, out.dtype)
 
 
 def _run_transposed(program: Program, x: Array, out: Array, inputs: Arguments) -> int:

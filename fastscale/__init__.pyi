@@ -1,5 +1,6 @@
 """The public names. `__init__.py` reads this file, and loads each on first use."""
 
+from fastscale import export as export
 from fastscale import fit as fit
 from fastscale import rolling as rolling
 from fastscale._engine.labels import Interval as Interval

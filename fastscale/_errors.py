@@ -39,12 +39,12 @@ def bad_parameter(name: str, expected: str, value: object) -> ParameterError:
     return ParameterError(f"The {name!r} parameter must be {expected}. Got {value!r} instead.")
 
 
-def import_extra(module: str, extra: str) -> ModuleType:
+def import_extra(module: str, extra: str | None = None) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        message = f"This needs {module}, which the extra fastscale[{extra}] installs."
-        raise ImportError(message) from error
+        remedy = f"the extra fastscale[{extra}] installs" if extra else "is not installed"
+        raise ImportError(f"This needs {module}, which {remedy}.") from error
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from scipy import special
 
-from fastscale._compile import coefficients, vecmath
+from fastscale._compile import vecmath
 from fastscale._engine.dense.array import Dense
-from fastscale._expr import primitives
+from fastscale._expr import coefficients, primitives
 from fastscale._expr.steps import Formula, program
 from tests.support import ROOT, run_python, ulps
 

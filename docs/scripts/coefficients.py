@@ -1,4 +1,4 @@
-"""Print fastscale/_compile/coefficients.py.
+"""Print fastscale/_expr/coefficients.py.
 
 Each polynomial interpolates its function at Chebyshev points in 60-digit arithmetic, which
 comes within a small factor of the best polynomial of its degree.

@@ -8,7 +8,7 @@ on SSE2, AVX2, AVX-512 and NEON.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -239,21 +239,6 @@ def rarely(condition: Vec) -> Vec:
         return condition
     doubts.append(condition)
     return condition.like(0)
-
-
-def polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
-    """Evaluate a polynomial, given lowest power first.
-
-    The even and the odd powers form two Horner chains, which halves the latency.
-    """
-    square = x * x
-    chains = []
-    for part in coefficients[::2], coefficients[1::2]:
-        total = x.like(part[-1])
-        for coefficient in reversed(part[:-1]):
-            total = fma(total, square, coefficient)
-        chains.append(total)
-    return fma(chains[1], x, chains[0])
 
 
 #: Up to here, a table has few enough rows, and one permutation serves both ends.

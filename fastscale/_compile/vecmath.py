@@ -10,8 +10,9 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from fastscale._compile import coefficients
-from fastscale._compile.simd import Vec, VecLike, at_least, at_most, fma, polynomial, unless, where
+from fastscale._compile.simd import Vec, VecLike, at_least, at_most, fma, unless, where
+from fastscale._expr import coefficients
+from fastscale._expr.primitives import polynomial
 
 
 class _Format(NamedTuple):
@@ -47,7 +48,7 @@ def _reduce(x: Vec, correction: Vec | None = None) -> tuple[Vec, Vec, Vec]:
     head = fma(k, -form.log_2[0], x)
     low = k * -form.log_2[1] if correction is None else fma(k, -form.log_2[1], correction)
     r = head + low
-    return rounded.view(), head, fma(r * r, polynomial(r, form.exp), low)
+    return rounded.view(), head, fma(r * r, polynomial(r, form.exp, fma), low)
 
 
 def _power_of_two(k: Vec) -> Vec:
@@ -104,7 +105,9 @@ def normal_log(x: Vec, correction: VecLike | None = None, excess: VecLike = 0) -
     s = f / (f + 2)
     square = s * s
     low = k * form.log_2[1] if correction is None else fma(k, form.log_2[1], correction)
-    return fma(k, form.log_2[0], f + fma(s, fma(square, polynomial(square, form.log), -f), low))
+    return fma(
+        k, form.log_2[0], f + fma(s, fma(square, polynomial(square, form.log, fma), -f), low)
+    )
 
 
 def is_normal(x: Vec) -> Vec:
@@ -134,16 +137,3 @@ def log1p(x: Vec) -> Vec:
     total = x + 1
     rounded_away = x - (total - 1)
     return where(x.equals(0), x, log(total, rounded_away / total))
-
-
-def normal_quantile(p: Vec) -> Vec:
-    """For float64 p from 1e-7 to 1 - 1e-7. Worst relative error 5e-15."""
-    root = (4 - log(4 * p * (1 - p))).intrinsic("sqrt")
-    return fma(p, 2, -1) * polynomial((root - 3.25) * 0.8, coefficients.NORMAL_QUANTILE)
-
-
-def normal_probability(z: Vec) -> Vec:
-    """For float64 z within 5.4 of 0, which is where it is clipped. Worst relative error 1e-14."""
-    a = at_most(abs(z), 5.4)
-    tail = exp(a * a * -0.5) * polynomial(16 / (a + 4) - 3, coefficients.NORMAL_TAIL)
-    return where(z > 0, 1 - tail, tail)

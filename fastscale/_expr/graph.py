@@ -1,7 +1,7 @@
 """An expression graph: what a formula computes, apart from how or where it runs.
 
 A formula is a plain function of `Expr` values. It runs once, and each operator records a node.
-`_compile/lowering.py` turns the nodes into vector instructions.
+`_compile/lowering.py` turns the nodes into vector instructions, and `export` into other languages.
 """
 
 from __future__ import annotations
@@ -12,9 +12,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from fastscale._types import Array
+
 Operand: TypeAlias = "Expr | float"
-#: What a node is made of: other nodes, numbers, the name of an input, or nothing.
-Argument: TypeAlias = "Expr | float | str | None"
+#: What a node is made of: other nodes, numbers, the name of an input, or nothing. In an export,
+#: it may also be what a fit learned.
+Argument: TypeAlias = "Expr | float | str | Array | None"
 
 _serials = itertools.count()
 

@@ -7,8 +7,10 @@ take for the primitive that they name. The rest are written in terms of those.
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
+from fastscale._expr import coefficients
 from fastscale._expr.graph import Expr, Operand
 
 
@@ -57,16 +59,6 @@ def log1p(x: Expr) -> Expr:
     return Expr("log1p", x)
 
 
-def normal_probability(z: Expr) -> Expr:
-    """Return the normal distribution function, of z clipped to within 5.4 of 0."""
-    return Expr("normal_probability", z)
-
-
-def normal_quantile(p: Expr) -> Expr:
-    """Return its inverse, for p from 1e-7 to 1 - 1e-7."""
-    return Expr("normal_quantile", p)
-
-
 #: The buckets of `interp` for each knot, and the depth up to which each takes 16 bits, and not 32.
 BUCKETS, NARROW_DEPTH = 4, 10
 
@@ -111,6 +103,11 @@ def interp(x: Expr, lookup: Expr, count: Expr, knots: Knots, depth: int) -> Expr
 def unless(is_rare: Expr, usual: Operand, general: Operand) -> Expr:
     """A hint for `where(is_rare, general, usual)`: compute `general` only if a value needs it."""
     return Expr("unless", is_rare, usual, general)
+
+
+def exactly(condition: Expr, exact: Operand, rounded: Expr) -> Expr:
+    """A hint for `where`, whose choices differ only by rounding. The second has the slope."""
+    return Expr("exactly", condition, exact, rounded)
 
 
 def rarely(condition: Expr) -> Expr:
@@ -174,3 +171,34 @@ def rounding_error(a: Expr, b: Expr, total: Expr) -> Expr:
     """Return what `total = a + b` lost to rounding (Knuth's two-sum)."""
     from_b = total - a
     return (a - (total - from_b)) + (b - from_b)
+
+
+def polynomial(x: Any, terms: Sequence[float], fma: Callable[..., Any] = fma) -> Any:
+    """Evaluate a polynomial, given lowest power first. With their `fma`, it takes vectors too.
+
+    The even and the odd powers form two Horner chains, which halves the latency.
+    """
+    square, chains = x * x, []
+    for part in terms[::2], terms[1::2]:
+        total = part[-1]
+        for term in reversed(part[:-1]):
+            total = fma(square, total, term)
+        chains.append(total)
+    return fma(x, chains[1], chains[0])
+
+
+def normal_probability(z: Expr) -> Expr:
+    """The normal distribution function of z, clipped to 5.4. Worst relative error 1e-14."""
+    a = at_most(abs(z), 5.4)
+    tail = exp(a * a * -0.5) * polynomial(16 / (a + 4) - 3, coefficients.NORMAL_TAIL)
+    return where(z < 0, tail, 1 - tail)
+
+
+def normal_quantile(p: Expr, complement: Expr | None = None) -> Expr:
+    """Its inverse, for p from 1e-7 to 1 - 1e-7. Worst relative error 5e-15.
+
+    The `complement`, 1 - p, may have digits that p lacks.
+    """
+    root = sqrt(4 - log(4 * p * (1 - p if complement is None else complement)))
+    ratio: Expr = polynomial((root - 3.25) * 0.8, coefficients.NORMAL_QUANTILE)
+    return fma(p, 2, -1) * ratio

@@ -11,6 +11,7 @@ from fastscale._expr.primitives import (
     at_least,
     at_most,
     counted,
+    exactly,
     fma,
     is_infinite,
     rarely,
@@ -95,7 +96,7 @@ def _to_range(
     x: Expr, low: Constant, high: Constant, floor: Constant, ceiling: Constant, *terms: Expr
 ) -> tuple[Expr, Expr]:
     z, refused = _divide(x, *terms)
-    z = where(z.equals(1), high, fma(z, high - low, low))
+    z = exactly(z.equals(1), high, fma(z, high - low, low))
     return at_most(at_least(z, floor), ceiling), refused
 
 

@@ -12,6 +12,7 @@ from fastscale._engine.features import Named, features_of, name_feature
 from fastscale._errors import bad_parameter
 from fastscale._expr.graph import Expr
 from fastscale._expr.primitives import (
+    exactly,
     exp,
     expm1,
     is_infinite,
@@ -48,7 +49,7 @@ def _log_scale(
 ) -> tuple[Expr, Expr]:
     # Without a shift, log(max) cannot be so small that its reciprocal overflows.
     ratio = _log_of_sum(x, shift) / log_max if shifted else log(x) * reciprocal
-    return where(x.equals(max), 1, ratio), is_outside_log(x + shift if shifted else x)
+    return exactly(x.equals(max), 1, ratio), is_outside_log(x + shift if shifted else x)
 
 
 @functools.cache
@@ -61,7 +62,7 @@ def _forward(*, shifted: bool) -> Formula:
 def _unlog(x: Expr, shift: Expr, log_max: Expr, max: Expr) -> tuple[Expr, Expr]:
     power = x * log_max
     restored = where(abs(power) < 0.5, expm1(power) + (1 - shift), exp(power) - shift)
-    return where(x.equals(1), max, restored), is_infinite(x)
+    return exactly(x.equals(1), max, restored), is_infinite(x)
 
 
 _UNLOG = Formula(_unlog, lanes=16)

@@ -44,7 +44,7 @@ def scaled_dtype(names: Names, dtypes: dict[str | int, DType]) -> DType:
     return result_dtype(common_dtype(dtypes.get(name, FLOAT64) for name in names))
 
 
-def _joined(maps: Sequence[Map], dtypes: dict[str | int, DType]) -> list[Map]:
+def joined_maps(maps: Sequence[Map], dtypes: dict[str | int, DType]) -> list[Map]:
     """Return fewer maps that do the same, since each takes time for all of a frame's columns."""
     joined = []
     for steps in rounds_of(fitted.columns or () for fitted in maps):
@@ -217,7 +217,7 @@ class Plan(Savable):
         schema = tuple(map(dtypes.get, self.columns))
         seen, joined = self._last_joined.get(inverse, ((), maps))
         if seen != schema:
-            self._last_joined[inverse] = schema, (joined := _joined(maps, dtypes))
+            self._last_joined[inverse] = schema, (joined := joined_maps(maps, dtypes))
         return joined
 
     @functools.cached_property

@@ -41,7 +41,9 @@ def _formula(depth: int, normal: bool, inverse: bool) -> Formula:
     def to_probability(x: Expr, lookup: Expr, count: Constant, *knots: Expr) -> tuple[Expr, Expr]:
         p = interp(x, lookup, count, Knots(*knots), depth)
         if normal:
-            p = normal_quantile(at_most(at_least(p, _CLIPPED_TAIL), 1 - _CLIPPED_TAIL))
+            # An export to float32 could not hold the upper end itself.
+            p, highest = at_least(p, _CLIPPED_TAIL), 1 - _CLIPPED_TAIL
+            p = normal_quantile(at_most(p, highest), at_least(1 - p, 1 - highest))
         return p, is_infinite(x)
 
     def from_probability(x: Expr, lookup: Expr, count: Constant, *knots: Expr) -> tuple[Expr, Expr]:

@@ -1,0 +1,173 @@
+"""The reader for libraries of arrays, which serves PyTorch, JAX and ONNX alike."""
+
+from __future__ import annotations
+
+import functools
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastscale._engine.labels import numbered
+from fastscale._errors import ParameterError
+from fastscale._expr.graph import Expr, nodes_of, variable
+from fastscale._types import Array
+from fastscale.export._expansions import Target
+from fastscale.export._portable import ARRAY_FUNCTIONS, operands_of, value_of
+from fastscale.export._steps import Reader, maps_of
+from fastscale.maps.base import Map
+from fastscale.maps.plan import Plan, joined_maps, rounds_of
+
+
+class Instruction(NamedTuple):
+    operation: str
+    #: The earlier instructions whose results it reads, and those that nothing reads after it.
+    operands: tuple[int, ...]
+    releases: tuple[int, ...]
+    #: Of a constant: where it starts and ends among the routine's numbers, and its shape.
+    part: tuple[int, int, tuple[int, ...]]
+
+
+class Routine:
+    """A fit as a flat list of instructions, which a tracing compiler can follow."""
+
+    def __init__(self, fitted: Map | Plan, inverse: bool, target: Target) -> None:
+        maps = maps_of(fitted, inverse)
+        if any(each.groups is not None for each in maps):
+            raise ParameterError(
+                "The fit has groups, and an array has no labels for them. Use export.sql or "
+                "export.polars."
+            )
+        #: The lengths of an input's axes, with None for any. None if it may have any axes.
+        self.shape = _input_shape(fitted)
+        nodes = nodes_of([_graph(fitted, inverse, target)], operands_of)
+        places = numbered(node.serial for node in nodes)
+        operands = [tuple(places[each.serial] for each in operands_of(node)) for node in nodes]
+        last_reader = {read: k for k, some in enumerate(operands) for read in some}
+        constants, end, instructions = [np.empty(0)], 0, []
+        for k, node in enumerate(nodes):
+            value = np.empty(0) if value_of(node) is None else value_of(node)
+            constants.append(value.ravel())
+            part = end, (end := end + value.size), value.shape
+            releases = tuple(read for read in operands[k] if last_reader[read] == k)
+            instructions.append(Instruction(node.operation, operands[k], releases, part))
+        self.instructions = tuple(instructions)
+        with np.errstate(over="ignore"):
+            dtype = np.float32 if target.computes_in_float32 else np.float64
+            #: All its constants as one array, so that one copy takes them to a device.
+            self.numbers: Array = np.concatenate(constants).astype(dtype)
+
+    def check_shape(self, given: tuple[int, ...]) -> None:
+        if self.shape is None:
+            return
+        fits = len(given) == len(self.shape)
+        if not (fits and all(n is None or n == m for n, m in zip(self.shape, given, strict=True))):
+            wanted = ", ".join(["any" if n is None else str(n) for n in self.shape])
+            raise ValueError(
+                f"The input has the shape {tuple(given)}, and the fit needs ({wanted})."
+            )
+
+    def run(self, xp: ModuleType, X: Any, numbers: Any, dtype: Any, index_dtype: Any) -> Any:
+        """Compute in the dtype of `numbers`, which lie on X's device, and return `dtype`."""
+        results: list[Any] = []
+        for operation, operands, releases, (start, end, shape) in self.instructions:
+            given = [results[k] for k in operands]
+            if operation in ARRAY_FUNCTIONS:
+                result = getattr(xp, ARRAY_FUNCTIONS[operation])(*given)
+            elif operation == "input":
+                result = xp.astype(X, numbers.dtype)
+            elif operation == "is_number":
+                result = xp.equal(given[0], given[0])
+            elif operation == "rounded":
+                result = xp.astype(xp.astype(given[0], dtype), numbers.dtype)
+            elif operation == "take":
+                result = _take(xp, given[0], *[xp.astype(each, index_dtype) for each in given[1:]])
+            elif operation == "columns":
+                result = xp.take(given[0], xp.astype(given[1], index_dtype), axis=1)
+            elif operation == "side_by_side":
+                result = xp.concat(given, axis=1)
+            else:
+                result = xp.reshape(numbers[start:end], shape)
+            results.append(result)
+            for k in releases:
+                results[k] = None
+        return xp.astype(results[-1], dtype)
+
+
+def _take(xp: ModuleType, table: Any, position: Any, feature: Any) -> Any:
+    index = feature * table.shape[-1] + position
+    entries = xp.take(xp.reshape(table, (-1,)), xp.reshape(index, (-1,)))
+    # ONNX learns the number of rows only as it runs.
+    return xp.reshape(entries, getattr(index, "dynamic_shape", index.shape))
+
+
+def _input_shape(fitted: Map | Plan) -> tuple[int | None, ...] | None:
+    if isinstance(fitted, Plan):
+        return (None, len(fitted.columns)) if fitted.columns else None
+    if not fitted.shape:
+        return None
+    lengths = iter(fitted.shape)
+    axes = range(len(fitted.axis) + len(fitted.shape))
+    return tuple(None if a in fitted.axis else next(lengths) for a in axes)
+
+
+def _graph(fitted: Map | Plan, inverse: bool, target: Target) -> Expr:
+    reader, x, maps = Reader(target, inverse), variable("X"), maps_of(fitted, inverse)
+    rounded = functools.partial(Expr, "rounded")
+
+    def applied(step: Map, x: Expr, *, is_first_step: bool) -> Expr:
+        def lay_out(row: Array) -> Array:
+            return np.expand_dims(row.reshape(step.shape), step.axis if step.shape else ())
+
+        # `transform` stores each step's result, and a later step's ties depend on that.
+        x = x if is_first_step else rounded(x)
+        return reader.applied(step, x, lay_out, rounded, is_first_step=is_first_step)
+
+    if not (isinstance(fitted, Plan) and fitted.columns):
+        for k, step in enumerate(maps):
+            x = applied(step, x, is_first_step=k == 0)
+        return x
+
+    order, maps = list(fitted.columns), tuple(joined_maps(maps, {}))
+    for k, numbers in enumerate(rounds_of(step.columns or () for step in maps)):
+        steps = [maps[number] for number in numbers]
+        parts = [applied(s, _columns(x, order, s.columns), is_first_step=k == 0) for s in steps]
+        changed = numbered(name for step in steps for name in step.columns or ())
+        if others := [name for name in order if name not in changed]:
+            parts.append(_columns(x, order, others))
+        x, order = Expr("side_by_side", *parts) if parts[1:] else parts[0], [*changed, *others]
+    return reader.simplified(_columns(x, order, fitted.columns))
+
+
+def _columns(x: Expr, order: list[Any], wanted: Any) -> Expr:
+    if list(wanted) == order:
+        return x
+    places = numbered(order)
+    return Expr("columns", x, Expr("table", np.array([places[name] for name in wanted], float)))
+
+
+class ArrayFunction:
+    """What `export.function` returns."""
+
+    def __init__(self, fitted: Map | Plan, inverse: bool) -> None:
+        self.in_float64, self.in_float32 = (
+            Routine(fitted, inverse, Target(is_differentiable=True, computes_in_float32=is_single))
+            for is_single in (False, True)
+        )
+
+    def __call__(self, X: Any) -> Any:
+        import array_api_compat
+
+        xp, device = array_api_compat.array_namespace(X), array_api_compat.device(X)
+        has_float64 = "float64" in xp.__array_namespace_info__().dtypes(device=device)
+        routine = self.in_float64 if has_float64 else self.in_float32
+        return self.run(xp, routine, X, xp.asarray(routine.numbers, device=device))
+
+    def run(self, xp: ModuleType, routine: Routine, X: Any, numbers: Any) -> Any:
+        if not xp.isdtype(X.dtype, ("bool", "integral", "real floating")):
+            raise ValueError(f"The input has type {X.dtype}, and has to hold real numbers.")
+        routine.check_shape(X.shape)
+        dtype = X.dtype if xp.isdtype(X.dtype, "real floating") else numbers.dtype
+        return routine.run(
+            xp, X, numbers, dtype, xp.int64 if routine is self.in_float64 else xp.int32
+        )

@@ -1,0 +1,143 @@
+"""A fit as one query, which sqlglot writes in a dialect. Each layer is a common table."""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Iterable, Sequence
+
+import sqlglot
+from sqlglot import exp
+
+from fastscale._errors import ParameterError
+from fastscale._expr.graph import Expr, nodes_of
+from fastscale.export._columns import ColumnGraphs, layers_of
+from fastscale.export._dialects import SPELLINGS, Dialect, Sql, case, double
+from fastscale.export._expansions import Target
+from fastscale.export._portable import operands_of, value_of
+from fastscale.maps.base import Map
+from fastscale.maps.plan import Plan
+
+_SOURCE = "t"
+
+
+def _column(name: str, table: str = _SOURCE) -> Sql:
+    """Without its table, SQLite would take a missing column for a string."""
+    return exp.column(exp.to_identifier(name, quoted=True), table)
+
+
+class Query:
+    def __init__(self, fitted: Map | Plan, inverse: bool, dialect: Dialect) -> None:
+        self._dialect = dialect
+        self._graphs = ColumnGraphs(fitted, inverse, Target(is_query=True))
+        #: What the layers so far have called their nodes.
+        self._names: dict[int, str] = {}
+
+    def text(self, table: Sequence[str], keep: Sequence[str]) -> str:
+        dialect, results = self._dialect, self._graphs.results
+        self._check_names(table, keep)
+        first, *layers = layers_of(results.values())
+        dialect.check_limit(len(layers), dialect.most_layers, "subqueries")
+        # No name of the user's appears between the first select and the last, so none can clash.
+        kept = [f"k{k}" for k in range(len(keep))]
+        prefix = "stage" if table[-1].lower().startswith("step") else "step"
+        selects = [self._source(table, dict(zip(kept, keep, strict=True)), first)]
+        for number, carried in enumerate(_carried([first, *layers], results.values())):
+            passed = kept + [self._names[node.serial] for node in carried]
+            named = self._named(layers[number], list(map(self._spelled, layers[number])))
+            select = self._select([*map(exp.column, passed), *named], f"{prefix}{number}")
+            selects.append(select.offset(0, copy=False) if dialect.merges_subqueries else select)
+        outputs = [*map(exp.column, kept), *map(double, map(self._spelled, results.values()))]
+        pairs = zip(outputs, [*keep, *results], strict=True)
+        columns = [exp.alias_(sql, name, quoted=True, copy=False) for sql, name in pairs]
+        query = self._select(columns, f"{prefix}{len(layers)}")
+        for number, select in enumerate(selects):
+            query.with_(f"{prefix}{number}", as_=select, copy=False)
+        text = query.sql(dialect.name, copy=False, unsupported_level=sqlglot.ErrorLevel.RAISE)
+        dialect.check_limit(len(text.encode()), dialect.longest_query, "bytes")
+        return str(text)
+
+    def _check_names(self, table: Sequence[str], keep: Sequence[str]) -> None:
+        dialect, selected = self._dialect, [*keep, *self._graphs.results]
+        keys = [key for grouping in self._graphs.groupings.values() for key in grouping.keys]
+        for name in *table, *selected, *keys:
+            if not name or "\0" in name or len(name.encode()) > dialect.longest_name:
+                raise ValueError(
+                    f"{dialect.name} has no name {name!r}: it is empty or too long, or holds a NUL."
+                )
+        counts = collections.Counter(map(str.lower, selected) if dialect.ignores_case else selected)
+        if doubled := [name for name, count in counts.items() if count > 1]:
+            raise ParameterError(
+                f"The query would have two columns that {dialect.name} knows as {doubled[0]!r}. "
+                "keep is for columns that are not scaled."
+            )
+
+    def _select(self, columns: list[Sql], table: str | Sql) -> Sql:
+        self._dialect.check_limit(len(columns), self._dialect.most_columns, "columns in a select")
+        return exp.Select(expressions=columns).from_(table, copy=False)
+
+    def _named(self, nodes: list[Expr], spellings: list[Sql]) -> list[Sql]:
+        self._names |= {node.serial: f"v{k}" for k, node in enumerate(nodes, len(self._names))}
+        pairs = zip(spellings, nodes, strict=True)
+        return [exp.alias_(sql, self._names[node.serial], copy=False) for sql, node in pairs]
+
+    def _source(self, table: Sequence[str], keep: dict[str, str], leaves: list[Expr]) -> Sql:
+        """Select the inputs, and join each grouping's parameters to them."""
+        dialect = self._dialect
+        joined: dict[str, list[list[Sql]]] = {}
+        conditions = {}
+        for name, grouping in self._graphs.groupings.items():
+            # The first column tells that a row has found its group.
+            joined[name], matches = [[exp.Literal.number(1) for _ in grouping.labels]], []
+            for key, labels in grouping.labels_by_key().items():
+                known = _column(f"column{len(joined[name]) + 1}", name)
+                literals, match = dialect.matching(key, _column(key), known, labels)
+                joined[name].append(literals)
+                matches.append(match)
+            conditions[name] = exp.and_(*matches, copy=False)
+
+        def leaf(node: Expr) -> Sql:
+            if node.operation == "input":
+                return dialect.as_double(_column(str(node.arguments[0])))
+            name, (*seen, unseen) = str(node.arguments[1]), map(dialect.number, value_of(node))
+            joined[name].append(seen)
+            is_unseen = _column("column1", name).is_(exp.null())
+            return case(is_unseen, unseen, double(_column(f"column{len(joined[name])}", name)))
+
+        kept = [exp.alias_(_column(name), alias) for alias, name in keep.items()]
+        parts = (exp.to_identifier(part, quoted=True) for part in reversed(table))
+        source = exp.Table(**dict(zip(("this", "db", "catalog"), parts, strict=False)))
+        columns = kept + self._named(leaves, list(map(leaf, leaves)))
+        select = self._select(columns, exp.alias_(source, _SOURCE, table=True))
+        for name, columns_of_groups in joined.items():
+            values = dialect.values(name, columns_of_groups)
+            select.join(values, on=conditions[name], join_type="left", copy=False)
+        return select
+
+    def _spelled(self, node: Expr) -> Sql:
+        if node.serial in self._names:
+            return exp.column(self._names[node.serial])
+        if node.operation == "constant":
+            return self._dialect.number(value_of(node))
+        operands = list(map(self._spelled, operands_of(node)))
+        if node.operation == "is_number":
+            # In some engines NaN equals itself, and then it is above infinity.
+            return exp.LTE(
+                this=exp.Abs(this=operands[0]), expression=self._dialect.number(math.inf)
+            )
+        return SPELLINGS[node.operation](*operands)
+
+
+def _carried(layers: list[list[Expr]], results: Iterable[Expr]) -> list[list[Expr]]:
+    """Return, for each layer but the first, the earlier nodes that are still needed after it."""
+    layer_of = {node.serial: number for number, layer in enumerate(layers) for node in layer}
+
+    def read_by(roots: Iterable[Expr]) -> list[Expr]:
+        reached = nodes_of(roots, lambda n: () if n.serial in layer_of else operands_of(n))
+        return [node for node in reached if node.serial in layer_of]
+
+    carried, needed = [], read_by(results)
+    for number in range(len(layers) - 1, 0, -1):
+        carried.append(earlier := [node for node in needed if layer_of[node.serial] < number])
+        needed = read_by(earlier + [each for n in layers[number] for each in operands_of(n)])
+    return carried[::-1]

@@ -1,0 +1,79 @@
+"""The maps of a fit, read into one portable graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+import fastscale
+from fastscale._engine.numbers import FLOAT32, FLOAT64
+from fastscale._errors import bad_parameter, check_flags
+from fastscale._expr.graph import Expr
+from fastscale._expr.primitives import where
+from fastscale._expr.steps import Formula, Operation, Rule
+from fastscale._types import Array
+from fastscale.export._expansions import Target, expansions
+from fastscale.export._portable import Simplifier, known
+from fastscale.maps.base import Map
+from fastscale.maps.plan import Plan
+
+
+def checked(fitted: Any, inverse: bool) -> Map | Plan:
+    """Return the map or the plan that an export was given."""
+    check_flags(inverse=inverse)
+    if isinstance(fitted, Map | Plan):
+        return fitted
+    if not hasattr(fitted, "transform") or not hasattr(fitted, "get_params"):
+        raise bad_parameter("fitted", "a map, a plan or a fitted estimator", type(fitted))
+    ours = fitted if hasattr(fitted, "to_map") else fastscale.from_sklearn(fitted)
+    return ours.to_map()  # type: ignore[no-any-return]
+
+
+def maps_of(fitted: Map | Plan, inverse: bool) -> tuple[Map, ...]:
+    """Return the maps in the order in which they run."""
+    maps = fitted.maps if isinstance(fitted, Plan) else (fitted,)
+    return maps[::-1] if inverse else maps
+
+
+class Reader(Simplifier):
+    def __init__(self, target: Target, inverse: bool) -> None:
+        self._target, self._inverse = target, inverse
+        super().__init__(expansions(target, is_first_step=True))
+
+    def applied(
+        self,
+        fitted: Map,
+        x: Expr,
+        lay_out: Callable[[Array], Array],
+        rounded: Callable[[Expr], Expr],
+        *,
+        is_first_step: bool,
+    ) -> Expr:
+        """Return what a map makes of x, with NaN for what it would refuse.
+
+        `lay_out` takes a flat row of the map to the numbers that go with x.
+        """
+        self.expansions = expansions(self._target, is_first_step=is_first_step)
+        steps, values = fitted._undoing(FLOAT64) if self._inverse else fitted._forward
+        for_float32 = fitted._undoing(FLOAT32)[1] if self._inverse else values
+        is_float64 = rounded(known(0.1)).equals(0.1) & known(not self._target.computes_in_float32)
+        rows = {name: known(lay_out(np.asarray(values[name]))) for name in steps.rows}
+        for name in steps.constants:
+            rows[name] = where(is_float64, known(values[name]), known(for_float32[name]))
+        rows |= {"x": x, "lookup": Expr("lookup", values.get("lookup"))}
+
+        *rules, formula = steps.steps
+        for rule in rules:
+            assert isinstance(rule, Rule)
+            rows |= zip(rule.gives, _outputs(rule, rows), strict=False)
+        assert isinstance(formula, Formula)
+        result, refused = _outputs(formula, rows)
+        result = result if refused is None else where(refused, math.nan, result)
+        return self.shaped_as(x, self.simplified(result))
+
+
+def _outputs(step: Operation, rows: Mapping[str, Expr]) -> Any:
+    return step.compute(*map(rows.__getitem__, step.parameters))

@@ -1,0 +1,62 @@
+"""A fit as a layer of PyTorch."""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import array_api_compat.torch as xp
+import torch
+
+from fastscale._format.files import load, save
+from fastscale.export._arrays import ArrayFunction
+from fastscale.maps.base import Map
+from fastscale.maps.plan import Plan
+
+
+class Scaler(torch.nn.Module):  # type: ignore[misc]
+    """Its state is the fit's own file, which any later release reads."""
+
+    def __init__(self, fitted: Map | Plan, inverse: bool) -> None:
+        super().__init__()
+        self.inverse = inverse
+        self._take_on(fitted, torch.get_default_device())
+
+    def _take_on(self, fitted: Map | Plan, device: torch.device) -> None:
+        self.fitted, self._function = fitted, ArrayFunction(fitted, self.inverse)
+        # As integers, they are not rounded by `.half()`, and go to a device without float64.
+        for name, routine in (
+            ("float64_bits", self._function.in_float64),
+            ("float32_bits", self._function.in_float32),
+        ):
+            bits = routine.numbers.view(f"i{routine.numbers.itemsize}")
+            self.register_buffer(name, torch.tensor(bits, device=device), persistent=False)
+
+    def forward(self, X: torch.Tensor) -> torch.Tensor:
+        function = self._function
+        if X.device.type == "mps":
+            return function.run(xp, function.in_float32, X, self.float32_bits.view(torch.float32))
+        return function.run(xp, function.in_float64, X, self.float64_bits.view(torch.float64))
+
+    def extra_repr(self) -> str:
+        return f"{type(self.fitted).__name__}, inverse={self.inverse}"
+
+    def get_extra_state(self) -> torch.Tensor:
+        with tempfile.TemporaryDirectory() as folder:
+            save(self.fitted, path := Path(folder, "fit"))
+            return torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.uint8)
+
+    def set_extra_state(self, state: torch.Tensor) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "fit")).write_bytes(state.cpu().numpy().tobytes())
+            self._take_on(load(path), self.float64_bits.device)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle names only public things, which do not move."""
+        from fastscale import export
+
+        return export.torch, (self.fitted, self.inverse), self.float64_bits[:0].clone()
+
+    def __setstate__(self, on_device: torch.Tensor) -> None:
+        self.to(on_device.device)

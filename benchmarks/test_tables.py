@@ -117,3 +117,40 @@ def test_memory_of_a_store(benchmark, share, tmp_path, name):
         lambda: traced(*long),
         {"a tenth of the input": (0.33, values.nbytes), "the peak over a tenth": (1.25, short)},
     )
+
+
+ROW_PLANS = {
+    "one scaler": {"abcdefgh": "standard"},
+    "four scalers": {"ab": "standard", "cd": "robust", "ef": "minmax", "gh": "maxabs"},
+}
+
+
+@pytest.mark.parametrize("steps", ROW_PLANS)
+@pytest.mark.parametrize(("kind", "gain"), [("dict", 100), ("pandas", 10), ("polars", 10)])
+def test_one_row(measure, steps, kind, gain):
+    import pandas as pd
+    from sklearn import compose, preprocessing
+
+    classes = {
+        "standard": preprocessing.StandardScaler,
+        "robust": preprocessing.RobustScaler,
+        "minmax": preprocessing.MinMaxScaler,
+        "maxabs": preprocessing.MaxAbsScaler,
+    }
+    values, names = np.random.default_rng(0).lognormal(size=(5000, 8)), list("abcdefgh")
+    frame, chosen = pd.DataFrame(values, columns=names).assign(shop="n"), ROW_PLANS[steps].items()
+    plan = fs.fit.plan(frame, {tuple(some): getattr(fs.fit, name) for some, name in chosen})
+    theirs = compose.make_column_transformer(*[(classes[n](), list(some)) for some, n in chosen])
+    theirs.fit(frame)
+    row = frame[:1].copy()
+    given = {"dict": row.to_dict("records")[0], "pandas": row}.get(kind)
+    given = peer_module("polars").from_pandas(row) if given is None else given
+    measure(
+        f"Tables: one row of 8 columns through {steps}, {kind}",
+        OURS,
+        lambda: plan.transform(given),
+        lambda result: error_of(np.ravel([result[n] for n in names]), theirs.transform(row)[0]),
+        1e-12,
+        baselines={"ColumnTransformer": lambda: theirs.transform(row)},
+        targets=[faster(gain, "ColumnTransformer")],
+    )

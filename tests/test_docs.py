@@ -12,10 +12,12 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastscale as fs
+from tests.engines import is_polars_too_old, needs_polars
 from tests.support import ROOT, run_python
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
-PUBLIC = [name for name in dir(fs) if name not in ("__version__", "fit", "rolling")]
+NAMESPACES = "export", "fit", "rolling"
+PUBLIC = [name for name in dir(fs) if name not in ("__version__", *NAMESPACES)]
 
 
 def samples(page):
@@ -26,7 +28,14 @@ def samples(page):
     "page", [page for page in PAGES if samples(page)], ids=lambda page: page.name
 )
 def test_samples_run(page, tmp_path):
-    run_python("\n".join(samples(page)), tmp_path, PYTHONPATH=ROOT)
+    lacking = ["import torch"] + ["export.polars"] * is_polars_too_old
+    runnable = [code for code in samples(page) if not any(word in code for word in lacking)]
+    run_python("\n".join(runnable), tmp_path, PYTHONPATH=ROOT)
+
+
+@pytest.mark.engines
+def test_samples_run_with_torch(tmp_path):
+    run_python("\n".join(samples(ROOT / "docs/exports.md")), tmp_path, PYTHONPATH=ROOT)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -41,13 +50,19 @@ def test_package_docstring():
     assert attempted > failed == 0
 
 
+def public_members():
+    spaces = [getattr(fs, name) for name in NAMESPACES]
+    modules = (fs, PUBLIC), *((space, space.__all__) for space in spaces)
+    return [getattr(module, name) for module, names in modules for name in names]
+
+
 def public_functions():
-    modules = (fs, PUBLIC), (fs.fit, fs.fit.__all__), (fs.rolling, fs.rolling.__all__)
-    members = (getattr(module, name) for module, names in modules for name in names)
-    return [member for member in members if inspect.isfunction(member)]
+    marks = {fs.export.torch: pytest.mark.engines, fs.export.polars: needs_polars}
+    functions = filter(inspect.isfunction, public_members())
+    return [pytest.param(f, marks=marks.get(f, ()), id=f.__name__) for f in functions]
 
 
-@pytest.mark.parametrize("function", public_functions(), ids=lambda function: function.__name__)
+@pytest.mark.parametrize("function", public_functions())
 def test_each_function_s_example_runs(function, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (example,) = doctest.DocTestFinder().find(function, globs={"fs": fs, "np": np, "pd": pd})
@@ -63,9 +78,7 @@ def test_reference_is_current_and_complete(capsys):
 
 
 def test_docstrings_name_every_parameter():
-    modules = (fs, PUBLIC), (fs.fit, fs.fit.__all__), (fs.rolling, fs.rolling.__all__)
-    functions = [getattr(module, name) for module, names in modules for name in names]
-    for function in functions:
+    for function in public_members():
         if inspect.isfunction(function) or hasattr(function, "fit"):
             assert set(inspect.signature(function).parameters) <= set(
                 re.findall(r"\w+", function.__doc__)
@@ -80,7 +93,7 @@ def test_type_checkers_see_every_public_name():
         if isinstance(node, ast.ImportFrom)
         for alias in node.names
     }
-    assert imported == {"fit", "rolling", *PUBLIC}
+    assert imported == {*NAMESPACES, *PUBLIC}
 
 
 def test_real_data_example(capsys):

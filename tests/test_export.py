@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastscale as fs
 from tests.engines import RUNNERS, each_of, every_engine, of_arrays
 
+pytestmark = pytest.mark.filterwarnings("ignore:n_quantiles", "ignore:Dynamo detected")
 partial = functools.partial
 FITS = {
     "standard": fs.fit.standard,

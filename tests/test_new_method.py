@@ -13,6 +13,7 @@ from fastscale._expr.steps import Formula, program
 from fastscale._methods.base import Method
 from fastscale._records import record, statistic
 from fastscale.maps.base import Map
+from tests.engines import RUNNERS, every_engine
 
 _BELOW_PEAK = program(Formula(lambda x, peak: (peak - x, None)))
 
@@ -49,3 +50,10 @@ def test_groups_plans_and_files(panel, monkeypatch, tmp_path):
     fs.save(fs.fit.plan(frame, {"x": steps}), tmp_path / "plan.json")
     below = frame.groupby("key")["x"].transform("max") - frame["x"]
     assert_allclose(fs.load(tmp_path / "plan.json").transform(frame)["x"], below / below.max())
+
+
+@every_engine
+def test_exports(engine, panel):
+    X = panel[0]
+    fitted = Drawdown().fit(pd.DataFrame(X).add_prefix("x"))
+    assert_array_equal(RUNNERS[engine](fitted, False, X), np.nanmax(X, axis=0) - X)

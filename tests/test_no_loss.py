@@ -196,8 +196,10 @@ def test_a_reader_s_mask_is_kept():
     assert_array_equal(fs.scale(Variable()), [-1, 1, np.nan])
 
 
+@pytest.mark.engines
 def test_tensors():
-    torch = pytest.importorskip("torch")
+    import torch
+
     for dtype in torch.bfloat16, torch.float32, torch.float8_e5m2:
         tensor = torch.tensor([1.0, 3], requires_grad=True).to(dtype)
         assert fs.scale(tensor).tolist() == fs.scale(list(tensor)).tolist() == [-1, 1]

@@ -22,6 +22,7 @@ SECTIONS = {
     "MaxAbsScaler MeanNormalizer RobustScaler Winsorizer LogScaler PowerTransformer "
     "QuantileTransformer QuantileNormalizer Normalizer GroupScaler "
     "GroupScaler.inverse_transform from_sklearn patch_sklearn unpatch_sklearn",
+    "Exports": "export.function export.torch export.onnx export.polars export.sql",
     "Files, threads and compiling": "save load set_num_threads get_num_threads warmup",
 }
 INTRODUCTION = """# Reference

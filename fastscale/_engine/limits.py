@@ -46,7 +46,9 @@ STORED_BOX, STORED_FEATURES = 1 << 19, 1 << 20
 BATCH, FEWEST_IN_BATCH = 1 << 19, 1024
 #: Frames with fewer cells are converted whole, which is quicker than column by column.
 SMALL_FRAME = 1 << 15
-#: So are pandas frames of no more rows: copying a column then takes less than making its Series.
+#: In one of no more cells than this, a plan reads and writes its columns once for all steps.
+TINY_FRAME = 1 << 9
+#: pandas frames of no more rows are converted whole too: a copy takes less than making a Series.
 SHORT_FRAME = 1 << 12
 #: Up to so many columns of a pandas frame are replaced one by one, and more as a block.
 FEW_COLUMNS = 16

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,6 @@ from fastscale._engine.data import Data, Output
 from fastscale._engine.features import Features, feature_dims, key_names
 from fastscale._errors import ParameterError
 from fastscale._inputs.alignment import with_coords
-from fastscale._inputs.batches import as_iterator, each_batch
 from fastscale._inputs.labels import keys_named, names_among
 from fastscale._inputs.libraries import frame_library
 from fastscale._inputs.reading import dimensions_of, is_frame, read_data
@@ -23,10 +21,7 @@ from fastscale._types import Names
 def apply_to(
     X: Any, by: object, fitted: Features, ndim: int, output: Output, write: Callable[[Data], object]
 ) -> Any:
-    """Return what `write` makes of X, or of each batch of it. The features have `ndim` axes."""
-    if (batches := as_iterator(X)) is not None:
-        apply = functools.partial(apply_to, fitted=fitted, ndim=ndim, output=output, write=write)
-        return each_batch(apply, batches, fitted.axis, output, by)
+    """Return what `write` makes of X. The features have `ndim` axes."""
     if fitted.dims and is_labelled(X) and output.out is None:
         points = scalar_coords(X, feature_dims(fitted))
         if points:  # Selecting one coordinate has dropped its dimension.

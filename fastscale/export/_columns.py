@@ -24,7 +24,7 @@ from fastscale.maps.plan import Plan
 
 #: An expression gets a name if repeating it would add more nodes than this, or if it is deeper than
 #: SQLite's parser can follow.
-_MOST_REPEATED, _DEEPEST = 40, 12
+_MOST_REPEATED, _DEEPEST = 8, 12
 #: These get no name, since not every dialect can select one.
 _CONDITIONS = "less", "less_equal", "equal", "is_number", "and", "or", "not"
 

@@ -41,12 +41,14 @@ class Query:
         # No name of the user's appears between the first select and the last, so none can clash.
         kept = [f"k{k}" for k in range(len(keep))]
         prefix = "stage" if table[-1].lower().startswith("step") else "step"
+        # A few layers may be merged, which lets a filter reach the table's index.
+        keeps_layers_apart = dialect.merges_subqueries and len(layers) > 2
         selects = [self._source(table, dict(zip(kept, keep, strict=True)), first)]
         for number, carried in enumerate(_carried([first, *layers], results.values())):
             passed = kept + [self._names[node.serial] for node in carried]
             named = self._named(layers[number], list(map(self._spelled, layers[number])))
             select = self._select([*map(exp.column, passed), *named], f"{prefix}{number}")
-            selects.append(select.offset(0, copy=False) if dialect.merges_subqueries else select)
+            selects.append(select.offset(0, copy=False) if keeps_layers_apart else select)
         outputs = [*map(exp.column, kept), *map(double, map(self._spelled, results.values()))]
         pairs = zip(outputs, [*keep, *results], strict=True)
         columns = [exp.alias_(sql, name, quoted=True, copy=False) for sql, name in pairs]

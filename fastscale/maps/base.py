@@ -24,12 +24,15 @@ from fastscale._engine.features import (
     without_groups,
 )
 from fastscale._engine.groups.grouped import Grouped
-from fastscale._engine.labels import matched, numbered, places_of, places_of_coords
-from fastscale._errors import ColumnError
+from fastscale._engine.labels import Labels, matched, numbered, places_of, places_of_coords
+from fastscale._errors import ColumnError, ParameterError
 from fastscale._expr.steps import Program
+from fastscale._inputs.batches import as_iterator, each_batch
 from fastscale._inputs.fitted import apply_to
+from fastscale._inputs.rows import is_dict, is_tiny_frame
 from fastscale._records import Record, record
 from fastscale._types import Array, DType, Writable, stored
+from fastscale.maps.rows import FewRows
 
 UNSEEN = "raise", "pooled", "nan"
 
@@ -56,8 +59,9 @@ class Map(Record, ABC):
 
         Parameters
         ----------
-        X : data
-            With the fitted features, and any length along the summarised axes.
+        X : data or dict
+            With the fitted features, and any length along the summarised axes. A dict is one row,
+            in which None is missing.
         by : labels or names of columns, optional
             For a map with groups. By default, the columns that the fit took them from.
         out : ndarray, zarr array or h5py dataset, optional
@@ -138,9 +142,19 @@ class Map(Record, ABC):
         pooled = None if self.pooled is None else self.pooled._changed(change, **fields)
         return super()._changed(change, pooled=pooled, **fields)
 
-    def _map(self, X: object, by: object, output: Output, *, inverse: bool) -> Any:
+    def _map(self, X: Any, by: object, output: Output, *, inverse: bool) -> Any:
         is_usual = output is NEW and by is None and self.groups is None
         if is_usual and (result := self._run_directly(X, inverse=inverse)) is not None:
+            return result
+        if (batches := as_iterator(X)) is not None:
+            of_batch = functools.partial(self._map, output=output, inverse=inverse)
+            return each_batch(of_batch, batches, self.axis, output, by)
+        if is_dict(X):
+            if output is not NEW:
+                raise ParameterError("A dict takes no out, dtype or copy.")
+            return self._few_rows[inverse].of_dict(X, by)
+        is_tiny = is_usual and self.columns and is_tiny_frame(X)
+        if is_tiny and (result := self._few_rows[inverse].of_frame(X)) is not None:
             return result
 
         def write(data: Data) -> object:
@@ -151,6 +165,10 @@ class Map(Record, ABC):
             return fitted._write(data, output, inverse=inverse)
 
         return apply_to(X, by, self, len(self._feature_shape), output, write)
+
+    @functools.cached_property
+    def _few_rows(self) -> dict[bool, FewRows]:
+        return {inverse: FewRows([self], inverse) for inverse in (False, True)}
 
     def _aligned_with(self, data: Data) -> Self:
         """Return the map with the order of an input's dimensions, and with its coordinates."""
@@ -213,16 +231,21 @@ class Map(Record, ABC):
             self._warn_of_results(data, out)
 
     def _fill_by_label(self, data: Grouped, out: Writable, *, inverse: bool) -> None:
-        places = places_of(matched(data.groups, self._places), self._places)
-        if (is_unseen := places < 0).any() and self.unseen not in ("pooled", "nan"):
-            unseen = [data.groups[k] for k in np.flatnonzero(is_unseen)[:10]]
+        places = self._places_of(data.groups)
+        self._of_groups(places, self.pooled, groups=data.groups)._fill(data, out, inverse=inverse)
+        if self.unseen == "nan" and (places < 0).any():
+            data.erase(places < 0, out)
+
+    def _places_of(self, labels: Labels) -> Array:
+        """Return where each label is among the groups, or -1 for an unseen one that may pass."""
+        places = places_of(matched(labels, self._places), self._places)
+        if (places < 0).any() and self.unseen not in ("pooled", "nan"):
+            unseen = [labels[k] for k in np.flatnonzero(places < 0)[:10]]
             raise ValueError(
                 f"The fit never saw the labels {unseen}. Fit with unseen='pooled' or unseen='nan' "
                 "to let such rows through."
             )
-        self._of_groups(places, self.pooled, groups=data.groups)._fill(data, out, inverse=inverse)
-        if self.unseen == "nan" and is_unseen.any():
-            data.erase(is_unseen, out)
+        return places
 
     def _check_features(self, data: Data) -> None:
         check_features(self, data)

@@ -16,9 +16,11 @@ from fastscale._errors import ColumnError
 from fastscale._inputs.batches import as_iterator, each_batch
 from fastscale._inputs.fitted import read_as_fitted
 from fastscale._inputs.plans import AnyFrame, labels_by_name
+from fastscale._inputs.rows import is_dict, is_tiny_frame
 from fastscale._records import Savable, public, record
 from fastscale._types import DType, Names, Writable, stored
 from fastscale.maps.base import Map
+from fastscale.maps.rows import FewRows
 
 #: A plan of more steps takes care that its time does not grow with steps times columns.
 FEW_STEPS = 16
@@ -153,7 +155,8 @@ class Plan(Savable):
 
         Parameters
         ----------
-        X : frame, LazyFrame, Dask frame or iterator of frames
+        X : frame, LazyFrame, Dask frame, dict or iterator of those
+            A dict is one row, in which None is missing.
         by : labels, optional
             For the maps with groups. By default, each takes them from its own key columns.
             Where maps have different keys, this is a frame or a dict with each key by name, or a
@@ -180,9 +183,14 @@ class Plan(Savable):
         """
         return self._map(X, by, inverse=True)
 
-    def _map(self, X: object, by: object, *, inverse: bool) -> Any:
+    def _map(self, X: Any, by: object, *, inverse: bool) -> Any:
         if (batches := as_iterator(X)) is not None:
             return each_batch(functools.partial(self._map, inverse=inverse), batches, 0, NEW, by)
+        if is_dict(X):
+            return self._few_rows[inverse].of_dict(X, by)
+        is_tiny = by is None and is_tiny_frame(X)
+        if is_tiny and (result := self._few_rows[inverse].of_frame(X)) is not None:
+            return result
         maps: Sequence[Map] = self.maps[::-1] if inverse else self.maps
         if self.columns:
             maps = self._joined_for(frame := AnyFrame(X), maps, inverse)
@@ -196,6 +204,11 @@ class Plan(Savable):
                 given = None if first.groups is None else labels.get(key_names(first), by)
                 X = first._map(X, given, NEW, inverse=inverse)
         return X
+
+    @functools.cached_property
+    def _few_rows(self) -> dict[bool, FewRows]:
+        maps = joined_maps(self.maps, {}) if self.columns else self.maps
+        return {False: FewRows(maps, inverse=False), True: FewRows(maps[::-1], inverse=True)}
 
     def _labels_by_keys(self, X: object, by: object) -> dict[Names | None, object]:
         """Where maps have different keys, return what `by` holds for each set of them."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastscale._engine import limits, threads
 from fastscale._engine.dense.cells import Converted
-from fastscale._engine.numbers import FLOAT64
+from fastscale._engine.numbers import FLOAT64, result_dtype
 from fastscale._types import Array, DType, Names
 
 
@@ -122,6 +122,17 @@ class Library(ABC):
         is_long = len(values) > limits.LEAST_BOX
         threads.run(work, range(len(positions)), most_threads=len(positions) if is_long else 1)
         return self.with_columns(frame, columns)
+
+    def through(self, frame: Any, positions: list[int], scale: Callable[[Array], Array]) -> Any:
+        """Replace some columns by a function of them, or return None unless they give float64."""
+        columns, rows = self.columns(frame, positions), []
+        for numbers in map(self.numbers, columns):
+            if numbers is None or result_dtype(numbers.dtype) != FLOAT64:
+                return None
+            rows.append(numbers[:])
+        if any(map(self.leaves_out_zeros, columns)):
+            return None
+        return self.replaced(frame, positions, scale(np.array(rows, FLOAT64).T), keeps_nans=True)
 
     @abstractmethod
     def with_columns(self, frame: Any, columns: dict[int, Any]) -> Any:

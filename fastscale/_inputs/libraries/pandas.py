@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ from fastscale._inputs.libraries.base import Library
 from fastscale._types import Array, DType, Names
 
 _OBJECT = np.dtype(object)
+#: The characters of the plain dtypes that are scaled to float64.
+_DOUBLE = "?d" + np.typecodes["AllInteger"]
 #: What pandas infers of a column of objects that are numbers.
 _NUMBERS = {"decimal", "integer", "floating", "mixed-integer-float", "integer-na"}
 
@@ -183,15 +185,23 @@ class Pandas(Library):
             and all(are_plain)
             and len(frame) <= limits.SHORT_FRAME
         ):
-            result = frame.copy(deep=False)
-            result.isetitem(positions, np.asfortranarray(values))  # pandas copies the block.
-            return result
+            return _with_block(frame, positions, values)
         triples = zip(positions, np.ascontiguousarray(values.T), are_plain, strict=True)
         columns = {
             k: numbers if is_plain else self.column_like(frame.iloc[:, k], numbers, keeps_nans)
             for k, numbers, is_plain in triples
         }
         return self.with_columns(frame, columns)
+
+    def through(self, frame: Any, positions: list[int], scale: Callable[[Array], Array]) -> Any:
+        dtypes = frame.dtypes.tolist()
+        if not all(
+            isinstance(dtypes[k], np.dtype) and dtypes[k].char in _DOUBLE for k in positions
+        ):
+            return super().through(frame, positions, scale)
+        # Even as objects, all of a few cells come out sooner than a selection of them.
+        values = frame.to_numpy(object)[:, positions].astype(FLOAT64)
+        return _with_block(frame, positions, scale(values))
 
     def with_columns(self, frame: Any, columns: dict[int, Any]) -> Any:
         def as_series(column: Any) -> Any:
@@ -226,6 +236,12 @@ class Pandas(Library):
     def like(self, frame: Any, positions: list[int], values: Array) -> Any:
         """One block of floats, in which NaN is pandas' null."""
         return self.module.DataFrame(values, index=frame.index, columns=frame.columns, copy=False)
+
+
+def _with_block(frame: Any, positions: list[int], values: Array) -> Any:
+    result = frame.copy(deep=False)
+    result.isetitem(positions, np.asfortranarray(values))  # pandas copies the block.
+    return result
 
 
 def _as_slice(positions: list[int]) -> slice | None:

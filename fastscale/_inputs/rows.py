@@ -1,0 +1,91 @@
+"""A dict, or a frame of a few rows, as one small array: what a request handler has to scale."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastscale._engine import limits
+from fastscale._engine.features import as_name
+from fastscale._engine.labels import Label, canonical, numbered
+from fastscale._engine.numbers import as_floats
+from fastscale._errors import ColumnError, ParameterError
+from fastscale._inputs.frames import listed
+from fastscale._inputs.labels import are_names
+from fastscale._inputs.libraries import frame_library
+from fastscale._types import Array, Name, Names
+
+
+def is_dict(X: object) -> bool:
+    return isinstance(X, dict)
+
+
+def is_tiny_frame(X: Any) -> bool:
+    return frame_library(X) is not None and 0 < math.prod(X.shape) <= limits.TINY_FRAME
+
+
+def through_dict(
+    row: dict[Any, Any], names: Names, scale: Callable[[Array], Array]
+) -> dict[Any, Any]:
+    """Return a dict with some of its numbers scaled. A result that becomes missing is None."""
+    keys = _keys_in(row, names)
+    given = [row[key] for key in keys]
+    numbers = [
+        value if type(value) is float else _as_float(value, name)
+        for name, value in zip(names, given, strict=True)
+    ]
+    result = dict(row)
+    scaled = scale(np.array([numbers]))[0].tolist()
+    for key, value, number, z in zip(keys, given, numbers, scaled, strict=True):
+        result[key] = z if z == z else None if number == number else value
+    return result
+
+
+def _keys_in(row: dict[Any, Any], names: Names) -> tuple[Any, ...]:
+    if all(map(row.__contains__, names)):
+        return names
+    keys = {as_name(key): key for key in row}
+    if missing := [name for name in names if name not in keys]:
+        raise ColumnError(f"The dict lacks the keys {missing[:10]}. It has {list(row)[:20]}.")
+    return tuple(keys[name] for name in names)
+
+
+def _as_float(value: object, name: Name) -> float:
+    if value is None:
+        return math.nan
+    if type(value) is int and abs(value) < 2**1000:
+        return float(value)
+    if (number := as_floats(value, str(name))).ndim:
+        raise ValueError(
+            f"A dict is one row, and {name!r} holds more than a number. Pass a DataFrame of it."
+        )
+    return float(number)
+
+
+def label_in(row: dict[Any, Any], fitted_keys: Names | None, by: object) -> Label:
+    """Return a dict's label. `by` may name other keys than those of the fit."""
+    if not (fitted_keys if by is None else are_names(by)):
+        raise ParameterError("For a dict, by has to name the keys that hold its group's labels.")
+    names = fitted_keys or ()
+    if by is not None and not (names and set(names) <= set(listed(by, "by"))):
+        names = listed(by, "by")
+    labels = tuple(canonical(row[key]) for key in _keys_in(row, names))
+    return labels if len(labels) > 1 else labels[0]
+
+
+def check_names_all(by: object, keys: list[Name]) -> None:
+    if not (are_names(by) and set(listed(by, "by")) >= set(keys)):
+        raise ParameterError(f"The plan's steps have different keys. Put {keys} in the dict.")
+
+
+def through_frame(X: Any, names: Names, scale: Callable[[Array], Array]) -> Any:
+    """Return a frame with some columns scaled in float64, or None if it has no such columns."""
+    library = frame_library(X)
+    assert library is not None
+    places = numbered(held := library.names(X))
+    if len(places) < len(held) or not all(map(places.__contains__, names)):
+        return None
+    return library.through(X, [places[name] for name in names], scale)

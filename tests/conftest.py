@@ -1,8 +1,16 @@
+import os
+from unittest import mock
+
 import numpy as np
 import pytest
 
 import fastscale as fs
 from fastscale._engine import limits
+from fastscale.estimators.versions import VERSION
+
+if VERSION < (1, 7):  # Where array-api-compat is installed, its test helpers insist on this.
+    with mock.patch.dict(os.environ, SCIPY_ARRAY_API="1"):
+        import sklearn.utils._testing  # noqa: F401
 
 
 @pytest.fixture

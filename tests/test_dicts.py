@@ -113,3 +113,12 @@ def test_a_few_rows_are_those_of_the_whole_frame(frame, plan, convert, rows):
     for fitted in plan, plan.maps[-1]:
         assert fitted.transform(whole[:rows]).equals(fitted.transform(whole)[:rows])
     assert whole.equals(convert(frame))
+
+
+def test_many_columns_in_another_order(rng):
+    frame = pd.DataFrame(rng.normal(size=(30, 40))).add_prefix("c").assign(id="a")
+    names = list(rng.permutation(frame.columns[:-1]))
+    fitted = fs.fit.maxabs(frame, columns=names)
+    expected = frame[names] / frame[names].abs().max()
+    for rows in 1, 30:
+        assert fitted.transform(frame[:rows])[names].equals(expected[:rows])

@@ -159,7 +159,7 @@ class Frame(ArrayInput):
             return self.size if self._is_cut_as_block else super()._largest_view()
         if self.axis != (0,) or self.length < limits.LEAST_COPY:
             return 0
-        return min(self.length, max(self.size // 32, limits.SHORT_RUN), limits.LARGEST_COPY)
+        return min(self.length, max(self.size // 48, limits.SHORT_RUN), limits.LARGEST_COPY)
 
     def arrays(self) -> list[Array]:
         return self.values.arrays if isinstance(self.values, Columns) else super().arrays()

@@ -76,7 +76,6 @@ class Dialect:
     merges_subqueries: bool = False
     ignores_case: bool = True
     most_columns: float = math.inf
-    most_layers: float = math.inf
     #: In bytes.
     longest_name: float = math.inf
     longest_query: float = math.inf
@@ -163,7 +162,7 @@ class SQLite(Dialect):
 
 
 _KNOWN = (
-    Dialect("duckdb", seconds="EPOCH(?)", most_layers=300),
+    Dialect("duckdb", seconds="EPOCH(?)"),
     Dialect(
         "postgres",
         seconds="DATE_PART('epoch', ?)",

@@ -37,7 +37,6 @@ class Query:
         dialect, results = self._dialect, self._graphs.results
         self._check_names(table, keep)
         first, *layers = layers_of(results.values())
-        dialect.check_limit(len(layers), dialect.most_layers, "subqueries")
         # No name of the user's appears between the first select and the last, so none can clash.
         kept = [f"k{k}" for k in range(len(keep))]
         prefix = "stage" if table[-1].lower().startswith("step") else "step"

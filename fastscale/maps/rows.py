@@ -35,7 +35,7 @@ class FewRows:
 
     def of_dict(self, row: dict[Any, Any], by: object) -> dict[Any, Any]:
         if not self._has_names:
-            raise ParameterError("A dict needs a fit of named columns. Fit on a frame.")
+            raise ParameterError("A dict needs a fit of named columns. Fit on a DataFrame.")
         maps: Sequence[Map | None] = self._maps
         if self._keys:
             if by is not None and len(self._keys) > 1:

@@ -194,10 +194,8 @@ class Pandas(Library):
         return self.with_columns(frame, columns)
 
     def through(self, frame: Any, positions: list[int], scale: Callable[[Array], Array]) -> Any:
-        dtypes = frame.dtypes.tolist()
-        if not all(
-            isinstance(dtypes[k], np.dtype) and dtypes[k].char in _DOUBLE for k in positions
-        ):
+        dtypes = map(frame.dtypes.tolist().__getitem__, positions)
+        if len(frame) > 1 or not all(isinstance(d, np.dtype) and d.char in _DOUBLE for d in dtypes):
             return super().through(frame, positions, scale)
         # Even as objects, all of a few cells come out sooner than a selection of them.
         values = frame.to_numpy(object)[:, positions].astype(FLOAT64)
@@ -239,8 +237,10 @@ class Pandas(Library):
 
 
 def _with_block(frame: Any, positions: list[int], values: Array) -> Any:
+    if positions != (rising := sorted(positions)):  # pandas 2 would mix up the columns.
+        values = values[:, np.argsort(positions)]
     result = frame.copy(deep=False)
-    result.isetitem(positions, np.asfortranarray(values))  # pandas copies the block.
+    result.isetitem(rising, np.asfortranarray(values))  # pandas copies the block.
     return result
 
 

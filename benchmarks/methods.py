@@ -22,6 +22,8 @@ PEER_MODULES = {
     "qnorm": "qnorm",
     "DataSketches": "datasketches",
     "dask-ml": "dask_ml.preprocessing",
+    "scanpy": "scanpy",
+    "skrub": "skrub",
 }
 
 

@@ -19,6 +19,8 @@ from fastscale._functions.order import quantile_normalize as quantile_normalize
 from fastscale._functions.power import boxcox as boxcox
 from fastscale._functions.power import inv_boxcox as inv_boxcox
 from fastscale._functions.power import yeojohnson as yeojohnson
+from fastscale._functions.scalers import asinh as asinh
+from fastscale._functions.scalers import log1p as log1p
 from fastscale._functions.scalers import log_scale as log_scale
 from fastscale._functions.scalers import maxabs_scale as maxabs_scale
 from fastscale._functions.scalers import mean_normalize as mean_normalize
@@ -28,11 +30,15 @@ from fastscale._functions.scalers import quantile_transform as quantile_transfor
 from fastscale._functions.scalers import rank_transform as rank_transform
 from fastscale._functions.scalers import robust_scale as robust_scale
 from fastscale._functions.scalers import scale as scale
+from fastscale._functions.scalers import squash_scale as squash_scale
 from fastscale._functions.scalers import winsorize as winsorize
 from fastscale._functions.scalers import zscore as zscore
+from fastscale._methods.compress import AsinhMap as AsinhMap
+from fastscale._methods.compress import Log1pMap as Log1pMap
 from fastscale._methods.log import LogMap as LogMap
 from fastscale._methods.power.map import PowerMap as PowerMap
 from fastscale._methods.quantile.map import QuantileMap as QuantileMap
+from fastscale._methods.squash import SquashMap as SquashMap
 from fastscale._methods.winsor import ClipMap as ClipMap
 from fastscale._patch.patching import patch_sklearn as patch_sklearn
 from fastscale._patch.patching import unpatch_sklearn as unpatch_sklearn
@@ -47,6 +53,7 @@ from fastscale.estimators.moments import StandardScaler as StandardScaler
 from fastscale.estimators.power import PowerTransformer as PowerTransformer
 from fastscale.estimators.quantiles import QuantileTransformer as QuantileTransformer
 from fastscale.estimators.quantiles import RobustScaler as RobustScaler
+from fastscale.estimators.quantiles import SquashingScaler as SquashingScaler
 from fastscale.estimators.quantiles import Winsorizer as Winsorizer
 from fastscale.estimators.samples import Normalizer as Normalizer
 from fastscale.estimators.samples import QuantileNormalizer as QuantileNormalizer

@@ -1,14 +1,16 @@
-"""What a fit learned, as a short table in text or in HTML."""
+"""What a fit learned, as a short table in text or in HTML, or whole as a frame."""
 
 from __future__ import annotations
 
 import html
+import itertools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastscale._engine.features import Named, coords_of
+from fastscale._engine.features import Named, coords_of, feature_dims, key_names
+from fastscale._errors import import_extra
 from fastscale._types import Array
 
 #: The rows shown at each end of a long table, and the characters of a long name.
@@ -76,6 +78,57 @@ def printed(
             some += [_GAP] if len(marked) > _ENDS else []
             notes.append(f"{len(marked):,} of {count:,} had {what}: {'; '.join(some)}")
     return Printed(f"{type(record).__name__}: {said}", rows, notes)
+
+
+def as_frame(
+    record: Named, shape: tuple[int, ...], numbers: dict[str, Array], marks: dict[str, Array]
+) -> Any:
+    """Return the whole table as a pandas frame, under the labels of its groups and features."""
+    pandas = import_extra("pandas")
+    coords, dims = coords_of(record) or (), feature_dims(record)
+    axes = list(np.indices(shape).reshape(len(shape), math.prod(shape)))
+    levels: list[tuple[object, Any]] = []
+    if record.groups is not None:
+        labels, keys = _as_objects(record.groups)[axes.pop(0)], key_names(record) or ("group",)
+        levels += zip(keys, zip(*labels, strict=True) if keys[1:] else [labels], strict=True)
+    for k, positions in enumerate(axes):
+        name = dims[k] if dims else "feature" if len(axes) == 1 else f"feature {k}"
+        known = coords[k] if coords else None
+        levels.append((name, positions if known is None else _as_objects(known)[positions]))
+    if not axes:
+        levels.append(("feature", ["all"] * math.prod(shape)))
+    indexes = [
+        pandas.Index(list(labels), name=name, tupleize_cols=False) for name, labels in levels
+    ]
+    columns = {name: values.ravel() for name, values in numbers.items()}
+    columns["mark"] = np.select([flags.ravel() for flags in marks.values()], list(marks), "")
+    index = pandas.MultiIndex.from_arrays(indexes) if indexes[1:] else indexes[0]
+    return pandas.DataFrame(columns, index, copy=True)
+
+
+def stacked_frames(frames: list[Any], kinds: list[str]) -> Any:
+    """Return the tables of a plan's steps as one. A step has None for a key that it lacks."""
+    pandas, lengths = import_extra("pandas"), list(map(len, frames))
+    keys = dict.fromkeys(name for frame in frames for name in frame.index.names[:-1])
+
+    def labels_of(frame: Any, key: object) -> Any:
+        names = list(frame.index.names[:-1])
+        return (
+            frame.index.get_level_values(names.index(key)) if key in names else [None] * len(frame)
+        )
+
+    parts = [[labels_of(frame, key) for frame in frames] for key in keys]
+    parts.append([frame.index.get_level_values(-1) for frame in frames])
+    levels = [pandas.Index([*itertools.chain(*part)], tupleize_cols=False) for part in parts]
+    levels.insert(0, np.arange(len(frames)).repeat(lengths))
+    table = pandas.concat(frames, ignore_index=True)
+    table.index = pandas.MultiIndex.from_arrays(levels, names=["step", *keys, "feature"])
+    table.insert(0, "map", np.repeat(kinds, lengths))
+    return table[[*table.columns.drop("mark"), "mark"]]
+
+
+def _as_objects(labels: tuple[object, ...]) -> Array:
+    return np.fromiter(labels, object, len(labels))
 
 
 def _number(value: np.generic) -> str:

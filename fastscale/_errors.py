@@ -82,6 +82,13 @@ def check_number(name: str, value: object, minimum: float = -math.inf) -> float:
     return float(value)
 
 
+def check_positive(name: str, value: object) -> float:
+    """The limits keep its reciprocal finite."""
+    if isinstance(value, bool) or not (is_finite_number(value) and 1e-300 <= float(value) <= 1e300):
+        raise bad_parameter(name, "a positive number, from 1e-300 to 1e300", value)
+    return float(value)
+
+
 def check_count(name: str, value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
         raise bad_parameter(name, "an integer of at least 1", value)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
-from fastscale._display import Printed, printed
+from fastscale._display import Printed, as_frame, printed
 from fastscale._engine.features import Features, without_groups
 from fastscale._engine.labels import in_order, numbered
 from fastscale._types import Array, Stored, stored
@@ -179,6 +179,16 @@ class Record(Features, Savable):
     def _table(self) -> Printed:
         options = {name: getattr(self, name) for name in self._options}
         return printed(self, self.shape, options, self._numbers(), self._marks())
+
+    def to_frame(self) -> Any:
+        """Return the printed table, whole.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each feature, under its group's labels. The column "mark" holds any remark.
+        """
+        return as_frame(self, self.shape, self._numbers(), self._marks())
 
     def __repr__(self) -> str:
         return self._table().text()

@@ -12,6 +12,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from fastscale._host import keep_pickled_paths
+from fastscale._methods.compress import Asinh, AsinhMap, Log1p, Log1pMap
 from fastscale._methods.log import Log, LogMap
 from fastscale._methods.maxabs import MaxAbs
 from fastscale._methods.mean_range import MeanRange
@@ -23,6 +24,7 @@ from fastscale._methods.quantile import Quantile
 from fastscale._methods.quantile.map import QuantileMap
 from fastscale._methods.quantile.sampling import Seed
 from fastscale._methods.robust import Robust
+from fastscale._methods.squash import Squash, SquashMap
 from fastscale._methods.standard import Standard
 from fastscale._methods.winsor import ClipMap, Sides, Winsor
 from fastscale._types import Axis, ColumnsLike
@@ -30,7 +32,9 @@ from fastscale.maps.linear import LinearMap
 from fastscale.maps.plan import Plan
 
 __all__ = [
+    "asinh",
     "log",
+    "log1p",
     "maxabs",
     "mean_range",
     "minmax",
@@ -38,6 +42,7 @@ __all__ = [
     "power",
     "quantile",
     "robust",
+    "squash",
     "standard",
     "winsor",
 ]
@@ -50,6 +55,7 @@ def standard(
     with_mean: bool = True,
     with_std: bool = True,
     ddof: float = 0,
+    clip: float | None = None,
     sample_weight: object = None,
     columns: ColumnsLike = None,
     by: object = None,
@@ -61,13 +67,16 @@ def standard(
     Parameters
     ----------
     X : data or Moments
+        A sparse matrix may be fitted with centring. The map then takes one only with a dense `out`.
     axis : int, str, tuple of those or None, default=0
         The axes to summarise. A map fitted on named dimensions matches a DataArray's by name.
     with_mean, with_std : bool, default=True
         Whether to subtract the mean, and whether to divide by the deviation.
     ddof : float, default=0
         The variance's divisor is ``count - ddof``.
-    sample_weight : array-like, optional
+    clip : float, optional
+        Keep results within ``[-clip, clip]``.
+    sample_weight : array-like or name of a column, optional
         As for `Moments.of`.
     columns : name or list of names, optional
         The columns of a frame to fit, or "numeric". The map finds them by name, in any order, and
@@ -90,7 +99,7 @@ def standard(
     >>> fitted.transform([2, 5])
     array([0., 3.])
     """
-    method = Standard(with_mean, with_std, ddof)
+    method = Standard(with_mean, with_std, ddof, clip)
     return method.fit(X, axis, columns, by, unseen, progress, sample_weight)
 
 
@@ -209,6 +218,7 @@ def robust(
     unit_variance: bool = False,
     spread: str = "iqr",
     rank_error: float | None = None,
+    sample_weight: object = None,
     columns: ColumnsLike = None,
     by: object = None,
     unseen: str = "raise",
@@ -229,6 +239,9 @@ def robust(
         "mad" divides by ``median(|x - median|)`` instead, and takes no `quantile_range`.
     rank_error : float, optional
         Allow this error in rank, for speed. By default quantiles are exact; batches use 0.001.
+    sample_weight : array-like or name of a column, optional
+        One for each sample or each value, of data in memory. Quantiles are then exact, and those of
+        `fastscale.nanquantile` with weights.
     axis, columns, by, unseen, progress
         As for `fit.standard`.
 
@@ -243,7 +256,46 @@ def robust(
     array([0., 2.])
     """
     method = Robust(with_centering, with_scaling, quantile_range, unit_variance, spread, rank_error)
-    return method.fit(X, axis, columns, by, unseen, progress)
+    return method.fit(X, axis, columns, by, unseen, progress, sample_weight)
+
+
+def squash(
+    X: Any,
+    *,
+    max_absolute_value: float = 3.0,
+    quantile_range: tuple[float, float] = (25.0, 75.0),
+    axis: Axis = 0,
+    columns: ColumnsLike = None,
+    by: object = None,
+    unseen: str = "raise",
+    progress: bool = False,
+) -> SquashMap:
+    """Fit ``z / sqrt(1 + (z / max_absolute_value)**2)``, of ``z = (x - median) / (q3 - q1)``.
+
+    Where q1 and q3 are equal, half of max - min serves. A constant feature gives 0.
+
+    Parameters
+    ----------
+    X : data or QuantileSketch
+        Infinity is ignored, and the map takes it to the bound. Batches have a rank error of 0.001.
+    max_absolute_value : float, default=3.0
+        The bound of the results.
+    quantile_range : tuple of float, default=(25.0, 75.0)
+        The percentiles q1 and q3.
+    axis, columns, by, unseen, progress
+        As for `fit.standard`.
+
+    Returns
+    -------
+    SquashMap
+
+    Examples
+    --------
+    >>> fitted = fs.fit.squash([1, 2, 3, 4, 1000])
+    >>> fitted.transform([3, 11, np.inf]).round(3)
+    array([0. , 2.4, 3. ])
+    """
+    return Squash(max_absolute_value, quantile_range).fit(X, axis, columns, by, unseen, progress)
 
 
 def winsor(
@@ -251,14 +303,16 @@ def winsor(
     *,
     quantiles: Sides | None = None,
     sigmas: float | Sides | None = None,
+    limits: Sides | None = None,
     axis: Axis = 0,
     rank_error: float | None = None,
+    sample_weight: object = None,
     columns: ColumnsLike = None,
     by: object = None,
     unseen: str = "raise",
     progress: bool = False,
 ) -> ClipMap:
-    """Fit ``min(max(x, lower), upper)``, with limits at quantiles or at ``mean +- k std``.
+    """Fit ``min(max(x, lower), upper)``, with limits at quantiles, at ``mean +- k std``, or fixed.
 
     Parameters
     ----------
@@ -268,8 +322,12 @@ def winsor(
         The probabilities of the limits, (0.05, 0.95) by default. None leaves a side open.
     sigmas : float or tuple, optional
         k, instead of quantiles; or a pair for the two sides, of which either may be None.
+    limits : tuple, optional
+        Two fixed values, instead of quantiles. None leaves a side open.
     rank_error : float, optional
         Allow this error in rank, for speed. By default quantiles are exact; batches use 0.001.
+    sample_weight : array-like or name of a column, optional
+        As for `fit.robust`.
     axis, columns, by, unseen, progress
         As for `fit.standard`.
 
@@ -283,7 +341,8 @@ def winsor(
     >>> fitted.transform([-7, 50, 900])
     array([ 5., 50., 95.])
     """
-    return Winsor(quantiles, sigmas, rank_error).fit(X, axis, columns, by, unseen, progress)
+    method = Winsor(quantiles, sigmas, rank_error, limits)
+    return method.fit(X, axis, columns, by, unseen, progress, sample_weight)
 
 
 def log(
@@ -322,6 +381,67 @@ def log(
     array([0. , 0.5])
     """
     return Log(shift).fit(X, axis, columns, by, unseen, progress)
+
+
+def log1p(
+    X: Any,
+    *,
+    axis: Axis = 0,
+    columns: ColumnsLike = None,
+    by: object = None,
+    unseen: str = "raise",
+    progress: bool = False,
+) -> Log1pMap:
+    """Return ``log(1 + x)`` as a map of X's features, for a plan or an export.
+
+    Parameters
+    ----------
+    X : data or any summary
+    axis, columns, by, unseen, progress
+        As for `fit.standard`.
+
+    Returns
+    -------
+    Log1pMap
+
+    Examples
+    --------
+    >>> fs.fit.log1p([0, 5]).inverse_transform([0, np.log(10)]).round(9)
+    array([0., 9.])
+    """
+    return Log1p().fit(X, axis, columns, by, unseen, progress)
+
+
+def asinh(
+    X: Any,
+    *,
+    cofactor: float = 1.0,
+    axis: Axis = 0,
+    columns: ColumnsLike = None,
+    by: object = None,
+    unseen: str = "raise",
+    progress: bool = False,
+) -> AsinhMap:
+    """Return ``asinh(x / cofactor)`` as a map of X's features, for a plan or an export.
+
+    Parameters
+    ----------
+    X : data or any summary
+    cofactor : float, default=1.0
+        About where the linear part ends.
+    axis, columns, by, unseen, progress
+        As for `fit.standard`.
+
+    Returns
+    -------
+    AsinhMap
+
+    Examples
+    --------
+    >>> fs.fit.asinh([0, 5], cofactor=5).transform([-500, 1]).round(3)
+    array([-5.298,  0.199])
+    """
+    return Asinh(cofactor).fit(X, axis, columns, by, unseen, progress)
 
 
 def power(

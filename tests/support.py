@@ -27,6 +27,7 @@ ESTIMATORS = [
     "QuantileNormalizer",
     "QuantileTransformer",
     "RobustScaler",
+    "SquashingScaler",
     "StandardScaler",
     "Winsorizer",
 ]

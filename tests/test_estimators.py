@@ -68,6 +68,11 @@ def test_check_estimator(estimator):
         )
     if isinstance(estimator, fs.QuantileTransformer):
         excused["check_sample_weight_equivalence_on_sparse_data"] = "Nor does 1.10's take those."
+    if isinstance(estimator, fs.RobustScaler | fs.Winsorizer) and not vars(estimator).get("sigmas"):
+        for kind in "dense", "sparse":
+            excused[f"check_sample_weight_equivalence_on_{kind}_data"] = (
+                "Weights are repeats under the averaged inverted CDF, and not the linear method."
+            )
     checks = check_estimator(estimator, expected_failed_checks=excused, on_skip=None)
     assert any(check["status"] == "passed" for check in checks)
 

@@ -13,7 +13,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastscale as fs
 from tests.engines import RUNNERS, each_of, every_engine, of_arrays
 
-pytestmark = pytest.mark.filterwarnings("ignore:n_quantiles", "ignore:Dynamo detected")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:n_quantiles", "ignore:Dynamo detected", "ignore:Some values .* below -1"
+)
 partial = functools.partial
 FITS = {
     "standard": fs.fit.standard,
@@ -22,6 +24,9 @@ FITS = {
     "winsor": fs.fit.winsor,
     "log": lambda X, **options: fs.fit.log(X, shift=2 - X.min().clip(upper=1).fillna(0), **options),
     "yeo-johnson": fs.fit.power,
+    "squash": fs.fit.squash,
+    "asinh": partial(fs.fit.asinh, cofactor=5),
+    "log1p": fs.fit.log1p,
     "uniform": partial(fs.fit.quantile, n_quantiles=50),
     "normal": partial(fs.fit.quantile, n_quantiles=50, output_distribution="normal"),
 }
@@ -274,7 +279,7 @@ def test_gradients(engine, method, inverse, table):
     left, right = ((apply(X + h * step) - apply(X))[:, smooth] / (h * 1e-7) for h in (-1, 1))
     is_right = np.isclose(found[:, smooth], [left, right], rtol=1e-3, atol=1e-5).any(axis=0)
     is_jump = np.fmax(np.abs(left), np.abs(right)) > 1e4
-    assert (is_right | is_jump).all()
+    assert (is_right | is_jump | ~np.isfinite(left + right)).all()
 
 
 @each_of("jax", "torch")

@@ -22,6 +22,9 @@ LINEAR = [
     (fs.mean_normalize, fs.fit.mean_range, {}),
     (fs.robust_scale, fs.fit.robust, {"unit_variance": True}),
     (fs.winsorize, fs.fit.winsor, {"sigmas": 1}),
+    (fs.scale, fs.fit.standard, {"clip": 1.5}),
+    (fs.squash_scale, fs.fit.squash, {}),
+    (fs.asinh, fs.fit.asinh, {"cofactor": 5}),
 ]
 #: The lengths on both sides of each change of schedule.
 LENGTHS = [1, 2, 3, 8, 13, 1000]

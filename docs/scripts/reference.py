@@ -8,19 +8,21 @@ import fastscale as fs
 SECTIONS = {
     "Linear scalers": "scale zscore minmax_scale maxabs_scale mean_normalize robust_scale "
     "normalize",
-    "Quantiles": "nanquantile winsorize quantile_transform rank_transform quantile_normalize",
-    "Logs and powers": "log_scale power_transform boxcox inv_boxcox yeojohnson",
+    "Quantiles": "nanquantile winsorize squash_scale quantile_transform rank_transform "
+    "quantile_normalize",
+    "Logs and powers": "log1p asinh log_scale power_transform boxcox inv_boxcox yeojohnson",
     "Sigmoid and softmax": "expit logit softmax log_softmax",
     "Rolling windows": "rolling.standard rolling.minmax rolling.robust rolling.rank rolling.Stream "
     "rolling.Stream.update",
     "Fitting": " ".join(f"fit.{name}" for name in fs.fit.__all__),
-    "Maps": "LinearMap LinearMap.of LinearMap.transform LinearMap.inverse_transform ClipMap LogMap "
-    "PowerMap QuantileMap Plan Plan.transform Plan.inverse_transform Interval",
+    "Maps": "LinearMap LinearMap.of LinearMap.transform LinearMap.inverse_transform "
+    "LinearMap.to_frame ClipMap SquashMap Log1pMap AsinhMap LogMap PowerMap QuantileMap Plan "
+    "Plan.transform Plan.inverse_transform Plan.to_frame Interval",
     "Summaries": "Moments Moments.of Moments.merge Moments.var Moments.std Extrema Extrema.of "
     "QuantileSketch QuantileSketch.of QuantileSketch.quantile PowerProfile PowerProfile.of",
     "Estimators": "StandardScaler StandardScaler.to_map StandardScaler.to_sklearn MinMaxScaler "
-    "MaxAbsScaler MeanNormalizer RobustScaler Winsorizer LogScaler PowerTransformer "
-    "QuantileTransformer QuantileNormalizer Normalizer GroupScaler "
+    "MaxAbsScaler MeanNormalizer RobustScaler SquashingScaler Winsorizer LogScaler "
+    "PowerTransformer QuantileTransformer QuantileNormalizer Normalizer GroupScaler "
     "GroupScaler.inverse_transform from_sklearn patch_sklearn unpatch_sklearn",
     "Exports": "export.function export.torch export.onnx export.polars export.sql",
     "Files, threads and compiling": "save load set_num_threads get_num_threads warmup",

@@ -96,6 +96,7 @@ class ReadOptions(TypedDict, total=False):
     keeps_kind: bool
     shows_progress: bool
     sparse_format: str | None
+    weights: Array | None
 
 
 class Source(ABC):
@@ -113,6 +114,8 @@ class Source(ABC):
     shows_progress = False
     #: The format of a sparse result, if it is not the input's.
     sparse_format: str | None = None
+    #: What its quantiles are weighted by: one for each sample, or for each value.
+    weights: Array | None = None
 
     def with_options(self, **options: Unpack[ReadOptions]) -> Self:
         changed = copy.copy(self)
@@ -144,6 +147,10 @@ class Source(ABC):
     def summarize(self, measure: Measure[Merged], weights: object = None) -> Merged:
         """Measure every piece, and merge the results."""
 
+    @abstractmethod
+    def through(self, change: Callable[[InMemory], InMemory]) -> Source:
+        """Return the same input, with each piece changed once it is read."""
+
 
 class InPieces(Source):
     """An input that is not all at hand, but can be read again."""
@@ -160,10 +167,6 @@ class InPieces(Source):
     def chunks(self) -> int:
         """The pieces that each feature is spread over, if they are read side by side."""
         return 1
-
-    @abstractmethod
-    def through(self, change: Callable[[InMemory], InMemory]) -> Self:
-        """Return the same input, with each piece changed once it is read."""
 
 
 class Container(Protocol):
@@ -225,6 +228,10 @@ class Data(Source, Named):
     def summarize_whole_features(self, measure: Measure[Merged]) -> Merged:
         """Merge what `measure` makes of pieces that each have all the values of some features."""
         return self.summarize(measure)
+
+    def densified(self) -> Data:
+        """Return a sparse matrix as a dense input, which is never all in memory."""
+        return self
 
     def refuse_empty(self) -> None:
         if 0 in self.shape:

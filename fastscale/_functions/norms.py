@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from fastscale._engine.data import Data, InMemory, output_of
 from fastscale._engine.schedules import fit_and_apply
-from fastscale._errors import ParameterError, check_choice, check_flags
+from fastscale._errors import ParameterError, check_choice, check_flags, check_positive
 from fastscale._expr.graph import Expr
 from fastscale._expr.primitives import (
     at_most,
@@ -53,12 +53,12 @@ def _divisor(total: Expr, factor: Expr, *, is_squared: bool) -> tuple[Expr, ...]
     return divisor, 1 / divisor, divisor * reciprocal_of_unit(factor), ~(total < np.inf)
 
 
-def _divide(x: Expr, factor: Expr, divisor: Expr) -> tuple[Expr, None]:
-    return x * factor / divisor, None
+def _divide(x: Expr, factor: Expr, divisor: Expr, target: Constant) -> tuple[Expr, None]:
+    return x * factor / divisor * target, None
 
 
-def _multiply(x: Expr, factor: Expr, reciprocal: Expr) -> tuple[Expr, None]:
-    return x * factor * reciprocal, None
+def _multiply(x: Expr, factor: Expr, reciprocal: Expr, target: Constant) -> tuple[Expr, None]:
+    return x * factor * reciprocal * target, None
 
 
 @functools.cache
@@ -88,11 +88,12 @@ def normalize(
     axis: Axis = 1,
     copy: bool = True,
     return_norm: bool = False,
+    target: float | str = 1.0,
     columns: ColumnsLike = None,
     out: Writable | None = None,
     dtype: DTypeLike | None = None,
 ) -> Any:
-    """Scale each sample to unit norm: ``x / ||x||``. A sample of zeros stays zero.
+    """Scale each sample to one norm: ``target x / ||x||``. A sample of zeros stays zero.
 
     Parameters
     ----------
@@ -103,6 +104,8 @@ def normalize(
         The axes that a norm spans.
     return_norm : bool, default=False
         Whether to return the divisors too: the norms, with 1 for a sample of zeros.
+    target : float or "median", default=1.0
+        The norm that each sample gets. "median" is that of the norms which are not zero.
     columns, copy, out, dtype
         As for `scale`.
 
@@ -125,16 +128,33 @@ def normalize(
         data = data.with_options(
             counts_zeros=False, sparse_format="csc" if data.axis == (0,) else "csr"
         )
+    is_median = isinstance(target, str) and target == "median"
+    size = _median_norm(data, norm) if is_median else check_positive("target", target)
     norms = _norms(data, norm) if return_norm else None
-    result = data.write(functools.partial(_fill, norm), output, data.axis)
+    result = data.write(functools.partial(_fill, norm, size), output, data.axis)
     if norms is None:
         return result
     with np.errstate(over="ignore"):
         return result, norms.astype(output.dtype_or(data.dtype))
 
 
-def _fill(norm: str, data: InMemory, out: Writable) -> None:
-    fit_and_apply(_norm_steps(norm), (_BY_NORM,))(_CONSTANTS, refuse_nonfinite, data, out)
+def _fill(norm: str, target: float, data: InMemory, out: Writable) -> None:
+    values = {**_CONSTANTS, "target": target}
+    fit_and_apply(_norm_steps(norm), (_BY_NORM,))(values, refuse_nonfinite, data, out)
+
+
+def _median_norm(data: Data, norm: str) -> float:
+    if not isinstance(data, InMemory):
+        raise ParameterError("target='median' needs the data in memory. Pass a number.")
+    reports, (totals, norms) = data.run(
+        program(*_norm_steps(norm), kept=("total", "norm")), _CONSTANTS
+    )
+    if reports:
+        refuse_nonfinite(data)
+    median = float(np.median(norms[totals > 0])) if totals.any() else 1.0
+    if median == np.inf:
+        raise ValueError("The median norm overflows. Pass a number as target.")
+    return median
 
 
 def _norms(data: Data, norm: str) -> Array:

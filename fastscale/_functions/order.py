@@ -18,6 +18,7 @@ from fastscale._engine.order.ranks import Probabilities, has_infinity, observed,
 from fastscale._engine.order.runs import runs_of, sort_rows
 from fastscale._errors import ParameterError, check_choice, check_flags, warn
 from fastscale._inputs.reading import read_data
+from fastscale._inputs.weights import looked_up_weights, weighted
 from fastscale._inputs.xarray import like_quantiles
 from fastscale._methods.quantiles import quantiles_of
 from fastscale._types import Array, Axis, ColumnsLike, Writable
@@ -31,6 +32,7 @@ def nanquantile(
     *,
     method: str = "linear",
     keepdims: bool = False,
+    weights: object = None,
     dtype: DTypeLike | None = None,
 ) -> Any:
     """Return exact quantiles, skipping NaN. The input is neither copied nor reordered.
@@ -48,9 +50,15 @@ def nanquantile(
         The axes to summarise.
     out : ndarray, optional
         A float array of the result's shape to write to.
-    method : {"linear"}, default="linear"
+    method : {"linear", "averaged_inverted_cdf"}, default="linear"
+        With weights, it is always the second, even if "inverted_cdf" is asked for.
     keepdims : bool, default=False
         Whether the summarised axes stay, with length 1.
+    weights : array-like or name of a column, optional
+        One for each sample or each value, of data in memory. A quantile is then the least value
+        that brings the weight to its share, or the mean of two if that share ends between them. So
+        whole weights are repeats, and a common factor changes nothing. Equal weights give the usual
+        median, but slightly other quartiles. The weight of a missing value is ignored.
     dtype : {float16, float32, float64}, optional
         Of the result. By default, NumPy's.
 
@@ -63,11 +71,16 @@ def nanquantile(
     --------
     >>> fs.nanquantile([1, np.nan, 2, 4], [0.5, 0.75])
     array([2., 3.])
+    >>> fs.nanquantile([1, 2, 9], [0.5], weights=[1, 1, 3])
+    array([9.])
     """
-    probabilities = Probabilities.checked(q)
-    check_choice("method", method, ("linear",))
+    methods = "linear", "averaged_inverted_cdf", "inverted_cdf"
+    check_choice("method", method, methods[:2] if weights is None else methods)
+    probabilities = Probabilities.checked(q)._replace(is_stepwise=method != "linear")
     check_flags(keepdims=keepdims)
-    data = read_data(a, axis).with_options(admits_infinity=True)
+    columns, weights = looked_up_weights(a, None, None, weights)
+    data = read_data(a, axis, columns).with_options(admits_infinity=True)
+    data = data if weights is None else weighted(data, weights, "weights")
     if len(probabilities.numerators):
         values = quantiles_of(data, probabilities)
     else:

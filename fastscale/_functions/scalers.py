@@ -10,6 +10,7 @@ from fastscale._engine.data import output_of
 from fastscale._engine.numbers import FLOAT64
 from fastscale._inputs.arrays import masked_as
 from fastscale._inputs.reading import read_data
+from fastscale._methods.compress import Asinh, Log1p
 from fastscale._methods.log import Log
 from fastscale._methods.maxabs import MaxAbs
 from fastscale._methods.mean_range import MeanRange
@@ -19,6 +20,7 @@ from fastscale._methods.quantile import Quantile
 from fastscale._methods.quantile.sampling import Seed
 from fastscale._methods.rank import Rank
 from fastscale._methods.robust import Robust
+from fastscale._methods.squash import Squash
 from fastscale._methods.standard import Standard, ZScore
 from fastscale._methods.winsor import Sides, Winsor
 from fastscale._types import Axis, ColumnsLike, Writable
@@ -32,6 +34,8 @@ def scale(
     with_std: bool = True,
     copy: bool = True,
     ddof: float = 0,
+    clip: float | None = None,
+    sample_weight: object = None,
     columns: ColumnsLike = None,
     by: object = None,
     out: Writable | None = None,
@@ -51,6 +55,10 @@ def scale(
         False scales a writable float array in place.
     ddof : float, default=0
         The variance's divisor is ``count - ddof``.
+    clip : float, optional
+        Keep the result within ``[-clip, clip]``.
+    sample_weight : array-like or name of a column, optional
+        How often each sample counts, or each value. That of a missing value is ignored.
     columns : name or list of names, optional
         The columns of a frame to scale. The result is then that frame with those replaced.
         "numeric" takes all that hold numbers, and no booleans.
@@ -58,7 +66,8 @@ def scale(
         Scale each group of rows apart. There is a label for each position of the lowest
         summarised axis. For a frame, a string or a list names key columns, which pass through.
     out : ndarray, zarr array or h5py dataset, optional
-        A float array of X's shape to write to. It may be X itself.
+        A float array of X's shape to write to. It may be X itself. With one, a sparse matrix can
+        be centred.
     dtype : {float16, float32, float64}, optional
         Of the result. By default a float keeps its dtype, and the rest give float64.
 
@@ -74,8 +83,8 @@ def scale(
     >>> fs.scale([1, 3, 100, 300], by=["a", "a", "b", "b"])
     array([-1.,  1., -1.,  1.])
     """
-    method = Standard(with_mean, with_std, ddof)
-    return method.apply(X, axis, columns, by, output_of(out, dtype, copy))
+    method = Standard(with_mean, with_std, ddof, clip)
+    return method.apply(X, axis, columns, by, output_of(out, dtype, copy), sample_weight)
 
 
 def minmax_scale(
@@ -189,6 +198,7 @@ def robust_scale(
     unit_variance: bool = False,
     spread: str = "iqr",
     rank_error: float | None = None,
+    sample_weight: object = None,
     columns: ColumnsLike = None,
     by: object = None,
     out: Writable | None = None,
@@ -199,7 +209,7 @@ def robust_scale(
     Parameters
     ----------
     X : array-like, sparse matrix, frame or Dask collection
-    with_centering, with_scaling, quantile_range, unit_variance, spread, rank_error
+    with_centering, with_scaling, quantile_range, unit_variance, spread, rank_error, sample_weight
         As for `fastscale.fit.robust`. Quantiles are exact unless `rank_error` is given.
     axis, columns, by, copy, out, dtype
         As for `scale`.
@@ -214,6 +224,41 @@ def robust_scale(
     array([ -1. ,  -0.5,   0. ,   0.5, 500. ])
     """
     method = Robust(with_centering, with_scaling, quantile_range, unit_variance, spread, rank_error)
+    return method.apply(X, axis, columns, by, output_of(out, dtype, copy), sample_weight)
+
+
+def squash_scale(
+    X: Any,
+    *,
+    max_absolute_value: float = 3.0,
+    quantile_range: tuple[float, float] = (25.0, 75.0),
+    axis: Axis = 0,
+    copy: bool = True,
+    columns: ColumnsLike = None,
+    by: object = None,
+    out: Writable | None = None,
+    dtype: DTypeLike | None = None,
+) -> Any:
+    """Scale robustly, and squash into a range: ``z / sqrt(1 + (z / max_absolute_value)**2)``.
+
+    Parameters
+    ----------
+    X : array-like, frame or Dask collection
+    max_absolute_value, quantile_range
+        As for `fastscale.fit.squash`.
+    axis, columns, by, copy, out, dtype
+        As for `scale`.
+
+    Returns
+    -------
+    ndarray, frame, DataArray or lazy collection
+
+    Examples
+    --------
+    >>> fs.squash_scale([0, 0, 0, 0, 800]).round(3)
+    array([0.   , 0.   , 0.   , 0.   , 1.664])
+    """
+    method = Squash(max_absolute_value, quantile_range)
     return method.apply(X, axis, columns, by, output_of(out, dtype, copy))
 
 
@@ -267,8 +312,10 @@ def winsorize(
     quantiles: Sides | None = None,
     *,
     sigmas: float | Sides | None = None,
+    limits: Sides | None = None,
     axis: Axis = 0,
     rank_error: float | None = None,
+    sample_weight: object = None,
     copy: bool = True,
     columns: ColumnsLike = None,
     by: object = None,
@@ -285,8 +332,12 @@ def winsorize(
         The probabilities of the limits, (0.05, 0.95) by default. None leaves a side open.
     sigmas : float or tuple, optional
         Clip at ``mean +- sigmas std`` instead. A pair sets the two sides; None leaves one open.
+    limits : tuple, optional
+        Clip at two fixed values instead. Sparse data stays sparse if they include 0.
     rank_error : float, optional
         Allow this error in rank, for speed. By default quantiles are exact.
+    sample_weight : array-like or name of a column, optional
+        As for `fastscale.fit.robust`.
     axis, columns, by, copy, out, dtype
         As for `scale`.
 
@@ -299,8 +350,8 @@ def winsorize(
     >>> fs.winsorize([-90, 2, 3, 4, 90], (0.25, 0.75))
     array([2., 2., 3., 4., 4.])
     """
-    method = Winsor(quantiles, sigmas, rank_error)
-    return method.apply(X, axis, columns, by, output_of(out, dtype, copy))
+    method = Winsor(quantiles, sigmas, rank_error, limits)
+    return method.apply(X, axis, columns, by, output_of(out, dtype, copy), sample_weight)
 
 
 def log_scale(
@@ -339,6 +390,71 @@ def log_scale(
     array([0. , 0.5, 1. ])
     """
     return Log(shift).apply(X, axis, columns, by, output_of(out, dtype, copy))
+
+
+def log1p(
+    X: Any,
+    *,
+    axis: Axis = 0,
+    copy: bool = True,
+    columns: ColumnsLike = None,
+    by: object = None,
+    out: Writable | None = None,
+    dtype: DTypeLike | None = None,
+) -> Any:
+    """Return ``log(1 + x)``. Sparse data stays sparse.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix, frame or Dask collection
+        A value below -1 becomes NaN, with a RuntimeWarning.
+    axis, columns, by, copy, out, dtype
+        As for `scale`. Neither `axis` nor `by` changes a number.
+
+    Returns
+    -------
+    ndarray, sparse matrix, frame, DataArray or lazy collection
+
+    Examples
+    --------
+    >>> fs.log1p([0, np.e - 1])
+    array([0., 1.])
+    """
+    return Log1p().apply(X, axis, columns, by, output_of(out, dtype, copy))
+
+
+def asinh(
+    X: Any,
+    *,
+    cofactor: float = 1.0,
+    axis: Axis = 0,
+    copy: bool = True,
+    columns: ColumnsLike = None,
+    by: object = None,
+    out: Writable | None = None,
+    dtype: DTypeLike | None = None,
+) -> Any:
+    """Return ``asinh(x / cofactor)``: linear near 0, and a log of either sign beyond.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix, frame or Dask collection
+        Sparse data stays sparse.
+    cofactor : float, default=1.0
+        About where the linear part ends. Cytometry uses 5, or 150.
+    axis, columns, by, copy, out, dtype
+        As for `log1p`.
+
+    Returns
+    -------
+    ndarray, sparse matrix, frame, DataArray or lazy collection
+
+    Examples
+    --------
+    >>> fs.asinh([-500, 0, 1], cofactor=5).round(3)
+    array([-5.298,  0.   ,  0.199])
+    """
+    return Asinh(cofactor).apply(X, axis, columns, by, output_of(out, dtype, copy))
 
 
 def power_transform(

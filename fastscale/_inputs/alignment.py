@@ -11,11 +11,8 @@ from numpy.typing import ArrayLike
 from fastscale._engine.data import Data
 from fastscale._engine.features import Features, are_equal, as_name, coords_of, feature_dims
 from fastscale._engine.labels import Labels, canonical, canonical_array
-from fastscale._engine.numbers import as_floats
-from fastscale._inputs.arrays import as_array
 from fastscale._inputs.libraries import PANDAS
 from fastscale._inputs.xarray import dims_of, index_along, is_labelled
-from fastscale._types import Array
 
 AnyData = TypeVar("AnyData", bound=Data)
 
@@ -101,21 +98,3 @@ def with_coords(data: AnyData) -> AnyData:
     if all(index is None for index in indexes):
         return data
     return data.named(coords=tuple(map(as_labels, indexes)))
-
-
-def checked_weights(data: Data, weights: object) -> Array:
-    """Return one weight for each position of the first summarised axis."""
-    samples = data.shape[data.axis[0]] if data.axis else 1
-    if data.is_grouped and data.labelled_axis != data.axis[0]:
-        raise ValueError("by and sample_weight have to lie along one axis, the first summarised.")
-    checked = as_floats(as_array(weights), "sample_weight")
-    if checked.shape not in ((), (samples,)):
-        raise ValueError(
-            f"sample_weight has shape {checked.shape}, but there are {samples} samples."
-        )
-    check_aligned(weights, data_axes(data, data.axis[:1]), "sample_weight")
-    if not np.isfinite(checked.max(initial=0)):
-        raise ValueError("sample_weight contains NaN or infinity.")
-    if checked.min(initial=0) < 0:
-        raise ValueError("Negative values in sample_weight have no meaning.")
-    return np.broadcast_to(checked, samples)

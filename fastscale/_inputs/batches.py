@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import copy
 import functools
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -30,7 +31,13 @@ class Batches(Source):
     def __init__(
         self, batches: Iterator[Any], read: Callable[..., InMemory], *, progress: bool
     ) -> None:
-        self._batches, self._read, self._progress = batches, read, progress
+        self._batches, self._progress = batches, progress
+        self._read: Callable[..., InMemory] = read
+
+    def through(self, change: Callable[[InMemory], InMemory]) -> Batches:
+        changed = copy.copy(self)
+        changed._read = lambda batch, **given: change(self._read(batch, **given))
+        return changed
 
     def summarize(self, measure: Measure[Merged], weights: object = None) -> Merged:
         """Merge all batches. `weights` has one weight a sample, or yields an array a batch."""

@@ -58,12 +58,12 @@ class AnyFrame:
     def keys_among(self, by: object) -> Names:
         return names_among(by, self._model)
 
-    def names_for(self, columns: ColumnsLike, by: object) -> Names:
+    def names_for(self, columns: ColumnsLike, aside: Names) -> Names:
         """Return the names that `columns` stands for."""
         if columns is not None and not is_numeric_choice(columns):
             return listed(columns, "columns")
         model = typical_rows(self.frame) if is_dask(self.frame) else self._model
-        return chosen_names(model, self._library, columns, self.keys_among(by))
+        return chosen_names(model, self._library, columns, aside)
 
     def check_choices(self, choices: Iterable[object], settled: Names, keys: Names) -> None:
         """Refuse a batch in which "numeric" would take more than it took of the first."""

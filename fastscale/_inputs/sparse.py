@@ -11,11 +11,14 @@ import numpy as np
 from fastscale._engine import kernels
 from fastscale._engine.data import NEW, Fill, Output
 from fastscale._engine.dense.array import Dense
+from fastscale._engine.dense.layout import packed_strides
 from fastscale._engine.dense.output import copied
+from fastscale._engine.features import features_of
 from fastscale._engine.numbers import FLOAT32, FLOAT64, check_numeric, chosen_dtype, readable
 from fastscale._engine.sparse import Sparse
-from fastscale._errors import ParameterError, bad_parameter
-from fastscale._types import Array, Axis, Writable
+from fastscale._errors import bad_parameter
+from fastscale._inputs.arrays import ArrayInput
+from fastscale._types import Array, Axis, DType, Index, Writable
 
 
 def is_sparse(X: object) -> bool:
@@ -27,6 +30,20 @@ def _has_duplicates(matrix: Any) -> bool:
     minor = matrix.shape[matrix.format == "csr"]
     loop = kernels.find_duplicates(matrix.indices.dtype)
     return bool(loop(matrix.indices, matrix.indptr.astype(np.int64), np.full(minor, -1)))
+
+
+class _DenseCells:
+    """A matrix that gives a dense array for an index."""
+
+    def __init__(self, matrix: Any, dtype: DType) -> None:
+        self._matrix, self._is_by_rows = matrix, matrix.format == "csr"
+        self.shape, self.dtype = matrix.shape, dtype
+        order = 1 if self._is_by_rows else -1
+        self.strides = packed_strides(self.shape[::order], dtype.itemsize)[::order]
+
+    def __getitem__(self, where: Index) -> Array:
+        box: Array = self._matrix[where].toarray("C" if self._is_by_rows else "F")
+        return box.astype(self.dtype, copy=False)
 
 
 class SparseMatrix(Sparse):
@@ -52,7 +69,14 @@ class SparseMatrix(Sparse):
     def to_dense(self) -> Dense:
         return Dense(self._matrix.toarray(), self.axis).with_options(**self.piece_options)
 
+    def densified(self) -> ArrayInput:
+        data = ArrayInput(_DenseCells(self._matrix, self.dtype), self.axis)
+        vars(data).update(features_of(self), **self.piece_options)
+        return data
+
     def write(self, fill: Fill, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
+        if output.out is not None:
+            return self.densified().write(fill, output)
         fill(self, values := self.allocate(output))
         matrix = self._matrix
         if self.sparse_format not in (None, matrix.format):
@@ -71,8 +95,6 @@ class SparseMatrix(Sparse):
     def allocate(self, output: Output) -> Array:
         """Return room for a result for each stored value."""
         matrix, dtype = self._matrix, chosen_dtype(output.dtype, self.dtype)
-        if output.out is not None:
-            raise ParameterError("Sparse input takes no out. Pass copy=False to scale it in place.")
         if dtype not in (FLOAT32, FLOAT64):
             raise bad_parameter("dtype", "float32 or float64 for sparse input", dtype)
         is_spare = not output.copy or matrix is not self._given

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextvars
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Generic, TypeAlias, TypeVar, cast
+from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from fastscale._engine.data import NEW, Data, InMemory, Output, Source
 from fastscale._engine.groups.grouped import Grouped
 from fastscale._errors import ParameterError, check_choice
 from fastscale._inputs.reading import read, read_data
+from fastscale._inputs.weights import looked_up_weights, weighted
 from fastscale._types import Array, Axis, ColumnsLike, Writable
 from fastscale.maps.base import UNSEEN, Map
 from fastscale.summaries.base import Extrema, Summary
@@ -48,7 +50,11 @@ class Method(ABC, Generic[Fitted]):
     #: Why it takes no sparse input, or None if it does; and whether a frame then stays sparse.
     sparse_refusal: str | None = None
     keeps_frames_sparse = True
+    #: Whether it can be fitted on sparse input all the same, for a dense `out`.
+    fits_sparse = False
     admits_infinity = False
+    #: Whether its map needs only the shape of the data, so that a one-shot call makes one pass.
+    is_fixed = False
     takes_weights = False
     #: Whether its map can hold groups.
     keeps_groups = True
@@ -67,9 +73,11 @@ class Method(ABC, Generic[Fitted]):
 
     def measure(self, source: Source | Summary, weights: object = None) -> Measured:
         """Return its summary, or for exact quantiles the data itself."""
-        if self.summary is QuantileSketch:
-            return quantile_source(source, self.rank_error)
-        return summary_of(self.summary, source, weights)
+        if self.summary is not QuantileSketch:
+            return summary_of(self.summary, source, weights)
+        if weights is not None:
+            return weighted(source, weights)
+        return quantile_source(source, self.rank_error)
 
     def extend(self, data: Data, before: Summary | None, weights: object = None) -> Measured:
         """Do the same for one more batch. With a `rank_error`, quantiles are always sketched."""
@@ -77,6 +85,8 @@ class Method(ABC, Generic[Fitted]):
         if self.summary is not QuantileSketch:
             summary = summary_of(self.summary, data, weights)
             return summary if before is None else before.merge(summary)
+        if weights is not None:
+            return weighted(data, weights)
         if self.rank_error is None:
             return data
         if not (before is None or isinstance(before, QuantileSketch)):
@@ -100,7 +110,8 @@ class Method(ABC, Generic[Fitted]):
         if (seen := labels_seen.get()) is not None:
             seen[:] = [by]
         if not isinstance(X, Summary):
-            X = self._prepared(read(X, axis, columns, by, progress=progress), NEW)
+            columns, weights = looked_up_weights(X, columns, by, weights)
+            X = self._for_fitting()._prepared(read(X, axis, columns, by, progress=progress), NEW)
         elif columns is not None or by is not None:
             raise ParameterError(
                 "columns and by cannot be applied to a summary. Pass them to its `of`."
@@ -113,26 +124,61 @@ class Method(ABC, Generic[Fitted]):
         )
         return fitted._replaced(unseen=unseen, pooled=pooled)
 
-    def apply(self, X: object, axis: Axis, columns: ColumnsLike, by: object, output: Output) -> Any:
+    def apply(
+        self,
+        X: object,
+        axis: Axis,
+        columns: ColumnsLike,
+        by: object,
+        output: Output,
+        weights: object = None,
+    ) -> Any:
         """Fit, and return the scaled data."""
-        data = read_data(X, axis, columns, by, sparse_refusal=self.sparse_refusal)
-        return self.write(self._prepared(data, output), output)
+        columns, weights = looked_up_weights(X, columns, by, weights)
+        method = self if output.out is None else self._for_fitting()
+        data = read_data(X, axis, columns, by, sparse_refusal=method.sparse_refusal)
+        data = method._prepared(data, output)
+        if weights is not None or (data.is_sparse and output.out is not None):
+            return self._fit_then_write(data, output, weights)
+        return self.write(data, output)
 
     def write(self, data: Data, output: Output) -> Any:
+        if self.is_fixed:
+            return data.write(self.fill, output, ())
         if data.is_lazy and not data.has_whole_features:
-            data.check_output(output)
-            return self.learn(self.measure(data))._write(data, output, checks=data.is_grouped)
+            return self._fit_then_write(data, output)
         return data.write(
             self.fill, output, data.axis if data.is_lazy or self.fills_by_stack else None
         )
 
     def fill(self, data: InMemory, out: Writable) -> None:
-        self.learn(self.measure(data))._run(data, out)
+        if self.is_fixed:
+            self.learn(data)._fill(data, out, inverse=False)
+        else:
+            self.learn(self.measure(data))._run(data, out)
+
+    def _fit_then_write(self, data: Data, output: Output, weights: object = None) -> Any:
+        data.check_output(output)
+        fitted = self.learn(data if self.is_fixed else self.measure(data, weights))
+        return fitted._write(data, output, checks=data.is_grouped or self.is_fixed)
+
+    def _for_fitting(self) -> Self:
+        """Return the method, without a refusal that concerns only a sparse result."""
+        if self.sparse_refusal is None or not self.fits_sparse:
+            return self
+        method = copy.copy(self)
+        method.sparse_refusal, method.keeps_frames_sparse = None, False
+        return method
 
     def _prepared(self, source: AnySource, output: Output) -> AnySource:
         if source.is_held_sparse and self.sparse_refusal is None and self.keeps_frames_sparse:
             source = source.kept_sparse(output)
         return self.checked(source)
+
+
+def shape_of(source: Measured) -> tuple[int, ...]:
+    """Return the shape of the features."""
+    return source.feature_shape if isinstance(source, Data) else source.shape
 
 
 def summary_of(kind: type[Kind], source: Source | Summary, weights: object = None) -> Kind:

@@ -27,7 +27,9 @@ from fastscale.summaries.sketch import QuantileSketch
 
 
 def centering_refusal(option: str) -> str:
-    return f"Cannot center sparse matrices, as that would fill them. Pass {option}=False"
+    return (
+        f"Cannot center sparse matrices: that would fill them. Pass {option}=False or a dense out"
+    )
 
 
 def check_quantile_range(quantile_range: object) -> tuple[float, float]:
@@ -49,6 +51,7 @@ class LinearMethod(Method[LinearMap]):
     probabilities: tuple[float, ...] = ()
     #: Gives the same map as scikit-learn's attributes state it, by their names.
     attributes: Rule | None = None
+    fits_sparse = True
     feature_range = 0.0, 1.0
     clip: tuple[float, float] | None = None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import inspect
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, cast
@@ -55,7 +56,13 @@ class _Step(NamedTuple):
         """Return as much of a frame as it may read."""
         if self.function is None:
             return frame.frame
-        return frame.select(self.columns + frame.keys_among(self.options.get("by")))
+        return frame.select(self.columns + self.aside(frame))
+
+    def aside(self, frame: AnyFrame) -> Names:
+        """Return the columns that it reads and does not scale: its keys, and its weights."""
+        weights = self.options.get("sample_weight")
+        keys = frame.keys_among(self.options.get("by"))
+        return (*keys, weights) if isinstance(weights, str) else keys
 
     def fit(self, X: object) -> tuple[Map, object]:
         """Return its map, and any labels that it was given apart from the data."""
@@ -97,8 +104,26 @@ def _listed(frame: AnyFrame, steps: Steps) -> list[_Step]:
         if not rules or not all(map(callable, rules)):
             raise bad_parameter(f"steps[{columns!r}]", "a fit, or a list of fits", given)
         for step in (_Step((), rule) for rule in rules):
-            listed.append(step._replace(columns=frame.names_for(columns, step.options.get("by"))))
+            _refuse_plain_function(step.rule)
+            listed.append(step._replace(columns=frame.names_for(columns, step.aside(frame))))
     return listed
+
+
+def _refuse_plain_function(rule: FitFunction) -> None:
+    function = rule.func if isinstance(rule, functools.partial) else rule
+    try:
+        inspect.signature(rule).bind(None, columns=None)
+        is_fit = (
+            not isinstance(function, np.ufunc)
+            and getattr(function, "__module__", "") != "fastscale"
+        )
+    except (TypeError, ValueError):
+        is_fit = getattr(function, "__module__", "") == "fastscale.fit"  # It words its own error.
+    if not is_fit:
+        raise ParameterError(
+            f"The step {rule!r} is a plain function, which a plan could not save, undo or export. "
+            "Use a function of fastscale.fit, such as fit.log1p, fit.asinh or fit.standard."
+        )
 
 
 class _Round:
@@ -160,7 +185,9 @@ class _Scaled:
 
     def _fuses(self, step: _Step) -> bool:
         earlier = self._pending.get(step.columns, [])
-        is_plain = step.is_by_column and step.options.get("by") is None
+        is_plain = (
+            step.is_by_column and step.options.get("by") is None and not step.aside(self.frame)
+        )
         return bool(earlier) and is_plain and all(map(can_fuse, earlier))
 
 
@@ -195,7 +222,7 @@ def _of_batches(batches: Iterator[object], steps: Steps) -> list[Map]:
             "first, and an iterator can be read only once. "
             "Pass a frame, a LazyFrame or a Dask frame."
         )
-    keys = tuple(name for step in listed for name in frame.keys_among(step.options.get("by")))
+    keys = tuple(name for step in listed for name in step.aside(frame))
 
     def frames() -> Iterator[AnyFrame]:
         for batch in itertools.chain([first], batches):

@@ -19,6 +19,7 @@ from fastscale._engine.dense.layout import ChunkedLayout
 from fastscale._engine.order.brackets import Filtered, brackets, edges_of, filter_values, select
 from fastscale._engine.order.ranks import Probabilities
 from fastscale._engine.order.selection import approximate_quantiles, exact_quantiles
+from fastscale._engine.order.weighted import weighted_quantiles
 from fastscale._engine.sparse import Sparse
 from fastscale._inputs.pieces import Pieces
 from fastscale._types import Array, Index
@@ -136,7 +137,9 @@ def _narrowed(data: InPieces, edges: Array, ranks: Array, margin: float) -> Arra
 def quantiles_of(
     source: Summary | Source, q: Probabilities, rank_error: float | None = None
 ) -> Array:
-    """Return an array shaped (quantiles, *features). Those of groups are always exact."""
+    """Return an array shaped (quantiles, *features). With groups or weights, it is exact."""
+    if isinstance(source, InMemory) and source.weights is not None:
+        return source.tabulate(lambda data: weighted_quantiles(cast(Dense, data), q))
     if isinstance(source, Dense) and rank_error is not None:
         return approximate_quantiles(source, q, rank_error)
     if isinstance(source, Dense) and source.layout.is_chunked:

@@ -16,6 +16,7 @@ from fastscale._errors import (
     check_choice,
     check_flags,
     check_number,
+    check_positive,
     warn,
 )
 from fastscale._expr.graph import Expr
@@ -56,8 +57,16 @@ class Standard(LinearMethod):
     rules = *VARIANCE, SPREADS, _STANDARD
     attributes = Rule(_attributes, ("var_", "scale_"))
 
-    def __init__(self, with_mean: bool = True, with_std: bool = True, ddof: float = 0) -> None:
+    def __init__(
+        self,
+        with_mean: bool = True,
+        with_std: bool = True,
+        ddof: float = 0,
+        clip: float | None = None,
+    ) -> None:
         check_flags(with_mean=with_mean, with_std=with_std)
+        if clip is not None:
+            self.clip = -check_positive("clip", clip), float(clip)
         ddof = check_number("ddof", ddof, minimum=0)
         self.constants = {"centers": with_mean, "scales": with_std, "ddof": ddof if with_std else 0}
         self.sparse_refusal = centering_refusal("with_mean") if with_mean else None

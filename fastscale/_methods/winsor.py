@@ -1,4 +1,4 @@
-"""`min(max(x, lower), upper)`, with limits at quantiles or at some deviations from the mean."""
+"""`min(max(x, lower), upper)`, with limits that are fixed, at quantiles or around the mean."""
 
 from __future__ import annotations
 
@@ -14,11 +14,12 @@ from fastscale._expr.graph import Expr
 from fastscale._expr.primitives import at_least, at_most
 from fastscale._expr.statistics import has_no_spread
 from fastscale._expr.steps import Formula, Program, program
-from fastscale._methods.base import Measured, Method
+from fastscale._methods.base import Measured, Method, shape_of
 from fastscale._methods.quantiles import quantiles_of
 from fastscale._records import public, record, statistic
 from fastscale._types import Array
 from fastscale.maps.base import Map
+from fastscale.summaries.base import Extrema
 from fastscale.summaries.moments import Moments
 from fastscale.summaries.sketch import QuantileSketch, optional_rank_error
 
@@ -68,15 +69,22 @@ class ClipMap(Map):
 
 
 class Winsor(Method[ClipMap]):
-    name, sparse_refusal = "winsor", "clipping may fill it"
+    name, takes_weights = "winsor", True
+    sparse_refusal: str | None = "clipping may fill it"
 
     def __init__(
         self,
         quantiles: Sides | None = None,
         sigmas: float | Sides | None = None,
         rank_error: float | None = None,
+        limits: Sides | None = None,
     ) -> None:
         self.rank_error = optional_rank_error(rank_error)
+        if limits is not None:
+            if not (quantiles is None and sigmas is None and rank_error is None):
+                raise ParameterError("Fixed limits take no quantiles, sigmas or rank_error.")
+            self._fix(limits)
+            return
         if sigmas is None:
             given = (0.05, 0.95) if quantiles is None else quantiles
             self._sides = low, high = check_pair("quantiles", given, open_ended=True)
@@ -98,9 +106,20 @@ class Winsor(Method[ClipMap]):
         if min(low or 0, high or 0) < 0:
             raise bad_parameter("sigmas", "at least 0", sigmas)
 
+    def _fix(self, limits: Sides) -> None:
+        self._sides = low, high = check_pair("limits", limits, open_ended=True)
+        self._limits = low, high = -np.inf if low is None else low, np.inf if high is None else high
+        if low > high:
+            raise bad_parameter("limits", "a rising pair", limits)
+        self.summary, self.admits_infinity, self.is_fixed = Extrema, True, True
+        self.fits_sparse = True
+        self.sparse_refusal = None if low <= 0 <= high else "these limits would fill it"
+
     @np.errstate(over="ignore")
     def learn(self, source: Measured) -> ClipMap:
-        if isinstance(source, Moments):
+        if self.is_fixed:
+            lower, upper = (np.full(shape_of(source), limit) for limit in self._limits)
+        elif isinstance(source, Moments):
             lower, upper = (source.mean + k * source.std() for k in self._limits)
         else:
             lower, upper = quantiles_of(source, Probabilities.of(*self._limits), self.rank_error)

@@ -11,13 +11,14 @@ from fastscale._engine.data import Data
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.numbers import as_floats
 from fastscale._engine.sparse import Sparse
-from fastscale._errors import DISTRIBUTIONS, check_choice
-from fastscale._inputs.alignment import checked_weights
+from fastscale._errors import DISTRIBUTIONS, check_choice, check_positive
+from fastscale._inputs.weights import checked_weights
 from fastscale._methods.base import ZERO_WEIGHTS, Measured
 from fastscale._methods.quantile import Quantile, refuse_negative_sparse
 from fastscale._methods.quantile.map import QuantileMap
 from fastscale._methods.quantile.sampling import Seed
 from fastscale._methods.robust import Robust
+from fastscale._methods.squash import Squash, SquashMap
 from fastscale._methods.winsor import ClipMap, Sides, Winsor
 from fastscale._records import public
 from fastscale._types import Array
@@ -57,8 +58,27 @@ class _QuantileEstimator(MapEstimator):
             )
 
 
+class _WeightedEstimator(_QuantileEstimator):
+    def fit(self, X: Any, y: object = None, sample_weight: object = None) -> Self:
+        """Learn the transform. A refused fit leaves the estimator as it was.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or frame of shape (n_samples, n_features)
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), optional
+            As for `fastscale.fit.robust`. A weighted fit keeps no sketch.
+
+        Returns
+        -------
+        self
+        """
+        return self._fit(X, resume=False, weights=sample_weight)
+
+
 @public
-class RobustScaler(_QuantileEstimator):
+class RobustScaler(_WeightedEstimator):
     """Scale each feature by its median and interquartile range: ``(x - center_) / scale_``.
 
     Parameters
@@ -120,7 +140,7 @@ class RobustScaler(_QuantileEstimator):
 
 
 @public
-class Winsorizer(_QuantileEstimator):
+class Winsorizer(_WeightedEstimator):
     """Clip each feature's outliers: ``min(max(x, lower_), upper_)``.
 
     Parameters
@@ -129,6 +149,8 @@ class Winsorizer(_QuantileEstimator):
         The probabilities of the limits, (0.05, 0.95) by default. None leaves a side open.
     sigmas : float or tuple, optional
         Clip at ``mean +- sigmas std`` instead, which allows `partial_fit`.
+    limits : tuple, optional
+        Clip at two fixed values instead.
     copy : bool, default=True
         False clips a writable float array in place.
     rank_error : float, optional
@@ -141,17 +163,20 @@ class Winsorizer(_QuantileEstimator):
 
     _method_class = Winsor
     _defining = "lower_", "upper_"
+    limits: Sides | None = None
 
     def __init__(
         self,
         quantiles: Sides | None = None,
         *,
         sigmas: float | Sides | None = None,
+        limits: Sides | None = None,
         copy: bool = True,
         rank_error: float | None = None,
     ) -> None:
         self.quantiles = quantiles
         self.sigmas = sigmas
+        self.limits = limits
         self.copy = copy
         self.rank_error = rank_error
 
@@ -167,6 +192,57 @@ class Winsorizer(_QuantileEstimator):
             axis=(0,),
             lower=self._attribute("lower_", -np.inf),
             upper=self._attribute("upper_", np.inf),
+        )
+
+
+@public
+class SquashingScaler(MapEstimator):
+    """Scale each feature robustly, and squash it into a range, as skrub's class of this name does.
+
+    Parameters
+    ----------
+    max_absolute_value, quantile_range
+        As for `fastscale.fit.squash`.
+    copy : bool, default=True
+        False scales a writable float array in place.
+
+    Attributes
+    ----------
+    center_, scale_ : ndarray
+        The median, and the quantiles' range or half of all values'. A constant has the scale 0.
+    """
+
+    _method_class = Squash
+    _defining = "max_absolute_value", "center_", "scale_"
+
+    def __init__(
+        self,
+        max_absolute_value: float = 3.0,
+        quantile_range: tuple[float, float] = (25.0, 75.0),
+        *,
+        copy: bool = True,
+    ) -> None:
+        self.max_absolute_value = max_absolute_value
+        self.quantile_range = quantile_range
+        self.copy = copy
+
+    def _attributes(self, method: Squash, source: Measured) -> tuple[Map, dict[str, Any]]:
+        fitted = method.learn(source)
+        return fitted, {
+            "center_": fitted.center,
+            "scale_": np.where(fitted.is_flat, 0, fitted.scale),
+        }
+
+    def _map_from_attributes(self) -> SquashMap:
+        scale = self._attribute("scale_")
+        return SquashMap(
+            axis=(0,),
+            center=self._attribute("center_"),
+            center_residual=self._filled(0.0),
+            spread=np.where(scale == 0, 1, scale),
+            unit=self._filled(1.0),
+            is_flat=(scale == 0).astype(float),
+            max_absolute_value=check_positive("max_absolute_value", self.max_absolute_value),
         )
 
 

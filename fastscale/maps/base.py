@@ -6,7 +6,7 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -20,12 +20,13 @@ from fastscale._engine.features import (
     check_units,
     feature_dims,
     key_names,
+    name_feature,
     positions_of,
     without_groups,
 )
 from fastscale._engine.groups.grouped import Grouped
 from fastscale._engine.labels import Labels, matched, numbered, places_of, places_of_coords
-from fastscale._errors import ColumnError, ParameterError
+from fastscale._errors import ColumnError, ParameterError, warn
 from fastscale._expr.steps import Program
 from fastscale._inputs.batches import as_iterator, each_batch
 from fastscale._inputs.fitted import apply_to
@@ -42,6 +43,10 @@ class Map(Record, ABC):
     #: With groups: what a label gets that the fit never saw, and the map of all rows for "pooled".
     unseen: str | None = stored("text", since=2, is_optional=True, default=None)
     pooled: Self | None = stored("map", since=2, is_optional=True, default=None)
+
+    #: Why its formula makes NaN of a number that it reports, and the warning for that.
+    _loss: ClassVar[str] = "have no result"
+    _loss_category: ClassVar[type[Warning]] = UserWarning
 
     #: Indexing picks a column, so a map is no sequence.
     __iter__ = None
@@ -272,7 +277,18 @@ class Map(Record, ABC):
         data.extrema()
 
     def _warn_of_results(self, data: InMemory, out: Writable) -> None:
-        """Explain reported values that `_check_values` lets pass."""
+        """Name a feature that has lost values, which `_check_values` lets pass."""
+        if data.is_sparse:
+            warn(f"Some stored values {self._loss}.", self._loss_category)
+            return
+        result = data.alike(out).with_options(admits_infinity=True)
+        given = data.with_options(admits_infinity=True)
+        before = (
+            data.lengths() if data.is_overwritten_by(out) else data.unflatten(given.extrema()[0])
+        )
+        feature = name_feature(result.unflatten(result.extrema()[0]) < before, data)
+        feature = feature.replace("feature", "column", 1) if data.axis == (0,) else feature
+        warn(f"Some values in {feature} {self._loss}.", self._loss_category)
 
     def _keeps_zeros(self) -> bool:
         return False

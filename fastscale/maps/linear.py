@@ -114,7 +114,8 @@ class LinearMap(Map):
     def _check_sparse(self, data: InMemory) -> None:
         if not self._keeps_zeros():
             raise ValueError(
-                "Cannot center sparse matrices, as that would fill them. Fit without centring."
+                "Cannot center sparse matrices, as that would fill them. Pass a dense out, or fit "
+                "without centring."
             )
 
     def _is_consistent(self) -> bool:

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
-from fastscale._display import ends_of
+from fastscale._display import ends_of, stacked_frames
 from fastscale._engine.data import NEW, Fill, InMemory
 from fastscale._engine.dense.array import Computed, Dense
 from fastscale._engine.features import as_name, key_names
@@ -251,6 +251,18 @@ class Plan(Savable):
         if not maps:
             raise ColumnError(f"The plan has no column {name!r}. It has {list(self.columns[:20])}.")
         return Plan(maps=tuple(maps))
+
+    def to_frame(self) -> Any:
+        """Return the tables of all maps, whole.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each feature, under its step's number and its group's labels. The column "map"
+            holds the kind of map, and a number that a map lacks is NaN.
+        """
+        kinds = [type(fitted).__name__ for fitted in self.maps]
+        return stacked_frames([fitted.to_frame() for fitted in self.maps], kinds)
 
     def __repr__(self) -> str:
         tables = ("..." if k is None else repr(self.maps[k]) for k in ends_of(len(self.maps), 4))

@@ -15,8 +15,8 @@ from fastscale._engine.schedules import evaluate
 from fastscale._expr.statistics import has_no_spread
 from fastscale._expr.steps import Program, Step, program
 from fastscale._formulas.moments import EXTREMA_ROWS, EXTREMA_STEPS, MERGED_EXTREMA, others
-from fastscale._inputs.alignment import checked_weights
 from fastscale._inputs.reading import read
+from fastscale._inputs.weights import checked_weights
 from fastscale._records import Record, public, record, statistic
 from fastscale._types import Array, Axis, ColumnsLike, stored
 

@@ -14,6 +14,7 @@ from fastscale._errors import check_number, warn
 from fastscale._expr.steps import program
 from fastscale._formulas.moments import MERGED_MOMENTS, MOMENT_ROWS, SPREADS, VARIANCE, moment_steps
 from fastscale._inputs.reading import read
+from fastscale._inputs.weights import looked_up_weights
 from fastscale._records import public, record, statistic
 from fastscale._types import Array, Axis, ColumnsLike
 from fastscale.summaries.base import Summary
@@ -71,8 +72,9 @@ class Moments(Summary):
         X : array-like, sparse matrix, frame, Dask collection or iterator of batches
         axis : int, tuple of int or None, default=0
             The axes to summarise.
-        sample_weight : array-like, optional
-            How often each position of the first summarised axis counts. For batches, one
+        sample_weight : array-like or name of a column, optional
+            How often each position of the first summarised axis counts. Data in memory may have one
+            for each value. That of a missing value is ignored, even if it is NaN. For batches, one
             array for the whole stream, or an iterator with an array for each batch.
         columns, by
             As for `fastscale.fit.standard`.
@@ -83,7 +85,8 @@ class Moments(Summary):
         -------
         Moments
         """
-        return cls._of(read(X, axis, columns, by, progress=progress), sample_weight)
+        columns, weights = looked_up_weights(X, columns, by, sample_weight)
+        return cls._of(read(X, axis, columns, by, progress=progress), weights)
 
     def var(self, ddof: float = 0) -> Array:
         """Return the variance, with divisor ``count - ddof``; NaN where that is not positive."""

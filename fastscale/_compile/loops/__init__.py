@@ -19,6 +19,9 @@ FILTER_BYTES, FILTER_SPARE = 16384, 16
 #: `sort_columns` sorts this many bytes of a row at a time. Its result is padded to a multiple.
 NETWORK_BYTES = 128
 
+#: About what the weights of a feature add up to, once they are integers.
+TOTAL_WEIGHT = 2.0**61
+
 #: The features that `condense` bins together, since they may share cache lines, and their values.
 BINNED_FEATURES, BINNED_VALUES = 8, 256
 

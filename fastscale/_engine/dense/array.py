@@ -12,7 +12,7 @@ from fastscale._compile.loops import COLUMNS, RUNS, TRANSPOSED
 from fastscale._engine import kernels, limits, threads
 from fastscale._engine.data import NO_VALUES, Output, Values, summarised_axes
 from fastscale._engine.dense.boxes import Boxed
-from fastscale._engine.dense.folding import run_box
+from fastscale._engine.dense.folding import run_box, transposed
 from fastscale._engine.dense.layout import Box, ChunkedLayout, Layout, layout_of
 from fastscale._engine.dense.output import (
     aligned_empty,
@@ -162,7 +162,12 @@ class Dense(Boxed):
     ) -> int:
         x, form, into, view = self.read(box), self.layout.form, None, None
         if weights is not None:
-            weights, form = self._weights_of(box, weights), RUNS if form == TRANSPOSED else form
+            weights, form = self.weights_of(box, weights), RUNS if form == TRANSPOSED else form
+            if form == COLUMNS and weights.strides[2] and x.shape[2] > 1:
+                # A vector of columns has one weight, and these differ.
+                pair = x, np.ascontiguousarray(weights)
+                x, weights = (transposed(a, FLOAT64).reshape(-1, 1, x.shape[1]) for a in pair)
+                form = RUNS
         if out is not None:
             into = view = self.view_of(out, box)
             if view is None:
@@ -187,9 +192,10 @@ class Dense(Boxed):
         return limits.LEAST_LIGHT_BOX if program.is_light else limits.LEAST_BOX
 
     def _copies(self, weights: Array | None) -> bool:
-        return weights is not None and len(self.axis) > 1
+        return weights is not None and (len(self.axis) > 1 or weights.ndim > 1)
 
-    def _weights_of(self, box: Box, weights: Array) -> Array:
+    def weights_of(self, box: Box, weights: Array) -> Array:
+        """Return a weight for each value of a box."""
         if weights.shape != self.shape:
             first = self.axis[0] if self.axis else 0
             along_first = weights.reshape(-1, *[1] * (len(self.shape) - first - 1))

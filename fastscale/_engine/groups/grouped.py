@@ -44,7 +44,8 @@ class Grouped(InMemory):
         return Grouped(other, self.coded, self.labelled_axis)
 
     def _pooled(self) -> Dense:
-        return self.ungrouped.named(by=None).with_options(**self.piece_options)
+        pooled = self.ungrouped.named(by=None).with_options(weights=self.weights)
+        return pooled.with_options(**self.piece_options)
 
     def alike(self, result: Writable) -> InMemory:
         return self.over(np.asarray(result))
@@ -65,6 +66,8 @@ class Grouped(InMemory):
     def _each(self, work: Work, out: Writable | None = None) -> None:
         def reading_as_this(stack: Stack, data: Dense, result: Writable | None) -> None:
             data.admits_infinity = self.admits_infinity
+            if self.weights is not None:
+                data.weights = self._stacks.weights_of(stack, self.weights, data.shape)
             work(stack, data, result)
 
         self._stacks.each(reading_as_this, out)
@@ -103,14 +106,13 @@ class Grouped(InMemory):
     ) -> tuple[int, Array]:
         kept, reports = np.empty((len(program.kept), *self.feature_shape)), set[int]()
         rows = {name: np.reshape(values[name], (1, *self.feature_shape)) for name in program.rows}
-        weights = None if weights is None else weights[self._stacks.order]
 
         def work(stack: Stack, data: Dense, result: Writable | None) -> None:
             place, arguments = self._place(stack), {**values, "length": data.length}
             for name, row in rows.items():
                 arguments[name] = np.ascontiguousarray(data.flatten(row[place])[0])
-            data, of_values = (
-                (data, None) if weights is None else _weighted(data, weights[stack.rows])
+            of_values = (
+                None if weights is None else self._stacks.weights_of(stack, weights, data.shape)
             )
             reported, table = data.run(program, arguments, result, of_values)
             reports.add(reported)
@@ -159,14 +161,3 @@ class Grouped(InMemory):
 
     def is_overwritten_by(self, out: Writable | None) -> bool:
         return self.ungrouped.is_overwritten_by(out)
-
-
-def _weighted(stack: Dense, weights: Array) -> tuple[Dense, Array]:
-    """Return a stack, and a weight for each of its values."""
-    weights = weights.reshape(*stack.shape[:2], *[1] * (len(stack.shape) - 2))
-    if stack.shape[0] > 1 and stack.shape[1] == 1:
-        # Lone rows would lie side by side in a vector, which has one weight. A weightless copy
-        # of each row keeps them apart.
-        stack = Dense(stack.values.repeat(2, axis=1), stack.axis)
-        weights = np.concatenate([weights, 0 * weights], axis=1)
-    return stack, np.broadcast_to(weights, stack.shape)

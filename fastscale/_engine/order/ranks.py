@@ -55,10 +55,15 @@ class Probabilities(NamedTuple):
     def quantiles(self, count: Array, at_ranks: Callable[[Array], Array]) -> Array:
         """Return (quantiles, features), or NaN without values."""
         ranks, fraction = self.locate(count)
-        given = zip(INTERPOLATE.needs, (count, *at_ranks(ranks), fraction), strict=True)
-        rows = {name: _row(values, fraction.shape) for name, values in given}
-        steps = program(INTERPOLATE, kept=INTERPOLATE.gives)
-        return evaluate(steps, rows, fraction.size)[1].reshape(fraction.shape)
+        return between(count, at_ranks(ranks), fraction)
+
+
+def between(count: Array, neighbours: Array, fraction: Array) -> Array:
+    """Interpolate between two values for each quantile and feature, or give NaN without values."""
+    given = zip(INTERPOLATE.needs, (count, *neighbours, fraction), strict=True)
+    rows = {name: _row(values, fraction.shape) for name, values in given}
+    steps = program(INTERPOLATE, kept=INTERPOLATE.gives)
+    return evaluate(steps, rows, fraction.size)[1].reshape(fraction.shape)
 
 
 def _row(values: Array, shape: tuple[int, ...]) -> Array:

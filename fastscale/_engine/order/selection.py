@@ -52,15 +52,37 @@ def exact_quantiles(data: InMemory, q: Probabilities) -> Array:
     if isinstance(data, Sparse):
         return q.quantiles(*sparse_order(data))
     assert isinstance(data, Dense)
+    if not (size := sample_size(data, q)):
+        return data.unflatten(_from_copies(data, q))
+    return data.unflatten(select(q, _passes_from_sample(data, q, size)))
+
+
+def sample_size(data: Dense, q: Probabilities) -> int:
+    """Return the size of the sample that brackets the quantiles, or 0 if copies are quicker."""
     is_one_of_many = data.length < limits.SELECTED_TOGETHER and data.n_features >= limits.MANY
     if data.length <= limits.COPIED or is_one_of_many or data.layout.is_chunked:
-        return data.unflatten(_from_copies(data, q))
+        return 0
     # This size balances the cost of sorting the sample with that of settling the brackets.
     size = min(max(int(1.6 * data.length ** (2 / 3)), 2048), 1 << 20)
     covered = np.diff(brackets(q.values, _sampling_margin(q.values, size, _MARGIN))).sum()
-    if covered > 0.5 and (data.n_features >= 16 or data.length <= limits.SELECTED_TOGETHER):
-        return data.unflatten(_from_copies(data, q))
-    return data.unflatten(select(q, _passes_from_sample(data, q, size)))
+    is_too_wide = data.n_features >= 16 or data.length <= limits.SELECTED_TOGETHER
+    return 0 if covered > 0.5 and is_too_wide else size
+
+
+def sorted_sample(data: Dense, positions: Array) -> Dense:
+    sample = sample_of(data, positions)
+    sample.each(lambda box: sort_rows(sample.values[box.where]), sample.feature_boxes(1 << 16))
+    return sample
+
+
+def edges_from(sample: Array, q: Probabilities, errors: float = _MARGIN) -> Array:
+    """Return (features, brackets, 2) values of a sorted sample, around each quantile."""
+    size, count = sample.shape[1], observed(sample)
+    spans = brackets(q.values, _sampling_margin(q.values, size, errors))
+    # A feature with missing values has a smaller sample, and so wider brackets.
+    margin = functools.partial(_sampling_margin, 0.5, errors=errors)
+    widening = margin(np.maximum(count, 1)) - margin(size)
+    return edges_of(spans, widening, count, functools.partial(pick, sample))
 
 
 def _from_copies(data: Dense, q: Probabilities) -> Array:
@@ -98,26 +120,19 @@ def _passes_from_sample(data: Dense, q: Probabilities, size: int) -> Iterator[Fi
     # One value at random from each stretch: neither a trend nor a period can bias that.
     starts = np.arange(size + 1) * data.length // size
     offsets = np.random.default_rng(size).random(size) * np.diff(starts)
-    sample = sample_of(data, starts[:-1] + offsets.astype(np.int64))
-    sample.each(lambda box: sort_rows(sample.values[box.where]), sample.feature_boxes(1 << 16))
-    count = observed(sample.values)
-    data.refuse_infinite(has_infinity(sample.values, count))
+    sample = sorted_sample(data, starts[:-1] + offsets.astype(np.int64))
+    data.refuse_infinite(has_infinity(sample.values, observed(sample.values)))
     spare_bytes = _KEPT_SHARE * data.size * data.values.dtype.itemsize - sample.values.nbytes
     budget = max(spare_bytes / kept_dtype(data).itemsize, _KEPT_ANYWAY)
     # Counting the values at an edge is worth its cost only where many may be.
     has_ties = bool((sample.values[:, size // 512 :] == sample.values[:, : -(size // 512)]).any())
     for errors in (_MARGIN * 4**attempt for attempt in itertools.count()):
-        spans = brackets(q.values, _sampling_margin(q.values, size, errors))
-        with_ties = has_ties or errors > _MARGIN or len(spans) > 8
-        # A feature with missing values has a smaller sample, and so wider brackets.
-        widening = _sampling_margin(0.5, np.maximum(count, 1), errors) - _sampling_margin(
-            0.5, size, errors
-        )
-        edges = edges_of(spans, widening, count, functools.partial(pick, sample.values))
+        edges = edges_from(sample.values, q, errors)
+        with_ties = has_ties or errors > _MARGIN or edges.shape[1] > 8
         most = filter_values(sample, edges, 0, with_ties=with_ties, keep_all=False).inside.max()
         room = int((most + 5 * np.sqrt(most) + 10) * data.length / size)
         together = max(int(budget // (room * data.n_features)), 1)
-        for first in range(0, len(spans), together):
+        for first in range(0, edges.shape[1], together):
             yield filter_values(data, edges[:, first : first + together], room, with_ties=with_ties)
 
 

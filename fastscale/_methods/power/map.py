@@ -11,12 +11,11 @@ from fastscale._engine.data import InMemory, Values
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.features import Named, name_feature
 from fastscale._engine.numbers import FLOAT64, result_dtype
-from fastscale._errors import warn
 from fastscale._expr.statistics import ROUNDINGS
 from fastscale._expr.steps import Program, program
 from fastscale._methods.power.formulas import inverse_formula, power_formula, row_names
 from fastscale._records import option, public, record, statistic
-from fastscale._types import Array, DType, Writable
+from fastscale._types import Array, DType
 from fastscale.maps.base import Map
 
 Numbers: TypeAlias = Array | float
@@ -128,6 +127,10 @@ class PowerMap(Map):
     is_saturated: Array = statistic(since=3, is_optional=True, default=None)
 
     _shown = ("lambdas",)
+    _loss = (
+        "lie outside the map's image, or so near its edge that they cannot be recovered: their "
+        "inverse is NaN"
+    )
 
     def _degenerate(self) -> tuple[Array, Array]:
         return np.isnan(self.lambdas), self.is_flat > 0
@@ -193,19 +196,6 @@ class PowerMap(Map):
         _, low, _ = data.unflatten(data.extrema())
         if self.method == "box-cox" and not inverse:
             check_positive(low, data)
-
-    def _warn_of_results(self, data: InMemory, out: Writable) -> None:
-        result = data.alike(out).with_options(admits_infinity=True)
-        before = (
-            data.lengths() if data.is_overwritten_by(out) else data.unflatten(data.extrema()[0])
-        )
-        is_missing = result.unflatten(result.extrema()[0]) < before
-        feature = name_feature(is_missing, data)
-        feature = feature.replace("feature", "column", 1) if data.axis == (0,) else feature
-        warn(
-            f"Some values in {feature} lie outside the map's image, or so near its edge that they "
-            "cannot be recovered: their inverse is NaN."
-        )
 
     def _is_consistent(self) -> bool:
         return (

@@ -1,0 +1,142 @@
+"""`log1p(x)` and `asinh(x / cofactor)`, which compress large values and learn nothing."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from fastscale._engine.data import InMemory, Values
+from fastscale._engine.features import features_of
+from fastscale._errors import check_positive
+from fastscale._expr.graph import Expr
+from fastscale._expr.primitives import (
+    exactly,
+    exp,
+    expm1,
+    fma,
+    log,
+    log1p,
+    log_of_normal,
+    sqrt,
+    unless,
+    where,
+)
+from fastscale._expr.steps import Constant, Formula, Program, program
+from fastscale._methods.base import Measured, Method, shape_of
+from fastscale._records import option, public, record, statistic
+from fastscale._types import Array
+from fastscale.maps.base import Map
+from fastscale.summaries.base import Extrema, Summary
+
+
+@record
+class _FixedMap(Map):
+    """One curve through 0 for all features, which takes infinity."""
+
+    #: 1 for a feature that had no values, or no spread, and else 0. They change no result.
+    is_empty: Array = statistic()
+    is_flat: Array = statistic()
+
+    _since, _shown = 3, ()
+
+    def _degenerate(self) -> tuple[Array, Array]:
+        return self.is_empty > 0, self.is_flat > 0
+
+    def _check_values(self, data: InMemory, *, inverse: bool) -> None:
+        """No value is refused."""
+
+    def _keeps_zeros(self) -> bool:
+        return True
+
+
+def _fields(source: Measured) -> dict[str, Any]:
+    marks = (
+        source._degenerate() if isinstance(source, Summary) else np.zeros((2, *shape_of(source)))
+    )
+    is_empty, is_flat = np.array(marks, float)
+    return {"is_empty": is_empty, "is_flat": is_flat, **features_of(source)}
+
+
+_LOG1P = Formula(lambda x: (log1p(x), x < -1), lanes=16, narrow_lanes=8, keeps_float32=True)
+_EXPM1 = Formula(lambda x: (expm1(x), None), lanes=16, narrow_lanes=8, keeps_float32=True)
+
+
+@public
+@record
+class Log1pMap(_FixedMap):
+    """``log(1 + x)``: minus infinity at -1, and NaN with a RuntimeWarning below."""
+
+    _loss, _loss_category = "are below -1, and have no log1p: they become NaN", RuntimeWarning
+
+    def _program(self, *, inverse: bool) -> tuple[Program, Values]:
+        return program(_EXPM1 if inverse else _LOG1P), {}
+
+
+class Log1p(Method[Log1pMap]):
+    name, summary, admits_infinity, is_fixed = "log1p", Extrema, True, True
+
+    def learn(self, source: Measured) -> Log1pMap:
+        return Log1pMap(**_fields(source))
+
+
+def _asinh(x: Expr, reciprocal: Constant, log_factor: Constant) -> tuple[Expr, None]:
+    """log(a + sqrt(1 + a**2)), and what the root and the sum lost, which matters near 0."""
+    a = abs(x) * reciprocal
+    square = where(a < 1e-18, 0, a) * a  # An underflow is slow, and some databases raise.
+    root = sqrt(square + 1)
+    total = a + root
+    lost = fma(square - (root - 1) * (root + 1), 0.5, a - (total - root))
+    usual = log_of_normal(total, where(a < 2, lost * (root - a), 0))
+    size = unless(~(a < 1e18), usual, log(abs(x)) + log_factor)
+    return exactly(x.equals(0), x, where(x < 0, -size, size)), None
+
+
+def _sinh(x: Expr, cofactor: Constant) -> tuple[Expr, None]:
+    grown, half = expm1(where(abs(x) < 20, abs(x), 0)), exp(abs(x) * 0.5)
+    size = where(
+        abs(x) < 20, (grown + grown / (grown + 1)) * cofactor * 0.5, half * cofactor * 0.5 * half
+    )
+    return exactly(x.equals(0), x, where(x < 0, -size, size)), None
+
+
+@functools.cache
+def _asinh_formula(keeps_float32: bool) -> Formula:
+    return Formula(_asinh, lanes=16, narrow_lanes=8, keeps_float32=keeps_float32)
+
+
+_SINH = Formula(_sinh, lanes=16)
+
+
+@public
+@record
+class AsinhMap(_FixedMap):
+    """``asinh(x / cofactor)``.
+
+    Attributes
+    ----------
+    cofactor : float
+    """
+
+    cofactor: float = option("number")
+
+    def _program(self, *, inverse: bool) -> tuple[Program, Values]:
+        cofactor = self.cofactor
+        formula = _SINH if inverse else _asinh_formula(1e-18 < cofactor < 1e18)
+        terms = {"reciprocal": 1 / cofactor, "log_factor": math.log(2 / cofactor)}
+        return program(formula), {"cofactor": cofactor, **terms}
+
+    def _is_consistent(self) -> bool:
+        return super()._is_consistent() and 1e-300 <= self.cofactor <= 1e300
+
+
+class Asinh(Method[AsinhMap]):
+    name, summary, admits_infinity, is_fixed = "asinh", Extrema, True, True
+
+    def __init__(self, cofactor: float = 1.0) -> None:
+        self._cofactor = check_positive("cofactor", cofactor)
+
+    def learn(self, source: Measured) -> AsinhMap:
+        return AsinhMap(cofactor=self._cofactor, **_fields(source))

@@ -35,7 +35,7 @@ def test_maps_check_their_input(rng, name, direction):
     with pytest.raises(ValueError, match="2 dimensions"):
         apply(X[0])
     assert apply(X[:0]).shape == (0, 4)
-    if name == "winsor":  # It clips infinity.
+    if name in ("winsor", "squash", "log1p", "asinh"):  # They take infinity.
         return
     X[-1, 2] = np.inf
     before = X.copy()

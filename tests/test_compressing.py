@@ -2,7 +2,6 @@
 
 import functools
 
-import dask.array as da
 import mpmath
 import numpy as np
 import pandas as pd
@@ -48,6 +47,8 @@ def test_squashing_s_right_values():
 
 
 def test_squashing_ignores_infinity_wherever_the_data_is(rng):
+    import dask.array as da
+
     X, labels = awkward_table(rng, 200), np.arange(200) % 2
     expected = fs.fit.squash(np.where(np.isinf(X), np.nan, X)).transform(X)
     for held in X, iter(np.split(X, 4)), da.from_array(X, 50):

@@ -129,3 +129,12 @@ def test_why_scale_example():
     for name, distance in ("none", 339.5673718130174), ("z-score", 2.682737129405875):
         assert_allclose(np.linalg.norm(scaled[name][0] - scaled[name][1]), distance, rtol=1e-14)
         assert round(example["tree"](scaled[name]), 2) == 0.93
+
+
+def test_the_comparison_of_scalers_has_the_manual_s_rows():
+    script = runpy.run_path(str(ROOT / "docs/scripts/compare_scalers.py"))
+    found = script["scores"](script["TABLES"][2:3], rows=200)
+    assert found["squashing"].mean() > found["none"].mean()
+    page = (ROOT / "docs/choosing.md").read_text("utf-8")
+    for line in script["table"](found).splitlines():
+        assert line.split(" | ")[0] in page

@@ -34,7 +34,8 @@ def test_methods_have_the_installed_signatures(name, method):
     ours, theirs = (getattr(estimator, method, None) for estimator in both(name))
     if theirs is not None:
         ours, theirs = (inspect.signature(f).parameters.values() for f in (ours, theirs))
-        assert [(p.name, p.kind, p.default) for p in ours] == [
+        added = {"sample_weight"} if (name, method) == ("RobustScaler", "fit") else set()
+        assert [(p.name, p.kind, p.default) for p in ours if p.name not in added] == [
             (p.name, p.kind, p.default) for p in theirs
         ]
 

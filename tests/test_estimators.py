@@ -99,7 +99,7 @@ def test_methods_attributes_and_results_are_sklearn_s(X, name):
     assert_allclose(ours.transform(X * 1.1), theirs.transform(X * 1.1), atol=1e-6)
 
 
-@pytest.mark.parametrize("name", LEARNING)
+@pytest.mark.parametrize("name", [name for name in LEARNING if name != "SquashingScaler"])
 def test_partial_fit_equals_fit_and_a_refusal_changes_nothing(X, name):
     streamed = resumable(name)
     for batch in np.full((1, 3), np.nan), X[:1], X[1:120], X[120:]:

@@ -38,7 +38,15 @@ def quantile(x, quantiles, references, output_distribution):
     return special.ndtri(p.clip(1e-7, 1 - 1e-7)) if output_distribution == "normal" else p
 
 
+def squash(x, max_absolute_value, **fields):
+    z = linear(x, **fields, feature_range=(0, 1), clip=None)
+    return z / np.sqrt(1 + (z / max_absolute_value) ** 2)
+
+
 FORMULAS = {
+    "SquashMap": squash,
+    "Log1pMap": lambda x, is_empty: np.log1p(x),
+    "AsinhMap": lambda x, is_empty, cofactor: np.arcsinh(x / cofactor),
     "LinearMap": linear,
     "ClipMap": lambda x, lower, upper: np.fmin(np.fmax(x, lower), upper),
     "LogMap": lambda x, max, shift: np.log(x + shift) / np.log(max + shift),
@@ -57,6 +65,9 @@ def decoded(field):
     ("rule", "options", "offset"),
     [
         ("standard", {}, 0),
+        ("squash", {"max_absolute_value": 2}, 0),
+        ("log1p", {}, 0),
+        ("asinh", {"cofactor": 5}, 0),
         ("minmax", {"feature_range": (-1, 3), "clip": True}, 0),
         ("winsor", {"quantiles": (None, 0.9)}, 0),
         ("log", {"shift": 2}, 0),

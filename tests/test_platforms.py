@@ -86,7 +86,14 @@ def windows():
     assert_allclose(fs.rolling.minmax(X)[1:], (X - lowest)[1:] / (highest - lowest)[1:])
 
 
-FAMILIES = linear, quantiles, ranks, quantile_map, power, softmax, sparse_matrices, groups, windows
+def weights():
+    X, repeats = table(50_000, 2), np.arange(50_000) % 3
+    expected = np.quantile(X.repeat(repeats, axis=0), [0.1, 0.5], 0, method="averaged_inverted_cdf")
+    assert_array_equal(fs.nanquantile(X, [0.1, 0.5], 0, weights=repeats / 7), expected)
+
+
+FAMILIES = linear, quantiles, weights, ranks, quantile_map, power, softmax
+FAMILIES += sparse_matrices, groups, windows
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -4,7 +4,6 @@ import functools
 import itertools
 from fractions import Fraction
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -190,6 +189,8 @@ def test_bad_weights(call, weights, message):
 
 
 def test_what_is_not_in_memory_is_refused():
+    import dask.array as da
+
     X, weights = np.arange(8.0).reshape(4, 2), np.ones(4)
     for held in iter([X]), da.from_array(X, 2), fs.QuantileSketch.of(X):
         with pytest.raises(ValueError, match="need all the data in memory"):
@@ -198,3 +199,16 @@ def test_what_is_not_in_memory_is_refused():
         fs.nanquantile(da.from_array(X, 2), 0.5, 0, weights=weights)
     with pytest.raises(ValueError, match="infinity in feature 1"):
         fs.robust_scale([[1, 2], [3, np.inf]], sample_weight=[1, 1])
+
+
+def test_routed_weights_reach_a_robust_scaler_only_on_request():
+    import sklearn
+    from sklearn.linear_model import Ridge
+    from sklearn.pipeline import make_pipeline
+
+    X, weights = np.array([[1.0], [2], [9]]), np.array([1.0, 1, 3])
+    with sklearn.config_context(enable_metadata_routing=True):
+        asking = fs.RobustScaler().set_fit_request(sample_weight=True)
+        for scaler, median in (fs.RobustScaler(), 2), (asking, 9):
+            model = make_pipeline(scaler, Ridge().set_fit_request(sample_weight=True))
+            assert model.fit(X, X[:, 0], sample_weight=weights)[0].center_ == median

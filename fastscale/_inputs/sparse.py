@@ -36,14 +36,25 @@ class _DenseCells:
     """A matrix that gives a dense array for an index."""
 
     def __init__(self, matrix: Any, dtype: DType) -> None:
-        self._matrix, self._is_by_rows = matrix, matrix.format == "csr"
+        self._is_by_rows = matrix.format == "csr"
+        self._rows = matrix if self._is_by_rows else matrix.T
         self.shape, self.dtype = matrix.shape, dtype
         order = 1 if self._is_by_rows else -1
         self.strides = packed_strides(self.shape[::order], dtype.itemsize)[::order]
 
     def __getitem__(self, where: Index) -> Array:
-        box: Array = self._matrix[where].toarray("C" if self._is_by_rows else "F")
-        return box.astype(self.dtype, copy=False)
+        """SciPy's own index would copy the stored values first."""
+        if not self._is_by_rows:
+            where = where[::-1]
+        rows, (first, stop, _) = self._rows, where[0].indices(self._rows.shape[0])
+        pointers = rows.indptr[first : stop + 1]
+        stored = (array[pointers[0] : pointers[-1]] for array in (rows.data, rows.indices))
+        some = type(rows)((*stored, pointers - pointers[0]), shape=(stop - first, rows.shape[1]))
+        is_whole = where[1].indices(rows.shape[1])[:2] == (0, rows.shape[1])
+        box: Array = (
+            (some if is_whole else some[:, where[1]]).toarray().astype(self.dtype, copy=False)
+        )
+        return box if self._is_by_rows else box.T
 
 
 class SparseMatrix(Sparse):

@@ -104,7 +104,7 @@ def _sinh(x: Expr, cofactor: Constant) -> tuple[Expr, None]:
 
 @functools.cache
 def _asinh_formula(keeps_float32: bool) -> Formula:
-    return Formula(_asinh, lanes=16, narrow_lanes=8, keeps_float32=keeps_float32)
+    return Formula(_asinh, lanes=32, keeps_float32=keeps_float32)
 
 
 _SINH = Formula(_sinh, lanes=16)

@@ -103,8 +103,11 @@ class SquashMap(Map):
         return not np.any(np.abs(self.center) > 0)
 
     def _is_consistent(self) -> bool:
-        is_positive = not np.any((self.spread <= 0) | (self.unit <= 0))
-        return super()._is_consistent() and is_positive and 0 < self.max_absolute_value < math.inf
+        return (
+            super()._is_consistent()
+            and not np.any((self.spread <= 0) | (self.unit <= 0))
+            and self.max_absolute_value > 0
+        )
 
 
 _FINITE = program(Formula(lambda x: (where(is_infinite(x), math.nan, x), None), keeps_float32=True))
@@ -126,7 +129,7 @@ class Squash(Method[SquashMap]):
         low, high = check_quantile_range(quantile_range)
         if low == high or high <= 0.01:
             raise bad_parameter("quantile_range", "two percents, such as (25, 75)", quantile_range)
-        self._probabilities = Probabilities.of(0, low, 0.5, high, 1)
+        self._probabilities = low, 0.5, high
 
     def measure(self, source: Source | Summary, weights: object = None) -> Measured:
         if isinstance(source, Source) and not isinstance(source, Data):  # It is read only once.
@@ -134,13 +137,19 @@ class Squash(Method[SquashMap]):
         return super().measure(source)
 
     def _quantiles(self, source: Measured) -> Array:
-        found = quantiles_of(source, self._probabilities)
+        found = self._with_ends(source)
         if not (has_infinity := np.isinf(found[[0, -1]]).any(axis=0)).any():
             return found
         if isinstance(source, Summary):
             feature = name_feature(np.asarray(has_infinity), source)
             raise ValueError(f"The sketch holds infinity in {feature}. Fit on the data itself.")
-        return quantiles_of(source.through(_finite_part), self._probabilities)
+        return self._with_ends(source.through(_finite_part))
+
+    def _with_ends(self, source: Source | Summary) -> Array:
+        if not isinstance(source, InMemory):
+            return quantiles_of(source, Probabilities.of(0, *self._probabilities, 1))
+        _, low, high = source.unflatten(source.extrema())  # That is quicker than two brackets.
+        return np.array([low, *quantiles_of(source, Probabilities.of(*self._probabilities)), high])
 
     def learn(self, source: Measured) -> SquashMap:
         is_whole = isinstance(source, InMemory)

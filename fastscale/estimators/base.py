@@ -127,6 +127,10 @@ class MapEstimator(Shell):
 
     def _fit(self, X: object, *, resume: bool, weights: object = None) -> Self:
         check_flags(copy=self.copy)
+        if len(shape := getattr(weights, "shape", ())) > 1:
+            raise ValueError(
+                f"sample_weight has shape {shape}, and an estimator takes one for each sample."
+            )
         data, before = self._read(X), None
         with lock_of(vars(self)):  # Batches from several threads all count.
             if resume and self.__sklearn_is_fitted__():

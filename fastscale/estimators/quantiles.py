@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils.metaestimators import available_if
@@ -59,7 +59,10 @@ class _QuantileEstimator(MapEstimator):
 
 
 class _WeightedEstimator(_QuantileEstimator):
-    def fit(self, X: Any, y: object = None, sample_weight: object = None) -> Self:
+    #: scikit-learn's class takes none, so a pipeline that routes weights passes this step by.
+    __metadata_request__fit: ClassVar = {"sample_weight": False}
+
+    def fit(self, X: Any, y: object = None, *, sample_weight: object = None) -> Self:
         """Learn the transform. A refused fit leaves the estimator as it was.
 
         Parameters

@@ -110,12 +110,12 @@ def select_weighted(source: DType) -> Loop:
     return python_loop(loop, array_type(source, 2), *floats, *integers, array_type(np.float64, 3))
 
 
-def filter_weighted() -> Loop:
+def filter_weighted(with_ties: bool) -> Loop:
     """Build `loop(runs, weights, edges, totals, sums, filled, kept, kept_weights)`.
 
     It is `filter_runs` for float64, with a weight for each position. `totals[f]` gains the weight
-    of the observed values, and `sums[f, w]` those `== low`, `<= low` and `== high`. It returns
-    whether any value is infinite.
+    of the observed values, and `sums[f, w]` those `<= low`, and `with_ties` those `== low` and
+    `== high`. It returns whether any value is infinite.
     """
     lanes = register_lanes(8)
 
@@ -139,32 +139,44 @@ def filter_weighted() -> Loop:
             )
 
         def survey(f: Vec, start: Vec, stop: Vec) -> None:
-            total = Variables(zero.splat(lanes))
+            state = Variables(zero.splat(lanes), zero.splat(lanes) > 0)
             for at in vectors(start, stop, lanes):
-                x, weight = load(f, at)
-                total.set([total.get()[0] + where(is_number(x), weight, 0)])
-                has_infinity.set([has_infinity.get()[0] | is_infinite(x).any()])
-            totals.set_item(f, value=totals.item(f) + total.get()[0].fold(Vec.__add__))
+                runs.prefetch(f, at=at, ahead=8 * _CHUNK)
+                (x, weight), (total, infinite) = load(f, at), state.get()
+                state.set([total + where(is_number(x), weight, 0), infinite | is_infinite(x)])
+            total, infinite = state.get()
+            totals.set_item(f, value=totals.item(f) + total.fold(Vec.__add__))
+            has_infinity.set([has_infinity.get()[0] | infinite.any()])
 
         def through_bracket(f: Vec, w: Vec, start: Vec, stop: Vec) -> None:
             low, high = (edges.item(f, w, side).splat(lanes) for side in (0, 1))
-            used, tallies = Variables(zero), Variables(*[zero.splat(lanes)] * 3)
-            for at in vectors(start, stop, lanes):
-                (x, weight), (count,) = load(f, at), used.get()
-                inside = (x > low) & (x < high)
+            used, tallies = Variables(zero), Variables(*[zero.splat(lanes)] * (1 + 2 * with_ties))
+
+            def take(x: Vec, weight: Vec) -> None:
+                (count,) = used.get()
+                inside = ~(x <= low) & (x < high)
                 for buffer, item in zip(scratch, (x, weight), strict=True):
                     buffer.store(at=Lanes(count, None, lanes), value=to_front(item, inside))
                 used.set([count + count_of(inside)])
-                pairs = zip(tallies.get(), (x.equals(low), x <= low, x.equals(high)), strict=True)
+                pairs = zip(tallies.get(), (x <= low, x.equals(low), x.equals(high)), strict=False)
                 tallies.set([tally + where(counts, weight, 0) for tally, counts in pairs])
+
+            # As in `filter_runs`, a whole stride is read before any store.
+            stride = 8 * lanes
+            even = stop - ((stop - start) & (stride - 1))
+            for j in span(start, even, stride):
+                for item in [load(f, Lanes(j + k, None, lanes)) for k in range(0, stride, lanes)]:
+                    take(*item)
+            for at in vectors(even, stop, lanes):
+                take(*load(f, at))
             for k, tally in enumerate(tallies.get()):
                 sums.set_item(f, w, k, value=sums.item(f, w, k) + tally.fold(Vec.__add__))
             to = filled.add_atomically(f, w, value=(count := used.get()[0]))
             with when(to + count <= kept[0].shape[2]):
                 for at in vectors(0, count, lanes):
                     for buffer, target in zip(scratch, kept, strict=True):
-                        item = buffer.load(at=at.whole(), into=buffer.element)
-                        target.store(f, w, at=at.moved(to), value=item)
+                        some = buffer.load(at=at.whole(), into=buffer.element)
+                        target.store(f, w, at=at.moved(to), value=some)
 
         for f in span(0, runs.shape[0]):
             for start in span(0, length, _CHUNK):

@@ -64,10 +64,11 @@ class Grouped(InMemory):
         return np.asarray(self.over(self.mask).tabulate(count)[0])
 
     def _each(self, work: Work, out: Writable | None = None) -> None:
+        weights_of = None if self.weights is None else self._stacks.weights_by_stack(self.weights)
+
         def reading_as_this(stack: Stack, data: Dense, result: Writable | None) -> None:
             data.admits_infinity = self.admits_infinity
-            if self.weights is not None:
-                data.weights = self._stacks.weights_of(stack, self.weights, data.shape)
+            data.weights = weights_of(stack, data) if weights_of else None
             work(stack, data, result)
 
         self._stacks.each(reading_as_this, out)
@@ -111,15 +112,12 @@ class Grouped(InMemory):
             place, arguments = self._place(stack), {**values, "length": data.length}
             for name, row in rows.items():
                 arguments[name] = np.ascontiguousarray(data.flatten(row[place])[0])
-            of_values = (
-                None if weights is None else self._stacks.weights_of(stack, weights, data.shape)
-            )
-            reported, table = data.run(program, arguments, result, of_values)
+            reported, table = data.run(program, arguments, result, data.weights)
             reports.add(reported)
             if program.kept:
                 kept[place] = data.unflatten(table)
 
-        self._each(work, out)
+        self.with_options(weights=weights)._each(work, out)
         return threads.union(reports), self.flatten(kept)
 
     @functools.cached_property

@@ -100,13 +100,18 @@ class Stacks:
         codes = self._coded.codes
         return inverse_of(places_of_rows(codes, self._starts.copy(), len(codes)))
 
-    def weights_of(self, stack: Stack, weights: Array, shape: tuple[int, ...]) -> Array:
-        """Return a weight for each value of a stack, of those of the input's rows or values."""
-        if weights.ndim > 1:
-            weights = np.moveaxis(weights, self._along, 0)[:, stack.features]
-        taken = weights[self.order[stack.rows]]
-        others = taken.shape[1:] or (1,) * (len(shape) - 2)
-        return np.broadcast_to(taken.reshape(*shape[:2], *others), shape)
+    def weights_by_stack(self, weights: Array) -> Callable[[Stack, Dense], Array]:
+        """Return what gives each value of a stack its weight, of those for rows or for values."""
+        ordered = (np.moveaxis(weights, self._along, 0) if weights.ndim > 1 else weights)[
+            self.order
+        ]
+
+        def of_stack(stack: Stack, data: Dense) -> Array:
+            taken = ordered[(stack.rows, stack.features)[: ordered.ndim]]
+            others = taken.shape[1:] or (1,) * (len(data.shape) - 2)
+            return np.broadcast_to(taken.reshape(*data.shape[:2], *others), data.shape)
+
+        return of_stack
 
     def each(self, work: Work, out: Writable | None = None) -> None:
         if not self._whole.size:

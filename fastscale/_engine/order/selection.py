@@ -75,6 +75,12 @@ def sorted_sample(data: Dense, positions: Array) -> Dense:
     return sample
 
 
+def has_ties(sample: Array) -> bool:
+    """Counting the values at an edge is worth its cost only where many may be."""
+    apart = sample.shape[1] // 512
+    return bool((sample[:, apart:] == sample[:, :-apart]).any())
+
+
 def edges_from(sample: Array, q: Probabilities, errors: float = _MARGIN) -> Array:
     """Return (features, brackets, 2) values of a sorted sample, around each quantile."""
     size, count = sample.shape[1], observed(sample)
@@ -124,11 +130,9 @@ def _passes_from_sample(data: Dense, q: Probabilities, size: int) -> Iterator[Fi
     data.refuse_infinite(has_infinity(sample.values, observed(sample.values)))
     spare_bytes = _KEPT_SHARE * data.size * data.values.dtype.itemsize - sample.values.nbytes
     budget = max(spare_bytes / kept_dtype(data).itemsize, _KEPT_ANYWAY)
-    # Counting the values at an edge is worth its cost only where many may be.
-    has_ties = bool((sample.values[:, size // 512 :] == sample.values[:, : -(size // 512)]).any())
     for errors in (_MARGIN * 4**attempt for attempt in itertools.count()):
         edges = edges_from(sample.values, q, errors)
-        with_ties = has_ties or errors > _MARGIN or edges.shape[1] > 8
+        with_ties = errors > _MARGIN or edges.shape[1] > 8 or has_ties(sample.values)
         most = filter_values(sample, edges, 0, with_ties=with_ties, keep_all=False).inside.max()
         room = int((most + 5 * np.sqrt(most) + 10) * data.length / size)
         together = max(int(budget // (room * data.n_features)), 1)

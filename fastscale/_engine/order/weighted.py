@@ -7,6 +7,7 @@ then stands in as one value with all its weight.
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from fastscale._engine.dense.layout import Box
 from fastscale._engine.numbers import FLOAT64
 from fastscale._engine.order.ranks import Probabilities, between
 from fastscale._engine.order.runs import as_runs, runs_of
-from fastscale._engine.order.selection import edges_from, sample_size, sorted_sample
+from fastscale._engine.order.selection import edges_from, has_ties, sample_size, sorted_sample
 from fastscale._types import Array
 
 
@@ -73,34 +74,67 @@ def _within_brackets(data: Dense, q: Probabilities, weights: Array, size: int) -
     reached = whole.cumsum()
     drawn = (np.arange(size) + np.random.default_rng(size).random(size)) * (reached[-1] / size)
     positions = reached.searchsorted(drawn.astype(np.int64)).clip(max=data.length - 1)
-    edges = edges_from(sorted_sample(data, positions).values, q).astype(FLOAT64, order="C")
+    sample = sorted_sample(data, positions).values
+    edges = edges_from(sample, q).astype(FLOAT64, order="C")
     edges[np.isnan(edges)] = np.inf  # The sample had no values.
     flat = edges.reshape(data.n_features, -1)
     np.maximum.accumulate(flat, axis=1, out=flat)  # No two brackets may overlap.
 
-    room = int(data.length * min(12 / math.sqrt(size), 1))
-    totals, runs, run_weights = _cut_down(data, whole, edges, room)
-    if (totals[totals > 0] < TOTAL_WEIGHT / 64).any():
+    # A value at an edge may count as outside it, unless a stand-in would then lie in a bracket.
+    do_touch = bool((np.nextafter(flat[:, :-1], np.inf) >= flat[:, 1:]).any())
+    room = int(data.length * min(6 / math.sqrt(size), 1))
+    filtered = _filter(data, whole, edges, room, do_touch or has_ties(sample))
+    if ((totals := filtered.totals)[totals > 0] < TOTAL_WEIGHT / 64).any():
         return None
-    neighbours, error = np.empty((2, len(q.values), len(runs))), data.length / np.maximum(totals, 1)
-    threads.run(
-        lambda f: _select(runs[f], run_weights[f], q, error[f], neighbours[..., f]),
-        threads.slices(len(runs), max(limits.LEAST_COPY // runs.shape[1], 1)),
-    )
+    neighbours = np.empty((2, len(q.values), data.n_features))
+
+    def select(f: int) -> None:
+        values, shares = filtered.cut_down(f)
+        error = np.array([data.length / max(totals[f], 1)])
+        _select(values[None], shares[None], q, error, neighbours[..., f : f + 1])
+
+    threads.run(select, range(data.n_features))
     found = neighbours[..., None]
     is_inside = ((found >= edges[..., 0]) & (found <= edges[..., 1])).any(axis=-1)
     return neighbours if (is_inside | (totals == 0)).all() else None
 
 
-def _cut_down(data: Dense, weights: Array, edges: Array, room: int) -> tuple[Array, Array, Array]:
-    """Return each feature's weight, and few values with weights that have its quantiles."""
+class _Filtered(NamedTuple):
+    """The arrays of `filter_weighted`, for all features."""
+
+    edges: Array
+    totals: Array
+    sums: Array
+    filled: Array
+    kept: Array
+    kept_weights: Array
+
+    def cut_down(self, f: int) -> tuple[Array, Array]:
+        """Return few values, and their weights, that have a feature's quantiles in its brackets."""
+        (low, high), (to_low, at_low, at_high) = self.edges[f].T, self.sums[f].T
+        inside, weights = (
+            [row[:used] for row, used in zip(table[f], self.filled[f], strict=True)]
+            for table in (self.kept, self.kept_weights)
+        )
+        before_high = to_low + [some.sum() for some in weights]
+        to_high = before_high + at_high * (low < high)
+        below = np.maximum(to_low - at_low, np.append(0, to_high[:-1]))
+        above = np.append(below[1:], self.totals[f]) - to_high
+        # The first stands in for what lies below all brackets, and the last for what is above each.
+        values = [[-np.inf], low, *inside, high, np.nextafter(high, np.inf)]
+        shares = [below[:1], to_low - below, *weights, to_high - before_high, above]
+        return np.concatenate(values), np.concatenate(shares, dtype=FLOAT64)
+
+
+def _filter(data: Dense, weights: Array, edges: Array, room: int, with_ties: bool) -> _Filtered:
+    """Make one pass, and a second if more than `room` values fall inside some bracket."""
     features, count, _ = edges.shape
     totals, sums = np.zeros(features, np.int64), np.zeros((features, count, 3), np.int64)
     filled = np.zeros((features, count), np.int64)
     kept, kept_weights = (np.empty((features, count, room), kind) for kind in (float, np.int64))
 
     def work(box: Box) -> tuple[Array, Array]:
-        part, loop = box.features, kernels.filter_weighted()
+        part, loop = box.features, kernels.filter_weighted(with_ties)
         tallies = np.zeros_like(totals[part]), np.zeros_like(sums[part])
         runs = as_runs(data.read(box), FLOAT64, in_columns=data.layout.in_columns)
         shared = filled[part], kept[part], kept_weights[part]
@@ -115,24 +149,5 @@ def _cut_down(data: Dense, weights: Array, edges: Array, room: int) -> tuple[Arr
 
     data.each(work, data.boxes(copied=True, widest=32), collect)
     if (most := int(filled.max())) > room:
-        return _cut_down(data, weights, edges, most)
-
-    # Behind each bracket's values go its two edges, and a stand-in for what lies above it.
-    runs, run_weights = np.empty((2, features, count * (most + 3) + 1))
-
-    def gather(f: int) -> None:
-        values, shares = (table[f, 1:].reshape(count, -1) for table in (runs, run_weights))
-        values[:, :most], shares[:] = kept[f, :, :most], 0
-        (low, high), (at_low, to_low, at_high) = edges[f].T, sums[f].T
-        inside = np.empty(count, np.int64)
-        for w, used in enumerate(filled[f]):
-            shares[w, :used], inside[w] = (some := kept_weights[f, w, :used]), some.sum()
-        to_high = to_low + inside + at_high * (low < high)
-        below = np.maximum(to_low - at_low, np.append(0, to_high[:-1]))
-        values[:, most:] = np.transpose([low, high, np.nextafter(high, np.inf)])
-        above = np.append(below[1:], totals[f]) - to_high
-        shares[:, most:] = np.transpose([to_low - below, to_high - to_low - inside, above])
-        runs[f, 0], run_weights[f, 0] = -np.inf, below[0]
-
-    threads.run(gather, range(features))
-    return totals, runs, run_weights
+        return _filter(data, weights, edges, most, with_ties)
+    return _Filtered(edges, totals, sums, filled, kept, kept_weights)

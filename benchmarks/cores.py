@@ -8,6 +8,7 @@ although NumPy's longer operations do not. So that share is an upper bound.
 import math
 import sys
 import time
+import tracemalloc
 from typing import NamedTuple
 from unittest import mock
 
@@ -71,6 +72,25 @@ class Trace:
         return self.seconds / (self.serial + sum(region.on(cores) for region in self.regions))
 
 
+class ItemMemory(Trace):
+    """The most that the work on one item allocates at a time."""
+
+    def __init__(self, call):
+        self.largest = 0
+        tracemalloc.start()
+        super().__init__(call)
+        tracemalloc.stop()
+
+    def _run(self, work, items, collect=lambda item, result: None, most_threads=sys.maxsize):
+        def traced(item):
+            tracemalloc.reset_peak()
+            before, result = tracemalloc.get_traced_memory()[0], work(item)
+            self.largest = max(self.largest, tracemalloc.get_traced_memory()[1] - before)
+            return result
+
+        super()._run(work if self._is_inside else traced, items, collect, most_threads)
+
+
 def families(share):
     X = mixed_signs(int(2_000_000 * share), 32, "float64")
     S = scattered(int(200_000 * share), 2000, int(17_000_000 * share))
@@ -89,15 +109,16 @@ def families(share):
 
 def table(share=1):
     lines = [
-        "| Call | Serial | Holding the lock | Items | On 16 cores | On 64 |",
-        "|---|--:|--:|--:|--:|--:|",
+        "| Call | Serial | Holding the lock | Items | Memory for a thread | On 16 cores | On 64 |",
+        "|---|--:|--:|--:|--:|--:|--:|",
     ]
     for name, call in families(share).items():
         trace = min((Trace(call) for _ in range(4)), key=lambda trace: trace.seconds)
         items = max(trace.regions, default=Region(0, 0, 1, 1)).items
         shares = (f"{part / trace.seconds:.1%}" for part in (trace.serial, trace.locked))
         gains = (f"{trace.speed_up(cores):.0f} x" for cores in (16, 64))
-        lines.append(f"| {' | '.join([name, *shares, str(items), *gains])} |")
+        memory = f"{ItemMemory(call).largest / 1e6:.1f} MB"
+        lines.append(f"| {' | '.join([name, *shares, str(items), memory, *gains])} |")
     return "\n".join(lines)
 
 

@@ -19,6 +19,8 @@ LEAST_BOX, LARGEST_BOX = 1 << 17, 1 << 20
 LEAST_LIGHT_BOX = 1 << 19
 #: A box that has to be copied: it stays in the cache, and is little of the input.
 LEAST_COPY, LARGEST_COPY = 1 << 14, 1 << 18
+#: What all threads together may hold in copies, however small the input, so that none stays idle.
+COPIED_AT_ONCE = 1 << 22
 #: Columns that one box spans: their totals and parameters stay in the cache.
 WIDEST = 2048
 #: The bytes from which a result is written past the cache, into an `out`. New pages gain nothing.

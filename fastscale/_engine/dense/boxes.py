@@ -114,9 +114,10 @@ class Boxed(InMemory):
     ) -> None:
         """Make one pass: `work` runs on all threads, and `collect` in the boxes' order.
 
-        If `work` makes large `copies`, no more than a quarter of the boxes are in hand at once.
+        If `work` makes large `copies`, those in hand at once are a quarter of the input, or few.
         """
-        most = min(max(len(boxes) // 4, 2) if copies else len(boxes), self.layout.most_threads)
+        in_hand = max(self.size // 4, limits.COPIED_AT_ONCE) if copies else self.size
+        most = min(max(len(boxes) * in_hand // max(self.size, 1), 2), self.layout.most_threads)
         if not self.shows_progress:
             threads.run(work, boxes, collect, most)
             return

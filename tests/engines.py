@@ -10,8 +10,8 @@ import pytest
 
 import fastscale as fs
 
-is_polars_too_old = tuple(map(int, pl.__version__.split(".")[:2])) < (1, 37)
-needs_polars = pytest.mark.skipif(is_polars_too_old, reason="Its export needs polars 1.37.")
+is_polars_too_old = tuple(map(int, pl.__version__.split(".")[:2])) < (1, 41)
+needs_polars = pytest.mark.skipif(is_polars_too_old, reason="Its export needs polars 1.41.")
 
 
 def frame_for(fitted, X):

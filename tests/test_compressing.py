@@ -87,10 +87,19 @@ def test_right_values():
     )
 
 
+def test_a_scalar_and_nothing():
+    assert fs.log1p(0) == fs.asinh(np.float32(0)) == fs.winsorize(-1, limits=(0, np.inf)) == 0
+    assert type(fs.asinh(np.float32(2))) is np.float32
+    assert fs.log1p(np.empty((0, 3))).shape == (0, 3)
+    assert fs.asinh([]).shape == (0,)
+
+
 def test_log1p_names_what_becomes_nan():
     frame = pd.DataFrame({"a": [np.nan, np.inf], "b": [1, -2]})
     with pytest.warns(RuntimeWarning, match="column 'b' are below -1"):
         assert np.isnan(fs.log1p(frame)[1, 1])
+    with pytest.warns(RuntimeWarning, match="Some values are below -1"):
+        fs.log1p(np.array([[np.nan, -2]]), copy=False)
     with pytest.warns(RuntimeWarning, match="below -1"):
         assert np.isnan(fs.log1p(sparse.csr_array([[0, -2]])).data).all()
 

@@ -209,6 +209,11 @@ def test_estimators_and_integers(rng):
         assert_allclose(fs.export.function(estimator.fit(X))(X), estimator.transform(X), atol=1e-9)
 
 
+def test_a_masked_cell_is_missing():
+    result = fs.export.function(fs.fit.standard([1, 3]))(np.ma.array([3.0, 3], mask=[0, 1]))
+    assert_array_equal(result, [1, np.nan])
+
+
 def test_refusals(panel):
     X, labels = panel
     for export in fs.export.function, fs.export.onnx:

@@ -176,3 +176,19 @@ def test_what_a_query_cannot_hold(rng):
     }.items():
         with pytest.raises(ValueError, match=message):
             call()
+
+
+@of_columns
+def test_whole_labels_match_only_whole_floats(engine):
+    fitted = fs.fit.standard(pl.DataFrame({"k": [1, 1], "x": [1, 3]}), by="k")
+    assert selected(engine, fitted, pl.DataFrame({"k": [1.0, 1.5], "x": [3, 3]})) == {"x": [1, None]}
+
+
+@needs_polars
+def test_polars_refuses_columns_of_another_kind():
+    frame = pl.DataFrame({"k": ["1", "1", "2"], "x": [1, 3, 9]})
+    expressions = fs.export.polars(fs.fit.standard(frame, by="k", unseen="pooled"))
+    assert frame.cast({"k": pl.Categorical}).select(expressions)["x"].to_list() == [-1, 1, 0]
+    for types in {"k": pl.Int64}, {"x": pl.String}:
+        with pytest.raises(pl.exceptions.PolarsError):
+            frame.cast(types).select(expressions)

@@ -188,6 +188,14 @@ def test_bad_weights(call, weights, message):
         call(np.arange(6.0).reshape(3, 2), sample_weight=weights)
 
 
+@pytest.mark.parametrize("call", [fs.scale, fs.robust_scale, fs.fit.winsor])
+def test_a_group_without_weight_is_named(call):
+    with pytest.warns(RuntimeWarning, match="group 'b' have too little weight"):
+        call([1, 2, 3, 4], by=list("aabb"), sample_weight=[1, 1, 0, 0])
+    with pytest.raises(ValueError, match="nothing is learned"):
+        fs.winsorize([1, 2], limits=(0, 1), sample_weight=[1, 1])
+
+
 def test_what_is_not_in_memory_is_refused():
     import dask.array as da
 

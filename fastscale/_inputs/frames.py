@@ -50,7 +50,9 @@ def chosen_names(frame: Any, library: Library, columns: ColumnsLike, keys: Names
         return tuple([name for name in names if name not in aside])
     if not is_numeric_choice(columns):
         if both := set(keys).intersection(chosen := listed(columns, "columns")):
-            raise ParameterError(f"Column {both.pop()!r} is a key, and cannot be scaled as well.")
+            raise ParameterError(
+                f"Column {both.pop()!r} is a key or a weight, and cannot be scaled as well."
+            )
         return chosen
     pairs = zip(names, library.numeric(frame), strict=True)
     if chosen := tuple([name for name, is_numeric in pairs if is_numeric and name not in aside]):

@@ -204,5 +204,9 @@ def dimensions_of(X: Any) -> int:
     return len(X.shape if hasattr(X, "shape") else unwrapped(X)[0].shape)
 
 
+def is_scalar(X: object) -> bool:
+    return np.isscalar(X) or (type(X) is np.ndarray and not X.ndim)
+
+
 def is_out_of_memory(X: object) -> bool:
     return is_lazy_frame(X) or is_dask(X)

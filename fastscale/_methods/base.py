@@ -11,9 +11,10 @@ from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar, cast
 import numpy as np
 
 from fastscale._engine.data import NEW, Data, InMemory, Output, Source
+from fastscale._engine.features import name_feature
 from fastscale._engine.groups.grouped import Grouped
-from fastscale._errors import ParameterError, check_choice
-from fastscale._inputs.reading import read, read_data
+from fastscale._errors import ParameterError, check_choice, warn
+from fastscale._inputs.reading import is_scalar, read, read_data
 from fastscale._inputs.weights import looked_up_weights, weighted
 from fastscale._types import Array, Axis, ColumnsLike, Writable
 from fastscale.maps.base import UNSEEN, Map
@@ -73,6 +74,8 @@ class Method(ABC, Generic[Fitted]):
 
     def measure(self, source: Source | Summary, weights: object = None) -> Measured:
         """Return its summary, or for exact quantiles the data itself."""
+        if weights is not None and not self.takes_weights:
+            raise ParameterError("sample_weight would change nothing here, as nothing is learned.")
         if self.summary is not QuantileSketch:
             return summary_of(self.summary, source, weights)
         if weights is not None:
@@ -116,8 +119,9 @@ class Method(ABC, Generic[Fitted]):
             raise ParameterError(
                 "columns and by cannot be applied to a summary. Pass them to its `of`."
             )
-        measured = self.measure(X, weights)
-        if (fitted := self.learn(measured)).groups is None:
+        fitted = self.learn(measured := self.measure(X, weights))
+        _warn_of_weightless(fitted, X, weights)
+        if fitted.groups is None:
             return fitted
         pooled = (
             self.learn(cast(Summary | Grouped, measured)._pooled()) if unseen == "pooled" else None
@@ -136,7 +140,11 @@ class Method(ABC, Generic[Fitted]):
         """Fit, and return the scaled data."""
         columns, weights = looked_up_weights(X, columns, by, weights)
         method = self if output.out is None else self._for_fitting()
-        data = read_data(X, axis, columns, by, sparse_refusal=method.sparse_refusal)
+        if self.is_fixed and axis == 0 and output.out is None and is_scalar(X):
+            return self.write(self.checked(read_data(X, None, columns, by)), output)[()]
+        data = read_data(
+            X, axis, columns, by, allow_empty=self.is_fixed, sparse_refusal=method.sparse_refusal
+        )
         data = method._prepared(data, output)
         if weights is not None or (data.is_sparse and output.out is not None):
             return self._fit_then_write(data, output, weights)
@@ -159,7 +167,8 @@ class Method(ABC, Generic[Fitted]):
 
     def _fit_then_write(self, data: Data, output: Output, weights: object = None) -> Any:
         data.check_output(output)
-        fitted = self.learn(data if self.is_fixed else self.measure(data, weights))
+        fitted = self.learn(self.measure(data, weights))
+        _warn_of_weightless(fitted, data, weights)
         return fitted._write(data, output, checks=data.is_grouped or self.is_fixed)
 
     def _for_fitting(self) -> Self:
@@ -174,6 +183,16 @@ class Method(ABC, Generic[Fitted]):
         if source.is_held_sparse and self.sparse_refusal is None and self.keeps_frames_sparse:
             source = source.kept_sparse(output)
         return self.checked(source)
+
+
+def _warn_of_weightless(fitted: Map, source: object, weights: object) -> None:
+    if weights is None or not isinstance(source, InMemory):
+        return
+    if not (is_empty := fitted._degenerate()[0]).any():
+        return
+    if (is_weightless := is_empty & (source.unflatten(source.extrema()[0]) > 0)).any():
+        feature = name_feature(is_weightless, source)
+        warn(f"The values of {feature} have too little weight, so its fit is NaN.", RuntimeWarning)
 
 
 def shape_of(source: Measured) -> tuple[int, ...]:

@@ -107,12 +107,15 @@ class Winsor(Method[ClipMap]):
             raise bad_parameter("sigmas", "at least 0", sigmas)
 
     def _fix(self, limits: Sides) -> None:
+        if isinstance(limits, tuple | list) and len(limits) == 2:  # An infinite limit is none.
+            low, high = limits
+            limits = None if low == -np.inf else low, None if high == np.inf else high
         self._sides = low, high = check_pair("limits", limits, open_ended=True)
         self._limits = low, high = -np.inf if low is None else low, np.inf if high is None else high
         if low > high:
             raise bad_parameter("limits", "a rising pair", limits)
         self.summary, self.admits_infinity, self.is_fixed = Extrema, True, True
-        self.fits_sparse = True
+        self.fits_sparse, self.takes_weights = True, False
         self.sparse_refusal = None if low <= 0 <= high else "these limits would fill it"
 
     @np.errstate(over="ignore")

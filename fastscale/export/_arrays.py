@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastscale._engine.labels import numbered
+from fastscale._engine.numbers import readable
 from fastscale._errors import ParameterError
 from fastscale._expr.graph import Expr, nodes_of, variable
 from fastscale._types import Array
@@ -158,6 +159,8 @@ class ArrayFunction:
     def __call__(self, X: Any) -> Any:
         import array_api_compat
 
+        if isinstance(X, np.ma.MaskedArray):
+            X = readable(X)
         xp, device = array_api_compat.array_namespace(X), array_api_compat.device(X)
         has_float64 = "float64" in xp.__array_namespace_info__().dtypes(device=device)
         routine = self.in_float64 if has_float64 else self.in_float32

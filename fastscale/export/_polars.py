@@ -17,8 +17,8 @@ from fastscale.export._portable import operands_of, value_of
 from fastscale.maps.base import Map
 from fastscale.maps.plan import Plan
 
-#: Earlier versions write a field out again wherever it is read, which never ends for a power map.
-_LEAST_VERSION = 1, 37
+#: Earlier versions refuse these fields, or write each out again wherever it is read.
+_LEAST_VERSION = 1, 41
 
 _SPELLINGS: dict[str, Callable[..., pl.Expr]] = {
     "sum": operator.add,
@@ -53,7 +53,7 @@ _KEY_TYPES: dict[type | None, Any] = {
 
 def expressions_of(fitted: Map | Plan, inverse: bool) -> list[pl.Expr]:
     if tuple(map(int, pl.__version__.split(".")[:2])) < _LEAST_VERSION:
-        raise ImportError(f"This needs polars 1.37 or later, and {pl.__version__} is installed.")
+        raise ImportError(f"This needs polars 1.41 or later, and {pl.__version__} is installed.")
     graphs = ColumnGraphs(fitted, inverse, Target())
     codes = {name: _group_codes(grouping) for name, grouping in graphs.groupings.items()}
     return [
@@ -85,7 +85,8 @@ def _in_layers(result: Expr, codes: dict[str, pl.Expr]) -> pl.Expr:
         if node.serial in names:
             return pl.field(names[node.serial])
         if operation == "input":
-            return _column(str(node.arguments[0])).cast(pl.Float64)
+            # The product refuses text and dates, which a cast would take.
+            return (_column(str(node.arguments[0])) * 1.0).cast(pl.Float64)
         if operation == "constant":
             return pl.lit(None if np.isnan(value_of(node)) else float(value_of(node)), pl.Float64)
         if operation == "parameter":
@@ -125,6 +126,11 @@ def _key_codes(key: str, labels: Labels) -> pl.Expr:
         unit: Any = "ns" if np.datetime_data(times.dtype)[0] == "ns" else "us"
         known = pl.Series(times.astype(f"{times.dtype.kind}8[{unit}]"))
         return _places_among(column.cast(known.dtype), known)
+    if kind is int:  # A cast alone would take 1.5 for 1.
+        whole = column.cast(dtype, strict=False)
+        column = pl.when(whole != column).then(pl.lit(2**127 - 1, dtype)).otherwise(whole)
+    elif kind is str:  # This refuses numbers, which a cast would make text of.
+        column = pl.when(~column.is_in(pl.lit([], pl.List(pl.String)))).then(column)
     column = column.cast(dtype)
     return _places_among(
         column.fill_nan(None) if kind is float else column, pl.Series(labels, dtype=dtype)

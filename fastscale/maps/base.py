@@ -278,17 +278,17 @@ class Map(Record, ABC):
 
     def _warn_of_results(self, data: InMemory, out: Writable) -> None:
         """Name a feature that has lost values, which `_check_values` lets pass."""
-        if data.is_sparse:
-            warn(f"Some stored values {self._loss}.", self._loss_category)
-            return
-        result = data.alike(out).with_options(admits_infinity=True)
-        given = data.with_options(admits_infinity=True)
-        before = (
-            data.lengths() if data.is_overwritten_by(out) else data.unflatten(given.extrema()[0])
-        )
-        feature = name_feature(result.unflatten(result.extrema()[0]) < before, data)
-        feature = feature.replace("feature", "column", 1) if data.axis == (0,) else feature
-        warn(f"Some values in {feature} {self._loss}.", self._loss_category)
+        place = ""
+        if not data.is_sparse:
+            given, result = (d.with_options(admits_infinity=True) for d in (data, data.alike(out)))
+            in_place = data.is_overwritten_by(out)
+            before = data.lengths() if in_place else given.unflatten(given.extrema()[0])
+            has_lost = result.unflatten(result.extrema()[0]) < before
+            # In place, NaN that was there before looks the same.
+            if not in_place or np.count_nonzero(has_lost) == 1:
+                place = f" in {name_feature(has_lost, data)}"
+        place = place.replace("feature", "column", 1) if data.axis == (0,) else place
+        warn(f"Some values{place} {self._loss}.", self._loss_category)
 
     def _keeps_zeros(self) -> bool:
         return False

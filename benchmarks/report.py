@@ -11,6 +11,7 @@ import fastscale as fs
 from benchmarks.harness import OURS
 
 PACKAGES = "numba numpy scipy scikit-learn polars numbagg torch qnorm datasketches dask dask-ml"
+PACKAGES += " skrub scanpy"
 
 
 def grouped(results):

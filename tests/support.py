@@ -1,6 +1,7 @@
 """Plain oracles, a generator of awkward arrays, and measures of error."""
 
 import os
+import shlex
 import subprocess
 import sys
 import textwrap
@@ -16,6 +17,8 @@ import pytest
 import fastscale as fs
 
 ROOT = Path(__file__).parent.parent
+#: Under qemu, each new process has to be started through it.
+EMULATOR = shlex.split(os.environ.get("FASTSCALE_TEST_EMULATOR", ""))
 FITS = [name for name in fs.fit.__all__ if name != "plan"]
 ESTIMATORS = [
     "LogScaler",
@@ -135,7 +138,7 @@ def through_onnx(estimator, X):
 def start_python(source, cwd=ROOT, **variables):
     env = {name: value for name, value in os.environ.items() if "NUM_THREADS" not in name}
     return subprocess.Popen(
-        [sys.executable, "-c", textwrap.dedent(source)],
+        [*EMULATOR, sys.executable, "-c", textwrap.dedent(source)],
         cwd=cwd,
         env={k: str(v) for k, v in (env | variables).items() if v is not None},
         stdout=subprocess.PIPE,

@@ -181,7 +181,9 @@ def test_what_a_query_cannot_hold(rng):
 @of_columns
 def test_whole_labels_match_only_whole_floats(engine):
     fitted = fs.fit.standard(pl.DataFrame({"k": [1, 1], "x": [1, 3]}), by="k")
-    assert selected(engine, fitted, pl.DataFrame({"k": [1.0, 1.5], "x": [3, 3]})) == {"x": [1, None]}
+    assert selected(engine, fitted, pl.DataFrame({"k": [1.0, 1.5], "x": [3, 3]})) == {
+        "x": [1, None]
+    }
 
 
 @needs_polars

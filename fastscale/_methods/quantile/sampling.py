@@ -7,10 +7,10 @@ from typing import TypeAlias
 import numpy as np
 
 from fastscale._engine.dense.array import Dense
+from fastscale._engine.dense.layout import Box
 from fastscale._engine.order.ranks import Probabilities
-from fastscale._engine.order.runs import sample_of
+from fastscale._engine.order.runs import runs_of, sample_of, sort_noting_positions
 from fastscale._engine.order.selection import exact_quantiles, quantiles_in_place
-from fastscale._engine.order.weighted import weighted_quantiles
 from fastscale._engine.sparse import Sparse
 from fastscale._errors import bad_parameter
 from fastscale._types import Array
@@ -90,4 +90,27 @@ def _draw(length: int, size: int, seed: Seed, weights: Array | None, *, replace:
 def _of_all(data: Dense, q: Probabilities, weights: Array | None) -> Array:
     if weights is None:
         return exact_quantiles(data, q)
-    return weighted_quantiles(data.with_options(weights=weights), q)
+    data.extrema()
+    quantiles = np.full((len(q.values), data.n_features), np.nan)
+
+    def work(box: Box) -> None:
+        for values, into in zip(runs_of(data, box), quantiles.T[box.features], strict=True):
+            if (counts := (weights > 0) & ~np.isnan(values)).any():
+                into[:] = _weighted(values[counts], weights[counts], q.values)
+
+    data.each(work, data.feature_boxes(1 << 16), copies=True)
+    return data.unflatten(quantiles)
+
+
+def _weighted(values: Array, weights: Array, p: Array) -> Array:
+    """Invert the weighted distribution, and take the middle of a step that is met exactly.
+
+    As in scikit-learn, the rounding of p decides that. In `weighted_quantiles` it does not.
+    """
+    values = values.astype(np.float64)
+    reached = weights[sort_noting_positions(values[None])[0]].cumsum()
+    wanted = p * reached[-1]
+    first = reached.searchsorted(wanted).clip(max=len(values) - 1)
+    is_met = (reached[first] - wanted <= np.finfo(np.float64).eps * min(reached[-1], 1)) & (p > 0)
+    following = values[(first + 1).clip(max=len(values) - 1)]
+    return np.asarray(np.where(is_met, values[first] / 2 + following / 2, values[first]))

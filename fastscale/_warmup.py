@@ -85,6 +85,12 @@ def _in_groups(kinds: Iterable[type[Method[Map]]], X: Array) -> None:
             kind().apply(X[:, :width].copy("K"), 0, None, labels, NEW)
 
 
+def _row_moves(X: Array) -> None:
+    """Which of these a call needs depends on how its last box happens to be cut."""
+    for is_put, contiguous in itertools.product([False, True], [None, (0, 0), (1, 0), (1, 1)]):
+        kernels.move_rows(np.dtype(f"u{X.itemsize}"), np.dtype(np.int32), is_put, contiguous)
+
+
 def _maps_of_groups(X: Array) -> None:
     rows = np.arange(len(X))
     for kind, labels in itertools.product(METHODS.values(), [rows % 2, rows // 4, rows // 9000]):
@@ -141,7 +147,7 @@ def _plain_powers(X: Array) -> None:
 SHIPPED_CALLS: dict[str, list[Call]] = {
     **{name: [functools.partial(_usual_calls, kind)] for name, kind in METHODS.items()},
     "normalize": [_normalize, fs.Extrema.of],
-    "groups": [functools.partial(_in_groups, [METHODS["standard"], METHODS["robust"]])],
+    "groups": [functools.partial(_in_groups, [METHODS["standard"], METHODS["robust"]]), _row_moves],
     "rolling": [_rolling_standard],
     "plan": [_plan],
 }

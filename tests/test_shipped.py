@@ -35,6 +35,7 @@ METHODS = [
     ("maxabs_scale", "maxabs", "MaxAbsScaler", {}),
     ("mean_normalize", "mean_range", "MeanNormalizer", {}),
     ("robust_scale", "robust", "RobustScaler", {}),
+    ("squash_scale", "squash", "SquashingScaler", {}),
     ("winsorize", "winsor", "Winsorizer", {}),
     ("quantile_transform", "quantile", "QuantileTransformer", {}),
     ("quantile_transform", "quantile", "QuantileTransformer", {"output_distribution": "normal"}),

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fastscale._compile.loops import BINNED_FEATURES, BINNED_VALUES, RUNS
-from fastscale._engine import kernels
+from fastscale._engine import kernels, threads
 from fastscale._engine.data import InMemory
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.dense.folding import totals_of
@@ -100,7 +100,8 @@ class PowerProfile(Summary):
         data.each(work, data.boxes(widest=4 * BINNED_FEATURES, whole_features=is_whole), collect)
         count, low, high = extrema
         data.refuse_infinite((low == -np.inf) | (high == np.inf))
-        pooled = {first: _pooled(pile) for first, pile in piles.items()}
+        pooled: dict[int, tuple[Array, Array]] = {}
+        threads.run(lambda first: _pooled(piles[first]), list(piles), pooled.__setitem__)
         tables = {
             name: _stacked({first: pair[k] for first, pair in pooled.items()}, len(count), fill)
             for k, (name, fill) in enumerate([("points", np.nan), ("weights", 0.0)])
@@ -151,7 +152,10 @@ def _condensed(
         ends = totals_of(EXTREMA, RUNS, points[:, None])
         return ends, (points, np.where(np.isnan(points), 0.0, weights))
     # An odd step keeps the sampled rows out of each other's cache sets.
-    shifts, room = _shifts(rows[:, :: length // sample | 1], grain), 4 * grain.bins
+    step, room = length // sample | 1, 4 * grain.bins
+    # A sample misses some bins. Leaving room for them spares most features a second binning.
+    aim = grain if step == 1 else grain._replace(bins=grain.bins * 3 // 4)
+    shifts = _shifts(rows[:, ::step], aim)
     while True:
         points, masses = np.full((features, room), np.nan), np.zeros((features, room))
         ends, used = EXTREMA.empty_totals(features), np.empty(features, np.int64)

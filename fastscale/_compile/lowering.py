@@ -11,7 +11,7 @@ from llvmlite import ir
 
 from fastscale._compile import simd, vecmath
 from fastscale._compile.arrays import Buffer, Lanes
-from fastscale._compile.control import Variables, least, span, vectors
+from fastscale._compile.control import Variables, least, span, vectors, when
 from fastscale._compile.interpolation import interp
 from fastscale._compile.simd import DOUBLE, SINGLE, Vec, where
 from fastscale._compile.targets import target_has
@@ -155,16 +155,22 @@ class TileTable:
         self._own: set[str] = set()
 
     def read(self, names: Iterable[str], at: Lanes | Vec, element: ir.Type, lanes: int) -> Any:
-        """Return rows by name, for lanes whose features are consecutive, listed or all one."""
+        """Return rows by name, for lanes whose features are consecutive, listed or all one.
+
+        For listed features, a row of length 1 holds a value that they all share.
+        """
 
         def one(row: Buffer | Vec) -> Vec:
             if isinstance(row, Vec):
                 return row.to(element).splat(lanes)
             if isinstance(at, Lanes):
                 return row.load(at=at, into=element)
-            if at.lanes:
-                return row.gather(positions=at).to(element)
-            return row.item(at).to(element).splat(lanes)
+            if not at.lanes:
+                return row.item(at).to(element).splat(lanes)
+            values = Variables(row.item(0).splat(lanes))
+            with when(row.shape[0] > 1):
+                values.set([row.gather(positions=at)])
+            return values.get()[0].to(element)
 
         return {name: one(self._rows[name]) for name in names} | {
             "lookup": self._rows.get("lookup")

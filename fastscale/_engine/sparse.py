@@ -173,6 +173,8 @@ class Sparse(InMemory):
         loop = kernels.sparse_pass(
             program, self._indexed, self.values.dtype, self._indices.dtype, out.dtype
         )
+        if self._indexed:
+            inputs = _shortened(program, inputs)
 
         def work(piece: slice) -> int:
             if self._indexed:
@@ -185,3 +187,14 @@ class Sparse(InMemory):
             )
 
         return threads.any_of(work, self._pieces(limits.LEAST_BOX))
+
+
+def _shortened(program: Program, inputs: Arguments) -> Arguments:
+    """Cut each row that is the same for all features to one value, which needs no lookup."""
+
+    def short(row: Array) -> Array:
+        bits = row.view(np.int64)
+        return row[:1] if (bits == bits[:1]).all() else row
+
+    rows = len(program.rows)
+    return *map(short, inputs[:rows]), *inputs[rows:]

@@ -119,3 +119,10 @@ def test_a_change_of_format_is_scipy_s(rng, container, index):
         assert type(result) is type(expected)
         for part in "data", "indices", "indptr":
             assert_array_equal(getattr(result, part), getattr(expected, part))
+
+
+@pytest.mark.parametrize("peaks", [[4.0], [4.0] * 9, [4.0] * 8 + [2.0], [2.0] + [4.0] * 8])
+def test_features_that_share_a_scale_and_one_that_does_not(peaks):
+    X = np.array([[1.0], [0.0], [-0.5], [0.25]]) * peaks
+    S = sparse.csr_array(X)
+    assert_array_equal(fs.fit.maxabs(S).transform(S).toarray(), X / peaks)

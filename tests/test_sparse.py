@@ -7,6 +7,7 @@ from scipy import sparse
 from sklearn import preprocessing
 
 import fastscale as fs
+from fastscale._engine import limits
 from tests.support import extra_memory, rank_error
 
 CALLS = {
@@ -122,7 +123,8 @@ def test_a_change_of_format_is_scipy_s(rng, container, index):
 
 
 @pytest.mark.parametrize("peaks", [[4.0], [4.0] * 9, [4.0] * 8 + [2.0], [2.0] + [4.0] * 8])
-def test_features_that_share_a_scale_and_one_that_does_not(peaks):
-    X = np.array([[1.0], [0.0], [-0.5], [0.25]]) * peaks
+@pytest.mark.parametrize("repeats", [1, limits.LEAST_BOX // 2])
+def test_features_that_share_a_scale_and_one_that_does_not(peaks, repeats):
+    X = np.tile([[1.0], [0.0], [-0.5], [0.25]], (repeats, 1)) * peaks
     S = sparse.csr_array(X)
     assert_array_equal(fs.fit.maxabs(S).transform(S).toarray(), X / peaks)

@@ -173,7 +173,8 @@ class Sparse(InMemory):
         loop = kernels.sparse_pass(
             program, self._indexed, self.values.dtype, self._indices.dtype, out.dtype
         )
-        if self._indexed:
+        # Comparing the rows pays only where it spares many more lookups.
+        if self._indexed and len(self.values) > max(limits.LEAST_BOX, self.n_features):
             inputs = _shortened(program, inputs)
 
         def work(piece: slice) -> int:

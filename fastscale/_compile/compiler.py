@@ -71,6 +71,9 @@ def _configured_for(target: Target) -> Iterator[None]:
 def _emit_entry_point(context: BaseContext, module: ir.Module, loop: Loop) -> None:
     """Emit a `METH_VARARGS` function, whose `self` is the type `numpy.ndarray`."""
     function = ir.Function(module, ir.FunctionType(_POINTER, [_POINTER] * 2), ENTRY_POINT)
+    # Only with a frame pointer does LLVM align the vectors that it spills. llvmlite's own `add`
+    # refuses the attribute.
+    set.add(function.attributes, '"frame-pointer"="all"')
     builder, (array_class, arguments) = ir.IRBuilder(function.append_basic_block()), function.args
     reader = _ArgumentReader(context, builder, array_class)
     values = reader.items(loop.argument_types, arguments)

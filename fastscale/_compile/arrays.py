@@ -116,6 +116,10 @@ class Buffer:
         view.shape, view._strides = (t[:axis] + t[axis + 1 :] for t in (self.shape, self._strides))
         return view
 
+    def stride(self, axis: int) -> Vec:
+        """Return the bytes from one position of an axis to the next."""
+        return self._strides[axis]
+
     def transposed(self) -> Buffer:
         view = copy.copy(self)
         view.shape, view._strides = self.shape[::-1], self._strides[::-1]

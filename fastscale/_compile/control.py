@@ -55,14 +55,18 @@ def when(condition: Vec) -> Any:
     return condition.builder.if_then(condition.value)
 
 
+def seldom(condition: Vec) -> Any:
+    """`when`, for code that is kept out of the usual way."""
+    return condition.builder.if_then(condition.value, likely=False)
+
+
 def speculate(at: Lanes, work: Callable[[], None]) -> None:
     """Work as if nothing that happens `rarely` did, and once more, with care, if it did."""
     builder, doubts = at.start.builder, list[Vec]()
     builder.doubts = doubts
     work()
     builder.doubts = None
-    is_doubted = at.within(functools.reduce(operator.or_, doubts)).any()
-    with builder.if_then(is_doubted.value, likely=False):
+    with seldom(at.within(functools.reduce(operator.or_, doubts)).any()):
         work()
 
 

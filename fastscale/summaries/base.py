@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from fastscale._engine import limits, threads
 from fastscale._engine.data import InMemory, Source
 from fastscale._engine.features import Features, Named, features_of, merged_features
 from fastscale._engine.labels import in_order, matched, numbered, places_of
@@ -207,3 +209,19 @@ class Extrema(Summary):
     @classmethod
     def _measure(cls, data: InMemory, weights: Array | None = None) -> Self:
         return cls._from_table(data.unflatten(data.extrema()), features_of(data))
+
+
+def stacked(parts: dict[int, list[Array]], features: int, fill: float) -> Array:
+    """Join the blocks of runs of features, keyed by their first feature, and pad the short rows."""
+    width = max(sum(block.shape[1] for block in blocks) for blocks in parts.values())
+    whole, stops = np.empty((features, width)), dict(itertools.pairwise([*sorted(parts), features]))
+
+    def copy_part(first: int) -> None:
+        rows, filled = whole[first : stops[first]], 0
+        for block in parts[first]:
+            rows[:, filled : filled + block.shape[1]] = block
+            filled += block.shape[1]
+        rows[:, filled:] = fill
+
+    threads.run(copy_part, list(parts), most_threads=whole.size // limits.LEAST_BOX)
+    return whole

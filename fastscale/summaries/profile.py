@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -10,15 +10,19 @@ from fastscale._compile.loops import BINNED_FEATURES, BINNED_VALUES, RUNS
 from fastscale._engine import kernels, threads
 from fastscale._engine.data import InMemory
 from fastscale._engine.dense.array import Dense
-from fastscale._engine.dense.folding import totals_of
+from fastscale._engine.dense.folding import totals_of, transposed
 from fastscale._engine.dense.layout import Box
-from fastscale._engine.numbers import exact_float
+from fastscale._engine.dense.output import aligned_empty
+from fastscale._engine.numbers import FLOAT32, FLOAT64, exact_float
 from fastscale._engine.order.runs import sort_rows
 from fastscale._expr.statistics import EXTREMA
 from fastscale._inputs.reading import read
 from fastscale._records import public, record, table
 from fastscale._types import Array, Axis
-from fastscale.summaries.base import Summary
+from fastscale.summaries.base import Summary, stacked
+
+#: Points and their weights, both shaped (features, points).
+Points: TypeAlias = tuple[Array, Array]
 
 
 class _Grain(NamedTuple):
@@ -31,9 +35,11 @@ class _Grain(NamedTuple):
 #: That of a profile, and that at which a search for lambda starts.
 _FINE, _ROUGH = _Grain(768, 49), _Grain(48, 51)
 #: Values that choose the width of a piece's bins.
-_SAMPLE = 4096
+_SAMPLE = 2048
 #: Pieces that pile up during a pass before they are condensed together.
 _PILE = 16
+#: Room for a whole vector behind the last value.
+_SPARE = 16
 
 
 @public
@@ -80,15 +86,15 @@ class PowerProfile(Summary):
         data.refuse_sparse("a power transform would fill it")
         assert isinstance(data, Dense)
         extrema = EXTREMA.empty_totals(data.n_features)
-        piles: dict[int, list[tuple[Array, Array]]] = {}
+        piles: dict[int, list[Points]] = {}
         in_columns = data.layout.in_columns
 
-        def work(box: Box) -> tuple[Array, tuple[Array, Array]]:
+        def work(box: Box) -> tuple[Array, Points]:
             x = data.read(box).transpose(0, 2, 1) if in_columns else data.read(box)
             rows = x.reshape(box.features.stop - box.features.start, -1)
-            return _condensed(rows, np.broadcast_to(1.0, rows.shape), _SAMPLE, _FINE)
+            return _condensed(rows, None, _SAMPLE, _FINE)
 
-        def collect(box: Box, result: tuple[Array, tuple[Array, Array]]) -> None:
+        def collect(box: Box, result: tuple[Array, Points]) -> None:
             EXTREMA.merge(extrema[:, box.features], result[0])
             pile = piles.setdefault(box.features.start, [])
             pile.append(result[1])
@@ -97,19 +103,19 @@ class PowerProfile(Summary):
 
         # A feature that is all in one box needs its bins chosen once, and no pooling.
         is_whole = data.length <= min(max(data.size // 4, 2 * _FINE.bins), 1 << 18)
-        data.each(work, data.boxes(widest=4 * BINNED_FEATURES, whole_features=is_whole), collect)
+        data.each(work, data.boxes(widest=BINNED_FEATURES, whole_features=is_whole), collect)
         count, low, high = extrema
         data.refuse_infinite((low == -np.inf) | (high == np.inf))
-        pooled: dict[int, tuple[Array, Array]] = {}
+        pooled: dict[int, Points] = {}
         threads.run(lambda first: _pooled(piles[first]), list(piles), pooled.__setitem__)
         tables = {
-            name: _stacked({first: pair[k] for first, pair in pooled.items()}, len(count), fill)
+            name: stacked({first: [pair[k]] for first, pair in pooled.items()}, len(count), fill)
             for k, (name, fill) in enumerate([("points", np.nan), ("weights", 0.0)])
         }
         shaped = {name: np.moveaxis(data.unflatten(rows.T), 0, -1) for name, rows in tables.items()}
         return cls._from_totals(data, extrema, **shaped)
 
-    def _tables_by_feature(self) -> tuple[Array, Array]:
+    def _tables_by_feature(self) -> Points:
         shape = self.count.size, self.points.shape[-1]
         return self.points.reshape(shape), self.weights.reshape(shape)
 
@@ -129,60 +135,70 @@ class PowerProfile(Summary):
         )
 
 
-def rough_points(points: Array, weights: Array) -> tuple[Array, Array]:
+def rough_points(points: Array, weights: Array) -> Points:
     """Return about a tenth as many points and weights, whose sums are right to a few digits."""
-    return _condensed(points, weights, points.shape[1], _ROUGH)[1]
+    return _condensed(points, weights, _SAMPLE // 8, _ROUGH)[1]
 
 
 def _shifts(values: Array, grain: _Grain) -> Array:
     """Return the bits to ignore of each row."""
-    ordered = sort_rows(values.astype(exact_float(values.dtype), order="C"))
+    dtype, in_columns = exact_float(values.dtype), values.strides[0] == values.itemsize
+    runs = transposed(values.T[None], dtype)[0] if in_columns else values.astype(dtype, order="C")
+    ordered = sort_rows(runs)
     shifts = np.empty(len(values), np.int64)
     kernels.choose_shifts(ordered.dtype)(ordered, grain.bins, shifts, np.empty(65, np.int64))
     return np.minimum(shifts, grain.coarsest)
 
 
 def _condensed(
-    rows: Array, weights: Array, sample: int, grain: _Grain
-) -> tuple[Array, tuple[Array, Array]]:
+    rows: Array, weights: Array | None, sample: int, grain: _Grain
+) -> tuple[Array, Points]:
     """Return the extrema, and points and weights in bins that about `sample` values choose."""
-    features, length = rows.shape
-    if length <= 2 * grain.bins:
+    if (length := rows.shape[1]) <= 2 * grain.bins:
         points = rows.astype(np.float64, order="C")
         ends = totals_of(EXTREMA, RUNS, points[:, None])
-        return ends, (points, np.where(np.isnan(points), 0.0, weights))
+        return ends, (points, np.where(np.isnan(points), 0.0, 1.0 if weights is None else weights))
+    if rows.itemsize not in rows.strides:
+        rows = np.ascontiguousarray(rows)
     # An odd step keeps the sampled rows out of each other's cache sets.
-    step, room = length // sample | 1, 4 * grain.bins
+    step, room = length // sample | 1, 2 * grain.bins
     # A sample misses some bins. Leaving room for them spares most features a second binning.
-    aim = grain if step == 1 else grain._replace(bins=grain.bins * 3 // 4)
+    aim = grain if step == 1 else grain._replace(bins=grain.bins * 2 // 3)
     shifts = _shifts(rows[:, ::step], aim)
     while True:
-        points, masses = np.full((features, room), np.nan), np.zeros((features, room))
-        ends, used = EXTREMA.empty_totals(features), np.empty(features, np.int64)
-        space = _workspace(features, room)
-        kernels.condense(rows.dtype)(rows, weights, shifts, ends, points, masses, used, space)
-        if (used >= 0).all():
-            return ends, (points[:, : max(used.max(), 1)], masses[:, : max(used.max(), 1)])
+        ends, (points, masses), is_full = _binned(rows, weights, shifts, room)
+        if not is_full.any():
+            return ends, (points, masses)
         # The sample missed many bins. Those that filled the table are a better one.
-        room *= 4 if (shifts[used < 0] == grain.coarsest).any() else 1
+        room *= 4 if (shifts[is_full] == grain.coarsest).any() else 1
         coarser = np.maximum(_shifts(points, grain), shifts + 1).clip(max=grain.coarsest)
-        shifts = np.where(used < 0, coarser, shifts)
+        shifts = np.where(is_full, coarser, shifts)
 
 
-def _pooled(pile: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+def _binned(
+    rows: Array, weights: Array | None, shifts: Array, room: int
+) -> tuple[Array, Points, Array]:
+    """Return the extrema, the points and weights, and which rows had more bins than room."""
+    features, in_columns = len(rows), rows.strides[1] != rows.itemsize
+    tables = BINNED_FEATURES if in_columns else 1
+    tile = BINNED_FEATURES * in_columns, BINNED_VALUES + _SPARE
+    space = (
+        np.empty((tables, (2 << room.bit_length()) + 1), np.uint16),
+        np.empty((tables, 1 + room), np.int64),
+        aligned_empty((tables, 4 * (1 + room)), (2, 1), FLOAT64),
+        aligned_empty(tile, (2, 1), FLOAT32 if rows.dtype == FLOAT32 else FLOAT64),
+        np.empty(features, np.int64),
+    )
+    ends, counts = EXTREMA.empty_totals(features), np.empty(features, np.int64)
+    both = np.empty((2, features, 2 * room + _SPARE))
+    loop = kernels.condense(rows.dtype, in_columns, weights is not None)
+    most = loop(rows, weights, shifts, room, ends, tuple(both), counts, space)
+    points, masses = both[:, :, :most].copy()
+    return ends, (points, masses), counts > room
+
+
+def _pooled(pile: list[Points]) -> Points:
+    if len(pile) == 1 and pile[0][0].shape[1] <= 2 * _FINE.bins:
+        return pile[0]
     points, weights = (np.concatenate(tables, axis=1) for tables in zip(*pile, strict=True))
-    return _condensed(points, weights, points.shape[1], _FINE)[1]
-
-
-def _workspace(features: int, points: int) -> tuple[Array, ...]:
-    tables, slots = min(features, BINNED_FEATURES), 1 << (points // 2).bit_length()
-    keys, sums = np.empty((tables, slots), np.int64), np.empty((tables, 4 * slots))
-    return keys, sums, np.zeros(BINNED_VALUES), np.empty((2, BINNED_VALUES), np.int64)
-
-
-def _stacked(parts: dict[int, Array], features: int, fill: float) -> Array:
-    """Join blocks of rows, keyed by their first feature, padding the shorter ones."""
-    whole = np.full((features, max(part.shape[1] for part in parts.values())), fill)
-    for first, part in parts.items():
-        whole[first : first + len(part), : part.shape[1]] = part
-    return whole
+    return _condensed(points, weights, _SAMPLE, _FINE)[1]

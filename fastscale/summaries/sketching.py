@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import itertools
 from collections import defaultdict
 from typing import Any, NamedTuple
 
@@ -27,7 +26,7 @@ from fastscale._engine.order.selection import sparse_order
 from fastscale._engine.sparse import Sparse
 from fastscale._expr.statistics import EXTREMA
 from fastscale._types import Array
-from fastscale.summaries.base import Extrema
+from fastscale.summaries.base import Extrema, stacked
 
 
 def resolution(rank_error: float) -> float:
@@ -157,21 +156,8 @@ def _joined(parts: dict[int, Levels], features: int) -> Levels:
         return parts[0]
     whole = Levels()
     for level in {level for part in parts.values() for level in part.blocks}:
-        widths = (
-            sum(block.shape[1] for block in part.blocks.get(level, ())) for part in parts.values()
-        )
-        whole.blocks[level].append(np.empty((features, max(widths))))
-    stops = dict(itertools.pairwise([*sorted(parts), features]))
-
-    def copy_part(first: int) -> None:
-        for level, (joined,) in whole.blocks.items():
-            rows, filled = joined[first : stops[first]], 0
-            for block in parts[first].blocks.get(level, ()):
-                rows[:, filled : filled + block.shape[1]] = block
-                filled += block.shape[1]
-            rows[:, filled:] = np.nan
-
-    threads.run(copy_part, list(parts))
+        blocks = {first: part.blocks.get(level, []) for first, part in parts.items()}
+        whole.blocks[level].append(stacked(blocks, features, np.nan))
     return whole
 
 

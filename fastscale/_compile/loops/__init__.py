@@ -22,8 +22,8 @@ NETWORK_BYTES = 128
 #: About what the weights of a feature add up to, once they are integers.
 TOTAL_WEIGHT = 2.0**61
 
-#: The features that `condense` bins together, since they may share cache lines, and their values.
-BINNED_FEATURES, BINNED_VALUES = 8, 256
+#: The columns that `condense` transposes together, since they share cache lines, and their rows.
+BINNED_FEATURES, BINNED_VALUES = 16, 2048
 
 
 #: Series that `slide` takes down the rows together.

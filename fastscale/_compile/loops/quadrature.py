@@ -8,165 +8,227 @@ sums, and so its sum of any smooth function.
 
 from __future__ import annotations
 
-import math
+from collections.abc import Sequence
+from typing import Any
 
-import numba
 import numpy as np
 from numba.core import types
 
 from fastscale._compile.arrays import Buffer, Lanes, array_type
-from fastscale._compile.bridge import Loop, inline, python_loop, vector_loop
-from fastscale._compile.control import Variables, span, vectors, when
+from fastscale._compile.bridge import Loop, vector_loop
+from fastscale._compile.control import Variables, least, seldom, span, vectors, when, whilst
 from fastscale._compile.loops import BINNED_FEATURES, BINNED_VALUES
+from fastscale._compile.loops.transpose import transpose_into
 from fastscale._compile.lowering import combiners, emit, lower
-from fastscale._compile.simd import BIT, DOUBLE, INT64, Vec, as_float, call, fma, is_number, where
+from fastscale._compile.simd import (
+    BIT,
+    DOUBLE,
+    INT32,
+    INT64,
+    Vec,
+    as_float,
+    at_least,
+    at_most,
+    call,
+    count_of,
+    is_number,
+    register_lanes,
+    rounded,
+    to_front,
+    where,
+)
 from fastscale._expr.statistics import EXTREMA
-from fastscale._types import Array, DType
+from fastscale._types import DType
 
-_LANES, _AHEAD = 8, 32
-#: The values of a feature that are added while its table is in the first-level cache.
-_STRETCH = 8 * BINNED_VALUES
+#: The values whose bins and powers are worked out, in vectors, before they are added one by one.
+_BATCH = 128
+#: The rows ahead of a transposed one that are asked for.
+_AHEAD = 32
 #: From so many ignored bits on, values that are spread out fill neighbouring bins.
 _WIDE_BINS = 45
-#: Both are the bits of a NaN. Missing values share a bin, which spares the loop a branch.
-_EMPTY, _MISSING = -1, -2
+#: The edge of bin 0, which takes missing values and so spares the loop a branch. It is a NaN.
+_MISSING = -1
 _GOLDEN = 0x61C8864680B583EB  # Spreads consecutive keys evenly (Fibonacci hashing).
 
 
-def _copy(x: Buffer, f: Vec, j: Vec, tile: Buffer, i: Vec) -> None:
-    x.prefetch(f, j + _AHEAD, at=Lanes(j.like(0), None, 1), ahead=0)
-    tile.set_item(i, value=x.item(f, j))
+def _interleaved(a: Vec, b: Vec) -> Vec:
+    return a.shuffle([lane // 2 + lane % 2 * a.lanes for lane in range(2 * a.lanes)], b)
 
 
-def _add_ends(tile: Buffer, count: Vec, ends: Buffer, f: Vec) -> None:
-    state = Variables(*(count.to(DOUBLE).splat(_LANES).like(i) for i in EXTREMA.identities))
-    for at in vectors(0, count, _LANES):
-        x = tile.load(at=at) if at.count is None else where(at.mask(), tile.load(at=at), np.nan)
-        state.set(emit(EXTREMA.combined, state.get(), lower(EXTREMA.graph, {"x": x})))
-    folded = map(Vec.fold, state.get(), combiners(EXTREMA))
-    for k, total in enumerate(emit(EXTREMA.combined, (ends.item(k, f) for k in range(3)), folded)):
-        ends.set_item(k, f, value=total)
+class _Bins:
+    """One feature's bins, numbered from 1 as they are met. A slot holds a number, or 0."""
+
+    def __init__(self, space: Sequence[Buffer], table: Vec, shift: Vec, room: Vec) -> None:
+        slots, edges, self._sums = (array.without(0, table) for array in space[:3])
+        self._slots, self._edges = slots.as_integers(16), edges.as_integers(64)
+        #: One more slot lies behind these, and always gives bin 0.
+        self._size = slots.shape[0] - 1
+        self._shift, self._room = shift, room
+
+    def clear(self) -> None:
+        for slot in span(0, self._size + 1):
+            self._slots.set_item(slot, value=slot.like(0))
+        self._edges.set_item(0, value=self._size.like(_MISSING))
+        self._sums.store(at=self._place(self._size.like(0)), value=self._no_sums())
+
+    def _no_sums(self) -> Vec:
+        return self._size.to(DOUBLE).splat(4).like(0)
+
+    def _place(self, number: Vec) -> Lanes:
+        return Lanes(number * 4, None, 4)
+
+    def _number_in(self, slot: Vec) -> Vec:
+        return self._slots.item(slot).to(INT64, signed=False)
+
+    def _locate(self, x: Vec) -> tuple[Vec, Vec, Vec]:
+        """Return each value's edge, the first slot to look in, and its offset from the edge."""
+        shift, size = self._shift.splat(x.lanes), self._size.splat(x.lanes)
+        bits = (x + 0.0).view()  # This turns -0.0 into 0.0.
+        edge = (key := bits >> shift) << shift
+        slot = Variables((key ^ where(edge < 0, size >> 1, 0)) & (size - 1))  # A half for a sign.
+        with when(self._shift < _WIDE_BINS):
+            slot.set([(key * _GOLDEN >> 32) * size >> 32])
+        is_observed = is_number(x)
+        return (
+            where(is_observed, edge, _MISSING),
+            where(is_observed, slot.get()[0], size),
+            as_float(bits - edge),
+        )
+
+    def _find(self, edge: Vec, first: Vec, count: Variables) -> Vec:
+        """Return the number of an edge's bin, which may be new. Past the room, that is 0."""
+        slot = Variables(first)
+
+        def is_of_another() -> Vec:
+            number = self._number_in(slot.get()[0])
+            return (number > 0) & ~self._edges.item(number).equals(edge)
+
+        for _ in whilst(is_of_another):
+            slot.set([(slot.get()[0] + 1) & (self._size - 1)])
+        with when(self._number_in(slot.get()[0]).equals(0)):
+            count.set([new := count.get()[0] + 1])
+            with when(new <= self._room):
+                self._slots.set_item(slot.get()[0], value=new)
+                self._edges.set_item(new, value=edge)
+                self._sums.store(at=self._place(new), value=self._no_sums())
+        return self._number_in(slot.get()[0])
+
+    def add(self, x: Buffer, weights: Any, length: Vec, count: Variables, ends: Variables) -> None:
+        """Add values. `count` is the number of bins, and passes the room if that runs out."""
+        lanes = register_lanes(8)
+        edges, slots, powers = (
+            Buffer.on_stack(x.builder, element, each * _BATCH)
+            for element, each in ((INT64, 1), (INT32, 1), (DOUBLE, 4))
+        )
+        for start in span(0, length, _BATCH):
+            batch = where(count.get()[0] > self._room, 0, least(length - start, _BATCH))
+            for at in vectors(0, batch, lanes):
+                values = x.load(at=at.moved(start))
+                values = values if at.count is None else where(at.mask(), values, np.nan)
+                ends.set(emit(EXTREMA.combined, ends.get(), lower(EXTREMA.graph, {"x": values})))
+                edge, slot, offset = self._locate(values)
+                edges.store(at=at.whole(), value=edge)
+                slots.store(at=at.whole(), value=slot)
+                terms = [weights.load(at=at.moved(start)) if weights else offset.like(1)]
+                for _ in range(3):
+                    terms.append(terms[-1] * offset)
+                by_value = _interleaved(_interleaved(*terms[::2]), _interleaved(*terms[1::2]))
+                powers.store(at=Lanes(at.start * 4, None, 4 * lanes), value=by_value)
+            for i in span(0, batch):
+                edge, slot = edges.item(i), slots.item(i).to(INT64)
+                number = Variables(self._number_in(slot))
+                with seldom(~self._edges.item(number.get()[0]).equals(edge)):
+                    number.set([self._find(edge, slot, count)])
+                at = self._place(number.get()[0])
+                sums = self._sums.load(at=at) + powers.load(at=self._place(i))
+                self._sums.store(at=at, value=sums)
+
+    def write_points(self, count: Vec, points: Buffer, masses: Buffer) -> Vec:
+        """Write the Gauss points of so many bins, and return their number."""
+        lanes, written = register_lanes(8), Variables(count.like(0))
+        last = as_float((count.like(1) << self._shift) - 1).splat(lanes)
+        for first in span(1, count + 1, lanes):
+            at = Lanes(first, bins := least(count + 1 - first, lanes), lanes)
+            sums = self._sums.load(at=Lanes(first * 4, bins * 4, 4 * lanes))
+            mass, *powers = (sums.shuffle(list(range(k, 4 * lanes, 4))) for k in range(4))
+            for offset, share in _gauss_rule(*(power / mass for power in powers)):
+                inside = rounded(at_most(at_least(offset, 0), last))
+                point = (self._edges.load(at=at, into=INT64) + inside).view()
+                is_kept, (place,) = at.within(share > 0), written.get()
+                for row, value in (points, point), (masses, mass * share):
+                    row.store(at=Lanes(place, None, lanes), value=to_front(value, is_kept))
+                written.set([place + count_of(is_kept)])
+        return written.get()[0]
 
 
-def _locate(tile: Buffer, places: Buffer, i: Vec, shift: Vec, slots: Vec) -> None:
-    """Replace values by their offsets from their bins' edges. Note each edge, and a slot."""
-    at, ignored = Lanes(i, None, _LANES), shift.splat(_LANES)
-    value = tile.load(at=at) + 0.0  # This turns -0.0 into 0.0.
-    edge = where(is_number(value), value.view() >> ignored << ignored, _MISSING)
-    tile.store(at=at, value=as_float((value.view() - edge) & (2**52 - 1)))
-    places.store(0, at=at, value=edge)
-    key, size = edge >> ignored, slots.splat(_LANES)
-    with when(shift >= _WIDE_BINS):  # Neighbours share cache lines, and each sign has its half.
-        places.store(1, at=at, value=(key ^ where(edge < 0, size >> 1, 0)) & (size - 1))
-    with when(shift < _WIDE_BINS):
-        places.store(1, at=at, value=(key * _GOLDEN >> 32) * size >> 32)
+def _gauss_rule(mean: Vec, mean_square: Vec, mean_cube: Vec) -> list[tuple[Vec, Vec]]:
+    """Return two points with these moments, and their shares."""
+    variance = mean_square - mean * mean
+    lean = (mean_cube - mean * (3 * variance + mean * mean)) / (2 * variance)
+    reach = (lean * lean + variance).intrinsic("sqrt")
+    has_spread = variance > 1e-10 * mean * mean  # Less is the rounding of tied values.
+    share = where(has_spread, (reach - lean) / (2 * reach), 0)
+    return [(mean + where(has_spread, lean - reach, 0), 1 - share), (mean + (lean + reach), share)]
 
 
-def _add_powers(sums: Buffer, t: Vec, slot: Vec, weight: Vec, offset: Vec) -> None:
-    at, d = Lanes(slot * 4, None, 4), offset.splat(4)
-    odd, high = d.like(1).shuffle([0, 5, 2, 7], d), d.like(1).shuffle([0, 1, 6, 7], d * d)
-    sums.store(t, at=at, value=fma(odd * high, weight.splat(4), sums.load(t, at=at)))
+def condense(source: DType, in_columns: bool, is_weighted: bool) -> Loop:
+    """Build `loop(x, weights, shifts, room, ends, (points, masses), counts, space)`.
 
-
-def condense(source: DType) -> Loop:
-    """Build `loop(x, weights, shifts, ends, points, masses, used, space)`.
-
-    Row f of x, with any strides, is binned without its lowest `shifts[f]` bits, and added to
-    `ends`, the totals of `EXTREMA`. `used[f]` becomes its number of points, or -1 if those that
-    fit stand for only some of the row. `space` is hash tables, with four sums a slot; and a tile,
-    with an edge and a slot for each value.
+    Row f of x is binned without its lowest `shifts[f]` bits, and added to `ends`, the totals of
+    `EXTREMA`. If `counts[f]` passes the `room` for bins, the points stand for only some of the row.
+    The loop returns the most points of any row, and pads the others to that. `space` is the
+    slots, edges and sums of `BINNED_FEATURES` tables, and a tile for columns.
     """
-    from_bits, item = inline(Vec.view), inline(Buffer.item)
-    copy, locate, add_powers = inline(_copy), inline(_locate), inline(_add_powers)
-    add_ends = inline(_add_ends)
 
-    @numba.njit(inline="always")  # type: ignore[untyped-decorator]
-    def add_tile(space: tuple[Array, ...], t: int, weights: Array, shift: int, room: int) -> int:
-        """Add the tile to table t, and return how many more bins there is room for."""
-        (keys, sums, tile, places), count = space, len(weights)
-        for i in range(0, count, _LANES):
-            locate(tile, places, i, shift, keys.shape[1])
-        i = 0
-        while True:
-            # A loop of its own keeps the usual case in registers.
-            while i < count and item(keys, t, item(places, 1, i)) == item(places, 0, i):
-                add_powers(sums, t, item(places, 1, i), item(weights, i), item(tile, i))
-                i += 1
-            if i == count:
-                break
-            slot = places[1, i]
-            if keys[t, slot] != _EMPTY:
-                places[1, i] = (slot + 1) & (keys.shape[1] - 1)
-                continue
-            room -= 1
-            if room < 0:
-                break
-            keys[t, slot] = places[0, i]
-            for power in range(4):
-                sums[t, 4 * slot + power] = 0.0
-        return room
+    def loop(x: Buffer, weights: Any, shifts: Buffer, room: Vec, *written: Any) -> Vec:
+        (features, length), (ends, (points, masses), counts, space) = x.shape, written
+        together, most = BINNED_FEATURES if in_columns else 1, Variables(room.like(1))
+        used = space[4]
 
-    @numba.njit(inline="always")  # type: ignore[untyped-decorator]
-    def gauss_points(keys: Array, sums: Array, shift: int, points: Array, masses: Array) -> int:
-        count, last = 0, float((1 << shift) - 1)
-        for slot in range(len(keys)):
-            if keys[slot] == _EMPTY or keys[slot] == _MISSING:
-                continue
-            mass = sums[4 * slot]
-            mean = sums[4 * slot + 1] / mass
-            variance = sums[4 * slot + 2] / mass - mean * mean
-            below = above = share = 0.0
-            if variance > 1e-10 * mean * mean:  # Less is the rounding of tied values.
-                third = sums[4 * slot + 3] / mass - mean * (3 * variance + mean * mean)
-                lean = third / (2 * variance)
-                reach = math.sqrt(lean * lean + variance)
-                below, above, share = lean - reach, lean + reach, (reach - lean) / (2 * reach)
-            for offset, weight in ((below, 1 - share), (above, share)):
-                if weight > 0:
-                    inside = np.int64(np.rint(min(max(mean + offset, 0.0), last)))
-                    points[count], masses[count] = from_bits(keys[slot] + inside), mass * weight
-                    count += 1
-        return count
+        def bins_of(f: Vec) -> _Bins:
+            return _Bins(space, f & (together - 1), shifts.item(f), room)
 
-    def loop(
-        x: Array,
-        weights: Array,
-        shifts: Array,
-        ends: Array,
-        points: Array,
-        masses: Array,
-        used: Array,
-        space: tuple[Array, ...],
-    ) -> None:
-        keys, sums, tile, _ = space
-        for first in range(0, len(x), BINNED_FEATURES):
-            stop = min(first + BINNED_FEATURES, len(x))
-            for f in range(first, stop):
-                used[f] = points.shape[1] // 2  # Until the end, this is the room for new bins.
-                for slot in range(keys.shape[1]):
-                    keys[f - first, slot] = _EMPTY
-            for top in range(0, x.shape[1], _STRETCH):
-                for f in range(first, stop):
-                    for start in range(top, min(top + _STRETCH, x.shape[1]), BINNED_VALUES):
-                        if used[f] < 0:
-                            break
-                        count = min(BINNED_VALUES, x.shape[1] - start)
-                        for i in range(count):
-                            copy(x, f, start + i, tile, i)
-                        add_ends(tile, count, ends, f)
-                        of_tile = weights[f, start : start + count]
-                        used[f] = add_tile(space, f - first, of_tile, shifts[f], used[f])
-            for f in range(first, stop):
-                t = f - first
-                count = gauss_points(keys[t], sums[t], shifts[f], points[f], masses[f])
-                used[f] = count if used[f] >= 0 else -1
+        def add(f: Vec, values: Buffer, top: Vec, rows: Vec) -> None:
+            count, model = Variables(counts.item(f)), room.to(DOUBLE).splat(register_lanes(8))
+            more = Variables(*map(model.like, EXTREMA.identities))
+            of_values = weights and weights.without(0, f).starting_at(top)
+            bins_of(f).add(values, of_values, rows, count, more)
+            counts.set_item(f, value=count.get()[0])
+            folded = map(Vec.fold, more.get(), combiners(EXTREMA))
+            before = (ends.item(k, f) for k in range(3))
+            for k, total in enumerate(emit(EXTREMA.combined, before, folded)):
+                ends.set_item(k, f, value=total)
+
+        for first in span(0, features, together):
+            stop = least(first + together, features)
+            for f in span(first, stop):
+                bins_of(f).clear()
+                counts.set_item(f, value=f.like(0))
+            if in_columns:
+                for top in span(0, length, BINNED_VALUES):
+                    rows, tile = least(length - top, BINNED_VALUES), space[3]
+                    columns = x.starting_at(first, top).transposed()
+                    ahead = columns.stride(0) * _AHEAD
+                    transpose_into(columns, tile, rows, stop - first, ahead, is_padded=True)
+                    for f in span(first, stop):
+                        add(f, tile.without(0, f - first), top, rows)
+            else:
+                add(first, x.without(0, first), length.like(0), length)
+            for f in span(first, stop):
+                into = (table.without(0, f) for table in (points, masses))
+                used.set_item(f, value=bins_of(f).write_points(least(counts.item(f), room), *into))
+                most.set([most.get()[0].intrinsic("smax", used.item(f))])
+        for f in span(0, features):
+            for j in span(used.item(f), most.get()[0]):
+                points.set_item(f, j, value=j.to(DOUBLE).like(np.nan))
+                masses.set_item(f, j, value=j.to(DOUBLE).like(0))
+        return most.get()[0]
 
     integers, table = array_type(np.int64, 1), array_type(np.float64, 2)
-    integer_table = array_type(np.int64, 2)
-    space = types.Tuple([integer_table, table, array_type(np.float64, 1), integer_table])
-    return python_loop(
-        loop, array_type(source, 2), table, integers, table, table, table, integers, space
-    )
+    tile = array_type(np.float32 if source == np.float32 else np.float64, 2)
+    space = types.Tuple([array_type(np.uint16, 2), array_type(np.int64, 2), table, tile, integers])
+    inputs = array_type(source, 2), table if is_weighted else types.none, integers, types.int64
+    return vector_loop(loop, *inputs, table, types.UniTuple(table, 2), integers, space)
 
 
 def choose_shifts(dtype: DType) -> Loop:

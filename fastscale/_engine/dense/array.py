@@ -192,8 +192,10 @@ class Dense(Boxed):
         return limits.LEAST_LIGHT_BOX if program.is_light else limits.LEAST_BOX
 
     def _copies(self, weights: Array | None) -> bool:
-        is_by_value = weights is not None and weights.ndim > 1 and all(weights.strides)
-        return is_by_value or (weights is not None and len(self.axis) > 1)
+        if weights is not None and weights.ndim > 1 and all(weights.strides):
+            is_in_runs = self.layout.form != COLUMNS and weights.shape == self.shape
+            return not (is_in_runs and self.is_viewable(weights))
+        return weights is not None and len(self.axis) > 1
 
     def weights_of(self, box: Box, weights: Array) -> Array:
         """Return a weight for each value of a box."""

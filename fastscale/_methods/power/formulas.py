@@ -33,9 +33,12 @@ from fastscale._expr.primitives import (
     unless,
     where,
 )
-from fastscale._expr.steps import Constant, Formula, Reduction
+from fastscale._expr.steps import Constant, Formula, Program, Reduction, Rule, program
 
 _NEGLIGIBLE = 1e-17
+_LARGEST = float(np.finfo(np.float64).max)
+#: The rates of Box-Cox and Yeo-Johnson's positive side, lambda, and of the other, lambda - 2.
+RATES = "rate_above", "rate_below"
 
 
 class Side(NamedTuple):
@@ -48,6 +51,33 @@ class Side(NamedTuple):
     reciprocal_rate: Expr
     gain: Expr
     offset: Expr
+
+
+def _parameters(anchor: Expr, mean: Expr, std: Expr, *rates: Expr) -> tuple[Expr, ...]:
+    """Return the parameters for results of `(z - mean) / std`, and the image of 0."""
+    surplus = where(std < 1e-300, 2.0**80, 1)
+
+    def side(size: Expr, base: Expr, log_base: Expr, rate: Expr, gain: Expr, offset: Expr) -> Side:
+        gain = at_most(at_least(gain / (std * surplus), -_LARGEST), _LARGEST)
+        gain = where(is_number(rate), gain, np.nan)
+        return Side(size, 1 / base, log_base, rate, 1 / rate, gain, (offset - mean) / std)
+
+    if len(rates) == 1:
+        only = side(anchor, anchor, log(anchor), rates[0], constant(1), constant(0))
+        return surplus, *only, constant(-np.inf)
+    # From the anchor to 0, and on from 0 along the other side's curve.
+    is_negative, log_base = anchor < 0, log1p(abs(anchor))
+    own_rate, t = where(is_negative, rates[1], rates[0]), where(is_negative, log_base, -log_base)
+    to_zero = where(abs(own_rate * t) > _NEGLIGIBLE, expm1(own_rate * t) / own_rate, t)
+    shrink = exp(own_rate * t)
+
+    def signed(sign: int, rate: Expr, has_anchor: Expr) -> Side:
+        size, from_log = (where(has_anchor, each, 0) for each in (abs(anchor), log_base))
+        gain, offset = where(has_anchor, 1, shrink), where(has_anchor, 0, to_zero)
+        return side(size, size + 1, from_log, sign * rate, sign * gain, offset)
+
+    sides = *signed(1, rates[0], ~is_negative), *signed(-1, rates[1], is_negative)
+    return surplus, *sides, (to_zero - mean) / std
 
 
 def _side(is_negative: Expr, parameters: Sequence[Expr]) -> Side:
@@ -151,6 +181,11 @@ def row_names(sides: int) -> tuple[str, ...]:
 
 
 @functools.cache
+def parameters_rule(sides: int) -> Rule:
+    return Rule(_parameters, (*row_names(sides), "image_of_zero"), rest=RATES[:sides])
+
+
+@functools.cache
 def power_formula(sides: int, is_plain: bool) -> Formula:
     """It refuses infinities, and what is not positive for Box-Cox. That is plain at anchor 1."""
     compute = functools.partial(_forward, is_box_cox=sides == 1, is_plain=is_plain)
@@ -169,8 +204,9 @@ def inverse_formula(sides: int) -> Formula:
 
 
 @functools.cache
-def transformed_moments(sides: int) -> Reduction:
+def transformed_moments(sides: int) -> Program:
     """Weighted sum and sum of squares of the transformed values; their largest magnitude."""
     totals = {"total": np.add, "squares": np.add, "peak": np.fmax}
     compute = functools.partial(_moments, is_box_cox=sides == 1)
-    return Reduction(compute, rest=row_names(sides), lanes=16, totals=totals)
+    terms = Reduction(compute, rest=row_names(sides), lanes=16, totals=totals)
+    return program(parameters_rule(sides), terms, kept=terms.gives)

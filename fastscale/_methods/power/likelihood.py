@@ -11,9 +11,8 @@ from numpy.typing import ArrayLike
 
 from fastscale._engine.dense.array import Dense
 from fastscale._expr.statistics import has_no_spread
-from fastscale._expr.steps import program
 from fastscale._methods.power.formulas import transformed_moments
-from fastscale._methods.power.map import power_table, rates_of
+from fastscale._methods.power.map import rates_of
 from fastscale._types import Array
 from fastscale.summaries.profile import PowerProfile, rough_points
 
@@ -53,8 +52,9 @@ class Likelihood:
         self.is_constant = has_no_spread(low, high)
 
         neutral = np.full(len(low), float(method == "box-cox"))
-        zero_rates = (0 * neutral,) * len(rates_of(method, neutral))
-        mean_log = self._moments(self._rough, neutral, zero_rates, 1.0)[0]
+        zero_rates = dict.fromkeys(rates_of(method, neutral), 0 * neutral)
+        ones = np.ones(len(low))
+        mean_log = self._moments(self._rough, neutral, zero_rates, ones)[0]
         if method == "box-cox":
             self.anchor = np.exp(mean_log).clip(low, high)
             self._start = np.zeros(len(low))
@@ -62,34 +62,28 @@ class Likelihood:
             self.anchor = np.copysign(np.expm1(np.abs(mean_log)), mean_log).clip(low, high)
             self._start = np.where(low >= 0, 0.0, np.where(high <= 0, 2.0, 1.0))
         #: About the furthest t from the anchor's.
-        self._reach = self._moments(self._rough, self.anchor, zero_rates, 1.0)[2]
+        self._reach = self._moments(self._rough, self.anchor, zero_rates, ones)[2]
         self._mean_log, self._std_log, _ = self._moments(
             self._fine, self.anchor, zero_rates, self._reach
         )
 
     def _moments(
-        self, points: _Points, anchor: Array, rates: tuple[Array, ...], unit: Array | float
+        self, points: _Points, anchor: Array, rates: dict[str, Array], unit: Array
     ) -> tuple[Array, ...]:
-        """Return the mean, deviation and largest magnitude of z, summed in some unit.
-
-        Rates may have a row for each of several trials, which share the cost of the table.
-        """
-        table, _ = power_table(np.broadcast_to(anchor, rates[0].shape), rates, std=unit)
-        terms = transformed_moments(len(rates))
-        steps, features = program(terms, kept=terms.gives), len(anchor)
-        trials = (
-            {name: row[first : first + features] for name, row in table.items()}
-            for first in range(0, rates[0].size, features)
-        )
-        totals = np.stack([points.data.run(steps, t, None, points.weights)[1] for t in trials], 1)
-        first, second, peak = totals.reshape(3, *rates[0].shape)
+        """Return the mean, deviation and largest magnitude of z, summed in some unit."""
+        rows = {"anchor": anchor, "mean": np.zeros(len(unit)), "std": unit, **rates}
+        steps = transformed_moments(len(rates))
+        first, second, peak = points.data.run(steps, rows, None, points.weights)[1]
         mean = first / self.count
         return mean * unit, np.sqrt(second / self.count - mean * mean) * unit, peak * unit
 
     @np.errstate(all="ignore")
     def moments(self, lambdas: Array, points: _Points | None = None) -> tuple[Array, Array]:
         """Return the mean and deviation of z."""
-        rates, points = rates_of(self.method, lambdas), points or self._fine
+        rates, points = (
+            rates_of(self.method, np.ascontiguousarray(lambdas, float)),
+            points or self._fine,
+        )
         mean, std, peak = self._moments(points, self.anchor, rates, self._reach)
         if (is_huge := (peak > 1e100 * self._reach) & (peak < np.inf)).any():
             unit = np.where(is_huge, peak, self._reach)
@@ -115,19 +109,20 @@ class Likelihood:
         def slope(points: _Points, lambdas: Array) -> Array:
             # A derivative finds the flat maximum to twice as many digits as values would.
             step = 1e-4 * np.maximum(1 / self._reach, np.abs(lambdas - self._start) / 30)
-            after, before = self.cost(np.array([lambdas + step, lambdas - step]), points)
+            after, before = self.cost(lambdas + step, points), self.cost(lambdas - step, points)
             change = (after - before) / (2 * step)
             return np.where(np.isfinite(change), change, np.copysign(np.inf, lambdas - self._start))
 
         # Across so short a reach, every lambda that a float can hold gives a straight line.
         is_straight = self.is_constant | (self._reach < 1e-303)
         done, rough = is_straight | (self.count == 0), functools.partial(slope, self._rough)
-        lambdas = rising_root(rough, self._start, self.scale, done)
-        if self._rough.data.size < self._fine.data.size:  # From so near, two steps usually do.
-            curvature = rough(lambdas + 1e-3 * self.scale) / (1e-3 * self.scale)
-            lambdas = rising_root(
-                functools.partial(slope, self._fine), lambdas, self.scale, done, curvature
-            )
+        if self._rough.data.size >= self._fine.data.size:
+            lambdas = rising_root(rough, self._start, self.scale, done)
+        else:  # From so near, two steps usually do, and one of 1e-6 leaves less than 1e-8 to go.
+            near = rising_root(rough, self._start, self.scale, done, 1e-4)
+            curvature = rough(near + 1e-3 * self.scale) / (1e-3 * self.scale)
+            fine = functools.partial(slope, self._fine)
+            lambdas = rising_root(fine, near, self.scale, done, 1e-6, curvature)
         return np.where(self.count > 0, np.where(is_straight, 1.0, lambdas), np.nan)
 
     @property
@@ -141,13 +136,14 @@ def rising_root(
     x: Array,
     scale: Array,
     done: Array,
+    last_step: float = 1e-8,
     slope: Array | None = None,
 ) -> Array:
     """Find the zero of many rising functions at once, by secants that are kept in a bracket.
 
-    With their rough `slope` from a start that is near, a step of 1e-6 leaves less than 1e-8 to go.
+    It stops after a step of at most `last_step * scale`. A rough `slope` guides the first one.
     """
-    tolerance = (1e-8 if slope is None else 1e-6) * scale
+    tolerance = last_step * scale
     low, high = np.full(x.shape, -np.inf), np.full(x.shape, np.inf)
     before, value_before, stride = x, np.full(x.shape, np.nan), scale / 4
     for step in range(_MOST_STEPS):

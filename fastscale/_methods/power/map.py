@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,17 +11,15 @@ from fastscale._engine.data import InMemory, Values
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.features import Named, name_feature
 from fastscale._engine.numbers import FLOAT64, result_dtype
+from fastscale._engine.schedules import evaluate
 from fastscale._expr.statistics import ROUNDINGS
 from fastscale._expr.steps import Program, program
-from fastscale._methods.power.formulas import inverse_formula, power_formula, row_names
+from fastscale._methods.power.formulas import RATES, inverse_formula, parameters_rule, power_formula
 from fastscale._records import option, public, record, statistic
 from fastscale._types import Array, DType
 from fastscale.maps.base import Map
 
-Numbers: TypeAlias = Array | float
-
 POWER_METHODS = "yeo-johnson", "box-cox"
-_LARGEST = float(np.finfo(np.float64).max)
 #: Until the log of the curve's slope has fallen by this much, even float16 loses no value.
 _LEVELLING = 3
 
@@ -39,47 +37,6 @@ def _growth(rate: Array, t: Array) -> Array:
     return np.where(np.abs(rate * t) > 1e-17, np.expm1(rate * t) / rate, t)
 
 
-@np.errstate(all="ignore")
-def power_table(
-    anchor: Array, rates: tuple[Array, ...], mean: Numbers = 0.0, std: Numbers = 1.0
-) -> tuple[dict[str, Array], Numbers]:
-    """Return the formula's parameters, and the image of 0.
-
-    There is one rate for Box-Cox, lambda, and two for Yeo-Johnson, lambda and lambda - 2.
-    """
-    surplus = np.broadcast_to(np.where(std < 1e-300, 2.0**80, 1.0), np.shape(anchor))
-
-    def side(
-        size: Array, base: Array, log_base: Array, rate: Array, gain: Numbers, offset: Numbers
-    ) -> list[Numbers]:
-        gain = np.where(
-            np.isnan(rate), np.nan, np.clip(gain / (std * surplus), -_LARGEST, _LARGEST)
-        )
-        return [size, 1 / base, log_base, rate, 1 / rate, gain, (offset - mean) / std]
-
-    if len(rates) == 1:
-        only = side(anchor, anchor, np.log(anchor), rates[0], np.float64(1), 0)
-        return _rows_of(1, surplus, *only), -np.inf
-    # From the anchor to 0, and on from 0 along the other side's curve.
-    t = np.copysign(np.log1p(np.abs(anchor)), anchor)
-    rate_at_anchor = np.where(anchor < 0, rates[1], rates[0])
-    to_zero, shrink = _growth(rate_at_anchor, -t), np.exp(-rate_at_anchor * t)
-    parameters = []
-    for sign, rate in zip((1, -1), rates, strict=True):
-        has_anchor = (anchor < 0) == (sign < 0)
-        size = np.abs(anchor) * has_anchor
-        gain, offset = sign * np.where(has_anchor, 1, shrink), np.where(has_anchor, 0, to_zero)
-        parameters += side(size, 1 + size, np.abs(t) * has_anchor, sign * rate, gain, offset)
-    return _rows_of(2, surplus, *parameters), (to_zero - mean) / std
-
-
-def _rows_of(sides: int, *parameters: Numbers) -> dict[str, Array]:
-    table = np.empty((len(parameters), *np.shape(parameters[0])))
-    for k, parameter in enumerate(parameters):
-        table[k] = parameter
-    return dict(zip(row_names(sides), table.reshape(len(table), -1), strict=True))
-
-
 def _signed_log(method: str, x: Array) -> Array:
     return np.asarray(np.log(x) if method == "box-cox" else np.copysign(np.log1p(np.abs(x)), x))
 
@@ -91,8 +48,9 @@ def _precision(dtype: DType) -> dict[str, float]:
     return {"rounding": rounding, "tolerance": rounding ** (1 / 3)}
 
 
-def rates_of(method: str, lambdas: Array) -> tuple[Array, ...]:
-    return (lambdas,) if method == "box-cox" else (lambdas, lambdas - 2)
+def rates_of(method: str, lambdas: Array) -> dict[str, Array]:
+    rates = (lambdas,) if method == "box-cox" else (lambdas, lambdas - 2)
+    return dict(zip(RATES, rates, strict=False))
 
 
 @public
@@ -176,12 +134,13 @@ class PowerMap(Map):
         return self.method == "box-cox" and bool(np.all(self.anchor == 1))
 
     def _program(self, *, inverse: bool) -> tuple[Program, Values]:
-        rates = rates_of(self.method, self.lambdas)
-        table, image_of_zero = power_table(self.anchor, rates, self.mean, self.std)
+        rates = rates_of(self.method, self._rows["lambdas"])
+        rule = parameters_rule(len(rates))
+        table = evaluate(program(rule, kept=rule.gives), self._rows | rates, self.lambdas.size)[1]
+        rows = dict(zip(rule.gives, table, strict=True))
         if not inverse:
-            return program(power_formula(len(rates), self._variant())), table
+            return program(power_formula(len(rates), self._variant())), rows
         steps, zeros = program(inverse_formula(len(rates))), np.zeros(self.lambdas.size)
-        rows = table | {"image_of_zero": zeros + np.ravel(image_of_zero)}
         unchecked: Values = {**rows, "typical": zeros, "rounding": 0.0, "tolerance": 0.0}
         middle = zeros + np.array([[-0.5], [0.0], [0.5]])
         Dense(middle, 0).run(steps, unchecked, middle)

@@ -47,6 +47,23 @@ def test_bound_holds_after_any_merges(seed):
     assert sketches[0].points.shape[1] <= 70 / 0.02
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float32", "int32"])
+@pytest.mark.parametrize("order", "CF")
+def test_errors_are_unbiased_and_vary_no_more_than_the_bound_assumes(rng, dtype, order):
+    """The stream is long enough to be sampled with sorted stretches, and then without."""
+    X = rng.permuted(np.arange(300_000).repeat(19).reshape(-1, 19), axis=0).astype(
+        dtype, order=order
+    )
+    if dtype != "int32":
+        X[X[:, 3] >= 280_000, 3] = X[:, 4] = np.nan
+    sketch = fs.QuantileSketch.of(iter(np.array_split(X, 59)), rank_error=0.01)
+    assert_array_equal(sketch.count, (~np.isnan(X)).sum(axis=0))
+    errors = (sketch.quantile(Q) / (sketch.count - 1) - Q[:, None])[:, sketch.count > 0] / 0.01
+    assert_array_equal(errors[[0, -1]], 0)
+    assert np.sqrt(np.mean(errors**2)) <= np.sqrt(0.1342 / 4)
+    assert abs(errors.mean()) <= 0.05
+
+
 def test_size_stays_bounded_over_a_trillion_values(rng):
     X = rng.normal(size=(1000, 1))
     sketch = fs.QuantileSketch.of(X, rank_error=0.01)

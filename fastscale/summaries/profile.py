@@ -14,7 +14,7 @@ from fastscale._engine.dense.folding import totals_of, transposed
 from fastscale._engine.dense.layout import Box
 from fastscale._engine.dense.output import aligned_empty
 from fastscale._engine.numbers import FLOAT32, FLOAT64, exact_float
-from fastscale._engine.order.runs import sort_rows
+from fastscale._engine.order.runs import as_rows, sort_rows
 from fastscale._expr.statistics import EXTREMA
 from fastscale._inputs.reading import read
 from fastscale._records import public, record, table
@@ -87,11 +87,9 @@ class PowerProfile(Summary):
         assert isinstance(data, Dense)
         extrema = EXTREMA.empty_totals(data.n_features)
         piles: dict[int, list[Points]] = {}
-        in_columns = data.layout.in_columns
 
         def work(box: Box) -> tuple[Array, Points]:
-            x = data.read(box).transpose(0, 2, 1) if in_columns else data.read(box)
-            rows = x.reshape(box.features.stop - box.features.start, -1)
+            rows = as_rows(data.read(box), in_columns=data.layout.in_columns)
             return _condensed(rows, None, _SAMPLE, _FINE)
 
         def collect(box: Box, result: tuple[Array, Points]) -> None:
@@ -158,8 +156,6 @@ def _condensed(
         points = rows.astype(np.float64, order="C")
         ends = totals_of(EXTREMA, RUNS, points[:, None])
         return ends, (points, np.where(np.isnan(points), 0.0, 1.0 if weights is None else weights))
-    if rows.itemsize not in rows.strides:
-        rows = np.ascontiguousarray(rows)
     # An odd step keeps the sampled rows out of each other's cache sets.
     step, room = length // sample | 1, 2 * grain.bins
     # A sample misses some bins. Leaving room for them spares most features a second binning.

@@ -7,8 +7,6 @@ for t <= (m**2 n)**(1/3) / k. docs/design.md derives the bound from this rule.
 
 from __future__ import annotations
 
-import functools
-import hashlib
 from collections import defaultdict
 from typing import Any, NamedTuple
 
@@ -17,16 +15,15 @@ import numpy as np
 from fastscale._engine import limits, threads
 from fastscale._engine.data import InMemory
 from fastscale._engine.dense.array import Dense
-from fastscale._engine.dense.folding import totals_of
 from fastscale._engine.dense.layout import Box, boxes_of
-from fastscale._engine.numbers import exact_float
 from fastscale._engine.order.ranks import observed
-from fastscale._engine.order.runs import as_runs, sort_rows, take
+from fastscale._engine.order.runs import sort_rows
 from fastscale._engine.order.selection import sparse_order
 from fastscale._engine.sparse import Sparse
 from fastscale._expr.statistics import EXTREMA
 from fastscale._types import Array
 from fastscale.summaries.base import Extrema, stacked
+from fastscale.summaries.sampler import Sampler, scramble
 
 
 def resolution(rank_error: float) -> float:
@@ -89,31 +86,31 @@ class Levels:
                 self.add_thinned(points, level, total, k, seed)
             level += 1
 
-    def add_thinned(self, points: Array, level: int, total: Array, k: float, seed: int) -> None:
-        """Sort points in place, and keep every t-th of each feature from a random start."""
+    def add_thinned(
+        self, points: Array, level: int, total: Array, k: float, seed: int, least: float = 0
+    ) -> None:
+        """Sort points in place, and keep every t-th of each feature from a random start.
+
+        t is what the rule allows, or the `least` step if that is more.
+        """
         points = sort_rows(points if points.strides[1] == points.itemsize else points.copy())
         count = observed(points)
-        step = largest_step(count * 2.0**level, total, k)
+        step = np.maximum(largest_step(count * 2.0**level, total, k), least)
         rise = np.maximum(np.frexp(step)[1] - 1 - level, 0)
         for height in set(rise[count > 0].tolist()):
             chosen = (rise == height) & (count > 0)
             start = scramble(seed, level, height) % 2**height
-            kept = points[:, start : count[chosen].max() : 2**height]
-            kept = kept.copy()
+            kept = points[:, start : count[chosen].max() : 2**height].copy()
             kept[~chosen] = np.nan
             self.blocks[level + height].append(kept)
 
 
-def scramble(*numbers: int | bytes) -> int:
-    """Return 64 random-looking bits that depend on nothing but the arguments."""
-    parts = (n if isinstance(n, bytes) else n.to_bytes(8, "little") for n in numbers)
-    return int.from_bytes(hashlib.blake2b(b"".join(parts), digest_size=8).digest(), "little")
-
-
 #: The points that a feature may hold, over k: in a finished sketch, between pieces, and in a pass.
 AT_REST, _BETWEEN_PIECES, _IN_PASS = 4, 8, 32
-#: The sampler may add this many times (rank_error * count)**2 / 4 to the error's variance.
+#: The sampler's squared steps may add up to this many times (rank_error * count)**2.
 _SAMPLER_SHARE = 0.1
+#: A step that leaves little to thin later.
+_LONG_STEP = 8
 #: The share of each feature that a pass presumes observed. If it is less, the pass is redone.
 _PRESUMED = 0.9
 
@@ -216,30 +213,19 @@ class Growing(NamedTuple):
 def _sketch_pass(data: Dense, rank_error: float, seen: Array, count: Array) -> tuple[Array, Levels]:
     """Return the extrema and the levels, given `seen` values before and at least `count` here."""
     k, total = resolution(rank_error), seen + count
-    growth = (total**2 - seen**2)[count > 0].min(initial=np.inf)
-    stratum = min(_SAMPLER_SHARE * rank_error**2 * growth / data.length, data.length)
+    # Where the rule allows no step, quantiles are to be exact.
+    growth = np.where(largest_step(1, total, k) > 0, total**2 - seen**2, 0)
+    #: The squared steps that each value allows.
+    share = _SAMPLER_SHARE * rank_error**2 * growth[count > 0].min(initial=np.inf) / data.length
     seed = scramble(seen.tobytes(), data.probe().tobytes())
-    in_columns, dtype = data.layout.in_columns, exact_float(data.values.dtype)
+    sampler = Sampler(data, min(share, data.length), seed)
     extrema, parts = EXTREMA.empty_totals(data.n_features), dict[int, Levels]()
 
-    @functools.lru_cache(maxsize=16)
-    def one_in_each_stratum(start: int, length: int, level: int) -> Array:
-        positions = np.arange(0, length, 2**level)
-        positions += np.random.default_rng([seed, start]).integers(2**level, size=len(positions))
-        return positions if positions[-1] < length else positions[:-1]
-
     def work(box: Box) -> tuple[Array, Levels]:
-        x, of_box = data.read(box), Levels()
-        totals = totals_of(EXTREMA, data.layout.form, x)
-        start, length = box.positions.start, box.positions.stop - box.positions.start
-        # Many strata to a box, so that the last, partial one adds little error.
-        if level := max(int(min(stratum, length / 64)).bit_length() - 1, 0):
-            positions = one_in_each_stratum(start, length, level)
-            points = take(x, positions, dtype, in_columns=in_columns)
-        else:
-            points = as_runs(x, dtype, in_columns=in_columns, copy=True)
+        start, of_box = box.positions.start, Levels()
+        totals, points, level, step = sampler.sample(box)
         if data.length > AT_REST * k or level:
-            of_box.add_thinned(points, level, total[box.features], k, scramble(seed, start))
+            of_box.add_thinned(points, level, total[box.features], k, scramble(seed, start), step)
         else:
             of_box.blocks[0].append(points)
         return totals, of_box
@@ -251,11 +237,13 @@ def _sketch_pass(data: Dense, rank_error: float, seen: Array, count: Array) -> t
         if part.width > _IN_PASS * k:
             part.compact(total[box.features], k, scramble(seed, box.positions.stop, 1))
 
-    # Sorting gains by long runs.
     size = max(data.size * min(data.values.dtype.itemsize, 4) // 64, limits.LEAST_COPY)
-    size = min(max(size, min(data.size // 4, limits.LARGEST_BOX // 2)), limits.LARGEST_BOX)
-    # A run that is short beside k can hardly be thinned. Then columns come a cache line at a time.
+    # A box that is hardly more than read has to be large, to be worth Python's time.
+    least = min(data.size // 4, limits.LARGEST_BOX // 2) * (1 if sampler.sorts else 2)
+    size = min(max(size, least), limits.LARGEST_BOX)
+    # A short run can hardly be thinned. Then columns come a cache line at a time.
     line = 64 // data.values.dtype.itemsize
-    widest = 32 if size >= 32 * AT_REST * k else max(line, size // data.length)
-    data.each(work, boxes_of(data.layout, size, widest=widest), collect, copies=stratum < 4)
+    is_long = size >= 32 * AT_REST * k or share * size >= 32 * _LONG_STEP**2
+    widest = 32 if is_long else max(line, size // data.length)
+    data.each(work, boxes_of(data.layout, size, widest=widest), collect, copies=sampler.sorts)
     return extrema, _joined(parts, data.n_features)

@@ -19,6 +19,9 @@ FILTER_BYTES, FILTER_SPARE = 16384, 16
 #: `sort_columns` sorts this many bytes of a row at a time. Its result is padded to a multiple.
 NETWORK_BYTES = 128
 
+#: The values that `thin_stretches` sorts at a time. With AVX-512 they fit the registers.
+SORTED_STRETCH = 128
+
 #: About what the weights of a feature add up to, once they are integers.
 TOTAL_WEIGHT = 2.0**61
 

@@ -60,6 +60,13 @@ def as_runs(x: Array, dtype: DType, *, in_columns: bool, copy: bool = False) -> 
     return x.reshape(len(x), -1)
 
 
+def as_rows(x: Array, *, in_columns: bool) -> Array:
+    """Return a box as (features, values), with either axis contiguous: a view if possible."""
+    by_feature = x.transpose(0, 2, 1) if in_columns else x
+    rows = by_feature.reshape(len(x) * (x.shape[2] if in_columns else 1), -1)
+    return rows if rows.itemsize in rows.strides else rows.copy()
+
+
 def runs_of(data: Dense, box: Box, *, copy: bool = False) -> Array:
     """Return a box as floats shaped (features, values), each feature contiguous."""
     dtype = exact_float(data.values.dtype)

@@ -91,11 +91,13 @@ class Levels:
     ) -> None:
         """Sort points in place, and keep every t-th of each feature from a random start.
 
-        t is what the rule allows, or the `least` step if that is more.
+        t is what the rule allows, or the `least` step for a feature without gaps.
         """
         points = sort_rows(points if points.strides[1] == points.itemsize else points.copy())
         count = observed(points)
-        step = np.maximum(largest_step(count * 2.0**level, total, k), least)
+        # Gaps shorten it, since a Dask chunk's allowance presumes that other chunks have none.
+        step = least * np.sqrt(count / max(points.shape[1], 1))
+        step = np.maximum(largest_step(count * 2.0**level, total, k), step)
         rise = np.maximum(np.frexp(step)[1] - 1 - level, 0)
         for height in set(rise[count > 0].tolist()):
             chosen = (rise == height) & (count > 0)

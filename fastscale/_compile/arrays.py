@@ -164,19 +164,18 @@ class Buffer:
         # Separate loads beat the gather instruction on AMD, and on Intel since "Downfall".
         builder, row = self.builder, self._pointer(index)
         lanes = ir.VectorType(self._stored, positions.lanes)(None)
-        for lane in map(INT32, range(positions.lanes)):
-            pointer = builder.gep(row, [builder.extract_element(positions.value, lane)])
-            lanes = builder.insert_element(lanes, builder.load(pointer, align=1), lane)
+        for lane, place in enumerate(scalars_of(positions)):
+            loaded = builder.load(builder.gep(row, [place.value]), align=1)
+            lanes = builder.insert_element(lanes, loaded, INT32(lane))
         return self._decoded(lanes)
 
-    def gather_pairs(self, positions: Vec) -> tuple[Vec, Vec]:
+    def gather_pairs(self, places: Sequence[Vec]) -> tuple[Vec, Vec]:
         """Read a value and the next for each lane, with one load."""
-        places = (positions.shuffle([lane]).first() for lane in range(positions.lanes))
         parts = [self.load(at=Lanes(place, None, 2)) for place in places]
         # With the even lanes' pairs in one vector and the odd ones' in another, no shuffle has to
         # cross the halves of a register.
         even, odd = (_joined(parts[k::2]) for k in (0, 1))
-        picks = [lane // 2 * 2 + lane % 2 * positions.lanes for lane in range(positions.lanes)]
+        picks = [lane // 2 * 2 + lane % 2 * len(places) for lane in range(len(places))]
         return even.shuffle(picks, odd), even.shuffle([pick + 1 for pick in picks], odd)
 
     def as_integers(self, bits: int) -> Buffer:
@@ -226,6 +225,15 @@ class _Halves(Buffer):
         singles = value.to(SINGLE).intrinsic("arithmetic.fence")
         halves = self.builder.fptrunc(singles.value, value.retyped(ir.HalfType()))
         return self.builder.bitcast(halves, value.retyped(_HALF_BITS))
+
+
+def scalars_of(integers: Vec) -> list[Vec]:
+    """Return each lane. A load from the stack is cheaper than a move out of a register."""
+    builder, room = integers.builder, Buffer.on_stack(integers.builder, INT64, integers.lanes)
+    room.store(at=Lanes(room.shape[0].like(0), None, integers.lanes), value=integers)
+    # An atomic load is a plain one, which LLVM does not turn back into that move.
+    pointers = (room._pointer((lane,)) for lane in range(integers.lanes))
+    return [integers.wrap(builder.load_atomic(each, "monotonic", 8)) for each in pointers]
 
 
 def _joined(parts: list[Vec]) -> Vec:

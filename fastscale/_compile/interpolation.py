@@ -6,7 +6,7 @@ bucket. Those and the next come with two loads.
 
 from __future__ import annotations
 
-from fastscale._compile.arrays import Buffer
+from fastscale._compile.arrays import Buffer, scalars_of
 from fastscale._compile.simd import (
     INT64,
     Vec,
@@ -53,19 +53,20 @@ def interp(x: Vec, lookup: Buffer, depth: int, count: Vec, *parameters: Vec) -> 
     bucket = rounded(buckets) + rounded(bucket_at(x, count, *bucketing))
     last = lookup.as_integers(bits).gather(positions=bucket).to(INT64, signed=False)
     start = rounded(knots)
-    (k0, k1), (k2, k3) = lookup.gather_pairs(start + last), lookup.gather_pairs(start + last + 2)
+    places = scalars_of(start + last)
+    (k0, k1), (k2, k3) = (lookup.gather_pairs([p + k for p in places]) for k in (0, 2))
     is_before_1, is_before_2 = x < k1, x < k2
     left = where(is_before_1, k0, where(is_before_2, k1, k2))
     right = where(is_before_1, k1, where(is_before_2, k2, k3))
     # Past the padding, which puts each knot two places on.
     j = last + 2 + is_before_1.to(INT64) + is_before_2.to(INT64)
 
-    low, high = lookup.gather_pairs(rounded(heights) + j)
+    low, high = lookup.gather_pairs(scalars_of(rounded(heights) + j))
 
     def anywhere() -> Vec:
         found = _searched(x, start + 2, count.first().to(INT64), lookup, depth) + 2
         (left, right), (low, high) = (
-            lookup.gather_pairs(t + found) for t in (start, rounded(heights))
+            lookup.gather_pairs(scalars_of(t + found)) for t in (start, rounded(heights))
         )
         # Halving keeps a gap between huge values of opposite sign finite.
         narrow, flat = (

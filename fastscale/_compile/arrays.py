@@ -199,6 +199,10 @@ class Buffer:
             name = f"llvm.masked.store.{type_suffix(raw.type)}.p0"
             call(self.builder, name, ir.VoidType(), raw, pointer, INT32(1), at.mask().value)
 
+    def update(self, *index: Vec | int, at: Lanes, value: Vec) -> None:
+        """Store floats that may be the old ones. LLVM would use a mask, which is slow on AMD."""
+        self.store(*index, at=at, value=value.intrinsic("arithmetic.fence"))
+
     def prefetch(self, *index: Vec | int, at: Lanes, ahead: Vec | int) -> None:
         """Ask for the memory `ahead` bytes past a window. Any address is safe."""
         start = self.builder.bitcast(self._pointer(index, at), _BYTE.as_pointer())

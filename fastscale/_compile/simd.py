@@ -8,7 +8,7 @@ on SSE2, AVX2, AVX-512 and NEON.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -196,6 +196,14 @@ def where(condition: Vec, chosen: VecLike, otherwise: VecLike) -> Vec:
     assert isinstance(model, Vec)
     values = model.like(chosen).value, model.like(otherwise).value
     return model.wrap(model.builder.select(condition.value, *values))
+
+
+def interleaved(vectors: Sequence[Vec]) -> Vec:
+    """Return the first lane of each vector, then the second, and so on. They are a power of two."""
+    if len(vectors) == 1:
+        return vectors[0]
+    a, b = interleaved(vectors[::2]), interleaved(vectors[1::2])
+    return a.shuffle([lane // 2 + lane % 2 * a.lanes for lane in range(2 * a.lanes)], b)
 
 
 def fma(a: Vec, b: VecLike, c: VecLike) -> Vec:

@@ -6,9 +6,9 @@ from fastscale._compile.loading import kernels_of
 
 dense = kernels_of("dense.dense")
 sparse_pass = kernels_of("sparse.sparse_pass")
-find_duplicates = kernels_of("sparse.find_duplicates")
-regroup = kernels_of("sparse.regroup")
-count_stored = kernels_of("sparse.count_stored")
+find_duplicates = kernels_of("regrouping.find_duplicates")
+regroup = kernels_of("regrouping.regroup")
+count_stored = kernels_of("regrouping.count_stored")
 transpose = kernels_of("transpose.transpose")
 sort_runs = kernels_of("sorting.sort_runs")
 sort_with_positions = kernels_of("sorting.sort_with_positions")

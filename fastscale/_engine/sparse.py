@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from abc import abstractmethod
 from typing import cast
 
 import numpy as np
 
+from fastscale._compile.loops import indexed_widths
 from fastscale._engine import kernels, limits, threads
 from fastscale._engine.data import NO_VALUES, InMemory, Values
 from fastscale._engine.dense.array import Dense
+from fastscale._engine.dense.output import aligned_empty
+from fastscale._engine.numbers import FLOAT64
+from fastscale._engine.regrouping import Regrouping, pieces_of
 from fastscale._engine.schedules import in_passes, of_features
 from fastscale._expr.steps import REFUSED, Arguments, Program, Reduction, program
 from fastscale._formulas.moments import STORED_WEIGHT
@@ -42,49 +45,10 @@ class Sparse(InMemory):
         values, _, pointers = self.regrouped(self.values)
         return values, pointers
 
-    def regrouped(self, values: Array) -> tuple[Array, Array, Array]:
-        """Return values like the stored ones, their indices and pointers, in the other format."""
-        pieces, counts = self._index_counts
-        pointers = np.append(0, counts.sum(axis=0).cumsum())
-        new = np.empty(pointers[-1], values.dtype), np.empty(pointers[-1], self._indices.dtype)
-        bits, cursors = (
-            np.dtype(f"u{values.itemsize}"),
-            counts.cumsum(axis=0) - counts + pointers[:-1],
-        )
-        loop = kernels.regroup(bits, self._indices.dtype)
-
-        def work(k: int) -> None:
-            ends = self._pointers[pieces[k].start : pieces[k].stop + 1]
-            loop((values[: pointers[-1]], self._indices, ends), pieces[k].start, cursors[k], new)
-
-        threads.run(work, range(len(pieces)))
-        return *new, pointers
-
     @functools.cached_property
-    def _index_counts(self) -> tuple[list[slice], Array]:
-        """Some pieces, and how often each holds each index."""
+    def regrouped(self) -> Regrouping:
         width = self.n_features if self._indexed else self.length
-        size = max(len(self.values) // (4 * threads.get_num_threads()), 16 * width)
-        pieces = self._pieces(max(size, limits.LEAST_BOX))
-        counts, loop = (
-            np.zeros((len(pieces), width), np.int64),
-            kernels.count_stored(self._indices.dtype),
-        )
-
-        def work(k: int) -> None:
-            start, stop = self._pointers[[pieces[k].start, pieces[k].stop]]
-            loop(self._indices[start:stop], counts[k])
-
-        threads.run(work, range(len(pieces)))
-        return pieces, counts
-
-    def _pieces(self, size: int) -> list[slice]:
-        """Cut the segments into stretches of about `size` stored values."""
-        segments, count = len(self._pointers) - 1, self._pointers[-1]
-        if count <= size:
-            return [slice(0, segments)]
-        cuts = np.searchsorted(self._pointers, np.arange(size, count, size)).tolist()
-        return [slice(*ends) for ends in itertools.pairwise(sorted({0, *cuts, segments}))]
+        return Regrouping(self._indices, self._pointers, width)
 
     def probe(self) -> Array:
         return np.zeros((3, self.n_features))
@@ -105,10 +69,10 @@ class Sparse(InMemory):
         (terms,), inputs = program.passes, program.arguments(values)
         if not isinstance(terms, Reduction):
             return self._apply(program, inputs, cast(Array, out)), np.empty((0, self.n_features))
-        totals = self._stored_totals(program, self.values, inputs, weights)
+        stored, totals = self._stored_totals(program, self.values, inputs, weights)
         if not self.counts_zeros:
             return 0, totals
-        zeros = self.unstored() if weights is None else self._unstored_weight(weights)
+        zeros = self.length - stored if weights is None else self._unstored_weight(weights)
         # The terms of one zero, counted as often as each feature leaves one out.
         row = Dense(np.zeros((1, self.n_features)), 0)
         _, of_zero = row.run(program, values, None, np.ones(1))
@@ -119,7 +83,9 @@ class Sparse(InMemory):
 
     def unstored(self) -> Array:
         """Return the number of zeros that each feature leaves out."""
-        return self.length - self._stored_counts()
+        return self.length - (
+            self.regrouped.counts.sum(axis=0) if self._indexed else np.diff(self._pointers)
+        )
 
     def _unstored_weight(self, weights: Array) -> Array:
         """Return the weight of the zeros that each feature leaves out.
@@ -132,50 +98,49 @@ class Sparse(InMemory):
             unit = np.ldexp(1.0, np.frexp(rest.max())[1] + len(rest).bit_length() - 53)
             lower = np.fmod(rest, max(unit, 5e-324))
             head = rest - lower
-            total += head.sum() - self._stored_totals(program(STORED_WEIGHT), ones, (), head)[0]
+            total += head.sum() - self._stored_totals(program(STORED_WEIGHT), ones, (), head)[1][0]
             rest = lower
             if np.all(rest.sum() <= total * 2.0**-53):
                 return total
 
-    def _stored_counts(self) -> Array:
-        return self._index_counts[1].sum(axis=0) if self._indexed else np.diff(self._pointers)
-
     def _stored_totals(
         self, program: Program, values: Array, inputs: Arguments, weights: Array | None
-    ) -> Array:
+    ) -> tuple[Array, Array]:
+        """Return the number of each feature's stored values, and their totals."""
         terms = cast(Reduction, program.passes[0])
         loop = kernels.sparse_pass(program, self._indexed, values.dtype, self._indices.dtype, None)
         weights = (
             np.ascontiguousarray(weights) if weights is not None and program.is_weighted else None
         )
-        totals = terms.empty_totals(self.n_features)
+        if not self._indexed:
+            totals = np.empty((len(terms.totals), self.n_features))
 
-        def work(piece: slice) -> Array | None:
-            matrix = values, self._indices, self._pointers[piece.start : piece.stop + 1]
-            if not self._indexed:
+            def reduce_segments(piece: slice) -> None:
+                matrix = values, self._indices, self._pointers[piece.start : piece.stop + 1]
                 loop(matrix, of_features(program, inputs, piece), totals[:, piece], weights)
-                return None
-            partial = np.asfortranarray(
-                terms.empty_totals(self.n_features)
-            )  # A cache line a feature.
-            loop(matrix, inputs, partial, None if weights is None else weights[piece])
+
+            threads.run(reduce_segments, pieces_of(self._pointers, limits.LEAST_BOX))
+            return np.diff(self._pointers), totals
+        table, inputs = _IndexedTotals(terms, self.n_features), self._shortened(program, inputs)
+
+        def reduce_indexed(piece: slice) -> Array:
+            pointers = self._pointers[piece.start : piece.stop + 1]
+            of_piece, partial = None if weights is None else weights[piece], table.empty()
+            ends = pointers[[0, -1]] if weights is None else pointers
+            loop((values, self._indices, ends), inputs, partial, of_piece)
             return partial
 
-        def collect(_: slice, partial: Array | None) -> None:
-            if partial is not None:
-                terms.merge(totals, partial)
-
-        size = max(limits.LEAST_BOX, 16 * self.n_features) if self._indexed else limits.LEAST_BOX
-        threads.run(work, self._pieces(size), collect)
-        return totals
+        size = max(limits.LEAST_BOX, 128 * self.n_features)
+        threads.run(
+            reduce_indexed, pieces_of(self._pointers, size), lambda _, more: table.add(more)
+        )
+        return table.counts_and_totals()
 
     def _apply(self, program: Program, inputs: Arguments, out: Array) -> int:
         loop = kernels.sparse_pass(
             program, self._indexed, self.values.dtype, self._indices.dtype, out.dtype
         )
-        # Comparing the rows pays only where it spares many more lookups.
-        if self._indexed and len(self.values) > max(limits.LEAST_BOX, self.n_features):
-            inputs = _shortened(program, inputs)
+        inputs = self._shortened(program, inputs) if self._indexed else inputs
 
         def work(piece: slice) -> int:
             if self._indexed:
@@ -187,15 +152,46 @@ class Sparse(InMemory):
                 REFUSED if loop((self.values, self._indices, pointers), arguments, out, None) else 0
             )
 
-        return threads.any_of(work, self._pieces(limits.LEAST_BOX))
+        return threads.any_of(work, pieces_of(self._pointers, limits.LEAST_BOX))
+
+    def _shortened(self, program: Program, inputs: Arguments) -> Arguments:
+        """Cut each row that is the same for all features to one value, which needs no lookup."""
+
+        def short(row: Array) -> Array:
+            bits = row.view(np.int64)
+            return row[:1] if (bits == bits[:1]).all() else row
+
+        # Comparing the rows pays only where it spares many more lookups.
+        rows = len(program.rows) * (len(self.values) > max(limits.LEAST_BOX, self.n_features))
+        return *map(short, inputs[:rows]), *inputs[rows:]
 
 
-def _shortened(program: Program, inputs: Arguments) -> Arguments:
-    """Cut each row that is the same for all features to one value, which needs no lookup."""
+class _IndexedTotals:
+    """The totals of indexed features as the kernel keeps them, with a row for each feature."""
 
-    def short(row: Array) -> Array:
-        bits = row.view(np.int64)
-        return row[:1] if (bits == bits[:1]).all() else row
+    def __init__(self, terms: Reduction, features: int) -> None:
+        self._ufuncs, self._features = list(terms.totals.values()), features
+        self._sums, self._ends = indexed_widths(self._ufuncs)
+        self._table: Array | None = None
 
-    rows = len(program.rows)
-    return *map(short, inputs[:rows]), *inputs[rows:]
+    def empty(self) -> Array:
+        table = aligned_empty((self._features, self._sums + self._ends), (2, 1), FLOAT64)
+        table[:] = np.repeat([0, np.inf], [self._sums, self._ends])
+        return table
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def add(self, more: Array) -> None:
+        if self._table is None:
+            self._table = more
+            return
+        for ufunc, part in (np.add, np.s_[: self._sums]), (np.fmin, np.s_[self._sums :]):
+            ufunc(self._table.T[part], more.T[part], out=self._table.T[part], order="C")
+
+    def counts_and_totals(self) -> tuple[Array, Array]:
+        rows = cast(Array, self._table).T
+        sums, ends = iter(rows[1:]), iter(rows[self._sums :])
+        totals = (
+            next(sums) if ufunc is np.add else next(ends) if ufunc is np.fmin else -next(ends)
+            for ufunc in self._ufuncs
+        )
+        return rows[0], np.array(list(totals))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,17 @@ class SlideForm(NamedTuple):
     is_expanding: bool
     #: How many of the result, the centre and the scale are written.
     wanted: int
+
+
+def indexed_widths(ufuncs: Collection[np.ufunc]) -> tuple[int, int]:
+    """Return the lanes of the two vectors in which `sparse_pass` keeps an indexed feature's totals.
+
+    The first has the number of stored values, and the sums. The second has the minima, and the
+    maxima negated. Their widths are equal, unless it has none, so that neither straddles a line.
+    """
+    sums = sum(ufunc is np.add for ufunc in ufuncs)
+    width = 1 << max(sums, len(ufuncs) - sums - 1).bit_length()
+    return width, width * (sums < len(ufuncs))
 
 
 @functools.cache

@@ -31,6 +31,7 @@ from fastscale._compile.simd import (
     at_most,
     call,
     count_of,
+    interleaved,
     is_number,
     register_lanes,
     rounded,
@@ -49,10 +50,6 @@ _WIDE_BINS = 45
 #: The edge of bin 0, which takes missing values and so spares the loop a branch. It is a NaN.
 _MISSING = -1
 _GOLDEN = 0x61C8864680B583EB  # Spreads consecutive keys evenly (Fibonacci hashing).
-
-
-def _interleaved(a: Vec, b: Vec) -> Vec:
-    return a.shuffle([lane // 2 + lane % 2 * a.lanes for lane in range(2 * a.lanes)], b)
 
 
 class _Bins:
@@ -132,8 +129,7 @@ class _Bins:
                 terms = [weights.load(at=at.moved(start)) if weights else offset.like(1)]
                 for _ in range(3):
                     terms.append(terms[-1] * offset)
-                by_value = _interleaved(_interleaved(*terms[::2]), _interleaved(*terms[1::2]))
-                powers.store(at=Lanes(at.start * 4, None, 4 * lanes), value=by_value)
+                powers.store(at=Lanes(at.start * 4, None, 4 * lanes), value=interleaved(terms))
             for i in span(0, batch):
                 edge, slot = edges.item(i), slots.item(i).to(INT64)
                 number = Variables(self._number_in(slot))

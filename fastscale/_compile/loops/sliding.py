@@ -33,8 +33,7 @@ def _load(tally: Tally, table: Buffer, at: Lanes) -> Sequence[Vec]:
 
 def _store(table: Buffer, at: Lanes, state: Sequence[Vec]) -> None:
     for k, row in enumerate(state):
-        # Unfenced, a choice between the old value and a new one is a masked store: slow on AMD.
-        table.store(k, at=at, value=row.intrinsic("arithmetic.fence"))
+        table.update(k, at=at, value=row)
 
 
 class _Taken:

@@ -1,0 +1,52 @@
+"""Cutting a sparse matrix for the threads, and changing its format."""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from fastscale._engine import kernels, limits, threads
+from fastscale._types import Array
+
+
+def pieces_of(pointers: Array, size: int) -> list[slice]:
+    """Cut the segments into stretches of about `size` stored values."""
+    segments, count = len(pointers) - 1, pointers[-1]
+    if count <= size:
+        return [slice(0, segments)]
+    cuts = np.searchsorted(pointers, np.arange(size, count, size)).tolist()
+    return [slice(*ends) for ends in itertools.pairwise(sorted({0, *cuts, segments}))]
+
+
+class Regrouping:
+    """Where each stored value goes in the other format. Its indices are below `width`."""
+
+    def __init__(self, indices: Array, pointers: Array, width: int) -> None:
+        self._indices, self._pointers = indices, pointers
+        size = max(len(indices) // (4 * threads.get_num_threads()), 16 * width, limits.LEAST_BOX)
+        self._pieces = pieces_of(pointers, size)
+        #: How often each piece holds each index.
+        self.counts = np.zeros((len(self._pieces), width), np.int64)
+        loop = kernels.count_stored(indices.dtype)
+
+        def count(k: int) -> None:
+            piece = self._pieces[k]
+            loop(indices[pointers[piece.start] : pointers[piece.stop]], self.counts[k])
+
+        threads.run(count, range(len(self._pieces)))
+
+    def __call__(self, values: Array) -> tuple[Array, Array, Array]:
+        """Return values like the stored ones, their indices and pointers, in the other format."""
+        pointers = np.append(0, self.counts.sum(axis=0).cumsum())
+        cursors = self.counts.cumsum(axis=0) - self.counts + pointers[:-1]
+        new = np.empty(pointers[-1], values.dtype), np.empty(pointers[-1], self._indices.dtype)
+        loop = kernels.regroup(np.dtype(f"u{values.itemsize}"), self._indices.dtype)
+
+        def move(k: int) -> None:
+            piece = self._pieces[k]
+            ends = self._pointers[piece.start : piece.stop + 1]
+            loop((values[: pointers[-1]], self._indices, ends), piece.start, cursors[k], new)
+
+        threads.run(move, range(len(self._pieces)))
+        return *new, pointers

@@ -210,6 +210,17 @@ def test_long_windows_with_heavy_tails(rng, window, lag, order):
             assert_allclose(result[i], expected, rtol=1e-12, atol=1e-13)
 
 
+@pytest.mark.parametrize("options", [{"window": 40}, {"window": 150, "lag": 3}])
+def test_a_spike_changes_no_bit_of_another_series(rng, options):
+    """Only the windows near a spike are redone, and they merge as if all were."""
+    X = rng.normal(size=(3000, 7))
+    X[[500, 2100], 0] = 1e200
+    alone = fs.rolling.standard(X, **options)[:, 0]
+    X[:, 1] *= 1e200
+    assert np.isfinite(alone[160:]).all()
+    assert_array_equal(fs.rolling.standard(X, **options)[:, 0], alone)
+
+
 def test_options_of_the_fits(rng):
     X = rng.normal(size=(30, 2))
     options = {"quantile_range": (10, 80), "unit_variance": True}

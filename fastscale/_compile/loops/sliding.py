@@ -24,6 +24,8 @@ from fastscale._expr.steps import EXTREME, REFUSED, Formula, Program, Rule, Tall
 from fastscale._types import Array, DType
 
 _LOG_SUFFIXES = SUFFIXES.bit_length() - 1
+#: The rows ahead of the one that is taken which are asked for.
+_LEAD = 16
 _ROWS = array_type(np.int64, 1)
 
 
@@ -57,10 +59,11 @@ class _Taken:
         for at in self.vectors():
             self.set(at, list(map(model.like, self.tally.empty)))
 
-    def take(self, row: Vec, copy: Buffer | None = None) -> None:
+    def take(self, row: Vec, step: int, copy: Buffer | None = None) -> None:
         """Only tallies without decay take their rows backwards, and those merge in any order."""
         values, decay = self.x.row(row), self._decay.item(row).splat(register_lanes(8))
         for at in self.vectors():
+            self.x.expect(row + step * _LEAD, at)
             state = emit(
                 self.tally.merged, self.get(at), emit(self.tally.single, values.load(at=at), decay)
             )
@@ -83,15 +86,17 @@ class _Sliding:
             Variables(start - k) for k in (0, 1, 0, 0)
         )
 
-    def move(self, low: Vec, high: Vec, _group: Vec) -> None:
+    def move(self, low: Vec, high: Vec, _group: Vec) -> Vec:
+        """Return where the window's suffix stops."""
         with when(low > self._middle.get()[0]):
             self._mark(low, self._end.get()[0].intrinsic("smax", low))
         self._offset = low - self._base.get()[0]
         with when(~(block := self._offset >> _LOG_SUFFIXES).equals(self._block.get()[0])):
             self._make_suffixes(block)
         for row in span(self._end.get()[0], high):
-            self._prefix.take(row)
+            self._prefix.take(row, 1)
         self._end.set([high])
+        return self._middle.get()[0]
 
     def _mark(self, base: Vec, middle: Vec) -> None:
         """Keep the suffix that starts where each block stops."""
@@ -102,7 +107,7 @@ class _Sliding:
         for done in span(0, last):
             top = base + (last - done) * SUFFIXES
             for back in span(0, rows := least(middle - top, SUFFIXES)):
-                self._suffix.take(top + rows - 1 - back)
+                self._suffix.take(top + rows - 1 - back, -1)
             self._suffix.keep(self._table, SUFFIXES + last - done - 1)
         for variable, value in (self._base, base), (self._middle, middle), (self._end, middle):
             variable.set([value])
@@ -118,7 +123,7 @@ class _Sliding:
         with when(rows < SUFFIXES):
             suffix.keep(self._table, rows)
         for back in span(1, rows + 1):
-            suffix.take(first + rows - back, self._table.without(0, rows - back))
+            suffix.take(first + rows - back, -1, self._table.without(0, rows - back))
         self._block.set([block])
 
     def rows(self, at: Lanes) -> Any:
@@ -138,7 +143,7 @@ class _Expanding:
         self._taken, self._table = taken, table
         self._group, self._end = Variables(start.like(-1)), Variables(start)
 
-    def move(self, low: Vec, high: Vec, group: Vec) -> None:
+    def move(self, low: Vec, high: Vec, group: Vec) -> Vec:
         tally = self._taken.tally
         with when(~group.equals(self._group.get()[0])):
             self.finish()
@@ -148,8 +153,9 @@ class _Expanding:
             self._group.set([group])
             self._end.set([low])
         for row in span(self._end.get()[0], high):
-            self._taken.take(row)
+            self._taken.take(row, 1)
         self._end.set([high])
+        return group
 
     def rows(self, at: Lanes) -> Any:
         return emit(self._taken.tally.rows, self._taken.get(at))
@@ -186,11 +192,12 @@ def _write(
 
 
 def slide(tally: Tally, steps: Program, source: DType, target: DType, form: SlideForm) -> Loop:
-    """Build `loop(x, decay, (rows, lows, highs, groups), constants, table, outs, lost)`.
+    """Build `loop(x, decay, (rows, lows, highs, groups, middles), constants, table, outs, lost)`.
 
     Row k of `outs` is row `rows[k]` of x, scaled by the rows from `lows[k]` up to `highs[k]`. The
     constants are the fewest values, and then the program's. `table` is (any, tally, series): see
     `_Sliding` and `_Expanding`. A series that needs the careful tally gets a 1 in `lost`.
+    `middles[k]` gets the row at which that window's suffix stops.
     """
     reader, writer = (
         (TransposedInput, TransposedOutput) if form.is_transposed else (SeriesRows, SeriesRows)
@@ -204,7 +211,7 @@ def slide(tally: Tally, steps: Program, source: DType, target: DType, form: Slid
         constants: Sequence[Vec],
         *written: Any,
     ) -> Vec:
-        (rows, lows, highs, groups), (table, lost, *outs) = spans, written
+        (rows, lows, highs, groups, middles), (table, lost, *outs) = spans, written
         names = "fewest", *steps.constants
         numbers = dict(zip(names, (c.splat(register_lanes(8)) for c in constants), strict=True))
         series, targets = reader(x, count), [writer(out, count) for out in outs]
@@ -216,7 +223,7 @@ def slide(tally: Tally, steps: Program, source: DType, target: DType, form: Slid
         )
         reports = Variables(count.like(0))
         for k in span(0, rows.shape[0]):
-            past.move(lows.item(k), highs.item(k), groups.item(k))
+            middles.set_item(k, value=past.move(lows.item(k), highs.item(k), groups.item(k)))
             row = series.row(rows.item(k), is_apart=highs.item(k) <= rows.item(k))
             rooms = [out.row(k) for out in targets]
             for at in taken.vectors():
@@ -246,7 +253,7 @@ def slide(tally: Tally, steps: Program, source: DType, target: DType, form: Slid
         loop,
         array_type(source, 2),
         array_type(np.float64, 1),
-        types.UniTuple(_ROWS, 4),
+        types.UniTuple(_ROWS, 5),
         types.UniTuple(types.float64, 1 + len(steps.constants)),
         array_type(np.float64, 3),
         types.UniTuple(array_type(target, 2), form.wanted),

@@ -88,6 +88,9 @@ class SeriesRows:
     def row(self, row: Vec, is_apart: Vec | None = None) -> Buffer:
         return self._array.without(0, row)
 
+    def expect(self, row: Vec, at: Lanes) -> None:
+        self._array.prefetch(row, at=at, ahead=0)
+
     def written(self, row: Vec) -> None:
         pass
 
@@ -119,6 +122,9 @@ class TransposedInput(SeriesRows):
             self._tops.set_item(place, value=top)
             self._last.set([top])
         return block.without(0, row & (_BLOCK - 1))
+
+    def expect(self, row: Vec, at: Lanes) -> None:
+        """A block asks for the next one."""
 
 
 class TransposedOutput(SeriesRows):

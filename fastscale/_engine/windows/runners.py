@@ -36,6 +36,10 @@ class Spans(NamedTuple):
     #: The most rows from the start of a window to the row that it scales.
     longest: int
 
+    def of_rows(self, some: Array | slice) -> Spans:
+        rows, lows, highs, groups = (each[some] for each in self[:4])
+        return Spans(rows, lows, highs, groups, self.longest)
+
 
 class Window(NamedTuple):
     #: A number of rows, a duration or None, each.
@@ -149,21 +153,24 @@ class Tallied:
     ) -> int:
         """Write results shaped (rows, series), bring `carried` up to date, and report refusals."""
         before, lost = None if carried is None else carried.copy(), np.zeros(x.shape[1])
-        reports = self._slide(self.tally, x, spans, decay, carried, outs, lost)
-        if reports == EXTREME:
-            series = np.flatnonzero(lost)
-            past = None if before is None else before.take(series, axis=2)
-            mended = np.empty((len(outs), len(spans.rows), len(series)), outs[0].dtype)
-            self._slide(self.tally.careful, x[:, series], spans, decay, past, tuple(mended), lost)
-            # Only what was lost is replaced, or a later row would change an earlier result's bits.
-            # Centres tell best, if they are wanted: a result is also NaN where its value is.
-            telling = outs[1] if len(outs) > 1 else outs[0]
-            is_lost = np.isnan(telling[:, series])
-            for out, results in zip(outs, mended, strict=True):
-                out[:, series] = np.where(is_lost, results, out[:, series])
-            if carried is not None:
-                carried[:, :, series] = past
-        return reports & REFUSED
+        reports, middles = self._slide(self.tally, x, spans, decay, carried, outs, lost)
+        if reports != EXTREME:
+            return reports & REFUSED
+        series = np.flatnonzero(lost)
+        # Centres tell best, if they are wanted: a result is also NaN where its value is.
+        x, is_lost = x[:, series], np.isnan(outs[len(outs) > 1][:, series])
+        past = None if before is None else before.take(series, axis=2)
+        rows = _sharing_suffixes(is_lost, middles) if past is None else slice(None)
+        again = spans.of_rows(rows)
+        mended = np.empty((len(outs), len(again.rows), len(series)), outs[0].dtype)
+        self._slide(self.tally.careful, x, again, decay, past, tuple(mended), lost)
+        # Only what was lost is replaced, or a later row would change an earlier result's bits.
+        where = (rows, series) if isinstance(rows, slice) else np.ix_(rows, series)
+        for out, results in zip(outs, mended, strict=True):
+            out[where] = np.where(is_lost[rows], results, out[where])
+        if carried is not None:
+            carried[:, :, series] = past
+        return 0
 
     def _slide(
         self,
@@ -174,7 +181,7 @@ class Tallied:
         table: Array | None,
         outs: tuple[Array, ...],
         lost: Array,
-    ) -> int:
+    ) -> tuple[int, Array]:
         axis = int(_is_along(outs[0], 1))
         if axis and not _is_along(x, 1) and _is_along(x, 0) and _is_along(outs[0], 0):
             axis = 0
@@ -189,7 +196,19 @@ class Tallied:
         x = x if _is_along(x, axis) else x.copy("C" if axis else "F")
         loop = kernels.slide(tally, self.steps, x.dtype, outs[0].dtype, form)
         constants = self.window.fewest, *(self.values[name] for name in self.steps.constants)
-        return loop(x, decay, spans[:4], constants, table, outs, lost)
+        middles = np.empty_like(spans.rows)
+        return loop(x, decay, (*spans[:4], middles), constants, table, outs, lost), middles
+
+
+def _sharing_suffixes(is_lost: Array, middles: Array) -> Array | slice:
+    """Return the rows to run, for lost ones to be merged in the same order as among all rows.
+
+    Those are all whose suffixes stop where a lost one's does, and the row before them.
+    """
+    blocks = np.append(0, np.cumsum(middles[1:] != middles[:-1]))
+    is_run = np.bincount(blocks, weights=is_lost.any(axis=1))[blocks] > 0
+    is_run[:-1] |= is_run[1:]
+    return np.flatnonzero(is_run) if 0 < is_run.mean() < 0.5 else slice(None)
 
 
 def _is_along(table: Array, axis: int) -> bool:

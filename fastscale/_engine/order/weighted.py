@@ -21,6 +21,9 @@ from fastscale._engine.order.runs import as_runs, runs_of
 from fastscale._engine.order.selection import edges_from, has_ties, sample_size, sorted_sample
 from fastscale._types import Array
 
+#: Room for a whole vector behind the last value.
+_SPARE = 8
+
 
 def weighted_quantiles(data: Dense, q: Probabilities) -> Array:
     """Return the quantiles under the input's `weights`, shaped (quantiles, *features)."""
@@ -39,13 +42,14 @@ def weighted_quantiles(data: Dense, q: Probabilities) -> Array:
 
 
 def _select(runs: Array, weights: Array, q: Probabilities, error: Array, out: Array) -> int:
-    length = runs.shape[1] + 1
+    length = runs.shape[1] + _SPARE
+    weights = weights if weights.strides[1] == weights.itemsize else weights.copy()
     room = (
         np.empty(length),
         *np.empty((2, length), np.int64),
         np.empty((len(q.values), 2), np.int64),
     )
-    return kernels.select_weighted(runs.dtype)(runs, weights, q.values, error, *room, out)
+    return kernels.select_weighted(runs.dtype)(runs, weights, q.values, error, room, out)
 
 
 def _from_copies(data: Dense, q: Probabilities, weights: Array) -> Array:
@@ -67,11 +71,11 @@ def _from_copies(data: Dense, q: Probabilities, weights: Array) -> Array:
 
 def _within_brackets(data: Dense, q: Probabilities, weights: Array, size: int) -> Array | None:
     """Return None if a quantile lies in no bracket, or a feature has too little of the weight."""
-    whole = weights / weights.max()
-    whole *= TOTAL_WEIGHT / whole.sum()
-    whole = whole.astype(np.int64) + (weights > 0)
+    shares = weights / weights.max()
+    whole = np.multiply(shares, TOTAL_WEIGHT / shares.sum(), out=shares).astype(np.int64)
+    whole += weights > 0
     # Drawn in proportion to the weights, a sample needs none.
-    reached = whole.cumsum()
+    reached = whole.cumsum(out=shares.view(np.int64))
     drawn = (np.arange(size) + np.random.default_rng(size).random(size)) * (reached[-1] / size)
     positions = reached.searchsorted(drawn.astype(np.int64)).clip(max=data.length - 1)
     sample = sorted_sample(data, positions).values
@@ -89,9 +93,9 @@ def _within_brackets(data: Dense, q: Probabilities, weights: Array, size: int) -
     neighbours = np.empty((2, len(q.values), data.n_features))
 
     def select(f: int) -> None:
-        values, shares = filtered.cut_down(f)
+        values, masses = filtered.cut_down(f)
         error = np.array([data.length / max(totals[f], 1)])
-        _select(values[None], shares[None], q, error, neighbours[..., f : f + 1])
+        _select(values[None], masses[None], q, error, neighbours[..., f : f + 1])
 
     threads.run(select, range(data.n_features))
     found = neighbours[..., None]
@@ -134,9 +138,9 @@ def _filter(data: Dense, weights: Array, edges: Array, room: int, with_ties: boo
     kept, kept_weights = (np.empty((features, count, room), kind) for kind in (float, np.int64))
 
     def work(box: Box) -> tuple[Array, Array]:
-        part, loop = box.features, kernels.filter_weighted(with_ties)
+        part, runs = box.features, runs_of(data, box)
         tallies = np.zeros_like(totals[part]), np.zeros_like(sums[part])
-        runs = as_runs(data.read(box), FLOAT64, in_columns=data.layout.in_columns)
+        loop = kernels.filter_weighted(runs.dtype, with_ties)
         shared = filled[part], kept[part], kept_weights[part]
         has_infinity = loop(runs, weights[box.positions], edges[part], *tallies, *shared)
         if has_infinity and not data.admits_infinity:

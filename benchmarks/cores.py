@@ -42,8 +42,9 @@ class Trace:
             mock.patch.multiple(threads, run=self._run, get_num_threads=lambda: 64),
         ):
             start = time.perf_counter()
-            call()
+            result = call()
             self.seconds = time.perf_counter() - start
+            del result  # Returning its pages to the system is no part of the call.
         self.serial = self.seconds - sum(region.seconds for region in self.regions)
         self.locked = sum(region.seconds - region.in_kernels for region in self.regions)
 

@@ -205,10 +205,7 @@ def by_code(program: Program, is_column: bool, source: DType, target: DType | No
                         if not is_column:
                             out.prefetch(later, k, at=at, ahead=0)
                         total = join(out.load(group, k, at=at.whole()), outputs[k].to(DOUBLE))
-                        # Unfenced, a minimum would be a masked store, which is slow on AMD.
-                        out.store(
-                            group, k, at=at.whole(), value=total.intrinsic("arithmetic.fence")
-                        )
+                        out.update(group, k, at=at.whole(), value=total)
                     continue
                 out.store(r, at=at, value=outputs[0])
                 if outputs[1] is not None:

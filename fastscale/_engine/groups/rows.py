@@ -13,6 +13,7 @@ from fastscale._types import Array, Cells, DType, Index
 
 #: Rows that keep two threads' writes out of one cache line.
 _APART = 32
+_BITS: dict[int, DType] = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 def as_slice(rows: Array) -> slice | None:
@@ -23,7 +24,7 @@ def as_slice(rows: Array) -> slice | None:
 
 
 def _bits(array: Array) -> Array:
-    return array.view(f"u{array.itemsize}")
+    return array.view(_BITS[array.itemsize])
 
 
 def _is_table(cells: Cells) -> bool:
@@ -45,16 +46,23 @@ def _move(cells: Array, rows: Array, taken: Array, *, is_put: bool) -> None:
     kernels.move_rows(taken.dtype, rows.dtype, is_put, contiguous)(table, rows, taken)
 
 
+def _take_of_columns(columns: list[Array], rows: Array) -> Array:
+    """The columns are contiguous. Each has few rows to give, so it gets a bare call."""
+    taken = np.empty((len(columns), len(rows), 1), np.result_type(*columns))
+    for column, into in zip(columns, taken, strict=True):
+        moved = into if column.dtype == into.dtype else np.empty(into.shape, column.dtype)
+        bits = _BITS[column.itemsize]
+        loop = kernels.move_rows(bits, rows.dtype, False, (0, 0))
+        loop(column.view(bits)[:, None], rows, moved.view(bits))
+        if moved is not into:
+            into[:] = moved
+    return taken[:, :, 0].T
+
+
 def take_rows(cells: Array | list[Array], rows: Array) -> Array:
     """Return `cells[rows]`, sooner. A list is of columns."""
     if isinstance(cells, list):
-        taken = np.empty((len(rows), len(cells)), np.result_type(*cells), "F")
-        for column, into in zip(cells, taken.T, strict=True):
-            moved = into if column.dtype == into.dtype else np.empty(len(rows), column.dtype)
-            _move(column, rows, moved, is_put=False)
-            if moved is not into:
-                into[:] = moved
-        return taken
+        return _take_of_columns(cells, rows)
     if not _is_table(cells):
         return cells[rows]
     taken = aligned_empty((len(rows), *cells.shape[1:]), cells.strides, cells.dtype)

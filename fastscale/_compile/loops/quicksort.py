@@ -30,6 +30,8 @@ from fastscale._compile.simd import (
 )
 
 Keyed: TypeAlias = list[Vec]
+#: The strides ahead that a partition asks for. The CPU follows its two ends too late.
+_LEAD = 6
 
 
 class Sorter:
@@ -79,6 +81,9 @@ class Sorter:
             # Reading from the end with less room leaves a stride of it at both.
             is_left = first - left <= right - last
             items = [self._load(where(is_left, first, last - stride) + k) for k in offsets]
+            soon = where(is_left, first + _LEAD * stride, last - (_LEAD + 1) * stride)
+            for array in self.arrays:
+                array.prefetch(at=Lanes(soon, None, stride), ahead=0)
             unread.set([where(is_left, first + stride, first), where(is_left, last, last - stride)])
             for item in items:
                 place(item)

@@ -1,3 +1,4 @@
+import gc
 import os
 from unittest import mock
 
@@ -11,6 +12,10 @@ from fastscale.estimators.versions import VERSION
 if VERSION < (1, 7):  # Where array-api-compat is installed, its test helpers insist on this.
     with mock.patch.dict(os.environ, SCIPY_ARRAY_API="1"):
         import sklearn.utils._testing  # noqa: F401
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Else each collection walks all the peers' modules, and compiling causes many.
 
 
 @pytest.fixture

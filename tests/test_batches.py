@@ -90,7 +90,7 @@ def test_memory_does_not_grow_with_the_stream(rng, name):
     batch, options = rng.normal(size=(8192, 2)), {"rank_error": 0.01} if name == "robust" else {}
     short, long = (
         extra_memory(lambda n=n: getattr(fs.fit, name)((batch + k for k in range(n)), **options))
-        for n in (20, 200)
+        for n in (40, 400)
     )
     assert long < 1.3 * short
 

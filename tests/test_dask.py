@@ -116,6 +116,7 @@ def test_transform_computes_nothing_and_bad_input_is_refused(rng):
         fs.scale(da.from_array(np.array([[0, 1], [2, np.inf]]), 1))
 
 
+@pytest.mark.slow
 def test_flights_from_parquet(on_cluster, flights, tmp_path):
     for k, start in enumerate(range(0, len(flights), 60_000)):
         flights[start : start + 60_000].to_parquet(tmp_path / f"{k}.parquet", index=True)

@@ -96,6 +96,7 @@ def test_type_checkers_see_every_public_name():
     assert imported == {*NAMESPACES, *PUBLIC}
 
 
+@pytest.mark.slow
 def test_real_data_example(capsys):
     runpy.run_path(str(ROOT / "docs/examples/real_data.py"), run_name="__main__")
     output = capsys.readouterr().out
@@ -104,6 +105,7 @@ def test_real_data_example(capsys):
 
 
 @pytest.mark.parametrize("script", ["plot_scalers.py", "plot_prices.py"])
+@pytest.mark.slow
 def test_plots(tmp_path, script):
     runpy.run_path(str(ROOT / "docs/scripts" / script))["main"](tmp_path / "plot.png")
     assert (tmp_path / "plot.png").stat().st_size > 10_000

@@ -119,6 +119,7 @@ def test_a_group_scaler_and_a_fit_over_all_columns(engine):
 
 
 @each_of("duckdb", "sqlite", "postgres")
+@pytest.mark.slow
 def test_many_quantiles_and_many_steps(engine, rng):
     frame = pl.DataFrame({"x": rng.lognormal(size=5000)})
     steps = [fs.fit.power, fs.fit.winsor, fs.fit.standard] * 3
@@ -151,6 +152,7 @@ def test_other_dialects_are_written(dialect):
     assert sqlglot.parse_one(query, dialect).named_selects == ["x"]
 
 
+@pytest.mark.slow
 def test_what_a_query_cannot_hold(rng):
     def query(frame, fit=fs.fit.standard, by=None, **options):
         return fs.export.sql(fit(pd.DataFrame(frame), by=by), "rows", **options)

@@ -28,6 +28,7 @@ def test_a_quantile_map_of_50_000_features(rng, tmp_path):
     assert bits(loaded) == bits(fitted)
 
 
+@pytest.mark.slow
 def test_a_plan_of_20_000_steps(rng, tmp_path):
     frame = pd.DataFrame(rng.random((20, 10_000))).add_prefix("x")
     plan = fs.fit.plan(frame, {name: [fs.fit.winsor, fs.fit.standard] for name in frame})

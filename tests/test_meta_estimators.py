@@ -149,6 +149,7 @@ def telling_result(*_):
 
 @pytest.mark.parametrize("backend", ["loky", "threading", "multiprocessing"])
 @pytest.mark.parametrize("keep_types", [True, False])
+@pytest.mark.slow
 def test_workers_are_patched_whenever_they_start_and_no_longer(backend, keep_types):
     def results(parallel=Parallel, delay=delayed):
         found = parallel(2, backend=backend)(delay(telling_result)(k) for k in range(4))
@@ -165,6 +166,7 @@ def test_workers_are_patched_whenever_they_start_and_no_longer(backend, keep_typ
     assert results() == theirs
 
 
+@pytest.mark.slow
 def test_workers_keep_to_joblib_s_limit_and_import_no_numba_unasked():
     source = """
 import sys, joblib, fastscale as fs
@@ -262,6 +264,7 @@ print(__name__, sys.argv[1:])
 
 
 @pytest.mark.parametrize("program", [["project/train.py"], ["-m", "project.train"]])
+@pytest.mark.slow
 def test_the_command_prints_the_log_of_workers(tmp_path, program):
     (tmp_path / "project").mkdir()
     (tmp_path / "project/train.py").write_text(SEARCH)

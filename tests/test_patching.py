@@ -169,6 +169,7 @@ def test_onnx_converts_under_the_patch(X, name):
 
 
 @pytest.mark.parametrize("keep_types", [False, True])
+@pytest.mark.slow
 def test_dask_ml_imported_after_the_patch(keep_types):
     source = f"""
 import fastscale as fs, numpy as np, dask.array as da

@@ -36,6 +36,12 @@ def quantiles():
         assert_allclose(fs.nanquantile(X, [0.25, 0.5], axis=0, dtype=float), expected, rtol=1e-15)
 
 
+def sketch():
+    X = table(60_000, 3)
+    medians = fs.QuantileSketch.of(X, rank_error=0.01).quantile(0.5)
+    assert_allclose((medians > X).mean(axis=0), 0.5, atol=0.01)
+
+
 def ranks():
     X = table(3000, 4).round(2)
     assert_allclose(fs.rank_transform(X), (stats.rankdata(X, axis=0) - 0.5) / len(X))
@@ -92,7 +98,7 @@ def weights():
     assert_array_equal(fs.nanquantile(X, [0.1, 0.5], 0, weights=repeats / 7), expected)
 
 
-FAMILIES = linear, quantiles, weights, ranks, quantile_map, power, softmax
+FAMILIES = linear, quantiles, sketch, weights, ranks, quantile_map, power, softmax
 FAMILIES += sparse_matrices, groups, windows
 
 

@@ -206,7 +206,7 @@ def test_a_profile_keeps_sums_where_its_sample_misleads(rng, kind):
     elif kind == "sorted":
         x.sort()
     else:
-        x[::25] = 1.0 if kind == "hidden" else np.nan  # All that the sample sees.
+        x[::51] = 1.0 if kind == "hidden" else np.nan  # All that the sample sees.
     profile = fs.PowerProfile.of(x)
     assert profile.weights.sum() == pytest.approx(profile.count)
     for power in 1, 2, 3:
@@ -214,6 +214,13 @@ def test_a_profile_keeps_sums_where_its_sample_misleads(rng, kind):
         assert np.nansum(profile.weights * (np.log(profile.points) + 1000) ** power) == (
             pytest.approx(expected, rel=1e-8)
         )
+
+
+def test_a_profile_s_tables_may_lie_in_either_order(rng):
+    profile = fs.PowerProfile.of(rng.lognormal(size=(5000, 3)))
+    turned = profile._replaced(points=profile.points.copy("F"), weights=profile.weights.copy("F"))
+    for first, second in (turned, profile), (turned.merge(turned), profile.merge(profile)):
+        assert_array_equal(fs.fit.power(first).lambdas, fs.fit.power(second).lambdas)
 
 
 @pytest.mark.parametrize("dtype", ["f8", "f4", ">f8"])

@@ -22,6 +22,7 @@ FUNCTION_AND_CLASS = "test_missing_value_handling[est6-quantile_transform"
 
 @pytest.mark.skipif(VERSION < (1, 9), reason="Earlier tests import from a private module.")
 @pytest.mark.parametrize("keep_types", [False, True])
+@pytest.mark.slow
 def test_sklearn_s_own_tests_pass(tmp_path, keep_types):
     modules = [f"sklearn.preprocessing.tests.{name}" for name in ("test_data", "test_common")]
     arguments = ["-q", "-p", "tests.swap_names", "-p", "no:cacheprovider", "--pyargs", *modules]

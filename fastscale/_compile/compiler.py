@@ -10,10 +10,11 @@ import contextlib
 import importlib
 from collections.abc import Iterable, Iterator
 
+from llvmlite import binding as llvm
 from llvmlite import ir
 from numba.core import cgutils, config, types
 from numba.core.base import BaseContext
-from numba.core.codegen import JITCPUCodegen
+from numba.core.codegen import JITCodeLibrary, JITCPUCodegen
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
@@ -29,6 +30,12 @@ _HEADER = object.__basicsize__
 _DATA, _NDIM, _SHAPE, _STRIDES, _DESCRIPTOR, _ITEMSIZE = 0, 8, 16, 24, 40, 24
 
 
+class _Library(JITCodeLibrary):  # type: ignore[misc]
+    def _optimize_functions(self, module: llvm.ModuleRef) -> None:
+        """Leave that to the passes over the whole module, which spares a quarter of the time."""
+        module.data_layout = str(self.codegen.target_data)
+
+
 def compile_kernel(name: str, choices: tuple[object, ...], target: Target) -> bytes:
     """Return the object code of the loop "module.function" for some choices of its builder."""
     module, function = name.split(".")
@@ -36,7 +43,7 @@ def compile_kernel(name: str, choices: tuple[object, ...], target: Target) -> by
     with global_compiler_lock, _configured_for(target):
         cpu_target.typing_context.refresh()
         (context := cpu_target.target_context.subtarget(enable_nrt=False)).refresh()
-        library = JITCPUCodegen("fastscale").create_library(name)
+        library = _Library(JITCPUCodegen("fastscale"), name)
         library.enable_object_caching()
         with context.push_code_library(library):
             entry = library.create_ir_module(name)

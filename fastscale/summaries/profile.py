@@ -156,6 +156,8 @@ def _condensed(
         points = rows.astype(np.float64, order="C")
         ends = totals_of(EXTREMA, RUNS, points[:, None])
         return ends, (points, np.where(np.isnan(points), 0.0, 1.0 if weights is None else weights))
+    if weights is not None:  # A profile's tables may have been stored in either order.
+        rows, weights = np.ascontiguousarray(rows), np.ascontiguousarray(weights)
     # An odd step keeps the sampled rows out of each other's cache sets.
     step, room = length // sample | 1, 2 * grain.bins
     # A sample misses some bins. Leaving room for them spares most features a second binning.

@@ -43,7 +43,7 @@ def weighted_quantiles(data: Dense, q: Probabilities) -> Array:
 
 def _select(runs: Array, weights: Array, q: Probabilities, error: Array, out: Array) -> int:
     length = runs.shape[1] + _SPARE
-    weights = weights if weights.strides[1] == weights.itemsize else weights.copy()
+    runs, weights = (a if a.strides[1] == a.itemsize else a.copy() for a in (runs, weights))
     room = (
         np.empty(length),
         *np.empty((2, length), np.int64),

@@ -14,7 +14,7 @@ from fastscale._compile.simd import INT64, Vec
 from fastscale._types import Array, DType
 
 #: How many values ahead the place of a scattered one is asked for.
-_LEAD = 24
+_LEAD = 64
 
 
 def find_duplicates(index: DType) -> Loop:

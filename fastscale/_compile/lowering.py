@@ -140,6 +140,13 @@ def combiners(terms: Reduction) -> list[Callable[[Vec, Vec], Vec]]:
     return [lambda a, b, join=join: emit(join, a, b) for join in terms.combiners]  # type: ignore[misc]
 
 
+def add_totals(terms: Reduction, totals: Buffer, feature: Vec, more: Iterable[Vec]) -> None:
+    """Join scalars with a feature's column of a table of totals."""
+    before = (totals.item(k, feature) for k in range(len(terms.totals)))
+    for k, total in enumerate(emit(terms.combined, before, more)):
+        totals.set_item(k, feature, value=total)
+
+
 _LANES = 8
 #: Room behind a tile for the widest vector, so that stores to the stack need no mask.
 ROOM = 64

@@ -19,7 +19,7 @@ from fastscale._compile.bridge import Loop, vector_loop
 from fastscale._compile.control import Variables, least, seldom, span, vectors, when, whilst
 from fastscale._compile.loops import BINNED_FEATURES, BINNED_VALUES
 from fastscale._compile.loops.transpose import transpose_into
-from fastscale._compile.lowering import combiners, emit, lower
+from fastscale._compile.lowering import add_totals, combiners, emit, lower
 from fastscale._compile.simd import (
     BIT,
     DOUBLE,
@@ -55,8 +55,8 @@ _GOLDEN = 0x61C8864680B583EB  # Spreads consecutive keys evenly (Fibonacci hashi
 class _Bins:
     """One feature's bins, numbered from 1 as they are met. A slot holds a number, or 0."""
 
-    def __init__(self, space: Sequence[Buffer], table: Vec, shift: Vec, room: Vec) -> None:
-        slots, edges, self._sums = (array.without(0, table) for array in space[:3])
+    def __init__(self, tables: Sequence[Buffer], table: Vec, shift: Vec, room: Vec) -> None:
+        slots, edges, self._sums = (array.without(0, table) for array in tables)
         self._slots, self._edges = slots.as_integers(16), edges.as_integers(64)
         #: One more slot lies behind these, and always gives bin 0.
         self._size = slots.shape[0] - 1
@@ -173,16 +173,16 @@ def condense(source: DType, in_columns: bool, is_weighted: bool) -> Loop:
     Row f of x is binned without its lowest `shifts[f]` bits, and added to `ends`, the totals of
     `EXTREMA`. If `counts[f]` passes the `room` for bins, the points stand for only some of the row.
     The loop returns the most points of any row, and pads the others to that. `space` is the
-    slots, edges and sums of `BINNED_FEATURES` tables, and a tile for columns.
+    slots, edges and sums of `BINNED_FEATURES` tables, a tile for columns, and a count a row.
     """
 
     def loop(x: Buffer, weights: Any, shifts: Buffer, room: Vec, *written: Any) -> Vec:
         (features, length), (ends, (points, masses), counts, space) = x.shape, written
         together, most = BINNED_FEATURES if in_columns else 1, Variables(room.like(1))
-        used = space[4]
+        *tables, tile, used = space
 
         def bins_of(f: Vec) -> _Bins:
-            return _Bins(space, f & (together - 1), shifts.item(f), room)
+            return _Bins(tables, f & (together - 1), shifts.item(f), room)
 
         def add(f: Vec, values: Buffer, top: Vec, rows: Vec) -> None:
             count, model = Variables(counts.item(f)), room.to(DOUBLE).splat(register_lanes(8))
@@ -190,10 +190,7 @@ def condense(source: DType, in_columns: bool, is_weighted: bool) -> Loop:
             of_values = weights and weights.without(0, f).starting_at(top)
             bins_of(f).add(values, of_values, rows, count, more)
             counts.set_item(f, value=count.get()[0])
-            folded = map(Vec.fold, more.get(), combiners(EXTREMA))
-            before = (ends.item(k, f) for k in range(3))
-            for k, total in enumerate(emit(EXTREMA.combined, before, folded)):
-                ends.set_item(k, f, value=total)
+            add_totals(EXTREMA, ends, f, map(Vec.fold, more.get(), combiners(EXTREMA)))
 
         for first in span(0, features, together):
             stop = least(first + together, features)
@@ -202,7 +199,7 @@ def condense(source: DType, in_columns: bool, is_weighted: bool) -> Loop:
                 counts.set_item(f, value=f.like(0))
             if in_columns:
                 for top in span(0, length, BINNED_VALUES):
-                    rows, tile = least(length - top, BINNED_VALUES), space[3]
+                    rows = least(length - top, BINNED_VALUES)
                     columns = x.starting_at(first, top).transposed()
                     ahead = columns.stride(0) * _AHEAD
                     transpose_into(columns, tile, rows, stop - first, ahead, is_padded=True)

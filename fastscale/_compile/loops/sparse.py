@@ -8,10 +8,11 @@ feature.
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba.core import types
 
 from fastscale._compile.arrays import Buffer, Lanes, array_type
@@ -65,46 +66,57 @@ def _reduce_segments(
             totals.set_item(k, segment, value=total)
 
 
+class _Staged:
+    """Some terms of a batch of values, turned so that each value has a vector of its own."""
+
+    def __init__(self, builder: ir.IRBuilder, width: int, combine: Callable[..., Vec]) -> None:
+        self._room = Buffer.on_stack(builder, DOUBLE, _BATCH * width)
+        self._width, self._combine = width, combine
+
+    def put(self, at: Lanes, terms: list[Vec]) -> None:
+        padded = [*terms, *terms[-1:] * (self._width - len(terms))]
+        place = Lanes(at.start * self._width, None, at.lanes * self._width)
+        self._room.store(at=place, value=interleaved(padded))
+
+    def add(self, value: Vec, totals: Buffer, start: Vec) -> None:
+        at = Lanes(start, None, self._width)
+        terms = self._room.load(at=Lanes(value * self._width, None, self._width))
+        totals.update(at=at, value=self._combine(totals.load(at=at), terms))
+
+
 def _reduce_indexed(
     terms: Reduction, matrix: Sequence[Buffer], table: TileTable, totals: Buffer, weights: Any
 ) -> None:
-    """Neighbours may share a feature, so each value's terms are added as vectors of their own."""
+    """Neighbours may share a feature, so values are added to their totals one at a time."""
     (x, indices, pointers), lanes = matrix, register_lanes(8)
     flat, ufuncs = totals.without(0, table.count.like(0)), list(terms.totals.values())
-    widths = indexed_widths(ufuncs)
-    sums, ends = (Buffer.on_stack(x.builder, DOUBLE, _BATCH * width) for width in widths)
+    sums_width, ends_width = indexed_widths(ufuncs)
+    sums, ends = (
+        _Staged(x.builder, sums_width, operator.add),
+        _Staged(x.builder, ends_width, at_most),
+    )
 
-    def stage(room: Buffer, width: int, at: Lanes, vectors: list[Vec]) -> None:
-        padded = [*vectors, *vectors[-1:] * (width - len(vectors))]
-        room.store(at=Lanes(at.start * width, None, lanes * width), value=interleaved(padded))
+    def stage(segment: Vec, at: Lanes, in_batch: Lanes) -> None:
+        x.prefetch(at=at, ahead=_PREFETCH_BYTES)
+        values, weight = x.load(at=at), weights and weights.item(segment).splat(lanes)
+        parameters = table.read(terms.needs, indices.load(at=at, into=INT64), DOUBLE, lanes)
+        results = lower(terms.graph, parameters | {"x": values, "weight": weight})
+        pairs = list(zip(ufuncs, results, strict=True))
+        sums.put(in_batch, [values.like(1), *(term for ufunc, term in pairs if ufunc is np.add)])
+        if ends_width:
+            others = ((ufunc, term) for ufunc, term in pairs if ufunc is not np.add)
+            ends.put(in_batch, [term if ufunc is np.fmin else -term for ufunc, term in others])
 
     for segment in span(0, table.count):
         stop = pointers.item(segment + 1)
         for start in span(pointers.item(segment), stop, _BATCH):
-            for place in vectors(0, batch := least(stop - start, _BATCH), lanes):
-                x.prefetch(at=(at := place.moved(start)), ahead=_PREFETCH_BYTES)
-                given = table.read(terms.needs, indices.load(at=at, into=INT64), DOUBLE, lanes)
-                given |= {
-                    "x": x.load(at=at),
-                    "weight": weights and weights.item(segment).splat(lanes),
-                }
-                more = list(zip(ufuncs, lower(terms.graph, given), strict=True))
-                added = [term for ufunc, term in more if ufunc is np.add]
-                stage(sums, widths[0], place, [given["x"].like(1), *added])
-                if compared := [t if u is np.fmin else -t for u, t in more if u is not np.add]:
-                    stage(ends, widths[1], place, compared)
+            for at in vectors(0, batch := least(stop - start, _BATCH), lanes):
+                stage(segment, at.moved(start), at)
             for i in span(0, batch):
-                first = indices.load(at=Lanes(start + i, None, 1), into=INT64).first() * sum(widths)
-                for room, width, combine in zip(
-                    (sums, ends), widths, (operator.add, at_most), strict=True
-                ):
-                    if width:
-                        at, term = (
-                            Lanes(first, None, width),
-                            room.load(at=Lanes(i * width, None, width)),
-                        )
-                        flat.update(at=at, value=combine(flat.load(at=at), term))
-                        first += width
+                feature = indices.load(at=Lanes(start + i, None, 1), into=INT64).first()
+                sums.add(i, flat, row := feature * (sums_width + ends_width))
+                if ends_width:
+                    ends.add(i, flat, row + sums_width)
 
 
 def sparse_pass(

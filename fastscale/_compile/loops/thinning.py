@@ -11,7 +11,7 @@ from fastscale._compile.control import least, span, vectors, when
 from fastscale._compile.loops import SORTED_STRETCH
 from fastscale._compile.loops.quicksort import Sorter
 from fastscale._compile.loops.transpose import transpose_into
-from fastscale._compile.lowering import emit
+from fastscale._compile.lowering import add_totals
 from fastscale._compile.simd import DOUBLE, INT64, Vec, register_lanes, where
 from fastscale._expr.statistics import EXTREMA
 from fastscale._types import DType
@@ -45,12 +45,8 @@ def thin_stretches(dtype: DType) -> Loop:
             top, start = k * SORTED_STRETCH, starts.item(k).to(INT64)
             rows, kept = least(length - top, SORTED_STRETCH), least(out.shape[1] - k * each, each)
             for first in span(0, features, _TOGETHER):
-                _fetch(
-                    x.starting_at(first, top),
-                    tile,
-                    count := least(features - first, _TOGETHER),
-                    rows,
-                )
+                count = least(features - first, _TOGETHER)
+                _fetch(x.starting_at(first, top), tile, count, rows)
                 for f in span(first, first + count):
                     run = tile.without(0, f - first)
                     observed = Sorter(run).sort(rows)
@@ -60,9 +56,7 @@ def thin_stretches(dtype: DType) -> Loop:
                         out.set_item(f, k * each + j, value=run.item(start + j * step))
                     last = (observed - 1).intrinsic("smax", 0)
                     more = observed.to(DOUBLE), run.number(0), run.number(last)
-                    before = (ends.item(row, f) for row in range(3))
-                    for row, total in enumerate(emit(EXTREMA.combined, before, more)):
-                        ends.set_item(row, f, value=total)
+                    add_totals(EXTREMA, ends, f, more)
 
     table, starts = array_type(dtype, 2), array_type(np.uint8, 1)
     return vector_loop(loop, table, types.int64, starts, table, array_type(np.float64, 2))

@@ -152,6 +152,7 @@ SHIPPED_CALLS: dict[str, list[Call]] = {
     "plan": [_plan],
 }
 SHIPPED_CALLS["power"].append(_plain_powers)
+SHIPPED_CALLS["quantile"].append(functools.partial(fs.fit.quantile, random_state=0))
 SHIPPED_CALLS["standard"].append(_into_large_arrays)
 _FURTHER_CALLS: dict[str, list[Call]] = {
     **{name: [functools.partial(_further_calls, kind)] for name, kind in METHODS.items()},

@@ -56,6 +56,13 @@ def quantile_map():
     assert_allclose(fs.quantile_transform(X, **options), expected, atol=1e-8)
 
 
+def seeded_sample():
+    x, ours, theirs = np.arange(131_073.0), np.random.RandomState(5), np.random.RandomState(5)
+    fitted = fs.fit.quantile(x, n_quantiles=500, subsample=500, random_state=ours)
+    assert_allclose(fitted.quantiles, np.sort(theirs.permutation(x)[:500]), rtol=1e-15)
+    assert ours.random() == theirs.random()
+
+
 def power():
     x = table(5000, 1)[:, 0] - 1
     fitted = fs.fit.power(x)
@@ -99,7 +106,7 @@ def weights():
 
 
 FAMILIES = linear, quantiles, sketch, weights, ranks, quantile_map, power, softmax
-FAMILIES += sparse_matrices, groups, windows
+FAMILIES += seeded_sample, sparse_matrices, groups, windows
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -39,6 +39,7 @@ METHODS = [
     ("winsorize", "winsor", "Winsorizer", {}),
     ("quantile_transform", "quantile", "QuantileTransformer", {}),
     ("quantile_transform", "quantile", "QuantileTransformer", {"output_distribution": "normal"}),
+    ("quantile_transform", "quantile", "QuantileTransformer", {"random_state": 0}),
     ("power_transform", "power", "PowerTransformer", {}),
     ("power_transform", "power", "PowerTransformer", {"method": "box-cox"}),
 ]

@@ -273,6 +273,10 @@ def to_back(x: Vec, chosen: Vec) -> Vec:
     return to_front(x, chosen).shuffle(list(reversed(range(x.lanes))))
 
 
+def leading_zeros(integer: Vec) -> Vec:
+    return integer.wrap(call(integer.builder, "llvm.ctlz.i64", INT64, integer.value, BIT(0)))
+
+
 def count_of(chosen: Vec) -> Vec:
     return chosen.packed().to(INT64, signed=False).intrinsic("ctpop")
 

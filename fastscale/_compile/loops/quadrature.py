@@ -21,7 +21,6 @@ from fastscale._compile.loops import BINNED_FEATURES, BINNED_VALUES
 from fastscale._compile.loops.transpose import transpose_into
 from fastscale._compile.lowering import add_totals, combiners, emit, lower
 from fastscale._compile.simd import (
-    BIT,
     DOUBLE,
     INT32,
     INT64,
@@ -29,10 +28,10 @@ from fastscale._compile.simd import (
     as_float,
     at_least,
     at_most,
-    call,
     count_of,
     interleaved,
     is_number,
+    leading_zeros,
     register_lanes,
     rounded,
     to_front,
@@ -237,9 +236,7 @@ def choose_shifts(dtype: DType) -> Loop:
                 counts.set_item(bit, value=f.like(0))
             for j in span(1, ordered.shape[1]):
                 before, after = ((ordered.number(f, k) + 0.0).view() for k in (j - 1, j))
-                zeros = f.wrap(
-                    call(f.builder, "llvm.ctlz.i64", INT64, (before ^ after).value, BIT(0))
-                )
+                zeros = leading_zeros(before ^ after)
                 counts.set_item(zeros, value=counts.item(zeros) + 1)
             state = Variables(f.like(0), f.like(0))
             for zeros in span(0, f.like(64)):

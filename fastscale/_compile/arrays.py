@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.datamodel import default_manager
 
-from fastscale._compile.simd import DOUBLE, INT32, INT64, SINGLE, Vec, call, type_suffix
+from fastscale._compile.simd import DOUBLE, INT32, INT64, SINGLE, Vec, call, type_suffix, where
 
 _BYTE, _HALF_BITS = ir.IntType(8), ir.IntType(16)
 #: Numba has no float16 on the CPU. Two bytes stand in for one, and its own arithmetic refuses them.
@@ -48,6 +48,10 @@ class Lanes:
 
     def within(self, condition: Vec) -> Vec:
         return condition if self.count is None else condition & self.mask()
+
+    def padded(self, values: Vec, padding: float = math.nan) -> Vec:
+        """Return values with the padding in the lanes past the end."""
+        return values if self.count is None else where(self.mask(), values, padding)
 
     def mask(self) -> Vec:
         assert self.count is not None

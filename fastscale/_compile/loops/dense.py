@@ -80,7 +80,7 @@ class _Columns:
     ) -> Any:
         self.x.prefetch(*index, at=at, ahead=lead)
         x = self.x.load(*index, at=at, into=precision(terms, self.x.element)[0])
-        x = x if at.count is None else where(at.mask(), x, terms.padding)
+        x = at.padded(x, terms.padding)
         weight = self.weights and self.weight(self.weights, index, at)
         return lower(terms.graph, parameters | {"x": x, "weight": weight})
 

@@ -19,7 +19,6 @@ from fastscale._compile.simd import (
     is_number,
     register_lanes,
     to_front,
-    where,
 )
 from fastscale._compile.targets import target_has
 from fastscale._types import Array, DType
@@ -51,8 +50,7 @@ def filter_runs(dtype: DType, narrow: DType, with_ties: bool) -> Loop:
     def load(runs: Buffer, f: Vec, j: Vec, count: Vec | None) -> Vec:
         at = Lanes(j, count, lanes)
         runs.prefetch(f, at=at, ahead=FILTER_BYTES)
-        x = runs.load(f, at=at, into=runs.element)
-        return x if count is None else where(at.mask(), x, np.nan)
+        return at.padded(runs.load(f, at=at, into=runs.element))
 
     def tallied(tallies: tuple[Vec, ...], *conditions: Vec) -> tuple[Vec, ...]:
         return tuple(_tally(*pair) for pair in zip(tallies, conditions, strict=True))

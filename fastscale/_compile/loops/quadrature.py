@@ -119,8 +119,7 @@ class _Bins:
         for start in span(0, length, _BATCH):
             batch = where(count.get()[0] > self._room, 0, least(length - start, _BATCH))
             for at in vectors(0, batch, lanes):
-                values = x.load(at=at.moved(start))
-                values = values if at.count is None else where(at.mask(), values, np.nan)
+                values = at.padded(x.load(at=at.moved(start)))
                 ends.set(emit(EXTREMA.combined, ends.get(), lower(EXTREMA.graph, {"x": values})))
                 edge, slot, offset = self._locate(values)
                 edges.store(at=at.whole(), value=edge)

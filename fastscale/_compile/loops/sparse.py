@@ -21,7 +21,7 @@ from fastscale._compile.control import Variables, least, span, vectors
 from fastscale._compile.loops import indexed_widths
 from fastscale._compile.loops.dense import input_types
 from fastscale._compile.lowering import TileTable, combiners, emit, lower, precision, variant
-from fastscale._compile.simd import DOUBLE, INT64, Vec, at_most, interleaved, register_lanes, where
+from fastscale._compile.simd import DOUBLE, INT64, Vec, at_most, interleaved, register_lanes
 from fastscale._expr.steps import Formula, Program, Reduction
 from fastscale._types import DType
 
@@ -57,8 +57,7 @@ def _reduce_segments(
         state = Variables(*map(segment.to(DOUBLE).splat(lanes).like, terms.identities))
         for at in vectors(pointers.item(segment), pointers.item(segment + 1), lanes):
             x.prefetch(at=at, ahead=_PREFETCH_BYTES)
-            values = x.load(at=at)
-            values = values if at.count is None else where(at.mask(), values, terms.padding)
+            values = at.padded(x.load(at=at), terms.padding)
             weight = weights and weights.gather(positions=indices.load(at=at, into=INT64))
             more = lower(terms.graph, parameters | {"x": values, "weight": weight})
             state.set(emit(terms.combined, state.get(), more))

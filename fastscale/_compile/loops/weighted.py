@@ -63,11 +63,6 @@ def _select(keys: Buffer, tags: Buffer, count: Vec, before: Buffer, wanted: Buff
     Sorter(keys, tags).order(count, is_wanted)
 
 
-def _padded(run: Buffer, at: Lanes, element: ir.Type = DOUBLE) -> Vec:
-    x = run.load(at=at, into=element)
-    return x if at.count is None else where(at.mask(), x, np.nan)
-
-
 def _truncated(x: Vec) -> Vec:
     """Convert floats from 0 up to 2**62 to integers, in two halves that AVX2 can manage."""
     high = (x * 2.0**-31).intrinsic("floor")
@@ -82,7 +77,8 @@ def _collect(run: Buffer, weights: Buffer, keys: Buffer, tags: Buffer) -> tuple[
     length, lanes = run.shape[0], register_lanes(8)
     rough = Variables(length.to(DOUBLE).splat(lanes).like(0))
     for at in vectors(0, length, lanes):
-        rough.set([rough.get()[0] + where(is_number(_padded(run, at)), weights.load(at=at), 0)])
+        is_observed = is_number(at.padded(run.load(at=at)))
+        rough.set([rough.get()[0] + where(is_observed, weights.load(at=at), 0)])
     # In two factors, nothing overflows.
     roughly = rough.get()[0].fold(Vec.__add__)
     largest = (2 * length).to(DOUBLE).intrinsic("sqrt") * 1e154
@@ -90,7 +86,7 @@ def _collect(run: Buffer, weights: Buffer, keys: Buffer, tags: Buffer) -> tuple[
     nothing = length.like(0).splat(lanes)
     state = Variables(length.like(0), nothing, nothing, nothing > 0)
     for at in vectors(0, length, lanes):
-        x, weight = _padded(run, at), weights.load(at=at)
+        x, weight = at.padded(run.load(at=at)), weights.load(at=at)
         count, finite, total, infinite = state.get()
         counts = is_number(x) & (weight > 0)
         whole = where(counts, _truncated(weight * factor * (factor * TOTAL_WEIGHT)) + 1, 0)
@@ -187,7 +183,8 @@ def filter_weighted(dtype: DType, with_ties: bool) -> Loop:
         has_infinity = Variables(zero > 0)
 
         def load(f: Vec, at: Lanes) -> tuple[Vec, Vec]:
-            return _padded(runs.without(0, f), at, runs.element), weights.load(at=at, into=INT64)
+            x = at.padded(runs.without(0, f).load(at=at, into=runs.element))
+            return x, weights.load(at=at, into=INT64)
 
         def survey(f: Vec, start: Vec, stop: Vec) -> None:
             state = Variables(zero.splat(lanes), zero.splat(lanes) > 0)

@@ -35,7 +35,7 @@ from fastscale._methods.base import Method
 from fastscale._methods.linear import LinearMethod
 from fastscale._types import Array
 from fastscale.maps.base import Map
-from fastscale.maps.plan import computed, fill_fused
+from fastscale.maps.fusing import Applied, fill_fused, scaled_as_read
 from fastscale.summaries.moments import Moments
 from fastscale.summaries.sketch import QuantileSketch
 
@@ -79,7 +79,7 @@ def _further_calls(kind: type[Method[Map]], X: Array) -> None:
 def _in_groups(kinds: Iterable[type[Method[Map]]], X: Array) -> None:
     rows = np.arange(len(X))
     for kind, labels in itertools.product(
-        kinds, [rows % 2, rows // 4, np.minimum(rows, rows // 1000 + 2)]
+        kinds, [rows % 2, rows // 4, rows // 20, np.minimum(rows, rows // 1000 + 2)]
     ):
         for width in 1, 5, X.shape[1]:  # Few columns are moved one at a time.
             kind().apply(X[:, :width].copy("K"), 0, None, labels, NEW)
@@ -127,8 +127,8 @@ def _normalize(X: Array) -> None:
 
 def _plan(X: Array) -> None:
     """A plan reads a frame's columns so: through the maps before, and back through those after."""
-    maps = [fs.fit.winsor(X), fs.fit.standard(X)]
-    Moments._of(Dense(X, 0).alike(computed(maps[:1], Dense(X, 0))))
+    maps = [Applied(fs.fit.winsor(X)), Applied(fs.fit.standard(X))]
+    Moments._of(scaled_as_read(maps[:1], Dense(X, 0)))
     for is_inverse in False, True:
         fill_fused(maps[::-1] if is_inverse else maps, is_inverse, Dense(X, 0), np.empty_like(X))
 

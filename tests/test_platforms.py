@@ -88,6 +88,12 @@ def groups():
         labels = np.arange(len(X)) % 7
         expected = pd.DataFrame(X).groupby(labels).transform(ORACLES["scale"])
         assert_allclose(fs.scale(X, by=labels), expected, atol=1e-12)
+    labels = np.arange(50_000) // 50
+    for X in table(50_000, 3), table(50_000, 3, order="F"):
+        expected = ORACLES["scale"](X.reshape(-1, 50, 3), 1).reshape(X.shape)
+        assert_allclose(fs.scale(X, by=labels), expected, atol=1e-12)
+    X, labels = table(3000, 4, order="F"), np.arange(3000) % 2
+    assert_allclose(fs.robust_scale(X, by=labels)[::2], ORACLES["robust_scale"](X[::2]))
 
 
 def windows():

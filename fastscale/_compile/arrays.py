@@ -216,6 +216,27 @@ class Buffer:
             call(self.builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
 
 
+class Picked:
+    """Some rows of a table, as a table. A number past the end stands for the last of them."""
+
+    def __init__(self, table: Buffer, rows: Buffer) -> None:
+        self._table, self._rows, self.element = table, rows, table.element
+        self.shape = rows.shape[0], table.shape[1]
+
+    def load(self, k: Vec, **how: Any) -> Vec:
+        return self._table.load(picked(self._rows, k), **how)
+
+    def store(self, k: Vec, **how: Any) -> None:
+        self._table.store(picked(self._rows, k), **how)
+
+    def prefetch(self, k: Vec, at: Lanes) -> None:
+        self._table.prefetch(picked(self._rows, k), at=at, ahead=0)
+
+
+def picked(rows: Buffer, k: Vec) -> Vec:
+    return rows.item(k.intrinsic("smin", rows.shape[0] - 1)).to(INT64)
+
+
 class _Halves(Buffer):
     """float16, which is read and written as float32."""
 

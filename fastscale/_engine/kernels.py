@@ -5,6 +5,7 @@ from __future__ import annotations
 from fastscale._compile.loading import kernels_of
 
 dense = kernels_of("dense.dense")
+segments = kernels_of("segments.segments")
 sparse_pass = kernels_of("sparse.sparse_pass")
 find_duplicates = kernels_of("regrouping.find_duplicates")
 regroup = kernels_of("regrouping.regroup")
@@ -24,6 +25,7 @@ choose_shifts = kernels_of("quadrature.choose_shifts")
 condense = kernels_of("quadrature.condense")
 number_keys = kernels_of("grouping.number_keys")
 renumber = kernels_of("grouping.renumber")
+list_rows = kernels_of("grouping.list_rows")
 place_rows = kernels_of("grouping.place_rows")
 by_code = kernels_of("grouping.by_code")
 move_rows = kernels_of("grouping.move_rows")

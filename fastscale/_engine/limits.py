@@ -60,6 +60,8 @@ STACK = 1 << 18
 #: Shuffled rows stay where they are if all groups have no more features than this, and each has so
 #: many rows on average. Their table then stays in the cache, and is little of the input.
 TABLED_FEATURES, TABLED_ROWS = 1 << 17, 64
+#: Groups that are stretches of a column stay there if they have so many rows on average.
+SEGMENT_ROWS = 8
 
 #: One in this many columns is sorted by group at a time. A cache miss then moves several values.
 SORTED_FRACTION = 4

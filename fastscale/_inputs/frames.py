@@ -154,10 +154,13 @@ class Frame(ArrayInput):
             return np.asarray(cells[feature])
         return cells.transpose(self.layout.order).ravel()
 
+    @property
+    def is_block(self) -> bool:
+        return super().is_block or self._is_cut_as_block
+
     def _largest_view(self) -> int:
         """Long columns are cut alike however they are held, so that they are summed alike."""
-        is_block = isinstance(self.values, np.ndarray) or self._is_cut_as_block
-        if self.layout.in_columns or (is_block and (self.axis != (0,) or self.is_short)):
+        if self.layout.in_columns or (self.is_block and (self.axis != (0,) or self.is_short)):
             return self.size if self._is_cut_as_block else super()._largest_view()
         if self.axis != (0,) or self.length < limits.LEAST_COPY:
             return 0

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, TypeAlias, cast
 import numpy as np
 
 from fastscale._engine.data import InMemory, InPieces
-from fastscale._engine.dense.array import Dense
 from fastscale._errors import ParameterError, bad_parameter
 from fastscale._inputs.batches import as_iterator, read_together
 from fastscale._inputs.plans import AnyFrame, KeyNamer
@@ -20,7 +19,8 @@ from fastscale._inputs.reading import read_data
 from fastscale._methods.base import labels_seen
 from fastscale._types import Names
 from fastscale.maps.base import Map
-from fastscale.maps.plan import FEW_STEPS, Plan, can_fuse, computed, rounds_of, scaled_dtype
+from fastscale.maps.fusing import can_fuse, fuses_groups, scaled_as_read, with_labels
+from fastscale.maps.plan import FEW_STEPS, Plan, rounds_of, scaled_dtype
 
 FitFunction: TypeAlias = Callable[..., object]
 Steps: TypeAlias = Mapping[Any, FitFunction | Sequence[FitFunction]]
@@ -169,38 +169,43 @@ class _Scaled:
         """Fit steps of different columns."""
         needed = {name for step in steps if not self._fuses(step) for name in step.columns}
         if due := [columns for columns in self._pending if needed.intersection(columns)]:
-            plan = Plan(maps=tuple(m for columns in due for m in self._pending.pop(columns)))
-            labels = {name: self._namer.labels.get(name, name) for name in plan.key_names}
-            has_labels = any(fitted.keys for fitted in plan.maps)
-            self.frame = AnyFrame(
-                plan.transform(self.frame.frame, by=labels if has_labels else None)
-            )
+            maps = [fitted for columns in due for fitted in self._pending.pop(columns)]
+            self.frame = AnyFrame(self._applied(maps, self.frame.frame))
         maps = []
         for step in steps:
             X = step.narrowed(self.frame) if len(steps) > FEW_STEPS else self.frame.frame
             earlier = self._pending.setdefault(step.columns, [])
-            maps.append(_named(self._namer, *step.fit(_through(earlier, X) if earlier else X)))
+            X = self._through(earlier, X, step.options.get("by")) if earlier else X
+            maps.append(_named(self._namer, *step.fit(X)))
             earlier.append(maps[-1])
         return maps
 
+    def _labels(self, names: Names) -> dict[str | int, object]:
+        return {name: self._namer.labels.get(name, name) for name in names}
+
+    def _applied(self, maps: list[Map], X: object) -> object:
+        plan, has_labels = Plan(maps=tuple(maps)), any(fitted.keys for fitted in maps)
+        return plan.transform(X, by=self._labels(plan.key_names) if has_labels else None)
+
+    def _by_of(self, fitted: Map) -> object:
+        keys = list(self._labels(fitted.keys or ()).values())
+        return keys if len(keys) > 1 else next(iter(keys), None)
+
     def _fuses(self, step: _Step) -> bool:
-        earlier = self._pending.get(step.columns, [])
-        is_plain = (
-            step.is_by_column and step.options.get("by") is None and not step.aside(self.frame)
-        )
-        return bool(earlier) and is_plain and all(map(can_fuse, earlier))
+        earlier, X = self._pending.get(step.columns, []), self.frame.frame
+        if not (earlier and step.is_by_column and all(can_fuse(fitted, X) for fitted in earlier)):
+            return False
+        if step.options.get("by") is None:
+            return not step.aside(self.frame)
+        return step.options.get("sample_weight") is None and fuses_groups(X, step.columns)
 
-
-def _through(maps: list[Map], X: object) -> object:
-    """Return the maps' columns of a frame, to be scaled by them as they are read."""
-    data = read_data(X, 0, maps[0].columns)
-    if data.is_held_sparse:  # Their result is small, and has to stay so.
-        return Plan(maps=tuple(maps)).transform(X)
-    return cast(InMemory | InPieces, data).through(functools.partial(_scaled_piece, tuple(maps)))
-
-
-def _scaled_piece(maps: Sequence[Map], data: InMemory) -> InMemory:
-    return cast(Dense, data).as_result(computed(maps, data))
+    def _through(self, maps: list[Map], X: object, by: object) -> object:
+        """Return the maps' columns of a frame, to be scaled by them as they are read."""
+        data = read_data(X, 0, maps[0].columns, by)
+        if getattr(data, "ungrouped", data).is_held_sparse:  # Their result has to stay so.
+            return self._applied(maps, self.frame.frame)
+        labelled = with_labels(maps, self.frame.frame, self._by_of)
+        return cast(InMemory | InPieces, data).through(functools.partial(scaled_as_read, labelled))
 
 
 def _of_frame(frame: AnyFrame, steps: Steps) -> list[Map]:

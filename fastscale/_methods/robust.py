@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastscale._engine.data import InMemory, Values
-from fastscale._engine.dense.array import Computed, Dense
+from fastscale._engine.dense.array import Computed, Dense, Stage
 from fastscale._engine.numbers import FLOAT64
 from fastscale._engine.order.ranks import Probabilities
 from fastscale._engine.sparse import Sparse
@@ -137,7 +137,7 @@ def _distances(center: Array, source: Any) -> Any:
         (source := copy.copy(source)).center = center
         return source
     if isinstance(source, Dense):
-        source = source.alike(Computed(source, [(_DISTANCE, {"center": center})], FLOAT64))
+        source = source.alike(Computed(source, [Stage(_DISTANCE, {"center": center})], FLOAT64))
     else:
         source = source.through(functools.partial(_distances, center))
     # A distance may overflow, but never the median of them.

@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 
 from fastscale._engine.data import Data, InMemory, Source, Values
-from fastscale._engine.dense.array import Computed, Dense
+from fastscale._engine.dense.array import Computed, Dense, Stage
 from fastscale._engine.features import features_of, name_feature
 from fastscale._engine.numbers import exact_float
 from fastscale._engine.order.ranks import Probabilities
@@ -115,7 +115,7 @@ _FINITE = program(Formula(lambda x: (where(is_infinite(x), math.nan, x), None), 
 
 def _finite_part(data: InMemory) -> InMemory:
     dense = cast(Dense, data.densified())
-    return dense.alike(Computed(dense, [(_FINITE, {})], exact_float(dense.values.dtype)))
+    return dense.alike(Computed(dense, [Stage(_FINITE, {})], exact_float(dense.values.dtype)))
 
 
 class Squash(Method[SquashMap]):

@@ -8,18 +8,17 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from fastscale._display import ends_of, stacked_frames
-from fastscale._engine.data import NEW, Fill, InMemory
-from fastscale._engine.dense.array import Computed, Dense
+from fastscale._engine.data import NEW
 from fastscale._engine.features import as_name, key_names
 from fastscale._engine.numbers import FLOAT64, common_dtype, result_dtype
 from fastscale._errors import ColumnError
 from fastscale._inputs.batches import as_iterator, each_batch
-from fastscale._inputs.fitted import read_as_fitted
 from fastscale._inputs.plans import AnyFrame, labels_by_name
 from fastscale._inputs.rows import is_dict, is_tiny_frame
 from fastscale._records import Savable, public, record
-from fastscale._types import DType, Names, Writable, stored
+from fastscale._types import DType, Names, stored
 from fastscale.maps.base import Map
+from fastscale.maps.fusing import apply_fused, can_fuse
 from fastscale.maps.rows import FewRows
 
 #: A plan of more steps takes care that its time does not grow with steps times columns.
@@ -74,46 +73,6 @@ def _round_by_round(maps: Sequence[Map], inverse: bool, X: object) -> object:
             results.append((names, fitted._map(needed, None, NEW, inverse=inverse)))
         X = frame.updated(results)
     return X
-
-
-def can_fuse(fitted: Map) -> bool:
-    """Tell whether a map's result for some rows needs nothing but those rows of its columns."""
-    return fitted.groups is None and bool(fitted.columns) and fitted.axis == (0,)
-
-
-def _fusing_key(fitted: Map) -> object:
-    return fitted.columns if can_fuse(fitted) else object()
-
-
-def computed(maps: Sequence[Map], data: InMemory, *, inverse: bool = False) -> Computed:
-    """Return what some maps make of an input, without making it yet."""
-    assert isinstance(data, Dense)
-    steps = [fitted._undoing(data.dtype) if inverse else fitted._forward for fitted in maps]
-    return Computed(data, steps, data.dtype)
-
-
-def fill_fused(maps: Sequence[Map], inverse: bool, data: InMemory, out: Writable) -> None:
-    assert isinstance(data, Dense)
-    earlier = computed(maps[:-1], data, inverse=inverse)
-    if maps[-1]._run(data.alike(earlier), out, inverse=inverse) or any(earlier.reports):
-        # One by one, the map that reported words its error or warning.
-        for position, fitted in enumerate(maps):
-            fitted._fill(data.alike(out) if position else data, out, inverse=inverse)
-
-
-def _apply_fused(maps: Sequence[Map], X: object, *, inverse: bool) -> object:
-    """Apply maps of the same columns in one pass."""
-    data = read_as_fitted(X, None, maps[0], 1)
-    if data.is_held_sparse:  # Each map keeps it so, if it can.
-        for fitted in maps:
-            X = fitted._map(X, None, NEW, inverse=inverse)
-        return X
-
-    def of_column(position: int) -> Fill:
-        column = slice(position, position + 1)
-        return functools.partial(fill_fused, [m._of_columns(column) for m in maps], inverse)
-
-    return data.write_by_column(functools.partial(fill_fused, maps, inverse), of_column, NEW)
 
 
 @public
@@ -197,12 +156,18 @@ class Plan(Savable):
             if len(maps) > FEW_STEPS and by is None and all(0 in fitted.axis for fitted in maps):
                 return frame.piece_by_piece(functools.partial(_round_by_round, maps, inverse))
         labels = self._labels_by_keys(X, by)
-        for _, (first, *rest) in itertools.groupby(maps, _fusing_key):
+
+        def by_of(fitted: Map) -> object:
+            return None if fitted.groups is None else labels.get(key_names(fitted), by)
+
+        def fusing_key(fitted: Map, frame: object = X) -> object:
+            return fitted.columns if can_fuse(fitted, frame) else object()
+
+        for _, (first, *rest) in itertools.groupby(maps, fusing_key):
             if rest:
-                X = _apply_fused([first, *rest], X, inverse=inverse)
+                X = apply_fused([first, *rest], X, by_of, inverse=inverse)
             else:
-                given = None if first.groups is None else labels.get(key_names(first), by)
-                X = first._map(X, given, NEW, inverse=inverse)
+                X = first._map(X, by_of(first), NEW, inverse=inverse)
         return X
 
     @functools.cached_property

@@ -13,7 +13,7 @@ from fastscale._engine.data import Data, Output
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.dense.output import plain
 from fastscale._engine.groups.grouped import Grouped
-from fastscale._engine.groups.rows import inverse_of, places_of_rows
+from fastscale._engine.groups.sorting import GroupSorter
 from fastscale._engine.numbers import chosen_dtype
 from fastscale._engine.order.ranking import ranks_of_large_integers
 from fastscale._engine.windows.runners import Runner, Window, check_order
@@ -95,8 +95,7 @@ def grouping(timeline: Timeline) -> tuple[Array, Array | None]:
     """Return where each group starts, and the end; and the rows, group after group."""
     if (coded := timeline.coded) is None:
         return np.array([0, timeline.data.length]), None
-    starts = np.append(0, coded.sizes.cumsum())
-    return starts, inverse_of(places_of_rows(coded.codes, starts.copy(), len(coded.codes)))
+    return np.append(0, coded.sizes.cumsum()), GroupSorter(coded).rows()
 
 
 def refuse_infinity(timeline: Timeline) -> None:

@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 import numpy as np
 from numba.core import types
 
-from fastscale._compile.arrays import Buffer, Lanes, array_type
+from fastscale._compile.arrays import Buffer, Lanes, Picked, array_type, picked
 from fastscale._compile.bridge import Loop, python_loop, vector_loop
 from fastscale._compile.control import Variables, least, span, vectors, when
-from fastscale._compile.loops.dense import input_types
+from fastscale._compile.loops.tiles import input_types
 from fastscale._compile.loops.transpose import transpose_square
 from fastscale._compile.lowering import TileTable, combiners, lower, precision, variant
-from fastscale._compile.simd import DOUBLE, INT64, Vec
+from fastscale._compile.simd import DOUBLE, Vec
 from fastscale._expr.steps import Formula, Program, Reduction
 from fastscale._types import Array, DType
 
@@ -61,15 +61,27 @@ def number_keys(dtype: DType) -> Loop:
 
 
 def renumber() -> Loop:
-    """Build `loop(codes, new, sizes)`, which replaces each code by its `new` one, and counts."""
+    """Build `loop(codes, new, sizes)`, which counts each code, and replaces it by its `new` one."""
 
     def loop(codes: Array, new: Array, sizes: Array) -> None:
         for row in range(len(codes)):
-            code = new[codes[row]]
-            codes[row] = code
+            code = np.uint32(codes[row])
+            codes[row] = new[code]
             sizes[code] += 1
 
     return python_loop(loop, _CODES, _PLACES, _PLACES)
+
+
+def list_rows(index: DType) -> Loop:
+    """Build `loop(codes, cursors, first, rows)`, which lists each row at its group's cursor."""
+
+    def loop(codes: Array, cursors: Array, first: int, rows: Array) -> None:
+        for row in range(len(codes)):
+            code = np.uint32(codes[row])
+            rows[np.uint64(cursors[code])] = first + row
+            cursors[code] += 1
+
+    return python_loop(loop, _CODES, _PLACES, types.int64, array_type(index, 1))
 
 
 def place_rows(index: DType) -> Loop:
@@ -84,47 +96,27 @@ def place_rows(index: DType) -> Loop:
     return python_loop(loop, _CODES, _PLACES, array_type(index, 1))
 
 
-class _Picked:
-    """Some rows of a table, as a table."""
-
-    def __init__(self, table: Buffer, rows: Buffer) -> None:
-        self._table, self._rows, self.element = table, rows, table.element
-
-    def load(self, k: Vec, **how: Any) -> Vec:
-        return self._table.load(_picked(self._rows, k), **how)
-
-    def store(self, k: Vec, **how: Any) -> None:
-        self._table.store(_picked(self._rows, k), **how)
-
-    def prefetch(self, k: Vec, at: Lanes) -> None:
-        self._table.prefetch(_picked(self._rows, k), at=at, ahead=0)
-
-
-def _picked(rows: Buffer, k: Vec) -> Vec:
-    return rows.item(least(k, rows.shape[0] - 1)).to(INT64)
-
-
 def _move_rows(table: Buffer, rows: Buffer, taken: Buffer, is_put: bool) -> None:
-    picked: Any = _Picked(table, rows)
-    source, target = (taken, picked) if is_put else (picked, taken)
+    chosen: Any = Picked(table, rows)
+    source, target = (taken, chosen) if is_put else (chosen, taken)
     for k in span(0, taken.shape[0]):
         # A row need not start on a cache line, and then ends in one more.
-        picked.prefetch(k + _LEAD, Lanes(taken.shape[1] - 1, None, 1))
+        chosen.prefetch(k + _LEAD, Lanes(taken.shape[1] - 1, None, 1))
         for at in vectors(0, taken.shape[1], 64 // taken.itemsize):
-            picked.prefetch(k + _LEAD, at)
+            chosen.prefetch(k + _LEAD, at)
             target.store(k, at=at, value=source.load(k, at=at, into=source.element))
 
 
 def _move_transposed(table: Buffer, rows: Buffer, taken: Buffer, is_put: bool) -> None:
-    picked, columns = _Picked(table, rows), taken.transposed()
+    chosen, columns = Picked(table, rows), taken.transposed()
     for down in vectors(0, taken.shape[0], _SQUARE):
         for across in vectors(0, taken.shape[1], _SQUARE):
             for k in range(_SQUARE):
-                picked.prefetch(down.start + (2 * _LEAD + k), across)
+                chosen.prefetch(down.start + (2 * _LEAD + k), across)
             if is_put:
-                transpose_square(columns, picked, down, across)
+                transpose_square(columns, chosen, down, across)
             else:
-                transpose_square(picked, columns, across, down)
+                transpose_square(chosen, columns, across, down)
 
 
 def _move_columns(
@@ -139,7 +131,7 @@ def _move_columns(
     (count, width), (source, target) = taken.shape, in_order(table.transposed(), taken.transposed())
 
     def prefetch(j: Vec, k: Vec) -> None:
-        table.prefetch(_picked(rows, k), j, at=Lanes(j.like(0), None, 1), ahead=0)
+        table.prefetch(picked(rows, k), j, at=Lanes(j.like(0), None, 1), ahead=0)
 
     for j in span(0, width):
         for at in vectors(0, count, _RUN):
@@ -149,12 +141,12 @@ def _move_columns(
                 is_run = ~(~(wanted - wanted.shuffle([0] * _RUN)).equals(wanted.counting())).any()
                 with when(is_run):
                     prefetch(j, at.start + _RUN * _LEAD)
-                    there, here = in_order(Lanes(_picked(rows, at.start), None, _RUN), at)
+                    there, here = in_order(Lanes(picked(rows, at.start), None, _RUN), at)
                     target.store(j, at=here, value=source.load(j, at=there, into=source.element))
             with when(~is_run):
                 for k in span(at.start, least(at.start + _RUN, count)):
                     prefetch(j, k + 2 * _LEAD)
-                    i, to = in_order(_picked(rows, k), k)
+                    i, to = in_order(picked(rows, k), k)
                     target.set_item(j, to, value=source.item(j, i))
 
 
@@ -191,7 +183,7 @@ def by_code(program: Program, is_column: bool, source: DType, target: DType | No
         element, lanes = precision(work, x.element, *([] if program.reduces else [out.element]))
         lanes, width = (1, width.like(1)) if is_column else (lanes, width)
         for r in span(0, rows):
-            group, later = _picked(codes, r), _picked(codes, r + _TABLE_LEAD)
+            group, later = picked(codes, r), picked(codes, r + _TABLE_LEAD)
             for at in vectors(0, width, lanes):
                 if not is_column:  # A column's table is small, and each value has little to do.
                     x.prefetch(r, at=at, ahead=4096)

@@ -19,7 +19,7 @@ from fastscale._compile.arrays import Buffer, Lanes, array_type
 from fastscale._compile.bridge import Loop, vector_loop
 from fastscale._compile.control import Variables, least, span, vectors
 from fastscale._compile.loops import indexed_widths
-from fastscale._compile.loops.dense import input_types
+from fastscale._compile.loops.tiles import input_types
 from fastscale._compile.lowering import TileTable, combiners, emit, lower, precision, variant
 from fastscale._compile.simd import DOUBLE, INT64, Vec, at_most, interleaved, register_lanes
 from fastscale._expr.steps import Formula, Program, Reduction

@@ -21,6 +21,7 @@ from fastscale._engine.dense.output import (
     overlaps_itself,
     plain,
 )
+from fastscale._engine.dense.rows import take_rows
 from fastscale._engine.numbers import FLOAT32, FLOAT64, chosen_dtype, readable, writable_dtype
 from fastscale._engine.schedules import evaluate, in_passes, of_features
 from fastscale._expr.steps import (
@@ -32,9 +33,10 @@ from fastscale._expr.steps import (
     Rule,
     Step,
     chained,
+    needs_of,
     program,
 )
-from fastscale._types import Array, Axis, Cells, DType, Index, Writable
+from fastscale._types import Array, Axis, Cells, DType, Writable
 
 
 class Dense(Boxed):
@@ -232,6 +234,11 @@ class Dense(Boxed):
         where = tuple(slice(None) if i is None else slice(i, i + 1) for i in starts)
         return np.asarray(self.values[where]).transpose(self.layout.order).ravel()
 
+    @property
+    def is_block(self) -> bool:
+        """Tell whether its values are one array, or are to be cut as if they were."""
+        return isinstance(self.values, np.ndarray)
+
     def arrays(self) -> list[Array]:
         """Return the memory that the input lies in."""
         return [self.values] if isinstance(self.values, np.ndarray) else []
@@ -240,51 +247,73 @@ class Dense(Boxed):
         return is_same_view(self.values, out)
 
 
+class Stage:
+    """Rules and a formula, with what they need. Its rows have their features in C order."""
+
+    def __init__(self, steps: Program, values: Values) -> None:
+        #: Heavy formulas gain nothing by chaining, and need more registers than a light pass has.
+        self.can_chain = steps.is_light
+        self.steps, self.values = steps, values
+
+    def run(self, data: Dense, out: Writable) -> int:
+        return data.run(self.steps, data.in_own_order(self.steps, self.values), out)[0]
+
+    def apply(self, whole: Dense, where: tuple[Any, ...], box: Array, out: Array) -> int:
+        """Do the same for the box at an index of an input."""
+        features = tuple(part for a, part in enumerate(where) if a not in whole.axis)
+        rows = {
+            name: np.reshape(self.values[name], whole.feature_shape)[features].ravel()
+            for name in self.steps.rows
+        }
+        return Stage(self.steps, {**self.values, **rows}).run(Dense(box, whole.axis), out)
+
+    def evaluated(self, formula: Formula, values: Values, features: int) -> Values:
+        """Return values, and what the rules make of them for a formula."""
+        made = tuple(name for name in needs_of([formula]) if name not in self.steps.inputs)
+        if not made:
+            return values
+        table = evaluate(program(*self.steps.steps[:-1], kept=made), values, features)[1]
+        return {**values, **dict(zip(made, table, strict=True))}
+
+
 class Computed:
     """The results of formulas on an input, one after another, which are never all in memory.
 
     Each result is rounded to `dtype`, as it would be if it were stored.
     """
 
-    def __init__(self, data: Dense, steps: Sequence[tuple[Program, Values]], dtype: DType) -> None:
-        """Each step is rules and a formula, whose rows have their features in C order."""
-        self.data, self._steps = data, steps
+    def __init__(self, data: Dense, stages: Sequence[Stage], dtype: DType) -> None:
+        self.data, self._stages = data, stages
         self.shape, self.strides, self.dtype = data.shape, data.values.strides, dtype
-        #: What the steps have reported of the boxes so far.
+        #: What the stages have reported of the boxes so far.
         self.reports: set[int] = set()
 
-    def __getitem__(self, where: Index) -> Array:
-        """Compute a box, which stays in the cache from step to step."""
-        box = Dense(self.data.values[where], self.data.axis)
-        features = tuple(part for a, part in enumerate(where) if a not in box.axis)
-        result: Array = box.allocate(Output(dtype=self.dtype))
-        for steps, values in self._steps:
-            shaped = {
-                name: np.reshape(values[name], self.data.feature_shape) for name in steps.rows
-            }
-            rows = {name: row[features].ravel() for name, row in shaped.items()}
-            self.reports.add(box.run(steps, box.in_own_order(steps, {**values, **rows}), result)[0])
-            box = Dense(result, box.axis)
+    def __getitem__(self, where: tuple[Any, ...]) -> Array:
+        """Compute a box, which stays in the cache from stage to stage. Its rows may be listed."""
+        cells = self.data.values
+        is_listed = isinstance(where[0], np.ndarray)
+        box = take_rows(cells, *where) if is_listed else cells[where]
+        result: Array = Dense(box, self.data.axis).allocate(Output(dtype=self.dtype))
+        for stage in self._stages:
+            self.reports.add(stage.apply(self.data, where, box, result))
+            box = result
         return result
 
     def can_chain(self, later: Program) -> bool:
-        """Heavy formulas gain nothing by it, and need more registers than a light pass has."""
         *rules, last = later.steps
         is_one_pass = isinstance(last, Pass) and all(isinstance(rule, Rule) for rule in rules)
-        are_light = later.is_light and all(steps.is_light for steps, _ in self._steps)
+        are_light = later.is_light and all(stage.can_chain for stage in self._stages)
         return is_one_pass and are_light and self.dtype in (FLOAT32, FLOAT64)
 
     def chained_with(self, later: Program, values: Values) -> tuple[Program, Values]:
         """Return one program that does for the input what a later one does for these results."""
         both: Pass = later.passes[0]
         all_values, is_float32 = dict(values), self.dtype == FLOAT32
-        for number, (steps, given) in reversed(list(enumerate(self._steps))):
-            *rules, formula = cast(tuple[Formula, ...], steps.steps)
+        for number, stage in reversed(list(enumerate(self._stages))):
+            formula = cast(Formula, stage.steps.steps[-1])
             formula = formula.for_float32 if is_float32 and formula.for_float32 else formula
-            rows = dict(self.data.in_own_order(steps, given))
-            if made := tuple(name for name in formula.needs if name not in steps.inputs):
-                table = evaluate(program(*rules, kept=made), rows, self.data.n_features)[1]
-                rows.update(zip(made, table, strict=True))
+            given = self.data.in_own_order(stage.steps, stage.values)
+            rows = stage.evaluated(formula, given, self.data.n_features)
             all_values |= {f"{number}.{name}": rows[name] for name in formula.needs}
             both = chained(formula, both, f"{number}.", is_float32)
         return program(*later.steps[:-1], cast(Step, both), kept=later.kept), all_values

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from fastscale._engine.numbers import READABLE, common_dtype, readable, result_dtype
-from fastscale._types import Array, DType, Index
+from fastscale._types import Array, DType
 
 
 class Converted:
@@ -38,15 +39,24 @@ class Columns:
         self.shape = rows, len(columns)
         self.strides = self.dtype.itemsize, self.dtype.itemsize * max(rows, 1)
 
-    def take(self, column: int, rows: Array) -> Array:
-        return readable(self._columns[column][rows])
-
-    def __getitem__(self, index: Index) -> Array:
+    def __getitem__(self, index: tuple[Any, ...]) -> Array:
+        """The rows may be a slice, or listed."""
         rows, columns = index[0], self._columns[index[1]]
         if len(columns) == 1:  # Integers beside floats take the floats' kernels.
             values = readable(columns[0][rows])[:, None]
             return values if values.dtype.kind == "f" else values.astype(self.dtype, copy=False)
+        if not isinstance(rows, slice):
+            return self._listed(rows.astype(np.intp), columns)
         joined = np.empty((len(columns), len(range(self.shape[0])[rows])), self.dtype)
         for into, column in zip(joined, columns, strict=True):
             into[:] = readable(column[rows])
+        return joined.T
+
+    def _listed(self, rows: Array, columns: Sequence[Array | Converted]) -> Array:
+        joined = np.empty((len(columns), len(rows)), self.dtype)
+        for into, column in zip(joined, columns, strict=True):
+            if type(column) is np.ndarray and column.dtype == self.dtype and column.flags.forc:
+                column.take(rows, out=into, mode="clip")  # The default mode writes to a copy.
+            else:
+                into[:] = readable(column[rows])
         return joined.T

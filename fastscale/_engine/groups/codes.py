@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import datetime
+import itertools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastscale._engine import kernels, limits
+from fastscale._engine import kernels, limits, threads
 from fastscale._engine.labels import (
     Labels,
     canonical,
@@ -33,25 +34,30 @@ class Coded(NamedTuple):
         early = self.codes[: limits.LEAST_COPY]
         return bool(16 * np.count_nonzero(early[1:] != early[:-1]) < len(early))
 
+    def of_stretches(self) -> Array | None:
+        """Return the groups in the order of the rows, if each is one stretch of those."""
+        for codes in self.codes[: 4 * len(self.sizes)], self.codes:  # The first tells soon.
+            if np.count_nonzero(is_new := codes[1:] != codes[:-1]) >= len(self.sizes):
+                return None
+        return np.append(codes[:1], codes[1:][is_new])
+
 
 def coded(keys: Array, labels_at: Callable[[Array], Any] | None = None) -> Coded:
     """Code a key for each row. Where keys stand for other labels, a function gives those."""
     labels_at = labels_at or keys.take
-    codes, firsts = _as_they_come(keys)
-    found = labels_at(firsts)
+    numbering = _Numbering(keys)
+    found = labels_at(numbering.firsts)
     if isinstance(found, np.ndarray) and found.dtype.kind in "biufUSmM":
         distinct, new = np.unique(found, return_inverse=True)
         labels = canonical_array(distinct)
     else:
         if any(map(_is_ambiguous, found)):
-            codes, found = np.arange(len(keys), dtype=np.int32), labels_at(np.arange(len(keys)))
+            numbering = _Numbering(np.arange(len(keys)))
+            found = labels_at(numbering.firsts)
         labels = in_order(plain := list(map(canonical, found)))
         _refuse_namesakes(found, plain)
         new = places_of(plain, numbered(labels))
-    kernels.renumber()(
-        codes, new.astype(np.int64, copy=False), sizes := np.zeros(len(labels), np.int64)
-    )
-    return Coded(codes, labels, sizes)
+    return numbering.coded(new.astype(np.int64, copy=False), labels)
 
 
 def _is_ambiguous(label: object) -> bool:
@@ -75,20 +81,58 @@ def _refuse_namesakes(found: Iterable[object], plain: Iterable[object]) -> None:
             )
 
 
-def _as_they_come(keys: Array) -> tuple[Array, Array]:
-    """Return a code for each key, and the first row of each code."""
+def _as_bits(keys: Array) -> Array:
+    """Return unsigned integers that are equal only where the keys are."""
     if keys.dtype.kind in "OT":
         known: dict[Any, int] = {}
         keys = np.array([known.setdefault(key, len(known)) for key in keys.tolist()], np.int64)
     elif keys.dtype.kind not in "biufmM" or keys.itemsize > 8:
         keys = np.unique(keys, return_inverse=True)[1]
-    keys, codes, bits = keys.view(f"u{keys.itemsize}"), np.empty(len(keys), np.int32), 12
+    return keys.view(f"u{keys.itemsize}")
+
+
+def _number(keys: Array, numbers: Array, expected: int = 0) -> Array:
+    """Number keys as they first come, and return the first row of each."""
+    loop, bits = kernels.number_keys(keys.dtype), max((2 * expected).bit_length(), 12)
     while True:
         slots, room = np.full(1 << bits, -1, np.int32), 1 << (bits - 1)
         seen, firsts = np.empty(room, keys.dtype), np.empty(room, np.int64)
-        if (count := kernels.number_keys(keys.dtype)(keys, bits, slots, seen, firsts, codes)) >= 0:
-            return codes, firsts[:count]
+        if (count := loop(keys, bits, slots, seen, firsts, numbers)) >= 0:
+            return firsts[:count]
         bits += 3
+
+
+class _Numbering:
+    """Each thread numbers a part of the keys. What the parts found is then numbered again."""
+
+    def __init__(self, keys: Array) -> None:
+        keys, self._codes, found = _as_bits(keys), np.empty(len(keys), np.int32), list[Array]()
+        count = threads.get_num_threads() if len(keys) > limits.LEAST_BOX else 1
+        size = max(-(-len(keys) // count), limits.LEAST_BOX)
+        self._parts = threads.slices(max(len(keys), 1), size)
+        threads.run(
+            lambda part: _number(keys[part], self._codes[part]) + part.start,
+            self._parts,
+            lambda _, firsts: found.append(firsts),
+        )
+        self._ends = list(itertools.accumulate(map(len, found), initial=0))
+        #: The first row of each number.
+        self.firsts = found[0]
+        self._numbers: Array | slice = slice(None)
+        if len(found) > 1:
+            firsts, self._numbers = np.concatenate(found), np.empty(self._ends[-1], np.int32)
+            self.firsts = firsts[_number(keys[firsts], self._numbers, max(map(len, found)))]
+
+    def coded(self, new: Array, labels: Labels) -> Coded:
+        """Give the rows of each number its `new` code."""
+        new, counts = new[self._numbers], np.zeros(self._ends[-1], np.int64)
+
+        def work(part: int) -> None:
+            own = slice(*self._ends[part : part + 2])
+            kernels.renumber()(self._codes[self._parts[part]], new[own], counts[own])
+
+        threads.run(work, range(len(self._parts)))
+        return Coded(self._codes, labels, np.bincount(new, counts, len(labels)).astype(np.int64))
 
 
 def combined(keys: list[Coded]) -> Coded:

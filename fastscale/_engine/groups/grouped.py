@@ -8,18 +8,29 @@ from typing import Any, cast
 
 import numpy as np
 
-from fastscale._engine import threads
+from fastscale._engine import limits, threads
 from fastscale._engine.data import NEW, NO_VALUES, Fill, InMemory, Output, Values
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.dense.output import plain
 from fastscale._engine.features import features_of
 from fastscale._engine.groups.codes import Coded
 from fastscale._engine.groups.lookups import Lookups
-from fastscale._engine.groups.stacks import Stack, Stacks, Work
+from fastscale._engine.groups.segments import Segments
+from fastscale._engine.groups.stacks import Stack, Stacks, Work, is_better_sorted
 from fastscale._engine.labels import Labels
 from fastscale._engine.schedules import in_passes
 from fastscale._expr.steps import Program
 from fastscale._types import Array, Writable
+
+
+def _schedule_in_place(whole: Dense, coded: Coded) -> Lookups | Segments | None:
+    """Return what runs the light steps of a large table without stacks, if anything does."""
+    if whole.axis != (0,) or len(whole.shape) > 2 or whole.size <= limits.LEAST_BOX:
+        return None
+    stretches = coded.of_stretches()
+    if stretches is None and Lookups.suits(whole, coded):
+        return Lookups(whole, coded)
+    return Segments(whole, coded, stretches) if Segments.suits(whole, coded, stretches) else None
 
 
 class Grouped(InMemory):
@@ -33,7 +44,8 @@ class Grouped(InMemory):
         self.dtype, self.mask = ungrouped.dtype, ungrouped.mask
         self.container, self.keeps_kind = ungrouped, ungrouped.keeps_kind
         self.ungrouped, self.coded = ungrouped, coded
-        self._stacks = Stacks(ungrouped, coded, labelled_axis)
+        self._in_place = _schedule_in_place(ungrouped, coded)
+        self._stacks = dict[bool, Stacks]()
         self.feature_shape = len(coded.labels), *ungrouped.feature_shape
         self.n_features *= len(coded.labels)
 
@@ -42,6 +54,9 @@ class Grouped(InMemory):
         other = Dense(values, self.axis)
         other.names = self.names
         return Grouped(other, self.coded, self.labelled_axis)
+
+    def through(self, change: Callable[[InMemory], InMemory]) -> InMemory:
+        return Grouped(cast(Dense, change(self.ungrouped)), self.coded, self.labelled_axis)
 
     def _pooled(self) -> Dense:
         pooled = self.ungrouped.named(by=None).with_options(weights=self.weights)
@@ -63,21 +78,25 @@ class Grouped(InMemory):
 
         return np.asarray(self.over(self.mask).tabulate(count)[0])
 
-    def _each(self, work: Work, out: Writable | None = None) -> None:
-        weights_of = None if self.weights is None else self._stacks.weights_by_stack(self.weights)
+    def _each(self, work: Work, out: Writable | None = None, *, is_summed: bool = False) -> None:
+        sorts = is_better_sorted(self.ungrouped, self.coded, is_summed=is_summed)
+        if sorts not in self._stacks:
+            self._stacks[sorts] = Stacks(self.ungrouped, self.coded, self.labelled_axis, sorts)
+        stacks = self._stacks[sorts]
+        weights_of = None if self.weights is None else stacks.weights_by_stack(self.weights)
 
         def reading_as_this(stack: Stack, data: Dense, result: Writable | None) -> None:
             data.admits_infinity = self.admits_infinity
             data.weights = weights_of(stack, data) if weights_of else None
             work(stack, data, result)
 
-        self._stacks.each(reading_as_this, out)
+        stacks.each(reading_as_this, out)
 
     def _place(self, stack: Stack) -> tuple[Any, ...]:
         """Return where a stack's features are, in a table shaped (rows, *feature shape)."""
         return (slice(None), stack.groups, stack.features)[: 1 + len(self.feature_shape)]
 
-    def tabulate(self, measure: Callable[[InMemory], Array]) -> Array:
+    def tabulate(self, measure: Callable[[InMemory], Array], *, is_summed: bool = False) -> Array:
         tables: dict[None, Array] = {}
 
         def work(stack: Stack, data: Dense, _: object) -> None:
@@ -86,7 +105,7 @@ class Grouped(InMemory):
                 tables.setdefault(None, np.empty((len(rows), *self.feature_shape)))
             tables[None][self._place(stack)] = rows
 
-        self._each(work)
+        self._each(work, is_summed=is_summed)
         return tables[None]
 
     def run(
@@ -98,7 +117,10 @@ class Grouped(InMemory):
     ) -> tuple[int, Array]:
         # A stack tells the steps the length of its groups, and has a weight for each value.
         is_plain = weights is None and "length" not in program.constants and program.is_light
-        if is_plain and self._lookups is not None:
+        if is_plain and isinstance(self._in_place, Segments):
+            reports, kept = self._in_place.run(program, values, plain(out))
+            return reports, self.flatten(kept)
+        if is_plain and isinstance(self._in_place, Lookups):
             return in_passes(self, program, values, out, None)
         return self._run_on_stacks(program, values, out, weights)
 
@@ -117,24 +139,16 @@ class Grouped(InMemory):
             if program.kept:
                 kept[place] = data.unflatten(table)
 
-        self.with_options(weights=weights)._each(work, out)
+        self.with_options(weights=weights)._each(work, out, is_summed=program.reduces)
         return threads.union(reports), self.flatten(kept)
 
-    @functools.cached_property
-    def _lookups(self) -> Lookups | None:
-        return (
-            Lookups(self.ungrouped, self.coded)
-            if Lookups.suits(self.ungrouped, self.coded)
-            else None
-        )
-
     def probe(self) -> Array:
-        return self.flatten(cast(Lookups, self._lookups).probe())
+        return self.flatten(cast(Lookups, self._in_place).probe())
 
     def sweep(
         self, program: Program, values: Values, out: Writable | None, weights: Array | None
     ) -> tuple[int, Array]:
-        passes = cast(Lookups, self._lookups)
+        passes = cast(Lookups, self._in_place)
         if out is None:
             return 0, self.flatten(passes.totals(program, values))
         if not self.ungrouped.is_viewable(plain(out)):

@@ -1,23 +1,22 @@
-"""Passes that leave shuffled rows where they are, and look up each one's group in a table.
+"""Passes that leave rows where they are, and look up each one's group in a table.
 
 Totals that merge need no stacks. Contiguous rows are taken whole, and otherwise a column at a time.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from fastscale._engine import kernels, limits, threads
 from fastscale._engine.data import Values
-from fastscale._engine.dense.array import Dense
-from fastscale._engine.dense.cells import Columns
+from fastscale._engine.dense.array import Dense, Stage
+from fastscale._engine.dense.layout import Box
 from fastscale._engine.groups.codes import Coded
-from fastscale._engine.numbers import exact_float, readable
-from fastscale._expr.steps import Program, Reduction
-from fastscale._types import Array, DType
+from fastscale._engine.numbers import READABLE, exact_float, readable, writable_dtype
+from fastscale._expr.steps import Arguments, Formula, Program, Reduction, program
+from fastscale._types import Array, Writable
 
 
 class _Part(NamedTuple):
@@ -25,64 +24,79 @@ class _Part(NamedTuple):
     columns: slice
 
 
+class _ByCode:
+    """One pass, on any rows and columns. Its table has the features of each group in turn."""
+
+    def __init__(self, program: Program, values: Values, coded: Coded, width: int) -> None:
+        self._program, self._codes, self._arguments = (
+            program,
+            coded.codes,
+            program.arguments(values),
+        )
+        self._shape, self._inputs = (len(coded.labels), width), dict[range, Arguments]()
+
+    def _inputs_of(self, columns: range) -> Arguments:
+        if columns not in self._inputs:
+            count, some = len(self._program.rows), slice(columns.start, columns.stop)
+            rows = (row.reshape(self._shape)[:, some].ravel() for row in self._arguments[:count])
+            self._inputs[columns] = *rows, *self._arguments[count:]
+        return self._inputs[columns]
+
+    def add(self, x: Array, where: _Part, totals: Array) -> None:
+        x, inputs = _by_row(x), self._inputs_of(range(self._shape[1])[where.columns])
+        loop = kernels.by_code(self._program, x.shape[1] == 1, x.dtype, None)
+        loop(x, self._codes[where.rows], inputs, totals)
+
+    def apply(self, x: Array, where: tuple[Any, ...], out: Array) -> int:
+        """The rows or the columns of `out` are contiguous."""
+        codes, columns = self._codes[where[0]], range(self._shape[1])[where[1]]
+        if out.strides[0] != out.itemsize:
+            loop = kernels.by_code(self._program, False, (x := _by_row(x)).dtype, out.dtype)
+            return loop(x, codes, self._inputs_of(columns), out)
+        # To the kernel of sparse matrices, a column is one segment whose indices are the codes.
+        x, ends, reports = _by_row(x.T), np.array([0, len(x)]), 0
+        loop = kernels.sparse_pass(self._program, True, x.dtype, codes.dtype, out.dtype)
+        for k, (column, into) in enumerate(zip(x, out.T, strict=True)):
+            reports |= loop((column, codes, ends), self._inputs_of(columns[k : k + 1]), into, None)
+        return reports
+
+
+def _by_row(values: Array) -> Array:
+    x = readable(values)
+    is_readable = x.dtype.kind == "f" and (x.shape[1] == 1 or x.strides[1] == x.itemsize)
+    return x if is_readable else np.ascontiguousarray(x, exact_float(x.dtype))
+
+
 class Lookups:
     def __init__(self, whole: Dense, coded: Coded) -> None:
-        self._whole, self._codes, self._groups = whole, coded.codes, len(coded.labels)
+        self._whole, self._coded, self._groups = whole, coded, len(coded.labels)
         self._width = whole.n_features if whole.layout.in_columns else 1
         self._usual_rows = limits.LARGEST_COPY // self._width + 1
-        self._strips = threads.slices(whole.n_features, self._width)
 
     @staticmethod
     def suits(whole: Dense, coded: Coded) -> bool:
-        if whole.axis != (0,) or len(whole.shape) != 2 or whole.size <= limits.LEAST_BOX:
-            return False
-        groups = len(coded.labels)
-        is_small = groups <= min(
-            limits.TABLED_FEATURES / whole.n_features, whole.length / limits.TABLED_ROWS
-        )
-        return is_small and not coded.are_in_runs()
+        most = min(limits.TABLED_FEATURES / whole.n_features, whole.length / limits.TABLED_ROWS)
+        return len(whole.shape) == 2 and len(coded.labels) <= most
 
     def _parts(self, length: int) -> list[_Part]:
-        rows = threads.slices(len(self._codes), length)
-        return [_Part(some, columns) for columns in self._strips for some in rows]
-
-    def _runner(
-        self, program: Program, values: Values, target: DType | None
-    ) -> Callable[[_Part, Array], int]:
-        arguments, count = program.arguments(values), len(program.rows)
-        tables = np.reshape(
-            arguments[:count], (count, self._groups, len(self._strips), self._width)
-        )
-        by_strip = np.ascontiguousarray(tables.transpose(2, 0, 1, 3))
-        by_strip = by_strip.reshape(len(self._strips), count, self._groups * self._width)
-
-        def run(part: _Part, out: Array) -> int:
-            x = readable(self._whole.values[part.rows, part.columns])
-            is_readable = x.dtype.kind == "f" and (self._width == 1 or x.strides[1] == x.itemsize)
-            x = x if is_readable else np.ascontiguousarray(x, exact_float(x.dtype))
-            inputs = *by_strip[part.columns.start // self._width], *arguments[count:]
-            loop = kernels.by_code(program, self._width == 1, x.dtype, target)
-            return loop(x, self._codes[part.rows], inputs, out)
-
-        return run
+        rows = threads.slices(self._whole.length, length)
+        strips = threads.slices(self._whole.n_features, self._width)
+        return [_Part(some, columns) for columns in strips for some in rows]
 
     def probe(self) -> Array:
         """Return a row of each group from each third of a sample, or NaN if that has none."""
-        codes, picks = self._codes, np.full((3, self._groups, self._whole.n_features), np.nan)
-        sample = np.arange(0, len(codes), max(len(codes) // (24 * self._groups), 1) | 1)
+        codes, picks = self._coded.codes, np.full((3, self._groups, self._whole.n_features), np.nan)
+        step = max(len(codes) // (24 * self._groups), 1) | 1
+        sample = np.arange(0, len(codes), step)
         for third, rows in zip(picks, np.array_split(sample, 3), strict=True):
             (last := np.full(self._groups, -1))[codes[rows]] = rows
-            third[last >= 0] = self._rows_at(last[last >= 0])
+            third[last >= 0] = readable(self._whole.values[last[last >= 0], :])
         return picks
-
-    def _rows_at(self, rows: Array) -> Array:
-        if not isinstance(cells := self._whole.values, Columns):
-            return readable(cells[rows])
-        return np.transpose([cells.take(column, rows) for column in range(cells.shape[1])])
 
     def totals(self, program: Program, values: Values) -> Array:
         """Return a reduction's totals, shaped (totals, groups, features)."""
-        terms, run = cast(Reduction, program.passes[0]), self._runner(program, values, None)
+        terms, cells = cast(Reduction, program.passes[0]), self._whole.values
+        by_code = _ByCode(program, values, self._coded, self._whole.n_features)
         padded = 1 if self._width == 1 else -(-self._width // 16) * 16
         totals = terms.empty_totals(self._groups * self._whole.n_features)
         totals = totals.reshape(len(totals), self._groups, -1)
@@ -90,7 +104,7 @@ class Lookups:
         def work(part: _Part) -> Array:
             table = np.empty((self._groups, len(totals), padded))
             table[:] = np.array(terms.identities)[:, None]
-            run(part, table)
+            by_code.add(cells[part.rows, part.columns], part, table)
             return table.transpose(1, 0, 2)[..., : self._width]
 
         # A group's rows in a part are so many that merging is little, and so few that their plain
@@ -100,7 +114,38 @@ class Lookups:
         return totals
 
     def apply(self, program: Program, values: Values, out: Array) -> int:
-        run = self._runner(program, values, out.dtype)
-        return threads.any_of(
-            lambda part: run(part, out[part.rows, part.columns]), self._parts(self._usual_rows)
-        )
+        by_code = _ByCode(program, values, self._coded, self._whole.n_features)
+
+        def work(part: _Part) -> int:
+            where = part.rows, part.columns
+            return by_code.apply(self._whole.values[where], where, out[where])
+
+        return threads.any_of(work, self._parts(self._usual_rows))
+
+
+class StageInGroups(Stage):
+    """The same for the columns of a table, whose rows have labels."""
+
+    def __init__(self, steps: Program, values: Values, data: Dense, coded: Coded, is_erased: Array):
+        """Groups that are erased get NaN."""
+        super().__init__(steps, values)
+        self._codes, self._is_erased, self.can_chain = coded.codes, is_erased, False
+        formula = cast(Formula, steps.steps[-1])
+        rows = self.evaluated(formula, values, len(coded.labels) * data.n_features)
+        self._by_code = _ByCode(program(formula), rows, coded, data.n_features)
+
+    def apply(self, whole: Dense, where: tuple[Any, ...], box: Array, out: Array) -> int:
+        into = out if out.dtype in READABLE else np.empty_like(out, writable_dtype(out))
+        reports = self._by_code.apply(box, where, into)
+        if into is not out:
+            with np.errstate(over="ignore"):
+                out[...] = into
+        if self._is_erased.any():
+            out[self._is_erased[self._codes[where[0]]]] = np.nan
+        return reports
+
+    def run(self, data: Dense, out: Writable) -> int:
+        def work(box: Box) -> int:
+            return self.apply(data, box.where, data.values[box.where], cast(Array, out)[box.where])
+
+        return threads.any_of(work, data.boxes(copied=True, threads=threads.get_num_threads()))

@@ -15,19 +15,12 @@ import numpy as np
 
 from fastscale._engine import limits, threads
 from fastscale._engine.data import Output
-from fastscale._engine.dense.array import Dense
-from fastscale._engine.dense.cells import Columns
+from fastscale._engine.dense.array import Computed, Dense
 from fastscale._engine.dense.output import plain
+from fastscale._engine.dense.rows import Taken, as_slice, put_rows, take_rows
 from fastscale._engine.groups.codes import Coded
-from fastscale._engine.groups.rows import (
-    GroupSorter,
-    Taken,
-    as_slice,
-    inverse_of,
-    places_of_rows,
-    put_rows,
-    take_rows,
-)
+from fastscale._engine.groups.sorting import GroupSorter
+from fastscale._engine.labels import Labels
 from fastscale._engine.numbers import FLOAT32, FLOAT64, exact_float
 from fastscale._types import Array, Cells, DType, Writable
 
@@ -50,11 +43,24 @@ class Stack(NamedTuple):
 Work = Callable[[Stack, Dense, Writable | None], object]
 
 
+class _SomeLabels:
+    """Those of a stack, which are looked up only to name a feature."""
+
+    def __init__(self, labels: Labels, groups: Array) -> None:
+        self._labels, self._groups = labels, groups
+
+    def __len__(self) -> int:
+        return len(self._groups)
+
+    def __getitem__(self, position: int) -> object:
+        return self._labels[self._groups[position]]
+
+
 def _working_dtype(out: Array) -> DType:
     return FLOAT64 if out.itemsize == 8 else FLOAT32
 
 
-def _is_better_sorted(whole: Dense, coded: Coded) -> bool:
+def is_better_sorted(whole: Dense, coded: Coded, *, is_summed: bool) -> bool:
     """Tell whether to sort whole columns by group, and not to fetch each stack's rows.
 
     A fetch costs a cache line for each value of a contiguous column, unless labels come in runs.
@@ -62,43 +68,48 @@ def _is_better_sorted(whole: Dense, coded: Coded) -> bool:
     if len(whole.shape) != 2 or len(whole.axis) != 1:
         return False
     are_in_runs = coded.are_in_runs()
-    if isinstance(whole.values, np.ndarray):
+    if whole.is_block:
         is_wide = whole.n_features >= limits.SORTED_FRACTION
         return is_wide and not whole.layout.in_columns and not are_in_runs
+    if is_summed:  # A frame's sums must not depend on how its columns are held.
+        return True
     # Separate columns are fetched one by one, for each stack.
-    are_few = whole.values.are_arrays and whole.n_features <= limits.FETCHED_COLUMNS
+    cells = whole.values.data.values if isinstance(whole.values, Computed) else whole.values
+    are_few = getattr(cells, "are_arrays", True) and whole.n_features <= limits.FETCHED_COLUMNS
     return not (are_in_runs and are_few and 16 * coded.sizes.max() <= len(coded.codes))
 
 
 class Stacks:
-    def __init__(self, whole: Dense, coded: Coded, along: int) -> None:
+    def __init__(self, whole: Dense, coded: Coded, along: int, sorts_columns: bool) -> None:
         self._whole, self._coded, self._along = whole, coded, along
         self._axis = 1, *(a + 1 + (a < along) for a in whole.axis if a != along)
-        self._labels = np.fromiter(coded.labels, object, len(coded.labels))
-        self._sorts_columns = _is_better_sorted(whole, coded)
+        self._sorts_columns = sorts_columns
         self._together = max(whole.n_features // limits.SORTED_FRACTION, 1)
         self._width = (
             self._together if self._sorts_columns else whole.size // max(len(coded.codes), 1)
         )
 
-        by_size = np.argsort(coded.sizes, kind="stable")
-        sizes = coded.sizes[by_size]
-        self._starts = np.empty_like(sizes)
-        self._starts[by_size] = starts = sizes.cumsum() - sizes
-        size = min(max(whole.size // 32, limits.LEAST_COPY), limits.STACK)
-        self._stacks = []
+    @functools.cached_property
+    def _by_size(self) -> Array:
+        return np.argsort(self._coded.sizes, kind="stable")
+
+    @functools.cached_property
+    def _stacks(self) -> list[Stack]:
+        sizes, stacks, start = self._coded.sizes[self._by_size], [], 0
+        size = min(max(self._whole.size // 32, limits.LEAST_COPY), limits.STACK)
         ends = [*np.flatnonzero(np.diff(sizes, prepend=0)).tolist(), len(sizes)]
         for first, stop in itertools.pairwise(ends):
             length = int(sizes[first])
             most = max(size // (length * max(self._width, 1)), 1)
             for k in range(first, stop, most):
-                self._stacks.append(Stack(by_size[k : min(k + most, stop)], length, int(starts[k])))
+                stacks.append(Stack(self._by_size[k : min(k + most, stop)], length, start))
+                start = stacks[-1].rows.stop
+        return stacks
 
     @functools.cached_property
     def order(self) -> Array:
         """The input's rows, stack after stack."""
-        codes = self._coded.codes
-        return inverse_of(places_of_rows(codes, self._starts.copy(), len(codes)))
+        return GroupSorter(self._coded, self._by_size).rows()
 
     def weights_by_stack(self, weights: Array) -> Callable[[Stack, Dense], Array]:
         """Return what gives each value of a stack its weight, of those for rows or for values."""
@@ -127,7 +138,7 @@ class Stacks:
 
     def _each_sorted(self, work: Work, target: Array | None) -> None:
         columns = self._whole.values[:, :].T if self._along else self._whole.values
-        sorter, parts = GroupSorter(self._coded.codes, self._starts), [self._stacks]
+        sorter, parts = GroupSorter(self._coded, self._by_size), [self._stacks]
         if target is None and self._whole.size > limits.LARGEST_BOX:  # A fit takes little memory.
             middle = sum(2 * stack.rows.stop <= len(self._coded.codes) for stack in self._stacks)
             parts = [part for part in (self._stacks[:middle], self._stacks[middle:]) if part]
@@ -149,11 +160,10 @@ class Stacks:
             if target is not None:
                 sorter.unsort(result, target[:, features])
 
-    def _rows_first(self, values: Array | Columns) -> Array | list[Array]:
-        if isinstance(values, Columns) and self._whole.axis == (0,):
-            return values.arrays
-        array = values if isinstance(values, np.ndarray) else values[:, :]
-        return np.moveaxis(array, self._along, 0)
+    def _rows_first(self, values: Cells) -> Cells:
+        if isinstance(values, np.ndarray):
+            return np.moveaxis(values, self._along, 0)
+        return values if self._whole.axis == (0,) else np.moveaxis(values[:, :], self._along, 0)
 
     def _is_giant(self, stack: Stack) -> bool:
         return stack.length * self._width > max(self._whole.size // 16, limits.STACK)
@@ -169,7 +179,7 @@ class Stacks:
     def _read(self, stack: Stack, values: Cells) -> Dense:
         data, whole = Dense(values, self._axis), self._whole
         data.larger_size = whole.size // 2  # The stack may be a copy itself.
-        data.groups = self._labels[stack.groups]  # type: ignore[assignment]
+        data.groups = _SomeLabels(self._coded.labels, stack.groups)  # type: ignore[assignment]
         if whole.names or self._sorts_columns:
             data.names = (whole.names or range(whole.n_features))[stack.features]  # type: ignore[assignment]
         return data
@@ -177,17 +187,17 @@ class Stacks:
     def _on_fetched(
         self,
         work: Work,
-        cells: Array | list[Array],
+        cells: Cells,
         order: Array,
         target: Array | None,
         stack: Stack,
     ) -> None:
         others = (n for a, n in enumerate(self._whole.shape) if a != self._along)
         rows, shape = order[stack.rows], (len(stack.groups), stack.length, *others)
-        if not isinstance(cells, list) and (run := as_slice(rows)):
+        if isinstance(cells, np.ndarray) and (run := as_slice(rows)):
             result = None if target is None else target[run].reshape(shape)
             work(stack, self._read(stack, cells[run].reshape(shape)), result)
-        elif not isinstance(cells, list) and self._is_giant(stack):
+        elif self._is_giant(stack):
             scattered = None if target is None else Taken(target, rows)
             work(stack, self._read(stack, Taken(cells, rows)), scattered)
         else:

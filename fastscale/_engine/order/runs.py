@@ -96,7 +96,7 @@ def sample_of(data: Dense, positions: Array) -> Dense:
             )
 
     def work_on_column(feature: int) -> None:
-        taken[feature] = data.values.take(feature, positions)
+        taken[feature] = data.values[positions, feature : feature + 1][:, 0]
 
     if isinstance(data.values, Columns) and data.axis == (0,):  # It converts no other rows.
         threads.run(work_on_column, range(data.n_features))

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from fastscale._engine import kernels, limits, threads
-from fastscale._engine.groups.rows import put_rows, take_rows
+from fastscale._engine.dense.rows import put_rows, take_rows
 from fastscale._engine.numbers import FLOAT16, FLOAT32, FLOAT64, readable
 from fastscale._engine.windows.runners import Runner, Spans, Tallied, can_write
 from fastscale._types import Array, Cells
@@ -136,7 +136,7 @@ class Schedule:
         x = (
             cells[places, task.series]
             if order is None
-            else take_rows(cells[:, task.series], order[places])
+            else take_rows(cells, order[places], task.series)
         )
         x = _side_by_side(_floats(x), task.stop - base, length, task.lanes)
         spans = Spans(spans.rows - base, spans.lows - base, spans.highs - base, *spans[3:])

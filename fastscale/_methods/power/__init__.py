@@ -57,7 +57,7 @@ class Power(Method[PowerMap]):
 
         if isinstance(source, Grouped):
             fitted = PowerMap._from_rows(
-                source.tabulate(rows_of), method=self.method, **features_of(source)
+                source.tabulate(rows_of, is_summed=True), method=self.method, **features_of(source)
             )
         else:
             fitted = self._of_profile(summary_of(PowerProfile, source), dtype)

@@ -17,6 +17,9 @@ FEWEST_TRANSPOSED = 8
 LEAST_BOX, LARGEST_BOX = 1 << 17, 1 << 20
 #: The least box of the linear scalers' passes, which are done with a smaller one too soon.
 LEAST_LIGHT_BOX = 1 << 19
+#: Each thread gets several boxes, to even out their work, up to so many in all. With more, threads
+#: would wait for Python's lock.
+SPARE_BOXES = 64
 #: A box that has to be copied: it stays in the cache, and is little of the input.
 LEAST_COPY, LARGEST_COPY = 1 << 14, 1 << 18
 #: What all threads together may hold in copies, however small the input, so that none stays idle.

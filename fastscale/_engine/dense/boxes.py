@@ -48,7 +48,8 @@ class Boxed(InMemory):
                 size = max(size, self.size // (32 * threads))
             size = min(max(size, limits.LEAST_COPY), limits.LARGEST_COPY)
         else:
-            size = max(self.size // (4 * (threads or 1)), least)
+            count = max(min(4 * (threads or 1), limits.SPARE_BOXES), threads or 1)
+            size = max(self.size // count, least)
             size = min(size, limits.LARGEST_BOX, largest)
         return boxes_of(self.layout, size, whole_features=whole_features, widest=widest)
 

@@ -67,7 +67,7 @@ def run_box(
     if program.looks_up and form == COLUMNS and x.shape[1] >= limits.WORTH_LOOKING_UP:
         return _run_transposed(program, x, cast(Array, out), inputs)
     fold = None
-    is_full = program.reduces and form == COLUMNS and x.shape[2] % (2 * _VECTOR) == 0
+    is_full = not streams and form == COLUMNS and x.shape[2] % (2 * _VECTOR) == 0
     if x.shape[0] * x.shape[1] >= limits.WORTH_FOLDING and weights is None and not is_full:
         fold = _Fold.of([x] if out is None else [x, out], form)
     if fold is None:

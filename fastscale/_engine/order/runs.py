@@ -11,6 +11,7 @@ from fastscale._engine.dense.cells import Columns
 from fastscale._engine.dense.folding import transposed
 from fastscale._engine.dense.layout import Box
 from fastscale._engine.dense.output import aligned_empty
+from fastscale._engine.dense.rows import move_rows
 from fastscale._engine.numbers import FLOAT16, exact_float
 from fastscale._expr.statistics import COPY
 from fastscale._expr.steps import program
@@ -38,14 +39,14 @@ def sort_noting_positions(x: Array) -> Array:
 
 def take(x: Array, positions: Array, dtype: DType, *, in_columns: bool) -> Array:
     """Return some positions of each feature, as `as_runs` would."""
-    if in_columns:
-        picked = x.take(positions, axis=1) if x.flags.c_contiguous else x[:, positions]
-        return as_runs(np.ascontiguousarray(picked), dtype, in_columns=True)
-    if x.flags.c_contiguous:
-        picked = x.reshape(len(x), -1).take(positions, axis=1)
-    else:
-        picked = x[:, *np.divmod(positions, x.shape[2])]
-    return np.ascontiguousarray(picked, dtype)
+    if x.shape[0 if in_columns else 1] > 1:  # Its features are no columns of one table.
+        if in_columns:
+            return as_runs(np.ascontiguousarray(x[:, positions]), dtype, in_columns=True)
+        return np.ascontiguousarray(x[:, *np.divmod(positions, x.shape[2])], dtype)
+    table = x[0] if in_columns else x[:, 0].T
+    taken = np.empty((table.shape[1], len(positions)), x.dtype)
+    move_rows(table, positions.astype(np.int32), taken.T, is_put=False)
+    return taken.astype(dtype, copy=False)
 
 
 def as_runs(x: Array, dtype: DType, *, in_columns: bool, copy: bool = False) -> Array:

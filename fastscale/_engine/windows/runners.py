@@ -205,10 +205,12 @@ def _sharing_suffixes(is_lost: Array, middles: Array) -> Array | slice:
 
     Those are all whose suffixes stop where a lost one's does, and the row before them.
     """
-    blocks = np.append(0, np.cumsum(middles[1:] != middles[:-1]))
-    is_run = np.bincount(blocks, weights=is_lost.any(axis=1))[blocks] > 0
+    blocks = middles - middles.min()
+    (has_lost := np.zeros(blocks.max() + 1, bool))[blocks[is_lost.any(axis=1)]] = True
+    is_run = has_lost[blocks]
     is_run[:-1] |= is_run[1:]
-    return np.flatnonzero(is_run) if 0 < is_run.mean() < 0.5 else slice(None)
+    rows = np.flatnonzero(is_run)
+    return rows if 0 < len(rows) < len(middles) / 2 else slice(None)
 
 
 def _is_along(table: Array, axis: int) -> bool:

@@ -60,6 +60,7 @@ class Schedule:
         self._outs, self._width = outs, outs[0].shape[1]
         self._is_expanding = self._window.length is None
         self._tallies: list[Array] = []
+        self._in_one_group: dict[tuple[int, int], Spans] = {}
 
     def run(self) -> int:
         """Write the results, and return whether any value is refused."""
@@ -69,23 +70,34 @@ class Schedule:
             threads.run(kernels.accumulate(self._method.tally.careful), self._tallies)
         return threads.any_of(self._scale, tasks)
 
-    def _spans(self, start: int, stop: int) -> Spans:
-        starts = self._series.starts
-        first, last = starts.searchsorted([start, stop - 1], "right") - 1
-        sizes = np.diff(starts[first : last + 2].clip(start, stop))
-        firsts, groups = starts[first : last + 1].repeat(sizes), np.arange(len(sizes)).repeat(sizes)
-        spans = self._window.spans(np.arange(start, stop), firsts, groups, self._series.times)
-        if self._is_expanding:  # Earlier rows are in the tally that is carried in.
-            np.maximum(spans.lows, start - self._window.lag, out=spans.lows)
-        return spans
+    def _spans(self, start: int, stop: int) -> tuple[int, Spans]:
+        """Return the first place that the windows of some cover, and their spans from there on."""
+        (_, starts, _, times), window = self._series, self._window
+        first, last = starts.searchsorted([start, stop - 1], "right").tolist()
+        base = int(starts[first - 1])
+        if window.is_timed:
+            rows = np.array([start])
+            base = int(window.spans(rows, starts[first - 1 : first], rows, times).lows[0])
+        else:  # Without an end, earlier rows are in the tally that is carried in.
+            base = max(base, start - window.lag - (window.length or 1) + 1)
+        is_usual = first == last and not window.is_timed
+        if is_usual and (spans := self._in_one_group.get((start - base, stop - base))):
+            return base, spans
+        edges = starts[first - 1 : last + 1].clip(base, stop) - base
+        groups = np.arange(len(edges) - 1).repeat(np.diff(edges.clip(start - base)))
+        places = np.arange(start - base, stop - base)
+        spans = window.spans(places, edges[groups], groups, None if times is None else times[base:])
+        if is_usual:  # A long group's stretches are alike.
+            self._in_one_group = {(start - base, stop - base): spans}
+        return base, spans
 
     def _cuts(self, start: int, stop: int) -> list[int]:
         """Cut a long group into stretches, each so long that reading its first window is little."""
         window, cuts = self._window, [start]
         while cuts[-1] < stop:
-            is_timed = window.is_timed
-            reach = self._spans(cuts[-1], cuts[-1] + 1).longest if is_timed else window.length or 0
-            cuts.append(cuts[-1] + limits.STRETCH + 8 * (reach + window.lag))
+            at = cuts[-1]
+            reach = at + 1 - self._spans(at, at + 1)[0] if window.is_timed else window.length or 0
+            cuts.append(at + limits.STRETCH + 8 * (reach + window.lag))
         return [*cuts[:-1], stop]
 
     def _series_slices(self, rows: int) -> list[slice]:
@@ -128,10 +140,9 @@ class Schedule:
                     _Task(start, stop, j, later, lanes) for j in threads.slices(self._width, 1)
                 )
 
-    def _run(self, task: _Task, spans: Spans, carried: Array | None, outs: list[Array]) -> int:
+    def _run(self, task: _Task, base: int, spans: Spans, carried: Array | None, outs: list[Array]) -> int:
         """Run the method on the rows that a task's windows cover."""
-        (cells, _, order, times), base = self._series, int(spans.lows[0])
-        length = task.stop - task.start
+        (cells, _, order, times), length = self._series, task.stop - task.start
         places = slice(base, task.start + task.lanes * length)
         x = (
             cells[places, task.series]
@@ -139,7 +150,6 @@ class Schedule:
             else take_rows(cells, order[places], task.series)
         )
         x = _side_by_side(_floats(x), task.stop - base, length, task.lanes)
-        spans = Spans(spans.rows - base, spans.lows - base, spans.highs - base, *spans[3:])
         decay = self._window.decay(times, base, task.stop)
         return self._method.run(x, spans, decay, carried, tuple(outs))
 
@@ -149,14 +159,14 @@ class Schedule:
 
     def _tally(self, task: _Task) -> None:
         """Summarise stretches alone, by scaling just their last rows."""
-        rows, lows, highs, groups, longest = self._spans(task.start, task.stop)
+        base, (rows, lows, highs, groups, longest) = self._spans(task.start, task.stop)
         last = Spans(rows[-1:], lows[:1], highs[-1:], groups[:1], longest)
         tallies = (after := task.carried(1)).copy()
-        self._run(task, last, tallies, self._working(1, tallies.shape[2]))
+        self._run(task, base, last, tallies, self._working(1, tallies.shape[2]))
         after[...] = tallies
 
     def _scale(self, task: _Task) -> int:
-        spans, length = self._spans(task.start, task.stop), task.stop - task.start
+        (base, spans), length = self._spans(task.start, task.stop), task.stop - task.start
         places, order = slice(task.start, task.start + task.lanes * length), self._series.order
         width, carried = len(range(self._width)[task.series]), None
         if task.tallies is not None:
@@ -166,10 +176,10 @@ class Schedule:
         targets = [out[places, task.series] for out in self._outs]
         in_lanes = [_side_by_side(target, length, length, task.lanes) for target in targets]
         if order is None and can_write(in_lanes[0]) and len({t.strides for t in targets}) == 1:
-            return self._run(task, spans, carried, in_lanes)
+            return self._run(task, base, spans, carried, in_lanes)
         results = self._working(task.lanes * length, width)
         in_lanes = [_side_by_side(result, length, length, task.lanes) for result in results]
-        reports = self._run(task, spans, carried, in_lanes)
+        reports = self._run(task, base, spans, carried, in_lanes)
         with np.errstate(over="ignore"):
             for out, result in zip(self._outs, results, strict=True):
                 if order is None:

@@ -76,13 +76,13 @@ def _further_calls(kind: type[Method[Map]], X: Array) -> None:
         method.fit(X, weights=np.ones(len(X)))
 
 
-def _in_groups(kinds: Iterable[type[Method[Map]]], X: Array) -> None:
+def _in_groups(X: Array) -> None:
     rows = np.arange(len(X))
-    for kind, labels in itertools.product(
-        kinds, [rows % 2, rows // 4, rows // 20, np.minimum(rows, rows // 1000 + 2)]
-    ):
+    for labels in rows % 2, rows // 4, rows // 20, np.minimum(rows, rows // 1000 + 2):
         for width in 1, 5, X.shape[1]:  # Few columns are moved one at a time.
-            kind().apply(X[:, :width].copy("K"), 0, None, labels, NEW)
+            fs.scale(some := X[:, :width].copy("K"), by=labels)
+            fs.robust_scale(some, by=labels)
+        fs.fit.standard(X, by=labels).transform(X, by=labels)
 
 
 def _row_moves(X: Array) -> None:
@@ -147,7 +147,7 @@ def _plain_powers(X: Array) -> None:
 SHIPPED_CALLS: dict[str, list[Call]] = {
     **{name: [functools.partial(_usual_calls, kind)] for name, kind in METHODS.items()},
     "normalize": [_normalize, fs.Extrema.of],
-    "groups": [functools.partial(_in_groups, [METHODS["standard"], METHODS["robust"]]), _row_moves],
+    "groups": [_in_groups, _row_moves],
     "rolling": [_rolling_standard],
     "plan": [_plan],
 }

@@ -140,7 +140,9 @@ class Schedule:
                     _Task(start, stop, j, later, lanes) for j in threads.slices(self._width, 1)
                 )
 
-    def _run(self, task: _Task, base: int, spans: Spans, carried: Array | None, outs: list[Array]) -> int:
+    def _run(
+        self, task: _Task, base: int, spans: Spans, carried: Array | None, outs: list[Array]
+    ) -> int:
         """Run the method on the rows that a task's windows cover."""
         (cells, _, order, times), length = self._series, task.stop - task.start
         places = slice(base, task.start + task.lanes * length)

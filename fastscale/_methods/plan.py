@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias, cast
 import numpy as np
 
 from fastscale._engine.data import InMemory, InPieces
+from fastscale._engine.groups.grouped import Grouped
 from fastscale._errors import ParameterError, bad_parameter
 from fastscale._inputs.batches import as_iterator, read_together
 from fastscale._inputs.plans import AnyFrame, KeyNamer
@@ -169,8 +170,8 @@ class _Scaled:
         """Fit steps of different columns."""
         needed = {name for step in steps if not self._fuses(step) for name in step.columns}
         if due := [columns for columns in self._pending if needed.intersection(columns)]:
-            maps = [fitted for columns in due for fitted in self._pending.pop(columns)]
-            self.frame = AnyFrame(self._applied(maps, self.frame.frame))
+            earlier = [fitted for columns in due for fitted in self._pending.pop(columns)]
+            self.frame = AnyFrame(self._applied(earlier))
         maps = []
         for step in steps:
             X = step.narrowed(self.frame) if len(steps) > FEW_STEPS else self.frame.frame
@@ -183,9 +184,10 @@ class _Scaled:
     def _labels(self, names: Names) -> dict[str | int, object]:
         return {name: self._namer.labels.get(name, name) for name in names}
 
-    def _applied(self, maps: list[Map], X: object) -> object:
+    def _applied(self, maps: list[Map]) -> object:
         plan, has_labels = Plan(maps=tuple(maps)), any(fitted.keys for fitted in maps)
-        return plan.transform(X, by=self._labels(plan.key_names) if has_labels else None)
+        by = self._labels(plan.key_names) if has_labels else None
+        return plan.transform(self.frame.frame, by=by)
 
     def _by_of(self, fitted: Map) -> object:
         keys = list(self._labels(fitted.keys or ()).values())
@@ -202,8 +204,9 @@ class _Scaled:
     def _through(self, maps: list[Map], X: object, by: object) -> object:
         """Return the maps' columns of a frame, to be scaled by them as they are read."""
         data = read_data(X, 0, maps[0].columns, by)
-        if getattr(data, "ungrouped", data).is_held_sparse:  # Their result has to stay so.
-            return self._applied(maps, self.frame.frame)
+        columns = data.ungrouped if isinstance(data, Grouped) else data
+        if columns.is_held_sparse:  # Their result is small, and has to stay so.
+            return self._applied(maps)
         labelled = with_labels(maps, self.frame.frame, self._by_of)
         return cast(InMemory | InPieces, data).through(functools.partial(scaled_as_read, labelled))
 

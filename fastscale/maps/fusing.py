@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from fastscale._engine import limits
-from fastscale._engine.data import NEW, Fill, InMemory
+from fastscale._engine.data import NEW, Fill, InMemory, Values
 from fastscale._engine.dense.array import Computed, Dense, Stage
-from fastscale._engine.features import key_names
 from fastscale._engine.groups.codes import Coded
 from fastscale._engine.groups.grouped import Grouped
 from fastscale._engine.groups.lookups import StageInGroups
+from fastscale._expr.steps import Program
 from fastscale._inputs.fitted import read_as_fitted
 from fastscale._inputs.reading import is_out_of_memory, read_data
 from fastscale._types import Names, Writable
@@ -28,24 +28,25 @@ class Applied(NamedTuple):
     coded: Coded | None = None
 
     def stage(self, data: Dense, inverse: bool) -> Stage:
+        def steps_of(fitted: Map) -> tuple[Program, Values]:
+            return fitted._undoing(data.dtype) if inverse else fitted._forward
+
         fitted, coded = self
-        if coded is not None:
-            places = fitted._places_of(coded.labels)
-            fitted = fitted._of_groups(places, fitted.pooled, groups=coded.labels)
-        steps, values = fitted._undoing(data.dtype) if inverse else fitted._forward
         if coded is None:
-            return Stage(steps, values)
-        return StageInGroups(steps, values, data, coded, (places < 0) & (fitted.unseen == "nan"))
+            return Stage(*steps_of(fitted))
+        places = fitted._places_of(coded.labels)
+        of_labels = fitted._of_groups(places, fitted.pooled, groups=coded.labels)
+        is_erased = (places < 0) & (fitted.unseen == "nan")
+        return StageInGroups(*steps_of(of_labels), data, coded, is_erased)
 
 
-def fuses_groups(X: object, columns: Names) -> bool:
+def fuses_groups(X: Any, columns: Names) -> bool:
     """Tell whether a result would be large. That of a lazy frame is made in pieces anyway."""
-    return (
-        not is_out_of_memory(X) and len(cast(Sequence[object], X)) * len(columns) > limits.LEAST_BOX
-    )
+    return not is_out_of_memory(X) and len(X) * len(columns) > limits.LEAST_BOX
 
 
 def can_fuse(fitted: Map, X: object) -> bool:
+    """Tell whether a map of a frame is to be applied to each box as that is read."""
     if not fitted.columns or fitted.axis != (0,):
         return False
     return fitted.groups is None or fuses_groups(X, fitted.columns)
@@ -53,12 +54,12 @@ def can_fuse(fitted: Map, X: object) -> bool:
 
 def with_labels(maps: Sequence[Map], X: object, by_of: Callable[[Map], object]) -> list[Applied]:
     """Code the labels that maps have for a frame's rows. Those with the same keys share them."""
-    read, applied = dict[Names | None, Grouped](), []
+    read, applied = dict[object, Grouped](), []
     for fitted in maps:
         if fitted.groups is None:
             applied.append(Applied(fitted))
             continue
-        if (keys := key_names(fitted)) not in read:
+        if (keys := (fitted.by, fitted.keys)) not in read:
             read[keys] = cast(Grouped, read_as_fitted(X, by_of(fitted), fitted, 1))
         fitted._check_features(read[keys])
         applied.append(Applied(fitted, read[keys].coded))

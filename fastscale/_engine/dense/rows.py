@@ -8,6 +8,7 @@ import numpy as np
 
 from fastscale._engine import kernels
 from fastscale._engine.dense.output import aligned_empty
+from fastscale._engine.numbers import READABLE, exact_float, readable
 from fastscale._types import Array, Cells, DType, Index
 
 _BITS: dict[int, DType] = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
@@ -34,6 +35,21 @@ def _is_table(cells: Cells) -> bool:
 def _contiguous_axis(table: Array) -> int | None:
     axes = (1, 0) if table.shape[1] > 1 else (0,)
     return next((a for a in axes if table.strides[a] == table.itemsize), None)
+
+
+def has_contiguous_rows(table: object) -> bool:
+    """Tell whether a kernel can work on a table, by its rows, as it is."""
+    if type(table) is not np.ndarray:
+        return False
+    return table.dtype in READABLE and table.strides[1] == table.itemsize
+
+
+def float_rows(table: Array) -> Array:
+    """Return a table as floats in contiguous rows: itself, if it is."""
+    table = readable(table)
+    if table.dtype.kind == "f" and (table.shape[1] == 1 or has_contiguous_rows(table)):
+        return table
+    return np.ascontiguousarray(table, exact_float(table.dtype))
 
 
 def move_rows(cells: Array, rows: Array, taken: Array, *, is_put: bool) -> None:

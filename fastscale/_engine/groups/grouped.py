@@ -15,7 +15,7 @@ from fastscale._engine.dense.output import plain
 from fastscale._engine.features import features_of
 from fastscale._engine.groups.codes import Coded
 from fastscale._engine.groups.lookups import Lookups
-from fastscale._engine.groups.segments import Segments
+from fastscale._engine.groups.segments import Segments, segments_of
 from fastscale._engine.groups.stacks import Stack, Stacks, Work, is_better_sorted
 from fastscale._engine.labels import Labels
 from fastscale._engine.schedules import in_passes
@@ -30,7 +30,7 @@ def _schedule_in_place(whole: Dense, coded: Coded) -> Lookups | Segments | None:
     stretches = coded.of_stretches()
     if stretches is None and Lookups.suits(whole, coded):
         return Lookups(whole, coded)
-    return Segments(whole, coded, stretches) if Segments.suits(whole, coded, stretches) else None
+    return segments_of(whole, coded, stretches)
 
 
 class Grouped(InMemory):
@@ -44,8 +44,9 @@ class Grouped(InMemory):
         self.dtype, self.mask = ungrouped.dtype, ungrouped.mask
         self.container, self.keeps_kind = ungrouped, ungrouped.keeps_kind
         self.ungrouped, self.coded = ungrouped, coded
-        self._in_place = _schedule_in_place(ungrouped, coded)
-        self._stacks = dict[bool, Stacks]()
+        # Both are made when they are first needed, and shared with copies.
+        self._in_place = functools.cache(functools.partial(_schedule_in_place, ungrouped, coded))
+        self._stacks = functools.cache(functools.partial(Stacks, ungrouped, coded, labelled_axis))
         self.feature_shape = len(coded.labels), *ungrouped.feature_shape
         self.n_features *= len(coded.labels)
 
@@ -79,10 +80,7 @@ class Grouped(InMemory):
         return np.asarray(self.over(self.mask).tabulate(count)[0])
 
     def _each(self, work: Work, out: Writable | None = None, *, is_summed: bool = False) -> None:
-        sorts = is_better_sorted(self.ungrouped, self.coded, is_summed=is_summed)
-        if sorts not in self._stacks:
-            self._stacks[sorts] = Stacks(self.ungrouped, self.coded, self.labelled_axis, sorts)
-        stacks = self._stacks[sorts]
+        stacks = self._stacks(is_better_sorted(self.ungrouped, self.coded, is_summed=is_summed))
         weights_of = None if self.weights is None else stacks.weights_by_stack(self.weights)
 
         def reading_as_this(stack: Stack, data: Dense, result: Writable | None) -> None:
@@ -97,6 +95,7 @@ class Grouped(InMemory):
         return (slice(None), stack.groups, stack.features)[: 1 + len(self.feature_shape)]
 
     def tabulate(self, measure: Callable[[InMemory], Array], *, is_summed: bool = False) -> Array:
+        """`is_summed` says that the last bits of the rows depend on how a stack lies."""
         tables: dict[None, Array] = {}
 
         def work(stack: Stack, data: Dense, _: object) -> None:
@@ -117,10 +116,11 @@ class Grouped(InMemory):
     ) -> tuple[int, Array]:
         # A stack tells the steps the length of its groups, and has a weight for each value.
         is_plain = weights is None and "length" not in program.constants and program.is_light
-        if is_plain and isinstance(self._in_place, Segments):
-            reports, kept = self._in_place.run(program, values, plain(out))
+        schedule = self._in_place() if is_plain else None
+        if isinstance(schedule, Segments):
+            reports, kept = schedule.run(program, values, plain(out))
             return reports, self.flatten(kept)
-        if is_plain and isinstance(self._in_place, Lookups):
+        if isinstance(schedule, Lookups):
             return in_passes(self, program, values, out, None)
         return self._run_on_stacks(program, values, out, weights)
 
@@ -143,12 +143,12 @@ class Grouped(InMemory):
         return threads.union(reports), self.flatten(kept)
 
     def probe(self) -> Array:
-        return self.flatten(cast(Lookups, self._in_place).probe())
+        return self.flatten(cast(Lookups, self._in_place()).probe())
 
     def sweep(
         self, program: Program, values: Values, out: Writable | None, weights: Array | None
     ) -> tuple[int, Array]:
-        passes = cast(Lookups, self._in_place)
+        passes = cast(Lookups, self._in_place())
         if out is None:
             return 0, self.flatten(passes.totals(program, values))
         if not self.ungrouped.is_viewable(plain(out)):

@@ -13,8 +13,9 @@ from fastscale._engine import kernels, limits, threads
 from fastscale._engine.data import Values
 from fastscale._engine.dense.array import Dense, Stage
 from fastscale._engine.dense.layout import Box
+from fastscale._engine.dense.rows import float_rows
 from fastscale._engine.groups.codes import Coded
-from fastscale._engine.numbers import READABLE, exact_float, readable, writable_dtype
+from fastscale._engine.numbers import READABLE, readable, writable_dtype
 from fastscale._expr.steps import Arguments, Formula, Program, Reduction, program
 from fastscale._types import Array, Writable
 
@@ -43,7 +44,7 @@ class _ByCode:
         return self._inputs[columns]
 
     def add(self, x: Array, where: _Part, totals: Array) -> None:
-        x, inputs = _by_row(x), self._inputs_of(range(self._shape[1])[where.columns])
+        x, inputs = float_rows(x), self._inputs_of(range(self._shape[1])[where.columns])
         loop = kernels.by_code(self._program, x.shape[1] == 1, x.dtype, None)
         loop(x, self._codes[where.rows], inputs, totals)
 
@@ -51,20 +52,14 @@ class _ByCode:
         """The rows or the columns of `out` are contiguous."""
         codes, columns = self._codes[where[0]], range(self._shape[1])[where[1]]
         if out.strides[0] != out.itemsize:
-            loop = kernels.by_code(self._program, False, (x := _by_row(x)).dtype, out.dtype)
+            loop = kernels.by_code(self._program, False, (x := float_rows(x)).dtype, out.dtype)
             return loop(x, codes, self._inputs_of(columns), out)
         # To the kernel of sparse matrices, a column is one segment whose indices are the codes.
-        x, ends, reports = _by_row(x.T), np.array([0, len(x)]), 0
+        x, ends, reports = float_rows(x.T), np.array([0, len(x)]), 0
         loop = kernels.sparse_pass(self._program, True, x.dtype, codes.dtype, out.dtype)
         for k, (column, into) in enumerate(zip(x, out.T, strict=True)):
             reports |= loop((column, codes, ends), self._inputs_of(columns[k : k + 1]), into, None)
         return reports
-
-
-def _by_row(values: Array) -> Array:
-    x = readable(values)
-    is_readable = x.dtype.kind == "f" and (x.shape[1] == 1 or x.strides[1] == x.itemsize)
-    return x if is_readable else np.ascontiguousarray(x, exact_float(x.dtype))
 
 
 class Lookups:
@@ -124,7 +119,7 @@ class Lookups:
 
 
 class StageInGroups(Stage):
-    """The same for the columns of a table, whose rows have labels."""
+    """A stage on the columns of a table, whose features are those of each group in turn."""
 
     def __init__(self, steps: Program, values: Values, data: Dense, coded: Coded, is_erased: Array):
         """Groups that are erased get NaN."""

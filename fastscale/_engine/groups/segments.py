@@ -5,143 +5,145 @@ That takes rows which are contiguous, or columns which are and in which each gro
 
 from __future__ import annotations
 
-import functools
 import itertools
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from fastscale._engine import kernels, limits, threads
 from fastscale._engine.data import Values
 from fastscale._engine.dense.array import Dense
-from fastscale._engine.dense.rows import put_rows, take_rows
+from fastscale._engine.dense.rows import float_rows, has_contiguous_rows, put_rows, take_rows
 from fastscale._engine.groups.codes import Coded
 from fastscale._engine.groups.sorting import GroupSorter
-from fastscale._engine.numbers import READABLE, exact_float, readable, writable_dtype
+from fastscale._engine.numbers import writable_dtype
 from fastscale._expr.steps import Arguments, Program
 from fastscale._types import Array
 
 
 class _Part(NamedTuple):
-    """Some neighbouring segments, each of which is a group, and some columns."""
+    """Some neighbouring segments and some columns, with what the kernel takes for them."""
 
-    segments: slice
-    columns: slice
-
-
-class _Call(NamedTuple):
-    """What the kernel takes for a part, besides its values."""
-
-    program: Program
+    #: Where the segments lie among all rows, and where each starts from there, and the end.
+    span: slice
     bounds: Array
+    columns: slice
+    program: Program
     inputs: Arguments
     kept: Array
 
-    def on(self, x: Array, out: Array | None, rows: Array | None = None) -> int:
+    def run(self, x: Array, out: Array | None, rows: Array | None = None) -> int:
         dtypes = (None if array is None else array.dtype for array in (rows, x, out))
         loop = kernels.segments(self.program, *dtypes)
         return loop(x, out, self.bounds, rows, self.inputs, self.kept)
 
 
-def _has_contiguous_rows(table: object) -> bool:
-    """Tell whether a kernel can work on a table as it is."""
-    return (
-        type(table) is np.ndarray and table.dtype in READABLE and table.strides[1] == table.itemsize
-    )
+class Segments(ABC):
+    """The rows of a table, group after group. Each group is a segment of them."""
 
+    #: In which order its kernel numbers the features of (segments, columns).
+    _order: ClassVar[Literal["C", "F"]]
 
-def _for_kernel(values: Array) -> Array:
-    values = readable(values)
-    if _has_contiguous_rows(values) and values.dtype.kind == "f":
-        return values
-    return np.ascontiguousarray(values, exact_float(values.dtype))
-
-
-def _is_by_row(whole: Dense) -> bool:
-    return whole.layout.in_columns and whole.n_features > 1
-
-
-class Segments:
     def __init__(self, whole: Dense, coded: Coded, stretches: Array | None) -> None:
         """`stretches` are those of `Coded.of_stretches`."""
         self._cells: Any = whole.values if len(whole.shape) == 2 else whole.values[:, None]
-        self._coded, self._stretches, self._is_by_row = coded, stretches, _is_by_row(whole)
-        self._shape = len(coded.labels), whole.n_features
+        self._whole = whole
         #: The group of each segment.
         self._groups = np.arange(len(coded.labels)) if stretches is None else stretches
         self._bounds = np.append(0, coded.sizes[self._groups].cumsum())
 
-    @staticmethod
-    def suits(whole: Dense, coded: Coded, stretches: Array | None) -> bool:
-        """A group has to stay in the cache, and in a column it has to fill a vector."""
-        if _is_by_row(whole):
-            width = min(max(whole.n_features, 16), limits.WIDEST)
-            return bool(coded.sizes.max() * width <= limits.LARGEST_BOX)
-        is_long = whole.length >= limits.SEGMENT_ROWS * len(coded.labels)
-        return stretches is not None and is_long and coded.sizes.max() <= limits.LARGEST_BOX
+    @abstractmethod
+    def _widest(self, size: int) -> int:
+        """Return the most columns for a part of so many values."""
 
-    @functools.cached_property
-    def _rows(self) -> Array:
-        if self._stretches is None or self._bounds[-1] >= 2**31:
-            return GroupSorter(self._coded, self._groups).rows()
-        return np.arange(self._bounds[-1], dtype=np.int32)
+    @abstractmethod
+    def _run(self, part: _Part, out: Array | None) -> int:
+        """`out` has all rows of the part's columns."""
 
-    def _parts(self) -> list[_Part]:
-        rows, columns = len(self._coded.codes), self._shape[1]
-        size = min(max(rows * columns // 32, limits.LEAST_COPY), limits.LEAST_LIGHT_BOX)
-        width = min(limits.WIDEST if self._is_by_row else max(size // rows, 1), columns)
-        cuts = self._bounds.searchsorted([*range(0, rows, max(size // width, 1)), rows])
-        ends = list(itertools.pairwise(dict.fromkeys(cuts.tolist())))
-        return [
-            _Part(slice(*pair), some) for some in threads.slices(columns, width) for pair in ends
-        ]
+    def _cuts(self) -> list[tuple[slice, tuple[int, int]]]:
+        """Return the columns of each part, and its first segment and the stop."""
+        rows, columns = self._whole.length, self._whole.n_features
+        size = min(max(self._whole.size // 32, limits.LEAST_COPY), limits.LEAST_LIGHT_BOX)
+        width = min(self._widest(size), columns)
+        ends = self._bounds.searchsorted([*range(0, rows, size // width), rows])
+        pairs = itertools.pairwise(np.unique(ends).tolist())
+        return list(itertools.product(threads.slices(columns, width), pairs))
 
     def run(self, program: Program, values: Values, out: Array | None) -> tuple[int, Array]:
         """Return the reports, and the rows that are kept, shaped (rows, groups, columns)."""
-        kept, arguments = np.empty((len(program.kept), *self._shape)), program.arguments(values)
-        tables = [np.reshape(row, self._shape) for row in arguments[: len(program.rows)]]
+        shape, arguments = (len(self._groups), self._whole.n_features), program.arguments(values)
+        tables = [np.reshape(row, shape) for row in arguments[: len(program.rows)]]
+        kept, constants = np.empty((len(program.kept), *shape)), arguments[len(tables) :]
         target = out if out is None or out.ndim == 2 else out[:, None]
-        listed = self._rows if self._is_by_row else None
-        order: Any = "C" if self._is_by_row else "F"  # A kernel's features follow the data.
 
-        def work(part: _Part) -> int:
-            groups, bounds = self._groups[part.segments], self._bounds[part.segments.start :]
-            inputs = [table[groups, part.columns].ravel(order) for table in tables]
-            shape = len(groups), len(range(self._shape[1])[part.columns])
-            found = np.empty((len(kept), shape[0] * shape[1]))
-            call = _Call(
-                program,
-                bounds[: len(groups) + 1] - bounds[0],
-                (*inputs, *arguments[len(tables) :]),
-                found,
-            )
-            span = slice(bounds[0], bounds[len(groups)])
-            into = None if target is None else target[:, part.columns]
-            if listed is None:
-                reports = self._on_stretches(call, span, part.columns, into)
-            else:
-                reports = self._on_rows(call, listed[span], part.columns, into)
+        def work(cut: tuple[slice, tuple[int, int]]) -> int:
+            columns, (first, stop) = cut
+            groups, bounds = self._groups[first:stop], self._bounds[first : stop + 1]
+            inputs = *(table[groups, columns].ravel(self._order) for table in tables), *constants
+            found = np.empty((len(kept), len(groups) * len(range(shape[1])[columns])))
+            span = slice(bounds[0], bounds[-1])
+            part = _Part(span, bounds - bounds[0], columns, program, inputs, found)
+            reports = self._run(part, None if target is None else target[:, columns])
             for table, row in zip(kept, found, strict=True):
-                table[groups, part.columns] = row.reshape(shape, order=order)
+                table[groups, columns] = row.reshape(len(groups), -1, order=self._order)
             return reports
 
-        return threads.any_of(work, self._parts()), kept
+        return threads.any_of(work, self._cuts()), kept
 
-    def _on_stretches(self, call: _Call, rows: slice, columns: slice, out: Array | None) -> int:
-        x = _for_kernel(self._cells[rows, columns].T)
-        if out is None or _has_contiguous_rows(out.T):
-            return call.on(x, None if out is None else out[rows].T)
-        reports = call.on(x, results := np.empty(x.shape, writable_dtype(out)))
+
+class _OfColumns(Segments):
+    """Each group is one stretch of each contiguous column."""
+
+    _order = "F"
+
+    def _widest(self, size: int) -> int:
+        return max(size // self._whole.length, 1)
+
+    def _run(self, part: _Part, out: Array | None) -> int:
+        x = float_rows(self._cells[part.span, part.columns].T)
+        if out is None or has_contiguous_rows(out.T):
+            return part.run(x, None if out is None else out[part.span].T)
+        reports = part.run(x, results := np.empty(x.shape, writable_dtype(out)))
         with np.errstate(over="ignore"):
-            out[rows] = results.T
+            out[part.span] = results.T
         return reports
 
-    def _on_rows(self, call: _Call, rows: Array, columns: slice, out: Array | None) -> int:
-        if _has_contiguous_rows(self._cells) and (out is None or _has_contiguous_rows(out)):
-            return call.on(self._cells[:, columns], out, rows)
-        x = _for_kernel(take_rows(self._cells, rows, columns))
+
+class _OfRows(Segments):
+    """Contiguous rows may lie anywhere, and are listed."""
+
+    _order = "C"
+
+    def __init__(self, whole: Dense, coded: Coded, stretches: Array | None) -> None:
+        super().__init__(whole, coded, stretches)
+        if stretches is not None and whole.length < 2**31:
+            self._rows: Array = np.arange(whole.length, dtype=np.int32)
+        else:
+            self._rows = GroupSorter(coded, self._groups).rows()
+
+    def _widest(self, size: int) -> int:
+        return limits.WIDEST
+
+    def _run(self, part: _Part, out: Array | None) -> int:
+        rows = self._rows[part.span]
+        if has_contiguous_rows(self._cells) and (out is None or has_contiguous_rows(out)):
+            return part.run(self._cells[:, part.columns], out, rows)
+        x = float_rows(take_rows(self._cells, rows, part.columns))
         results = None if out is None else np.empty(x.shape, writable_dtype(out))
-        reports = call.on(x, results, np.arange(len(rows), dtype=rows.dtype))
+        reports = part.run(x, results, np.arange(len(rows), dtype=rows.dtype))
         if out is not None and results is not None:
             put_rows(out, rows, results)
         return reports
+
+
+def segments_of(whole: Dense, coded: Coded, stretches: Array | None) -> Segments | None:
+    """Return a table's segments, if each stays in the cache, and in a column fills a vector."""
+    longest = coded.sizes.max()
+    if whole.layout.in_columns and whole.n_features > 1:
+        width = min(max(whole.n_features, 16), limits.WIDEST)  # Narrow rows leave vectors empty.
+        return _OfRows(whole, coded, stretches) if longest * width <= limits.LARGEST_BOX else None
+    is_long = whole.length >= limits.SEGMENT_ROWS * len(coded.labels)
+    if stretches is not None and is_long and longest <= limits.LARGEST_BOX:
+        return _OfColumns(whole, coded, stretches)
+    return None

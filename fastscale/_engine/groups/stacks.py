@@ -89,22 +89,17 @@ class Stacks:
             self._together if self._sorts_columns else whole.size // max(len(coded.codes), 1)
         )
 
-    @functools.cached_property
-    def _by_size(self) -> Array:
-        return np.argsort(self._coded.sizes, kind="stable")
-
-    @functools.cached_property
-    def _stacks(self) -> list[Stack]:
-        sizes, stacks, start = self._coded.sizes[self._by_size], [], 0
-        size = min(max(self._whole.size // 32, limits.LEAST_COPY), limits.STACK)
+        self._by_size = np.argsort(coded.sizes, kind="stable")
+        sizes, start = coded.sizes[self._by_size], 0
+        size = min(max(whole.size // 32, limits.LEAST_COPY), limits.STACK)
+        self._stacks = []
         ends = [*np.flatnonzero(np.diff(sizes, prepend=0)).tolist(), len(sizes)]
         for first, stop in itertools.pairwise(ends):
             length = int(sizes[first])
             most = max(size // (length * max(self._width, 1)), 1)
             for k in range(first, stop, most):
-                stacks.append(Stack(self._by_size[k : min(k + most, stop)], length, start))
-                start = stacks[-1].rows.stop
-        return stacks
+                self._stacks.append(Stack(self._by_size[k : min(k + most, stop)], length, start))
+                start = self._stacks[-1].rows.stop
 
     @functools.cached_property
     def order(self) -> Array:

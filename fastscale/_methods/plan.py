@@ -105,7 +105,8 @@ def _listed(frame: AnyFrame, steps: Steps) -> list[_Step]:
         if not rules or not all(map(callable, rules)):
             raise bad_parameter(f"steps[{columns!r}]", "a fit, or a list of fits", given)
         for step in (_Step((), rule) for rule in rules):
-            _refuse_plain_function(step.rule)
+            if step.function is None:  # Those of `fit` word their own errors.
+                _refuse_plain_function(step.rule)
             listed.append(step._replace(columns=frame.names_for(columns, step.aside(frame))))
     return listed
 
@@ -119,7 +120,7 @@ def _refuse_plain_function(rule: FitFunction) -> None:
             and getattr(function, "__module__", "") != "fastscale"
         )
     except (TypeError, ValueError):
-        is_fit = getattr(function, "__module__", "") == "fastscale.fit"  # It words its own error.
+        is_fit = False
     if not is_fit:
         raise ParameterError(
             f"The step {rule!r} is a plain function, which a plan could not save, undo or export. "

@@ -122,7 +122,12 @@ def through(engine):
     return run
 
 
-_MARKS = {"torch": pytest.mark.engines, "postgres": pytest.mark.engines, "polars": needs_polars}
+_MARKS = {
+    "jax": pytest.mark.slow,
+    "torch": pytest.mark.engines,
+    "postgres": pytest.mark.engines,
+    "polars": needs_polars,
+}
 RUNNERS = {
     "numpy": with_numpy,
     "strict": with_strict,

@@ -88,6 +88,7 @@ def test_a_refused_store_stays_whole(rng, store):
 
 
 @pytest.mark.parametrize("chunks", [(50_000, 16), (1_000_000, 1), (30_000, 5)])
+@pytest.mark.slow
 def test_a_store_is_read_along_its_chunks_in_little_memory(tmp_path, monkeypatch, chunks):
     with h5py.File(tmp_path / "large.h5", "w") as file:
         X, out = (file.create_dataset(n, (1_000_000, 16), "f8", chunks=chunks) for n in "ab")

@@ -238,6 +238,7 @@ HOLDERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("holder", HOLDERS)
 def test_fits_need_little_memory(rng, holder):
     fs.set_num_threads(2)

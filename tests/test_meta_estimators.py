@@ -124,7 +124,7 @@ META_ESTIMATORS = {
 }
 
 
-@pytest.mark.parametrize("output", ["default", "pandas"])
+@pytest.mark.parametrize("output", ["default", pytest.param("pandas", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("meta", META_ESTIMATORS)
 def test_each_scaler_runs_on_our_kernels(log, meta, output):
     for name in CLASSES:

@@ -81,6 +81,8 @@ def sparse_matrices():
     matrix = sparse.csr_array((matrix.data, 5 - matrix.indices, matrix.indptr), X.shape)
     assert_allclose(fs.maxabs_scale(matrix).toarray(), ORACLES["maxabs_scale"](X[:, ::-1]))
     assert_allclose(fs.scale(matrix, with_mean=False).toarray(), (X / X.std(axis=0))[:, ::-1])
+    tall = sparse.csc_array(X := table(70_000, 2))
+    assert_allclose(fs.StandardScaler(with_mean=False).fit_transform(tall).toarray(), X / X.std(0))
 
 
 def groups():

@@ -128,3 +128,19 @@ def test_features_that_share_a_scale_and_one_that_does_not(peaks, repeats):
     X = np.tile([[1.0], [0.0], [-0.5], [0.25]], (repeats, 1)) * peaks
     S = sparse.csr_array(X)
     assert_array_equal(fs.fit.maxabs(S).transform(S).toarray(), X / peaks)
+
+
+@pytest.mark.parametrize("index", [np.int32, np.int64])
+@pytest.mark.parametrize("is_sorted", [True, False])
+def test_long_columns_change_format_as_in_scipy(rng, index, is_sorted):
+    X = rng.normal(size=(100_001, 7)) * (rng.random((100_001, 7)) < [0, 1, 0.5, 0.001, 0, 0.1, 0])
+    X[5000:30_000, 2] = 0
+    matrix = sparse.csc_array(X if is_sorted else X[::-1])
+    indices = matrix.indices if is_sorted else len(X) - 1 - matrix.indices
+    matrix = sparse.csc_array((matrix.data, indices, matrix.indptr), X.shape)
+    matrix.indices, matrix.indptr = matrix.indices.astype(index), matrix.indptr.astype(index)
+    fs.set_num_threads(3)
+    result = fs.StandardScaler(with_mean=False, with_std=False).fit(X).transform(matrix)
+    expected = sparse.csr_array(X)
+    for name in "data", "indices", "indptr":
+        assert np.array_equal(getattr(result, name), getattr(expected, name))

@@ -58,6 +58,10 @@ SHORT_FRAME = 1 << 12
 #: Up to so many columns of a pandas frame are replaced one by one, and more as a block.
 FEW_COLUMNS = 16
 
+#: A sparse matrix changes its format for about so many indices at a time, if a segment has so many
+#: values among those.
+BAND, IN_BAND = 2048, 32
+
 #: Groups that are worked on together. They stay in the cache, and are worth Python's time.
 STACK = 1 << 18
 #: Shuffled rows stay where they are if all groups have no more features than this, and each has so

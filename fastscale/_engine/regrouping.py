@@ -39,14 +39,39 @@ class Regrouping:
     def __call__(self, values: Array) -> tuple[Array, Array, Array]:
         """Return values like the stored ones, their indices and pointers, in the other format."""
         pointers = np.append(0, self.counts.sum(axis=0).cumsum())
-        cursors = self.counts.cumsum(axis=0) - self.counts + pointers[:-1]
+        stored, ends = (values[: pointers[-1]], self._indices), self._pointers
         new = np.empty(pointers[-1], values.dtype), np.empty(pointers[-1], self._indices.dtype)
-        loop = kernels.regroup(np.dtype(f"u{values.itemsize}"), self._indices.dtype)
+        bounds = self._bands()
+        loop = kernels.regroup(np.dtype(f"u{values.itemsize}"), new[1].dtype, bounds is not None)
+        if bounds is not None:
+            cursors = pointers.copy()
+            bands = list(itertools.pairwise(bounds))
+            threads.run(lambda band: loop(stored, band, 0, cursors, new), bands)
+            return *new, pointers
+        cursors = self.counts.cumsum(axis=0) - self.counts + pointers[:-1]
 
         def move(k: int) -> None:
             piece = self._pieces[k]
-            ends = self._pointers[piece.start : piece.stop + 1]
-            loop((values[: pointers[-1]], self._indices, ends), piece.start, cursors[k], new)
+            loop(stored, (ends[:-1][piece], ends[1:][piece]), piece.start, cursors[k], new)
 
         threads.run(move, range(len(self._pieces)))
         return *new, pointers
+
+    def _bands(self) -> Array | None:
+        """Cut long, sorted segments between bands of indices, whose cursors stay in the cache."""
+        width, segments = self.counts.shape[1], len(self._pointers) - 1
+        count = min(width // limits.BAND, len(self._indices) // (limits.IN_BAND * segments or 1))
+        if len(self._indices) <= limits.LEAST_BOX or count < max(4, width / (4 * limits.BAND)):
+            return None
+        edges, bounds = (
+            np.arange(count + 1) * width // count,
+            np.empty((count + 1, segments), np.int64),
+        )
+        loop = kernels.cut_segments(self._indices.dtype)
+
+        def cut(piece: slice) -> int:
+            pointers = self._pointers[piece.start : piece.stop + 1]
+            return loop(self._indices, pointers, edges, bounds[:, piece])
+
+        is_unsorted = threads.any_of(cut, pieces_of(self._pointers, limits.LEAST_LIGHT_BOX))
+        return None if is_unsorted else bounds

@@ -7,14 +7,17 @@ from collections.abc import Sequence
 import numpy as np
 from numba.core import types
 
-from fastscale._compile.arrays import Buffer, Lanes, array_type
+from fastscale._compile.arrays import Buffer, Lanes, array_type, picked
 from fastscale._compile.bridge import Loop, python_loop, vector_loop
-from fastscale._compile.control import least, span
+from fastscale._compile.control import span
 from fastscale._compile.simd import INT64, Vec
 from fastscale._types import Array, DType
 
 #: How many values ahead the place of a scattered one is asked for.
 _LEAD = 64
+#: The same for the stretches of a band.
+_STRETCH_LEAD = 3
+_PLACES = array_type(np.int64, 1)
 
 
 def find_duplicates(index: DType) -> Loop:
@@ -44,26 +47,64 @@ def count_stored(index: DType) -> Loop:
     return python_loop(loop, array_type(index, 1), array_type(np.int64, 1))
 
 
-def regroup(bits: DType, index: DType) -> Loop:
-    """Build `loop((x, indices, pointers), first, cursors, (new_x, new_indices))`: CSR to CSC.
+def cut_segments(index: DType) -> Loop:
+    """Build `loop(indices, pointers, edges, bounds)`, which gives up with True if indices fall.
 
-    Each value goes to the cursor of its index, with the number of its segment from `first` on.
+    `bounds[k, segment]` gets the place of its first index that is not below `edges[k]`.
     """
 
-    def loop(matrix: Sequence[Buffer], first: Vec, cursors: Buffer, new: Sequence[Buffer]) -> None:
-        (x, indices, pointers), (new_x, new_indices) = matrix, new
-        for segment in span(0, pointers.shape[0] - 1):
-            for j in span(pointers.item(segment), pointers.item(segment + 1)):
-                soon = cursors.item(indices.item(least(j + _LEAD, x.shape[0] - 1)).to(INT64))
-                for array in new:
-                    array.prefetch(at=Lanes(soon, None, 1), ahead=0)
+    def loop(indices: Array, pointers: Array, edges: Array, bounds: Array) -> bool:
+        for segment in range(len(pointers) - 1):
+            j, stop = pointers[segment], pointers[segment + 1]
+            own, falls = indices[j:stop], False
+            for k in range(len(own) - 1):
+                falls |= own[k + 1] < own[k]
+            if falls:
+                return True
+            for k in range(len(edges)):
+                for step in 16, 4, 1:
+                    while j + step <= stop and indices[j + step - 1] < edges[k]:
+                        j += step
+                bounds[k, segment] = j
+        return False
+
+    return python_loop(loop, array_type(index, 1), _PLACES, _PLACES, array_type(np.int64, 2))
+
+
+def regroup(bits: DType, index: DType, is_banded: bool) -> Loop:
+    """Build `loop((x, indices), (starts, stops), first, cursors, (new_x, new_indices))`.
+
+    Each value between a start and a stop goes to the cursor of its index, with the number of its
+    segment from `first` on. In a band, those stretches lie apart, and the cursors are few.
+    """
+
+    def loop(
+        stored: Sequence[Buffer],
+        ends: Sequence[Buffer],
+        first: Vec,
+        cursors: Buffer,
+        new: Sequence[Buffer],
+    ) -> None:
+        (x, indices), (starts, stops), (new_x, new_indices) = stored, ends, new
+
+        def ask_for(arrays: Sequence[Buffer], place: Vec, ahead: int = 0) -> None:
+            for array in arrays:
+                array.prefetch(at=Lanes(place, None, 1), ahead=ahead)
+
+        for segment in span(0, starts.shape[0]):
+            if is_banded:
+                later = segment + _STRETCH_LEAD
+                for j in span(picked(starts, later), picked(stops, later) + 8, 8):
+                    ask_for(stored, j)
+            for j in span(starts.item(segment), stops.item(segment)):
                 place = cursors.item(group := indices.item(j).to(INT64))
+                if is_banded:
+                    ask_for(new, place, ahead=64)
+                else:
+                    ask_for(new, cursors.item(picked(indices, j + _LEAD)))
                 cursors.set_item(group, value=place + 1)
                 new_x.set_item(place, value=x.item(j))
                 new_indices.set_item(place, value=first + segment)
 
-    stored = array_type(bits, 1), array_type(index, 1)
-    places = array_type(np.int64, 1)
-    return vector_loop(
-        loop, types.Tuple([*stored, places]), types.int64, places, types.Tuple(stored)
-    )
+    stored = types.Tuple([array_type(bits, 1), array_type(index, 1)])
+    return vector_loop(loop, stored, types.UniTuple(_PLACES, 2), types.int64, _PLACES, stored)

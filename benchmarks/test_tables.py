@@ -1,5 +1,6 @@
 """A plan on a mixed frame, and the memory of files and stores."""
 
+import functools
 import sys
 import tracemalloc
 
@@ -18,10 +19,11 @@ def with_a_plan(frame):
     return fs.fit.plan(frame, {tuple(SCALED): [fs.fit.winsor, fs.fit.standard]}).transform(frame)
 
 
-def with_polars(pl, frame):
+def with_polars(pl, frame, within=lambda expression: expression):
     own = pl.col(SCALED).cast(pl.Float64)
     clipped = own.clip(own.quantile(0.05, "linear"), own.quantile(0.95, "linear"))
-    return frame.with_columns(clipped).with_columns((own - own.mean()) / own.std(ddof=0))
+    standardized = (own - own.mean()) / own.std(ddof=0)
+    return frame.with_columns(within(clipped)).with_columns(within(standardized))
 
 
 def with_sklearn(frame):
@@ -57,6 +59,28 @@ def test_a_plan(measure, share, peer, gain, missing):
         1e-9,
         baselines={peer: theirs},
         targets=[faster(gain, peer)],
+    )
+
+
+@pytest.mark.parametrize("order", ["shuffled", "sorted"])
+def test_a_plan_within_groups(measure, share, order):
+    pl, rows = peer_module("polars"), int(2_000_000 * share)
+    labels = np.random.default_rng(0).integers(rows // 200, size=rows)
+    labels = np.sort(labels) if order == "sorted" else labels
+    frame = pl.from_pandas(mixed_frame(rows, 0)).with_columns(key=labels)
+    fits = [functools.partial(fit, by="key") for fit in (fs.fit.winsor, fs.fit.standard)]
+
+    def theirs():
+        return with_polars(pl, frame, lambda expression: expression.over("key"))
+
+    measure(
+        f"Tables: winsorise and standardise 4 polars columns in {rows // 200:,} groups, {order}",
+        OURS,
+        lambda: fs.fit.plan(frame, {tuple(SCALED): fits}).transform(frame),
+        lambda result: error_of(result[SCALED].to_numpy(), theirs()[SCALED].to_numpy()),
+        1e-9,
+        baselines={"polars": theirs},
+        targets=[faster(2, "polars")],
     )
 
 

@@ -64,8 +64,8 @@ BAND, IN_BAND = 2048, 32
 
 #: Groups that are worked on together. They stay in the cache, and are worth Python's time.
 STACK = 1 << 18
-#: Shuffled rows stay where they are if all groups have no more features than this, and each has so
-#: many rows on average. Their table then stays in the cache, and is little of the input.
+#: Rows look up their groups in a table if all groups have no more features than this, and each has
+#: so many rows on average. The table then stays in the cache, and is little of the input.
 TABLED_FEATURES, TABLED_ROWS = 1 << 17, 64
 #: Groups that are stretches of a column stay there if they have so many rows on average.
 SEGMENT_ROWS = 8

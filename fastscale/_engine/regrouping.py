@@ -63,10 +63,8 @@ class Regrouping:
         count = min(width // limits.BAND, len(self._indices) // (limits.IN_BAND * segments or 1))
         if len(self._indices) <= limits.LEAST_BOX or count < max(4, width / (4 * limits.BAND)):
             return None
-        edges, bounds = (
-            np.arange(count + 1) * width // count,
-            np.empty((count + 1, segments), np.int64),
-        )
+        edges = np.arange(count + 1) * width // count
+        bounds = np.empty((count + 1, segments), np.int64)
         loop = kernels.cut_segments(self._indices.dtype)
 
         def cut(piece: slice) -> int:

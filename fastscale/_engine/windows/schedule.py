@@ -20,6 +20,9 @@ from fastscale._engine.numbers import FLOAT16, FLOAT32, FLOAT64, readable
 from fastscale._engine.windows.runners import Runner, Spans, Tallied, can_write
 from fastscale._types import Array, Cells
 
+#: The stretches of a contiguous series that one huge page holds.
+_APART = 32
+
 
 class Series(NamedTuple):
     """Values shaped (rows, series). Places number the rows group after group."""
@@ -68,7 +71,9 @@ class Schedule:
         if self._tallies and isinstance(self._method, Tallied):
             threads.run(self._tally, [task for task in tasks if task.tallies is not None])
             threads.run(kernels.accumulate(self._method.tally.careful), self._tallies)
-        return threads.any_of(self._scale, tasks)
+        # Neighbours write to the same new pages, which two threads at once would both clear.
+        apart = [task for first in range(_APART) for task in tasks[first::_APART]]
+        return threads.any_of(self._scale, apart)
 
     def _spans(self, start: int, stop: int) -> tuple[int, Spans]:
         """Return the first place that the windows of some cover, and their spans from there on."""

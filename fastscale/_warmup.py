@@ -92,11 +92,15 @@ def _row_moves(X: Array) -> None:
 
 
 def _maps_of_groups(X: Array) -> None:
-    rows = np.arange(len(X))
-    for kind, labels in itertools.product(METHODS.values(), [rows % 2, rows // 4, rows // 9000]):
-        if issubclass(kind, LinearMethod):
+    """Other methods run their usual kernels on stacks."""
+    rows, others = np.arange(len(X)), (METHODS["winsor"], METHODS["log"])
+    kinds = [kind for kind in METHODS.values() if issubclass(kind, LinearMethod) or kind in others]
+    for labels in rows % 2, rows // 4, rows // 9000:
+        for kind in kinds:
+            kind().apply(X, 0, None, labels, NEW)
             fitted = kind().fit(X, by=labels)
             fitted.inverse_transform(fitted.transform(X, by=labels), by=labels)
+        fs.zscore(X, by=labels)
         fs.rank_transform(X, by=labels)
 
 

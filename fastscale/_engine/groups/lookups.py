@@ -70,6 +70,8 @@ class Lookups:
 
     @staticmethod
     def suits(whole: Dense, coded: Coded) -> bool:
+        if not whole.layout.in_columns and coded.are_in_runs():
+            return False  # Each value of a column would wait for the totals of the one before.
         most = min(limits.TABLED_FEATURES / whole.n_features, whole.length / limits.TABLED_ROWS)
         return len(whole.shape) == 2 and len(coded.labels) <= most
 

@@ -102,6 +102,15 @@ def test_sorted_columns_are_not_copied():
     assert extra_memory(lambda: fs.scale(X, by=labels, out=X)) < X.nbytes / 8
 
 
+@pytest.mark.parametrize("kind", [int, str, object])
+def test_sorted_labels_that_two_threads_share(kind):
+    fs.set_num_threads(3)
+    numbers = np.arange(400_000) // 50_001
+    extrema = fs.Extrema.of(numbers.astype(float), by=numbers.astype(kind))
+    assert_array_equal(extrema.groups, np.arange(8).astype(kind))
+    assert_array_equal(extrema.count, np.bincount(numbers))
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("count", [3, 9000, 10**9])
 def test_threads_code_labels_as_numpy_does(threads, count):

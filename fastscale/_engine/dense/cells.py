@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastscale._engine.dense.rows import move_rows
 from fastscale._engine.numbers import READABLE, common_dtype, readable, result_dtype
 from fastscale._types import Array, DType
 
@@ -46,7 +47,7 @@ class Columns:
             values = readable(columns[0][rows])[:, None]
             return values if values.dtype.kind == "f" else values.astype(self.dtype, copy=False)
         if not isinstance(rows, slice):
-            return self._listed(rows.astype(np.intp), columns)
+            return self._listed(rows.astype(np.int32 if self.shape[0] < 2**31 else int), columns)
         joined = np.empty((len(columns), len(range(self.shape[0])[rows])), self.dtype)
         for into, column in zip(joined, columns, strict=True):
             into[:] = readable(column[rows])
@@ -55,8 +56,8 @@ class Columns:
     def _listed(self, rows: Array, columns: Sequence[Array | Converted]) -> Array:
         joined = np.empty((len(columns), len(rows)), self.dtype)
         for into, column in zip(joined, columns, strict=True):
-            if type(column) is np.ndarray and column.dtype == self.dtype and column.flags.forc:
-                column.take(rows, out=into, mode="clip")  # The default mode writes to a copy.
+            if type(column) is np.ndarray and column.dtype == self.dtype and self.are_arrays:
+                move_rows(column, rows, into, is_put=False)
             else:
                 into[:] = readable(column[rows])
         return joined.T

@@ -116,12 +116,12 @@ class _Numbering:
             lambda _, firsts: found.append(firsts),
         )
         self._ends = list(itertools.accumulate(map(len, found), initial=0))
-        #: The first row of each number.
-        self.firsts = found[0]
+        #: The first row of each number. Sorted keys hardly repeat, and are not numbered again.
+        self.firsts = np.concatenate(found)
         self._numbers: Array | slice = slice(None)
-        if len(found) > 1:
-            firsts, self._numbers = np.concatenate(found), np.empty(self._ends[-1], np.int32)
-            self.firsts = firsts[_number(keys[firsts], self._numbers, max(map(len, found)))]
+        if len(found) > 1 and ((met := keys[self.firsts])[1:] < met[:-1]).any():
+            self._numbers = np.empty(len(met), np.int32)
+            self.firsts = self.firsts[_number(met, self._numbers, max(map(len, found)))]
 
     def coded(self, new: Array, labels: Labels) -> Coded:
         """Give the rows of each number its `new` code."""

@@ -140,8 +140,6 @@ class _OfRows(Segments):
 def segments_of(whole: Dense, coded: Coded, stretches: Array | None) -> Segments | None:
     """Return a table's segments, if each stays in the cache, and in a column fills a vector."""
     longest = coded.sizes.max()
-    if stretches is not None and longest < limits.SEGMENT_ROWS and coded.sizes.min() == longest:
-        return None  # They are a stack as they lie.
     if whole.layout.in_columns and whole.n_features > 1:
         width = min(max(whole.n_features, 16), limits.WIDEST)  # Narrow rows leave vectors empty.
         return _OfRows(whole, coded, stretches) if longest * width <= limits.LARGEST_BOX else None

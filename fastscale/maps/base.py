@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastscale._engine.data import NEW, Data, Fill, InMemory, Output, Values, output_of
+from fastscale._engine.dense.array import Stage
 from fastscale._engine.dense.folding import run_directly
 from fastscale._engine.features import (
     as_name,
@@ -204,7 +205,7 @@ class Map(Record, ABC):
         """Return the result for a small, plain array, or None for any other input."""
         if type(X) is not np.ndarray:
             return None
-        steps, values = self._undoing(X.dtype) if inverse else self._forward
+        steps, values = self._steps_for(X.dtype, inverse)
         return run_directly(steps, values, X, self.axis if self.shape else None, self.shape)
 
     def _write(
@@ -236,10 +237,16 @@ class Map(Record, ABC):
             self._warn_of_results(data, out)
 
     def _fill_by_label(self, data: Grouped, out: Writable, *, inverse: bool) -> None:
-        places = self._places_of(data.groups)
-        self._of_groups(places, self.pooled, groups=data.groups)._fill(data, out, inverse=inverse)
-        if self.unseen == "nan" and (places < 0).any():
-            data.erase(places < 0, out)
+        fitted, is_erased = self._of_labels(data.groups)
+        fitted._fill(data, out, inverse=inverse)
+        if is_erased.any():
+            data.erase(is_erased, out)
+
+    def _of_labels(self, labels: Labels) -> tuple[Self, Array]:
+        """Return the map of some labels, and which of them are to give NaN."""
+        places = self._places_of(labels)
+        is_erased = (places < 0) & (self.unseen == "nan")
+        return self._of_groups(places, self.pooled, groups=labels), is_erased
 
     def _places_of(self, labels: Labels) -> Array:
         """Return where each label is among the groups, or -1 for an unseen one that may pass."""
@@ -269,8 +276,7 @@ class Map(Record, ABC):
         """Write the results, and return whether the formula refused any value."""
         if data.is_sparse:
             self._check_sparse(data)
-        steps, values = self._undoing(data.dtype) if inverse else self._forward
-        return data.run(steps, data.in_own_order(steps, values), out)[0]
+        return Stage(*self._steps_for(data.dtype, inverse)).run(data, out)
 
     def _check_values(self, data: InMemory, *, inverse: bool) -> None:
         """Raise for any value outside the map's domain."""
@@ -316,6 +322,9 @@ class Map(Record, ABC):
     @functools.cached_property
     def _inverse(self) -> tuple[Program, Values]:
         return self._program(inverse=True)
+
+    def _steps_for(self, dtype: DType, inverse: bool) -> tuple[Program, Values]:
+        return self._undoing(dtype) if inverse else self._forward
 
     def _undoing(self, dtype: DType) -> tuple[Program, Values]:
         """Return the inverse, for scaled values of a dtype."""

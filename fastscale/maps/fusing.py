@@ -9,12 +9,11 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from fastscale._engine import limits
-from fastscale._engine.data import NEW, Fill, InMemory, Values
+from fastscale._engine.data import NEW, Fill, InMemory
 from fastscale._engine.dense.array import Computed, Dense, Stage
 from fastscale._engine.groups.codes import Coded
 from fastscale._engine.groups.grouped import Grouped
 from fastscale._engine.groups.lookups import StageInGroups
-from fastscale._expr.steps import Program
 from fastscale._inputs.fitted import read_as_fitted
 from fastscale._inputs.reading import is_out_of_memory, read_data
 from fastscale._types import Names, Writable
@@ -28,16 +27,10 @@ class Applied(NamedTuple):
     coded: Coded | None = None
 
     def stage(self, data: Dense, inverse: bool) -> Stage:
-        def steps_of(fitted: Map) -> tuple[Program, Values]:
-            return fitted._undoing(data.dtype) if inverse else fitted._forward
-
-        fitted, coded = self
-        if coded is None:
-            return Stage(*steps_of(fitted))
-        places = fitted._places_of(coded.labels)
-        of_labels = fitted._of_groups(places, fitted.pooled, groups=coded.labels)
-        is_erased = (places < 0) & (fitted.unseen == "nan")
-        return StageInGroups(*steps_of(of_labels), data, coded, is_erased)
+        if self.coded is None:
+            return Stage(*self.fitted._steps_for(data.dtype, inverse))
+        fitted, is_erased = self.fitted._of_labels(self.coded.labels)
+        return StageInGroups(*fitted._steps_for(data.dtype, inverse), data, self.coded, is_erased)
 
 
 def fuses_groups(X: Any, columns: Names) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastscale._compile.loops import COLUMNS, RUNS, TRANSPOSED
 from fastscale._engine import kernels, limits, threads
-from fastscale._engine.data import NO_VALUES, Output, Values, summarised_axes
+from fastscale._engine.data import NO_VALUES, InMemory, Output, Values, summarised_axes
 from fastscale._engine.dense.boxes import Boxed
 from fastscale._engine.dense.folding import run_box, transposed
 from fastscale._engine.dense.layout import Box, ChunkedLayout, Layout, layout_of
@@ -255,7 +255,7 @@ class Stage:
         self.can_chain = steps.is_light
         self.steps, self.values = steps, values
 
-    def run(self, data: Dense, out: Writable) -> int:
+    def run(self, data: InMemory, out: Writable) -> int:
         return data.run(self.steps, data.in_own_order(self.steps, self.values), out)[0]
 
     def apply(self, whole: Dense, where: tuple[Any, ...], box: Array, out: Array) -> int:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from fastscale._engine.dense.rows import move_rows
+from fastscale._engine.dense.rows import move_rows, row_dtype
 from fastscale._engine.numbers import READABLE, common_dtype, readable, result_dtype
 from fastscale._types import Array, DType
 
@@ -46,18 +46,13 @@ class Columns:
         if len(columns) == 1:  # Integers beside floats take the floats' kernels.
             values = readable(columns[0][rows])[:, None]
             return values if values.dtype.kind == "f" else values.astype(self.dtype, copy=False)
-        if not isinstance(rows, slice):
-            return self._listed(rows.astype(np.int32 if self.shape[0] < 2**31 else int), columns)
-        joined = np.empty((len(columns), len(range(self.shape[0])[rows])), self.dtype)
+        is_listed = not isinstance(rows, slice)
+        rows = rows.astype(row_dtype(self.shape[0]), copy=False) if is_listed else rows
+        length = len(rows if is_listed else range(self.shape[0])[rows])
+        joined = np.empty((len(columns), length), self.dtype)
         for into, column in zip(joined, columns, strict=True):
-            into[:] = readable(column[rows])
-        return joined.T
-
-    def _listed(self, rows: Array, columns: Sequence[Array | Converted]) -> Array:
-        joined = np.empty((len(columns), len(rows)), self.dtype)
-        for into, column in zip(joined, columns, strict=True):
-            if type(column) is np.ndarray and column.dtype == self.dtype and self.are_arrays:
-                move_rows(column, rows, into, is_put=False)
+            if is_listed and self.are_arrays and column.dtype == self.dtype:
+                move_rows(cast(Array, column), rows, into, is_put=False)
             else:
                 into[:] = readable(column[rows])
         return joined.T

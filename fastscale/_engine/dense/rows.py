@@ -14,6 +14,11 @@ from fastscale._types import Array, Cells, DType, Index
 _BITS: dict[int, DType] = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
+def row_dtype(rows: int) -> DType:
+    """Return the dtype in which kernels take the numbers of so many rows."""
+    return np.dtype(np.int32 if rows < 2**31 else np.int64)
+
+
 def as_slice(rows: Array) -> slice | None:
     """Return rows that follow each other as a slice."""
     first, stop = int(rows[0]), int(rows[-1]) + 1

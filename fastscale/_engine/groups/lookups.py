@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from fastscale._engine import kernels, limits, threads
-from fastscale._engine.data import Values
+from fastscale._engine.data import InMemory, Values
 from fastscale._engine.dense.array import Dense, Stage
 from fastscale._engine.dense.layout import Box
 from fastscale._engine.dense.rows import float_rows
@@ -29,11 +29,8 @@ class _ByCode:
     """One pass, on any rows and columns. Its table has the features of each group in turn."""
 
     def __init__(self, program: Program, values: Values, coded: Coded, width: int) -> None:
-        self._program, self._codes, self._arguments = (
-            program,
-            coded.codes,
-            program.arguments(values),
-        )
+        self._program, self._arguments = program, program.arguments(values)
+        self._codes = coded.codes
         self._shape, self._inputs = (len(coded.labels), width), dict[range, Arguments]()
 
     def _inputs_of(self, columns: range) -> Arguments:
@@ -141,7 +138,9 @@ class StageInGroups(Stage):
             out[self._is_erased[self._codes[where[0]]]] = np.nan
         return reports
 
-    def run(self, data: Dense, out: Writable) -> int:
+    def run(self, data: InMemory, out: Writable) -> int:
+        assert isinstance(data, Dense)
+
         def work(box: Box) -> int:
             return self.apply(data, box.where, data.values[box.where], cast(Array, out)[box.where])
 

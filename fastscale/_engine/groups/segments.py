@@ -14,7 +14,13 @@ import numpy as np
 from fastscale._engine import kernels, limits, threads
 from fastscale._engine.data import Values
 from fastscale._engine.dense.array import Dense
-from fastscale._engine.dense.rows import float_rows, has_contiguous_rows, put_rows, take_rows
+from fastscale._engine.dense.rows import (
+    float_rows,
+    has_contiguous_rows,
+    put_rows,
+    row_dtype,
+    take_rows,
+)
 from fastscale._engine.groups.codes import Coded
 from fastscale._engine.groups.sorting import GroupSorter
 from fastscale._engine.numbers import writable_dtype
@@ -117,8 +123,8 @@ class _OfRows(Segments):
 
     def __init__(self, whole: Dense, coded: Coded, stretches: Array | None) -> None:
         super().__init__(whole, coded, stretches)
-        if stretches is not None and whole.length < 2**31:
-            self._rows: Array = np.arange(whole.length, dtype=np.int32)
+        if stretches is not None:
+            self._rows: Array = np.arange(whole.length, dtype=row_dtype(whole.length))
         else:
             self._rows = GroupSorter(coded, self._groups).rows()
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastscale._engine import kernels, limits, threads
 from fastscale._engine.dense.output import aligned_empty
-from fastscale._engine.dense.rows import move_rows, put_rows, take_rows
+from fastscale._engine.dense.rows import move_rows, put_rows, row_dtype, take_rows
 from fastscale._engine.groups.codes import Coded
 from fastscale._engine.numbers import readable
 from fastscale._types import Array, Cells, DType
@@ -24,7 +24,7 @@ class GroupSorter:
     def __init__(self, coded: Coded, groups: Array | slice = slice(None)) -> None:
         """The `groups` are in the order that they are to have."""
         self._codes = codes = coded.codes
-        self._index = np.dtype(np.int32 if len(codes) < 2**31 else np.int64)
+        self._index = row_dtype(len(codes))
         count = min(max(len(codes) // (32 * len(coded.sizes)), 2), limits.SORTING_THREADS)
         self._parts = threads.slices(len(codes), max(-(-len(codes) // count), limits.LEAST_BOX))
 

@@ -11,7 +11,7 @@ from fastscale._engine.dense.cells import Columns
 from fastscale._engine.dense.folding import transposed
 from fastscale._engine.dense.layout import Box
 from fastscale._engine.dense.output import aligned_empty
-from fastscale._engine.dense.rows import move_rows
+from fastscale._engine.dense.rows import move_rows, row_dtype
 from fastscale._engine.numbers import FLOAT16, exact_float
 from fastscale._expr.statistics import COPY
 from fastscale._expr.steps import program
@@ -45,7 +45,7 @@ def take(x: Array, positions: Array, dtype: DType, *, in_columns: bool) -> Array
         return np.ascontiguousarray(x[:, *np.divmod(positions, x.shape[2])], dtype)
     table = x[0] if in_columns else x[:, 0].T
     taken = np.empty((table.shape[1], len(positions)), x.dtype)
-    move_rows(table, positions.astype(np.int32), taken.T, is_put=False)
+    move_rows(table, positions.astype(row_dtype(len(table))), taken.T, is_put=False)
     return taken.astype(dtype, copy=False)
 
 

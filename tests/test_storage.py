@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastscale as fs
-from tests.fixtures import labelled
+from tests.fixtures import edges, labelled
 from tests.fixtures.make import FRAME, SUMMARIES, answer
 from tests.support import ESTIMATORS, FITS, run_python
 
@@ -126,17 +126,16 @@ def test_a_pickle_names_only_public_paths(name):
     assert {module for module in modules if not module.startswith("numpy")} == {"fastscale"}
 
 
-STORED = sorted(path for path in FIXTURES.glob("format-?/*") if path.suffix != ".txt")
-LABELLED = sorted(path for path in FIXTURES.glob("format-?-labelled/*") if path.suffix != ".txt")
+STORED = sorted(path for path in FIXTURES.glob("format-*/*") if path.suffix != ".txt")
 
 
-@pytest.mark.parametrize(
-    "path", STORED + LABELLED, ids=lambda path: f"{path.parent.name}/{path.name}"
-)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("path", STORED, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_what_a_release_stored_still_opens(path):
     stored = pickle.loads(path.read_bytes()) if path.suffix == ".pickle" else fs.load(path)
     expected = json.loads((path.parent / "answers.txt").read_text())[path.stem]
-    found = labelled.answer(path.stem, stored) if path in LABELLED else answer(stored)
+    maker = {"labelled": labelled, "edges": edges}.get(path.parent.name.split("-")[-1])
+    found = maker.answer(path.stem, stored) if maker else answer(stored)
     assert_allclose(found, expected, rtol=1e-7, atol=1e-9)
 
 

@@ -8,6 +8,7 @@ import importlib
 import math
 import os
 import shutil
+import signal
 import sys
 import threading
 from collections.abc import Iterator
@@ -41,6 +42,23 @@ def import_lazily(name: str) -> ModuleType:
         vars(threading)["_register_atexit"] = register
 
 
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Hold Ctrl-C back until the block has ended. Only the main thread ever gets one."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    received = []
+    signal.signal(signal.SIGINT, lambda *arguments: received.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if received:
+            handler(*received[0])
+
+
 def cpu_quota(root: Path = Path("/")) -> float:
     """Return the CPUs' worth of time that Linux's control groups allow, or infinity."""
     quota = math.inf
@@ -68,10 +86,13 @@ def _quota_of(mount: Path, group: Path) -> float:
 
 def register_with_threadpoolctl(version: str) -> None:
     """Let `threadpool_limits` see our pool, if threadpoolctl is installed."""
+    variables = set(os.environ)
     try:
         from threadpoolctl import LibController, register
     except ImportError:
         return
+    for added in os.environ.keys() - variables:  # It sets one for OpenMP, which we do not use.
+        del os.environ[added]
 
     class Controller(LibController):  # type: ignore[misc]
         user_api = internal_api = "fastscale"

@@ -13,6 +13,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.datamodel import default_manager
 
+from fastscale._compile.scratch import allocate
 from fastscale._compile.simd import DOUBLE, INT32, INT64, SINGLE, Vec, call, type_suffix, where
 
 _BYTE, _HALF_BITS = ir.IntType(8), ir.IntType(16)
@@ -98,11 +99,10 @@ class Buffer:
         return cls(element, data, shape, strides, is_signed)
 
     @classmethod
-    def on_stack(cls, builder: ir.IRBuilder, element: ir.Type, *shape: int) -> Buffer:
-        """Return a new array, whose values are undefined."""
-        with builder.goto_entry_block():
-            data = builder.alloca(element, math.prod(shape))
-        data.align, itemsize = 64, Vec(builder, element(None)).bits // 8
+    def local(cls, builder: ir.IRBuilder, element: ir.Type, *shape: int) -> Buffer:
+        """Return a new array that lasts for one call. Its values are undefined."""
+        itemsize = Vec(builder, element(None)).bits // 8
+        data = allocate(builder, itemsize * math.prod(shape))
         strides = [itemsize * math.prod(shape[a + 1 :]) for a in range(len(shape))]
         lengths, steps = ([Vec(builder, INT64(n)) for n in numbers] for numbers in (shape, strides))
         return cls(element, Vec(builder, data), lengths, steps)
@@ -258,7 +258,7 @@ class _Halves(Buffer):
 
 def scalars_of(integers: Vec) -> list[Vec]:
     """Return each lane. A load from the stack is cheaper than a move out of a register."""
-    builder, room = integers.builder, Buffer.on_stack(integers.builder, INT64, integers.lanes)
+    builder, room = integers.builder, Buffer.local(integers.builder, INT64, integers.lanes)
     room.store(at=Lanes(room.shape[0].like(0), None, integers.lanes), value=integers)
     # An atomic load is a plain one, which LLVM does not turn back into that move.
     pointers = (room._pointer((lane,)) for lane in range(integers.lanes))

@@ -20,6 +20,7 @@ from numba.core.registry import cpu_target
 
 from fastscale._compile.bridge import Loop
 from fastscale._compile.loading import ENTRY_POINT
+from fastscale._compile.scratch import working_memory
 from fastscale._compile.simd import DOUBLE, INT32, INT64, call
 from fastscale._compile.targets import Target, compiling_for
 
@@ -40,9 +41,7 @@ def compile_kernel(name: str, choices: tuple[object, ...], target: Target) -> by
     """Return the object code of the loop "module.function" for some choices of its builder."""
     module, function = name.split(".")
     builder_of_loop = getattr(importlib.import_module(f"{__package__}.loops.{module}"), function)
-    with global_compiler_lock, _configured_for(target):
-        cpu_target.typing_context.refresh()
-        (context := cpu_target.target_context.subtarget(enable_nrt=False)).refresh()
+    with global_compiler_lock, _context_for(target) as context:
         library = _Library(JITCPUCodegen("fastscale"), name)
         library.enable_object_caching()
         with context.push_code_library(library):
@@ -56,9 +55,13 @@ def compile_kernel(name: str, choices: tuple[object, ...], target: Target) -> by
 
 
 @contextlib.contextmanager
-def _configured_for(target: Target) -> Iterator[None]:
+def _context_for(target: Target) -> Iterator[BaseContext]:
     """Numba's settings are for the user's own code. Ours is the same whatever they say."""
     config.reload_config()
+    # Numba makes its shared context on first use, and that keeps the settings of the moment.
+    context = cpu_target.target_context.subtarget(enable_nrt=False, cached_internal_func={})
+    cpu_target.typing_context.refresh()
+    context.refresh()
     settings = {
         "CPU_NAME": target.cpu,
         "CPU_FEATURES": "",
@@ -69,7 +72,7 @@ def _configured_for(target: Target) -> Iterator[None]:
     before, token = {name: getattr(config, name) for name in settings}, compiling_for.set(target)
     vars(config).update(settings)
     try:
-        yield
+        yield context
     finally:
         vars(config).update(before)
         compiling_for.reset(token)
@@ -85,9 +88,10 @@ def _emit_entry_point(context: BaseContext, module: ir.Module, loop: Loop) -> No
     reader = _ArgumentReader(context, builder, array_class)
     values = reader.items(loop.argument_types, arguments)
     reader.fail_if(cgutils.is_not_null(builder, call(builder, "PyErr_Occurred", _POINTER)))
-    thread = call(builder, "PyEval_SaveThread", _POINTER)
-    result = loop.emit(context, builder, values)
-    call(builder, "PyEval_RestoreThread", ir.VoidType(), thread)
+    with working_memory(builder):
+        thread = call(builder, "PyEval_SaveThread", _POINTER)
+        result = loop.emit(context, builder, values)
+        call(builder, "PyEval_RestoreThread", ir.VoidType(), thread)
     number = INT64(0) if result is None else result.to(INT64, signed=result.bits > 1).value
     builder.ret(call(builder, "PyLong_FromLongLong", _POINTER, number))
 

@@ -25,7 +25,7 @@ from llvmlite import binding as llvm
 
 from fastscale._compile.targets import Target, host_target
 from fastscale._errors import warn
-from fastscale._host import import_lazily, written_atomically
+from fastscale._host import import_lazily, uninterrupted, written_atomically
 
 Kernel: TypeAlias = Callable[..., int]
 
@@ -34,12 +34,15 @@ ENTRY_POINT = "fastscale_kernel"
 
 PYTHON_API = (
     "PyErr_BadArgument",
+    "PyErr_NoMemory",
     "PyErr_Occurred",
     "PyEval_RestoreThread",
     "PyEval_SaveThread",
     "PyFloat_AsDouble",
     "PyLong_AsLongLong",
     "PyLong_FromLongLong",
+    "PyMem_Free",
+    "PyMem_Malloc",
     "PyTuple_GetItem",
     "PyType_IsSubtype",
 )
@@ -83,7 +86,9 @@ class Request(NamedTuple):
         return content
 
     def compile(self, target: Target) -> bytes:
-        code = import_lazily("fastscale._compile.compiler").compile_kernel(*self, target)
+        # Numba imports and registers its parts as it goes. Stopped halfway, it never works again.
+        with uninterrupted():
+            code = import_lazily("fastscale._compile.compiler").compile_kernel(*self, target)
         return _checksum(self.file_name(target), code) + bytes(code)
 
 
@@ -101,6 +106,7 @@ def kernels_of(name: str) -> Callable[..., Kernel]:
     def kernel(*choices: object) -> Kernel:
         with _lock:
             if (request := Request(name, choices)) not in loaded:
+                _start_llvm()
                 code = request.find_or_compile(host_target())[_CHECKSUM_BYTES:]
                 loaded[request] = _as_function(name, code)
             return loaded[request]
@@ -177,7 +183,6 @@ class _MethodDefinition(ctypes.Structure):
 
 
 def _as_function(name: str, code: bytes) -> Kernel:
-    _start_llvm()
     # A linker of its own keeps a kernel's symbols from those of all others.
     machine = llvm.Target.from_default_triple().create_target_machine(jit=True)
     linker = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
@@ -197,6 +202,15 @@ def _as_function(name: str, code: bytes) -> Kernel:
 
 @functools.cache
 def _start_llvm() -> None:
+    try:
+        llvm.check_jit_execution()
+    except OSError as error:
+        raise OSError(
+            error.errno,
+            "fastscale loads its kernels as machine code, and this process may not make memory "
+            "executable. Lift that rule for it, such as systemd's MemoryDenyWriteExecute or "
+            "SELinux's execmem, or export the fit with fastscale.export where that is allowed.",
+        ) from error
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     for symbol in PYTHON_API:

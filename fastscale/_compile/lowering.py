@@ -148,12 +148,12 @@ def add_totals(terms: Reduction, totals: Buffer, feature: Vec, more: Iterable[Ve
 
 
 _LANES = 8
-#: Room behind a tile for the widest vector, so that stores to the stack need no mask.
+#: Room behind a tile for the widest vector, so that stores to a local array need no mask.
 ROOM = 64
 
 
 class TileTable:
-    """The rows for one tile of features. Those that steps give are on the stack."""
+    """The rows for one tile of features. Those that steps give are local arrays."""
 
     def __init__(self, program: Program, inputs: Sequence[Any], first: Vec, count: Vec, most: int):
         self.count, self._most = count, most
@@ -191,7 +191,7 @@ class TileTable:
         """Return a row to write to."""
         if name not in self._own:
             self._own.add(name)
-            self._rows[name] = Buffer.on_stack(self.count.builder, DOUBLE, self._most + ROOM)
+            self._rows[name] = Buffer.local(self.count.builder, DOUBLE, self._most + ROOM)
         return self._rows[name]  # type: ignore[no-any-return]
 
     def run_rules(self, rules: Sequence[Rule], wanted: Collection[str]) -> Vec:

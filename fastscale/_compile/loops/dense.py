@@ -46,12 +46,12 @@ def _run_transposed(
 ) -> None:
     _, rows, width = x.shape
 
-    def on_stack(element: ir.Type) -> Buffer:
-        tile = Buffer.on_stack(x.builder, element, LONGEST_TRANSPOSED + 8, _TRANSPOSED_TILE + 16)
+    def local_tile(element: ir.Type) -> Buffer:
+        tile = Buffer.local(x.builder, element, LONGEST_TRANSPOSED + 8, _TRANSPOSED_TILE + 16)
         return tile.starting_at(0, 0, shape=(rows * width, table.count))
 
-    tile = on_stack(SINGLE if x.element == SINGLE else DOUBLE)
-    results = out and on_stack(out.element)
+    tile = local_tile(SINGLE if x.element == SINGLE else DOUBLE)
+    results = out and local_tile(out.element)
     for r in span(0, rows):
         transpose_into(
             x.without(1, r),

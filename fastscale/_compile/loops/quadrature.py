@@ -113,7 +113,7 @@ class _Bins:
         """Add values. `count` is the number of bins, and passes the room if that runs out."""
         lanes = register_lanes(8)
         edges, slots, powers = (
-            Buffer.on_stack(x.builder, element, each * _BATCH)
+            Buffer.local(x.builder, element, each * _BATCH)
             for element, each in ((INT64, 1), (INT32, 1), (DOUBLE, 4))
         )
         for start in span(0, length, _BATCH):

@@ -130,7 +130,7 @@ class Sorter:
 
     def order(self, length: Vec, is_wanted: Callable[[Vec, Vec], Vec] | None = None) -> None:
         """Sort keys that are not NaN, or with tags +inf. Stretches that are not wanted may stay."""
-        pending = Buffer.on_stack(length.builder, INT64, 128, 2)
+        pending = Buffer.local(length.builder, INT64, 128, 2)
         depth, seed = Variables(length.like(0)), Variables(length)
 
         def push(start: Vec, stop: Vec) -> None:

@@ -43,7 +43,7 @@ class _Taken:
 
     def __init__(self, tally: Tally, x: SeriesRows, decay: Buffer, count: Vec) -> None:
         self.tally, self.x, self._decay, self._count = tally, x, decay, count
-        self._state = Buffer.on_stack(count.builder, DOUBLE, len(tally.empty), SERIES_TILE)
+        self._state = Buffer.local(count.builder, DOUBLE, len(tally.empty), SERIES_TILE)
 
     def vectors(self) -> Iterator[Lanes]:
         return vectors(0, self._count, register_lanes(8))

@@ -102,7 +102,7 @@ def _select(run: Buffer, numerators: Buffer, *method: Vec) -> tuple[Vec, ...]:
     """Put the values that the quantiles need in place. Return the count, and any infinity."""
     sorter, wanted = Sorter(run), numerators.shape[0] * 2
     count, has_infinity = sorter.without_missing(run.shape[0])
-    ranks = Buffer.on_stack(count.builder, INT64, MOST_SELECTED).starting_at(0, shape=(wanted,))
+    ranks = Buffer.local(count.builder, INT64, MOST_SELECTED).starting_at(0, shape=(wanted,))
     for k in span(0, least(wanted, MOST_SELECTED), 2):
         below, above, _ = emit(locate, count.to(DOUBLE), numerators.item(k / 2), *method)
         ranks.set_item(k, value=below)

@@ -69,7 +69,7 @@ class _Staged:
     """Some terms of a batch of values, turned so that each value has a vector of its own."""
 
     def __init__(self, builder: ir.IRBuilder, width: int, combine: Callable[..., Vec]) -> None:
-        self._room = Buffer.on_stack(builder, DOUBLE, _BATCH * width)
+        self._room = Buffer.local(builder, DOUBLE, _BATCH * width)
         self._width, self._combine = width, combine
 
     def put(self, at: Lanes, terms: list[Vec]) -> None:

@@ -40,7 +40,7 @@ def thin_stretches(dtype: DType) -> Loop:
 
     def loop(x: Buffer, step: Vec, starts: Buffer, out: Buffer, ends: Buffer) -> None:
         (features, length), each = x.shape, SORTED_STRETCH / step
-        tile = Buffer.on_stack(x.builder, x.element, _TOGETHER, SORTED_STRETCH)
+        tile = Buffer.local(x.builder, x.element, _TOGETHER, SORTED_STRETCH)
         for k in span(0, starts.shape[0]):
             top, start = k * SORTED_STRETCH, starts.item(k).to(INT64)
             rows, kept = least(length - top, SORTED_STRETCH), least(out.shape[1] - k * each, each)

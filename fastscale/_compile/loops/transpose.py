@@ -103,8 +103,8 @@ class TransposedInput(SeriesRows):
 
     def __init__(self, array: Buffer, count: Vec) -> None:
         super().__init__(array, count)
-        self._blocks = Buffer.on_stack(count.builder, array.element, _KEPT + 1, _BLOCK, SERIES_TILE)
-        self._tops = Buffer.on_stack(count.builder, INT64, _KEPT + 1)
+        self._blocks = Buffer.local(count.builder, array.element, _KEPT + 1, _BLOCK, SERIES_TILE)
+        self._tops = Buffer.local(count.builder, INT64, _KEPT + 1)
         self._last = Variables(count.like(-1))
         for place in span(0, count.like(_KEPT + 1)):
             self._tops.set_item(place, value=count.like(-1))
@@ -132,7 +132,7 @@ class TransposedOutput(SeriesRows):
 
     def __init__(self, array: Buffer, count: Vec) -> None:
         super().__init__(array, count)
-        self._band = Buffer.on_stack(count.builder, array.element, _BLOCK, SERIES_TILE)
+        self._band = Buffer.local(count.builder, array.element, _BLOCK, SERIES_TILE)
 
     def row(self, row: Vec, is_apart: Vec | None = None) -> Buffer:
         return self._band.without(0, row & (_BLOCK - 1))

@@ -179,7 +179,7 @@ def filter_weighted(dtype: DType, with_ties: bool) -> Loop:
         zero, length = runs.shape[0].like(0), runs.shape[1]
         # A position within the chunk fills a lane as wide as a value's, and a weight may not.
         kinds = runs.element, ir.IntType(8 * runs.itemsize)
-        scratch = [Buffer.on_stack(zero.builder, kind, _CHUNK + lanes) for kind in kinds]
+        scratch = [Buffer.local(zero.builder, kind, _CHUNK + lanes) for kind in kinds]
         has_infinity = Variables(zero > 0)
 
         def load(f: Vec, at: Lanes) -> tuple[Vec, Vec]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
@@ -82,14 +82,16 @@ class Record(Features, Savable):
 
     def __post_init__(self) -> None:
         state = vars(self)
-        for name in self._statistics + self._tables:
-            is_lacking = state.get(name) is None  # An earlier version of the format had none.
-            state[name] = (
-                np.zeros(np.shape(state[self._statistics[0]]))
-                if is_lacking
-                else np.asarray(state[name])
-            )
+        for name in self._statistics:
+            if state.get(name) is None:  # An earlier version of the format had none.
+                state[name] = np.zeros(np.shape(state[self._statistics[0]]))
+        for name in self._present(self._statistics + self._tables):
+            state[name] = np.asarray(state[name])
             state[name].setflags(write=False)
+
+    def _present(self, names: Iterable[str]) -> list[str]:
+        """Leave out the names of optional tables that this record does not have."""
+        return [name for name in names if getattr(self, name) is not None]
 
     @classmethod
     def _from_rows(cls, rows: Array, /, **others: object) -> Self:
@@ -135,14 +137,14 @@ class Record(Features, Savable):
 
     def _changed(self, change: Callable[[Array], Array], **fields: object) -> Self:
         """Return the record with a change to each array that ends in the features' axes."""
-        names = self._statistics + self._tables_of_features
+        names = self._present(self._statistics + self._tables_of_features)
         return self._replaced(**{name: change(getattr(self, name)) for name in names} | fields)
 
     def _side_by_side(self, others: Sequence[Self], *, axis: int, **fields: object) -> Self:
         """Return one record of this and others, joined along an axis of the features."""
         arrays = {
             name: np.concatenate([getattr(part, name) for part in (self, *others)], axis)
-            for name in self._statistics + self._tables_of_features
+            for name in self._present(self._statistics + self._tables_of_features)
         }
         return self._replaced(**arrays | fields)
 
@@ -203,7 +205,7 @@ class Record(Features, Savable):
 
     def _is_consistent(self) -> bool:
         dimensions = len(self._feature_shape) + len(self.axis)
-        bounded = set(self._statistics + self._tables) - set(self._unbounded)
+        bounded = set(self._present(self._statistics + self._tables)) - set(self._unbounded)
         return (
             all(getattr(self, name).shape == self.shape for name in self._statistics)
             and not any(np.isinf(getattr(self, name)).any() for name in bounded)

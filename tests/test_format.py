@@ -30,9 +30,10 @@ def power(x, method, lambdas, anchor, mean, std):
     return (z - mean) / std
 
 
-def quantile(x, quantiles, references, output_distribution):
+def quantile(x, quantiles, references, output_distribution, margins):
     p = np.interp(x, quantiles, references)
-    for knot in quantiles:
+    for knot, margin in zip(quantiles, margins, strict=True):
+        x = np.where(np.abs(x - knot) <= margin, knot, x)
         p[x == knot] = references[quantiles == knot].mean()
     p[x >= quantiles[-1]], p[x <= quantiles[0]] = 1, 0
     return special.ndtri(p.clip(1e-7, 1 - 1e-7)) if output_distribution == "normal" else p
@@ -84,7 +85,7 @@ def test_the_documented_formula_is_the_map(rng, tmp_path, rule, options, offset)
     fitted = getattr(fs.fit, rule)(x[:100], **options)
     fs.save(fitted, tmp_path / "map.json")
     document = json.loads((tmp_path / "map.json").read_text())
-    unused = "axis", "names", "is_flat"
+    unused = "axis", "names", "is_flat", "maps_zeros"
     fields = {k: decoded(v) for k, v in document["fields"].items() if k not in unused}
     assert_allclose(FORMULAS[document["kind"]](x, **fields), fitted.transform(x), atol=1e-9)
 

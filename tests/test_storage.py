@@ -60,8 +60,8 @@ DAMAGE = {
     "truncated": lambda text: text[:-20],
     "not valid JSON": lambda text: "",
     "not a fastscale file": lambda text: "[1, 2]",
-    "version 4 is newer": lambda text: text.replace('"version": 3', '"version": 4'),
-    "unknown: ..center_residual": lambda text: text.replace('"version": 3', '"version": 1'),
+    "version 5 is newer": lambda text: text.replace('"version": 4', '"version": 5'),
+    "unknown: ..center_residual": lambda text: text.replace('"version": 4', '"version": 1'),
     "kind is unknown": lambda text: text.replace("LinearMap", "os.system"),
     "missing or unknown": lambda text: text.replace('"center"', '"centre"'),
     "'center' is malformed": lambda text: text.replace(

@@ -47,9 +47,9 @@ def _searched(x: Vec, first: Vec, count: Vec, lookup: Buffer, steps: int) -> Vec
 
 def interp(x: Vec, lookup: Buffer, depth: int, count: Vec, *parameters: Vec) -> Vec:
     """The parameters are those of `Knots`. Lanes without a feature read the first table."""
-    knots, heights, ties, lowest, *bucketing = parameters
+    knots, heights, stride, lowest, *bucketing = parameters
     x, bits = at_least(x, lowest), 16 if depth <= NARROW_DEPTH else 32
-    buckets = (knots + 2 * (count + 3)) * (64 // bits)
+    buckets = (knots + (count + 3)) * (64 // bits)
     bucket = rounded(buckets) + rounded(bucket_at(x, count, *bucketing))
     last = lookup.as_integers(bits).gather(positions=bucket).to(INT64, signed=False)
     start = rounded(knots)
@@ -61,24 +61,22 @@ def interp(x: Vec, lookup: Buffer, depth: int, count: Vec, *parameters: Vec) -> 
     # Past the padding, which puts each knot two places on.
     j = last + 2 + is_before_1.to(INT64) + is_before_2.to(INT64)
 
-    low, high = lookup.gather_pairs(scalars_of(rounded(heights) + j))
+    def heights_at(knot: Vec) -> tuple[Vec, Vec]:
+        return lookup.gather_pairs(scalars_of(rounded(heights) + where(stride > 1, knot * 2, knot)))
 
     def anywhere() -> Vec:
         found = _searched(x, start + 2, count.first().to(INT64), lookup, depth) + 2
-        (left, right), (low, high) = (
-            lookup.gather_pairs(scalars_of(t + found)) for t in (start, rounded(heights))
-        )
+        left, right = lookup.gather_pairs(scalars_of(start + found))
+        low, high = heights_at(found)
         # Halving keeps a gap between huge values of opposite sign finite.
         narrow, flat = (
             where(is_infinite(gap), x.like(0.5), 1) for gap in (right - left, high - low)
         )
         fraction = fma(x, narrow, -left * narrow) / fma(right, narrow, -left * narrow)
         rise = fraction * fma(high, flat, -low * flat)
-        between = at_most(fma(low, flat, rise) * fma(flat, -2, 3), high)
-        tie = lookup.gather(positions=rounded(ties) + found)
-        return where((x > left) & (x < right), between, tie)
+        return where(x >= right, high, at_most(fma(low, flat, rise) * fma(flat, -2, 3), high))
 
-    result = at_most(low + (x - left) / (right - left) * (high - low), high)
-    is_tied = (x <= left) | (x >= right)
-    result = unless(is_tied, result, lambda: lookup.gather(positions=rounded(ties) + j))
+    low, high = heights_at(j)
+    between = at_most(low + (x - left) / (right - left) * (high - low), high)
+    result = where(x >= right, high, between)  # Only past the last knot.
     return unless((x < k0) | is_infinite((right - left) + (high - low)), result, anywhere)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastscale._engine.features import Named, Naming, name_feature
-from fastscale._engine.numbers import chosen_dtype
+from fastscale._engine.numbers import FLOAT64, chosen_dtype
 from fastscale._errors import AxisError, ParameterError, bad_parameter, check_flags
 from fastscale._expr.steps import Program, program
 from fastscale._formulas.moments import EXTREMA_ROWS, EXTREMA_STEPS
@@ -102,6 +102,8 @@ class ReadOptions(TypedDict, total=False):
 class Source(ABC):
     """An input, and the axes along which it is summarised."""
 
+    #: The dtype of its scaled form. Batches have it once they are read.
+    dtype: DType = FLOAT64
     #: Whether it is a sparse matrix; and whether it can be read again, but is not all at hand.
     is_sparse = is_lazy = False
     #: Whether its rows have labels; and whether `kept_sparse` has another form of it.
@@ -181,9 +183,6 @@ class Container(Protocol):
 
 class Data(Source, Named):
     """An input of known dimensions."""
-
-    #: The dtype of its scaled form.
-    dtype: DType
 
     #: Its container, unless that is a plain array or the adapter answers for it.
     container: Container | None = None

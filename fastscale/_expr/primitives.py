@@ -66,27 +66,28 @@ BUCKETS, NARROW_DEPTH = 4, 10
 class KnotTable(NamedTuple):
     """Where the parts of one feature's table for `interp` start, in float64 values.
 
-    Its knots have two values before them and one behind. Then come its ties, padded alike, and
-    for each bucket the last knot that is in it or before it.
+    Its knots have two values before them and one behind. Then comes, for each bucket, the last
+    knot that is in it or before it.
     """
 
-    ties: int
     buckets: int
     size: int
 
     @classmethod
     def of(cls, count: int, depth: int) -> KnotTable:
         padded = count + 3
-        return cls(padded, 2 * padded, 2 * padded + count * (1 if depth <= NARROW_DEPTH else 2))
+        return cls(padded, padded + count * (1 if depth <= NARROW_DEPTH else 2))
 
 
 class Knots(NamedTuple):
-    """A feature's parameters of `interp`. The first three are starts of tables in `lookup`."""
+    """A feature's parameters of `interp`. The first two are starts of tables in `lookup`."""
 
     knots: Expr
+    #: The line from a knot to the next runs between two neighbours of this table, which is padded
+    #: as the knots are. With a `stride` of 1 each line starts where the last one ended. With a
+    #: stride of 2 each has a pair of its own, and so the function can jump.
     heights: Expr
-    #: The result at each knot itself.
-    ties: Expr
+    stride: Expr
     #: The first knot. The rest only help to find a value's knot: see `_compile/interpolation.py`.
     lowest: Expr
     middle: Expr

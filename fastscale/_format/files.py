@@ -19,7 +19,7 @@ from fastscale._records import Savable
 from fastscale._types import Array
 from fastscale.maps.base import Map
 
-FORMAT, FORMAT_VERSION = "fastscale", 3
+FORMAT, FORMAT_VERSION = "fastscale", 4
 LARGEST_TEXT = 256 << 20
 #: The most numbers, and the most maps, of a file that is plain JSON. A larger one is an archive.
 _MOST_NUMBERS, _MOST_MAPS = 1 << 20, 400

@@ -64,6 +64,7 @@ class Batches(Source):
                 if data.columns:  # The first batch decides which are "numeric".
                     read = functools.partial(self._read, columns=data.columns)
                 self.length, self.is_sparse = self.length + data.length, data.is_sparse
+                self.dtype = data.dtype
                 if bar is not None:
                     bar.update(rows)
         if shape is None:

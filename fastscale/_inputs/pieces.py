@@ -146,12 +146,16 @@ class LazyFrame(Pieces, Data):
             data.names = (name,)
             return POLARS.column_like(values, data.write(fill, output)[:, 0])
 
-        result_type = polars.Series(np.empty(0, output.dtype)).dtype
+        common_type, result_type = (
+            polars.Series(np.empty(0, dtype)).dtype for dtype in (self.dtype, output.dtype)
+        )
         expressions = []
         for feature, (name, position) in enumerate(
             zip(self._chosen, self._positions, strict=False)
         ):
-            values = polars.struct(polars.nth(position, *keys)) if keys else polars.nth(position)
+            # As in a frame in memory, all columns are scaled in the dtype that they have together.
+            values = polars.nth(position).cast(common_type)
+            values = polars.struct(values, polars.nth(keys)) if keys else values
             scale = functools.partial(task, feature)
             expressions.append(
                 values.map_batches(scale, result_type, is_elementwise=True).alias(name)

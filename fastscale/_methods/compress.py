@@ -41,6 +41,7 @@ class _FixedMap(Map):
     is_flat: Array = statistic()
 
     _since, _shown = 3, ()
+    _rounding = 5  # It computes float32 in float32.
 
     def _degenerate(self) -> tuple[Array, Array]:
         return self.is_empty > 0, self.is_flat > 0

@@ -109,6 +109,7 @@ class LogMap(Map):
     is_flat: Array = statistic(since=2, default=None)
 
     _shown = "max", "shift"
+    _rounding = 5  # It computes float32 in float32.
 
     def _degenerate(self) -> tuple[Array, Array]:
         return np.isnan(self.max), self.is_flat > 0

@@ -18,7 +18,7 @@ from fastscale._inputs.batches import as_iterator, read_together
 from fastscale._inputs.plans import AnyFrame, KeyNamer
 from fastscale._inputs.reading import read_data
 from fastscale._methods.base import labels_seen
-from fastscale._types import Names
+from fastscale._types import DType, Name, Names
 from fastscale.maps.base import Map
 from fastscale.maps.fusing import can_fuse, fuses_groups, scaled_as_read, with_labels
 from fastscale.maps.plan import FEW_STEPS, Plan, rounds_of, scaled_dtype
@@ -166,6 +166,9 @@ class _Scaled:
         self.frame, self._namer = frame, KeyNamer(frame)
         #: By their columns, the maps that are not yet applied. No column is in two of these.
         self._pending: dict[Names, list[Map]] = {}
+        #: By the name of each column, all its maps so far.
+        self._history: dict[Name, list[Map]] = {}
+        self._given = frame
 
     def fit(self, steps: list[_Step]) -> list[Map]:
         """Fit steps of different columns."""
@@ -178,9 +181,20 @@ class _Scaled:
             X = step.narrowed(self.frame) if len(steps) > FEW_STEPS else self.frame.frame
             earlier = self._pending.setdefault(step.columns, [])
             X = self._through(earlier, X, step.options.get("by")) if earlier else X
-            maps.append(_named(self._namer, *step.fit(X)))
-            earlier.append(maps[-1])
+            maps.append(fitted := self._behind_earlier(_named(self._namer, *step.fit(X))))
+            earlier.append(fitted)
+            for name in step.columns:
+                self._history.setdefault(name, []).append(fitted)
         return maps
+
+    def _behind_earlier(self, fitted: Map) -> Map:
+        if not any(name in self._history for name in fitted.columns or ()):
+            return fitted
+        return fitted._behind(self._history, scaled_dtype(fitted.columns or (), self._dtypes))
+
+    @functools.cached_property
+    def _dtypes(self) -> dict[Name, DType]:
+        return self._given.dtypes()
 
     def _labels(self, names: Names) -> dict[str | int, object]:
         return {name: self._namer.labels.get(name, name) for name in names}

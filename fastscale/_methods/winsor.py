@@ -49,6 +49,7 @@ class ClipMap(Map):
     upper: Array = statistic()
 
     _unbounded = _shown = "lower", "upper"
+    _rounding = 0
 
     @np.errstate(all="ignore")
     def _degenerate(self) -> tuple[Array, Array]:

@@ -12,7 +12,7 @@ import numpy as np
 from fastscale._expr.graph import Expr, Operand
 from fastscale._expr.primitives import is_infinite, is_number, polynomial, where
 from fastscale._types import Array
-from fastscale.export._interpolation import Pieces, by_branching, by_searching
+from fastscale.export._interpolation import Lines, by_branching, by_searching
 from fastscale.export._portable import known, operands_of, value_of
 
 #: expm1(x) / x, for x within 0.01 of 0.
@@ -26,7 +26,7 @@ class Target(NamedTuple):
     computes_in_float32: bool = False
 
 
-def expansions(target: Target, *, is_first_step: bool) -> dict[str, Callable[..., Operand]]:
+def expansions(target: Target) -> dict[str, Callable[..., Operand]]:
     table: dict[str, Callable[..., Operand]] = {
         "add": functools.partial(_add, target, "sum"),
         "subtract": functools.partial(_add, target, "difference"),
@@ -42,7 +42,7 @@ def expansions(target: Target, *, is_first_step: bool) -> dict[str, Callable[...
         "expm1": _expm1,
         "log": _log,
         "log1p": _log1p,
-        "interp": functools.partial(_interp, target, is_first_step),
+        "interp": functools.partial(_interp, target),
         "unless": lambda is_rare, usual, general: where(is_rare, general, usual),
         "exactly": where,
         "rarely": lambda condition: condition,
@@ -163,8 +163,8 @@ def _expm1(x: Expr) -> Expr:
     return where(is_small, x * series, Expr("exp", x, None) - 1)
 
 
-def _interp(target: Target, is_first_step: bool, x: Expr, *arguments: Expr) -> Expr:
-    lookup, _, count, knots, heights, ties, *_ = map(value_of, arguments)
-    pieces = Pieces.of(lookup, int(count), knots, heights, ties)
-    find = by_branching if target.is_query else by_searching
-    return pieces.interpolate(x, find, is_exact=is_first_step)
+def _interp(target: Target, x: Expr, *arguments: Expr) -> Expr:
+    lookup, _, count, knots, heights, stride, *_ = map(value_of, arguments)
+    lines = Lines.of(lookup, int(count), knots, heights, stride)
+    lines = lines.in_float32() if target.computes_in_float32 else lines
+    return lines.interpolate(x, by_branching if target.is_query else by_searching)

@@ -20,6 +20,10 @@ from fastscale.export._portable import Simplifier, known
 from fastscale.maps.base import Map
 from fastscale.maps.plan import Plan
 
+#: Another library's `log` gives other last bits, which must not break a later step's ties. This is
+#: the slack that those get, by whether the export computes in float32.
+_SLACK = {False: 1e-9, True: 2.0**-8}
+
 
 def checked(fitted: Any, inverse: bool) -> Map | Plan:
     """Return the map or the plan that an export was given."""
@@ -41,7 +45,7 @@ def maps_of(fitted: Map | Plan, inverse: bool) -> tuple[Map, ...]:
 class Reader(Simplifier):
     def __init__(self, target: Target, inverse: bool) -> None:
         self._target, self._inverse = target, inverse
-        super().__init__(expansions(target, is_first_step=True))
+        super().__init__(expansions(target))
 
     def applied(
         self,
@@ -56,8 +60,9 @@ class Reader(Simplifier):
 
         `lay_out` takes a flat row of the map to the numbers that go with x.
         """
-        self.expansions = expansions(self._target, is_first_step=is_first_step)
-        steps, values = fitted._undoing(FLOAT64) if self._inverse else fitted._forward
+        if not (is_first_step or self._inverse):
+            fitted = fitted._with_slack(_SLACK[self._target.computes_in_float32])
+        steps, values = fitted._steps_for(FLOAT64, self._inverse)
         for_float32 = fitted._undoing(FLOAT32)[1] if self._inverse else values
         is_float64 = rounded(known(0.1)).equals(0.1) & known(not self._target.computes_in_float32)
         rows = {name: known(lay_out(np.asarray(values[name]))) for name in steps.rows}

@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from fastscale._engine.data import NEW, Data, Fill, InMemory, Output, Values, output_of
-from fastscale._engine.dense.array import Stage
+from fastscale._engine.dense.array import Dense, Stage
 from fastscale._engine.dense.folding import run_directly
 from fastscale._engine.features import (
     as_name,
@@ -27,13 +27,14 @@ from fastscale._engine.features import (
 )
 from fastscale._engine.groups.grouped import Grouped
 from fastscale._engine.labels import Labels, matched, numbered, places_of, places_of_coords
+from fastscale._engine.numbers import FLOAT64
 from fastscale._errors import ColumnError, ParameterError, warn
 from fastscale._expr.steps import Program
 from fastscale._inputs.batches import as_iterator, each_batch
 from fastscale._inputs.fitted import apply_to
 from fastscale._inputs.rows import is_dict, is_tiny_frame
 from fastscale._records import Record, record
-from fastscale._types import Array, DType, Writable, stored
+from fastscale._types import Array, DType, Name, Writable, stored
 from fastscale.maps.rows import FewRows
 
 UNSEEN = "raise", "pooled", "nan"
@@ -48,6 +49,9 @@ class Map(Record, ABC):
     #: Why its formula makes NaN of a number that it reports, and the warning for that.
     _loss: ClassVar[str] = "have no result"
     _loss_category: ClassVar[type[Warning]] = UserWarning
+
+    #: How far apart two runs may round one result, in units in its last place.
+    _rounding: ClassVar[float] = 1
 
     #: Indexing picks a column, so a map is no sequence.
     __iter__ = None
@@ -275,8 +279,28 @@ class Map(Record, ABC):
     def _run(self, data: InMemory, out: Writable, *, inverse: bool = False) -> int:
         """Write the results, and return whether the formula refused any value."""
         if data.is_sparse:
-            self._check_sparse(data)
+            self._check_sparse(data, inverse=inverse)
         return Stage(*self._steps_for(data.dtype, inverse)).run(data, out)
+
+    def _unchecked(self, values: Array, *, inverse: bool = False) -> Array:
+        """Return the float64 results of values shaped (rows, *shape), with no error or warning."""
+        data, results = Dense(np.ascontiguousarray(values, FLOAT64), 0), np.empty(values.shape)
+        Stage(*self._steps_for(FLOAT64, inverse)).run(data, results)
+        return results
+
+    def _behind(self, earlier: Mapping[Name, Sequence[Map]], dtype: DType) -> Self:
+        """Return the map as a step of a plan, given each column's earlier maps and their dtype.
+
+        Only a map that jumps needs to allow for how those round.
+        """
+        return self
+
+    def _with_slack(self, share: float) -> Self:
+        """Return the map for an input whose last bits may be off, as behind an exported step.
+
+        Where it jumps, a value within a share of the gap to the neighbours counts as at the jump.
+        """
+        return self
 
     def _check_values(self, data: InMemory, *, inverse: bool) -> None:
         """Raise for any value outside the map's domain."""
@@ -299,7 +323,7 @@ class Map(Record, ABC):
     def _keeps_zeros(self) -> bool:
         return False
 
-    def _check_sparse(self, data: InMemory) -> None:
+    def _check_sparse(self, data: InMemory, *, inverse: bool) -> None:
         if not self._keeps_zeros():
             data.refuse_sparse(f"this {type(self).__name__} would fill it")
 

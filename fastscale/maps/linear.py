@@ -111,7 +111,7 @@ class LinearMap(Map):
     def _keeps_zeros(self) -> bool:
         return not (self.feature_range[0] or np.any(np.abs(self.center) > 0))
 
-    def _check_sparse(self, data: InMemory) -> None:
+    def _check_sparse(self, data: InMemory, *, inverse: bool) -> None:
         if not self._keeps_zeros():
             raise ValueError(
                 "Cannot center sparse matrices, as that would fill them. Pass a dense out, or fit "

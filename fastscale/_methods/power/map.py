@@ -121,11 +121,8 @@ class PowerMap(Map):
         )
         if not (log_slope < at_anchor - _LEVELLING).any():
             return np.zeros(values.shape, bool)
-        self._run(Dense(np.ascontiguousarray(values), 0), scaled := np.empty(values.shape))
-        rounded, (steps, rows) = (
-            Dense(scaled.astype(dtype).astype(FLOAT64), 0),
-            self._undoing(dtype),
-        )
+        rounded = Dense(self._unchecked(values).astype(dtype).astype(FLOAT64), 0)
+        steps, rows = self._undoing(dtype)
         rounded.run(steps, rows, back := np.empty(values.shape))
         return np.asarray(np.isnan(back) & np.isfinite(rounded.values))
 

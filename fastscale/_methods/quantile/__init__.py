@@ -10,6 +10,7 @@ import numpy as np
 from fastscale._engine.data import UNKNOWN, Data, InMemory, InPieces, Output, Source, extending
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.features import features_of
+from fastscale._engine.numbers import FLOAT64
 from fastscale._engine.order.ranks import Probabilities
 from fastscale._engine.sparse import Sparse
 from fastscale._errors import (
@@ -28,6 +29,7 @@ from fastscale._methods.quantile.sampling import (
     sampled_quantiles,
     sampled_sparse_quantiles,
 )
+from fastscale._methods.quantile.ties import Ties, margins_of_data
 from fastscale._methods.quantiles import quantiles_of
 from fastscale._types import Array, Writable
 from fastscale.summaries.base import Summary
@@ -95,14 +97,17 @@ class Quantile(Method[QuantileMap]):
         quantiles = self._quantiles(measured, q)
         if is_sparse and self.ignores_zeros:
             quantiles = np.nan_to_num(quantiles)  # A feature that stores nothing is all zeros.
-        moves_zeros = not self.ignores_zeros and bool((quantiles[0] < 0).any())
         if (quantiles[1:] < quantiles[:-1]).any():  # Rounding may have let one fall.
             quantiles = np.maximum.accumulate(quantiles)
+        moves_zeros = self.output_distribution == "normal" or (quantiles[0] < 0).any()
+        ties = Ties.of(quantiles.reshape(len(quantiles), -1))
+        dtype = source.dtype if isinstance(source, Source) else FLOAT64
         return QuantileMap(
             quantiles=quantiles,
             references=references,
             output_distribution=self.output_distribution,
-            maps_zeros=moves_zeros or None,
+            maps_zeros=True if moves_zeros and not self.ignores_zeros else None,
+            margins=ties.tabulated(margins_of_data(ties, dtype), quantiles.shape),
             **features_of(measured),
         )
 

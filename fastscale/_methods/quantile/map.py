@@ -3,58 +3,110 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable
+import itertools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Self
 
 import numpy as np
 
-from fastscale._engine import kernels, limits, threads
 from fastscale._engine.data import InMemory, Values
 from fastscale._engine.features import name_feature
-from fastscale._engine.numbers import FLOAT64
+from fastscale._engine.numbers import FLOAT32, FLOAT64
 from fastscale._engine.sparse import Sparse
 from fastscale._errors import DISTRIBUTIONS
 from fastscale._expr.graph import Expr
 from fastscale._expr.primitives import (
     Knots,
-    KnotTable,
     at_least,
     at_most,
     interp,
     is_infinite,
     normal_probability,
     normal_quantile,
+    to_float32,
     where,
 )
 from fastscale._expr.statistics import has_no_spread
 from fastscale._expr.steps import Constant, Formula, Program, program
+from fastscale._methods.quantile.tables import forward_tables, inverse_tables
+from fastscale._methods.quantile.ties import Ties, margins_of_results
 from fastscale._records import option, public, record, table, table_of_features
-from fastscale._types import Array, stored
+from fastscale._types import Array, DType, Name, stored
 from fastscale.maps.base import Map
 
-#: Probabilities this close to 0 or 1 stand for the ends of a normal distribution.
+#: Probabilities this close to 0 or 1 stand for the ends of a normal distribution. scikit-learn also
+#: takes a value this close to an end for that end, if its output is normal.
 _TAIL = 1e-7
 _CLIPPED_TAIL = _TAIL - float(np.spacing(1))
+#: The inverse takes a probability within this of 0 or 1 for an end. That allows for an end's result
+#: having been rounded to float32, which scikit-learn does not.
+_UNDONE_TAIL, _SKLEARN_UNDONE_TAIL = _TAIL * (1 + 1e-4), _TAIL * (1 + 1e-7)
+_LANES = 32
+
+
+def _distributed(p: Expr, is_normal: bool) -> Expr:
+    if not is_normal:
+        return p
+    # An export to float32 could not hold the upper end itself.
+    p, highest = at_least(p, _CLIPPED_TAIL), 1 - _CLIPPED_TAIL
+    return normal_quantile(at_most(p, highest), at_least(1 - p, 1 - highest))
 
 
 @functools.cache
-def _formula(depth: int, normal: bool, inverse: bool) -> Formula:
-    def to_probability(x: Expr, lookup: Expr, count: Constant, *knots: Expr) -> tuple[Expr, Expr]:
+def _forward(depth: int, is_normal: bool) -> Formula:
+    def compute(x: Expr, lookup: Expr, count: Constant, *knots: Expr) -> tuple[Expr, Expr]:
         p = interp(x, lookup, count, Knots(*knots), depth)
-        if normal:
-            # An export to float32 could not hold the upper end itself.
-            p, highest = at_least(p, _CLIPPED_TAIL), 1 - _CLIPPED_TAIL
-            p = normal_quantile(at_most(p, highest), at_least(1 - p, 1 - highest))
-        return p, is_infinite(x)
+        return _distributed(p, is_normal), is_infinite(x)
 
-    def from_probability(x: Expr, lookup: Expr, count: Constant, *knots: Expr) -> tuple[Expr, Expr]:
+    return Formula(compute, rest=Knots._fields, lanes=_LANES)
+
+
+@functools.cache
+def _forward_with_ends(depth: int, is_normal: bool) -> Formula:
+    """Values up to `low_end` get 0, and those from `high_end` get 1, whatever the knots say."""
+
+    def compute(
+        x: Expr,
+        lookup: Expr,
+        count: Constant,
+        is_float32: Constant,
+        low_end: Expr,
+        high_end: Expr,
+        *knots: Expr,
+    ) -> tuple[Expr, Expr]:
+        p = interp(x, lookup, count, Knots(*knots), depth)
+        p = where(x <= low_end, 0, where(x >= high_end, 1, where(is_float32 > 0, to_float32(p), p)))
+        return _distributed(p, is_normal), is_infinite(x)
+
+    return Formula(compute, rest=Knots._fields, lanes=_LANES)
+
+
+@functools.cache
+def _inverse(depth: int, is_normal: bool) -> Formula:
+    def compute(
+        x: Expr, lookup: Expr, count: Constant, tail: Constant, *knots: Expr
+    ) -> tuple[Expr, Expr]:
         p = x
-        if normal:
+        if is_normal:
             p = normal_probability(x)
-            p = where(p < _TAIL * 1.0001, 0, where(p > 1 - _TAIL * 1.0001, 1, p))
+            p = where(p < tail, 0, where(p > 1 - tail, 1, p))
         return interp(p, lookup, count, Knots(*knots), depth), is_infinite(x)
 
-    compute = from_probability if inverse else to_probability
-    return Formula(compute, rest=Knots._fields, lanes=32)
+    return Formula(compute, rest=Knots._fields, lanes=_LANES)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _sklearn_low_end(least: Array, dtype: DType) -> Array:
+    """Return the greatest x of a dtype for which scikit-learn finds `x - 1e-7 < least`.
+
+    Rounding loses the 1e-7 from 2 on in float32, and from 1e9 in float64. That x is then below the
+    least value, which keeps the middle of its ranks.
+    """
+    tail = dtype.type(_TAIL)
+    end = np.nextafter((least + _TAIL).astype(dtype), np.inf)
+    for _ in range(3):
+        end = np.where(end - tail < least, end, np.nextafter(end, -np.inf))
+    return np.asarray(end, FLOAT64)
 
 
 @public
@@ -62,9 +114,10 @@ def _formula(depth: int, normal: bool, inverse: bool) -> Formula:
 class QuantileMap(Map):
     """``p = interp(x, quantiles, references)``, or ``ndtri(p)`` for normal output.
 
-    A value equal to several quantiles gets the middle of their references. Values at or past
-    the ends get 0 and 1, which are 1e-7 and 1 - 1e-7 for normal output. Of sparse input, only
-    the stored values are mapped.
+    A value equal to several quantiles is a tie, and gets the middle of their references. So does
+    one that differs from a tie only by rounding to float32. Values at or past the ends get 0 and
+    1, which are 1e-7 and 1 - 1e-7 for normal output. A sparse matrix is refused if its zeros would
+    change, unless the fit ignored those.
 
     Attributes
     ----------
@@ -80,6 +133,10 @@ class QuantileMap(Map):
     output_distribution: str = option("text")
     #: Whether it refuses a sparse matrix whose unstored zeros it would have to change.
     maps_zeros: bool | None = stored("true", since=3, is_optional=True, default=None)
+    #: At the first quantile of each tie, how far a value may be from it. `ties.py` says why.
+    margins: Array | None = table_of_features("floats", since=4, is_optional=True, default=None)
+    #: Whether it came from scikit-learn's estimator, and finds the ends as that does.
+    follows_sklearn: bool | None = stored("true", since=4, is_optional=True, default=None)
 
     def _numbers(self) -> dict[str, Array]:
         places = dict.fromkeys(k * (len(self.references) - 1) // 4 for k in range(5))
@@ -95,57 +152,111 @@ class QuantileMap(Map):
         return self.quantiles.shape[1:]
 
     def _variant(self) -> Hashable:
-        return self.references.tobytes(), self.maps_zeros
+        return (
+            self.references.tobytes(),
+            self.maps_zeros,
+            self.margins is None,
+            self.follows_sklearn,
+        )
 
     @property
     def _depth(self) -> int:
         """That of a binary search, rounded up so that few kernels are compiled."""
         return -(-max(len(self.references) - 1, 1).bit_length() // 10) * 10
 
+    @property
+    def _is_normal(self) -> bool:
+        return self.output_distribution == "normal"
+
+    @property
+    def _flat_quantiles(self) -> Array:
+        """Shaped (quantiles, features)."""
+        return self.quantiles.reshape(len(self.references), -1).astype(FLOAT64, copy=False)
+
+    @property
+    def _flat_margins(self) -> Array:
+        quantiles = self._flat_quantiles
+        if self.margins is not None:
+            return self.margins.reshape(quantiles.shape)
+        # In a map of version 3 or earlier, a constant feature gives 0 for any value.
+        is_level = (quantiles[0] == quantiles[-1]) & (not self.follows_sklearn)
+        return np.broadcast_to(np.where(is_level, np.finfo(float).max, 0), quantiles.shape)
+
+    def _widened(self, margins_of: Callable[[Ties], Array]) -> Self:
+        """Return the map with its ties' margins at least as wide as a function says."""
+        ties = Ties.of(self._flat_quantiles)
+        if not len(ties.rows):
+            return self
+        margins = np.maximum(ties.taken_from(self._flat_margins), margins_of(ties))
+        return self._replaced(margins=ties.tabulated(margins, self.quantiles.shape))
+
+    def _behind(self, earlier: Mapping[Name, Sequence[Map]], dtype: DType) -> Self:
+        if self.names is None:  # Its features are no columns, and mix what those maps rounded.
+            return self
+        # Ties come out of another quantile map exactly, so only what follows that one counts.
+        chains = {
+            name: tuple(itertools.takewhile(_is_smooth, reversed(earlier.get(name, ()))))[::-1]
+            for name in self.names
+        }
+        return self._widened(lambda ties: margins_of_results(ties, chains, dtype))
+
+    def _with_slack(self, share: float) -> Self:
+        return self._widened(lambda ties: np.nan_to_num(ties.room, posinf=0) * share)
+
+    def _steps_for(self, dtype: DType, inverse: bool) -> tuple[Program, Values]:
+        if dtype == FLOAT32 and self.follows_sklearn and self._is_normal and not inverse:
+            return self._forward_in_float32
+        return super()._steps_for(dtype, inverse)
+
     @functools.cached_property
-    def _tables_of_knots(self) -> tuple[Array, Array]:
-        """A `KnotTable` and its parameters for the references, and then for each feature."""
-        references = self.references.astype(FLOAT64, copy=False)
-        knots = self.quantiles.reshape(len(references), -1).T.astype(FLOAT64, copy=False)
-        size, loop = (
-            KnotTable.of(len(references), self._depth).size,
-            kernels.index_knots(self._depth),
-        )
-        tables, rows = np.empty((1 + len(knots), size)), np.empty((5, 1 + len(knots)))
-        loop(references[None], references, tables, rows)
+    def _forward_in_float32(self) -> tuple[Program, Values]:
+        steps, values = self._forward
+        return steps, {**values, **self._sklearn_ends(FLOAT32)}
 
-        def work(part: slice) -> None:
-            loop(knots[part], references, tables[1:][part], rows[:, 1:][:, part])
-
-        threads.run(work, threads.slices(len(knots), max(limits.LEAST_BOX // size, 1)))
-        return tables, rows
+    def _sklearn_ends(self, dtype: DType) -> Values:
+        least, greatest = self._flat_quantiles[[0, -1]]
+        low, high = _sklearn_low_end(least, dtype), -_sklearn_low_end(-greatest, dtype)
+        return {"low_end": low, "high_end": high, "is_float32": float(dtype == FLOAT32)}
 
     def _program(self, *, inverse: bool) -> tuple[Program, Values]:
-        (tables, rows), count = self._tables_of_knots, len(self.references)
-        starts = np.arange(1.0, len(tables)) * tables.shape[1]
-        shared = np.zeros(len(starts))
-        if inverse:  # Its knots are the references, which all features share.
-            parameters = [shared, starts, starts, *(rows[:, :1] + shared)]
+        quantiles, references = self._flat_quantiles, self.references.astype(FLOAT64, copy=False)
+        depth, is_normal = self._depth, self._is_normal
+        if inverse:
+            tail = _SKLEARN_UNDONE_TAIL if self.follows_sklearn else _UNDONE_TAIL
+            values = inverse_tables(quantiles, references, depth)
+            return program(_inverse(depth, is_normal)), {**values, "tail": tail}
+        has_sklearn_ends = bool(self.follows_sklearn) and is_normal
+        margins = self._flat_margins
+        values = forward_tables(quantiles, references, margins, depth, not has_sklearn_ends)
+        if has_sklearn_ends:
+            ends = self._sklearn_ends(FLOAT64)
+        elif len(references) > 1 and (references[0], references[-1]) != (0, 1):  # They were edited.
+            low, high = np.ascontiguousarray(quantiles[[0, -1]])
+            ends = {"low_end": low, "high_end": high, "is_float32": 0.0}
         else:
-            parameters = [
-                starts,
-                shared,
-                starts + KnotTable.of(count, self._depth).ties,
-                *rows[:, 1:],
-            ]
-        values: Values = {"lookup": tables.ravel(), "count": count}
-        formula = _formula(self._depth, self.output_distribution == "normal", inverse)
-        return program(formula), {**values, **dict(zip(Knots._fields, parameters, strict=True))}
+            return program(_forward(depth, is_normal)), values
+        return program(_forward_with_ends(depth, is_normal)), {**values, **ends}
 
-    def _check_sparse(self, data: InMemory) -> None:
-        """Only the stored values are mapped. For normal output, so are scikit-learn's."""
+    def _check_sparse(self, data: InMemory, *, inverse: bool) -> None:
+        """Only the stored values are mapped, so the others must have the result 0."""
         assert isinstance(data, Sparse)
-        if self.maps_zeros and (is_moved := (self.quantiles[0] < 0) & (data.unstored() > 0)).any():
+        if not self.maps_zeros:
+            return
+        (of_zero,) = self._unchecked(np.zeros((1, *self.shape)), inverse=inverse)
+        if (is_moved := (np.abs(of_zero) > 0) & (data.unstored() > 0)).any():
             raise ValueError(
-                f"The map moves the zeros of {name_feature(is_moved, data)}, which had negative "
-                "values in the fit, so it would fill a sparse matrix. Pass dense data, or fit with "
-                "ignore_implicit_zeros=True."
+                f"The map moves the zeros of {name_feature(is_moved, data)} to "
+                f"{of_zero[is_moved][0]:.3g}, so it would fill a sparse matrix. Pass dense data, or "
+                "fit with ignore_implicit_zeros=True."
             )
+
+    def _has_valid_margins(self) -> bool:
+        if self.margins is None:
+            return True
+        if self.margins.shape != self.quantiles.shape or not np.all(self.margins >= 0):
+            return False
+        ties = Ties.of(self._flat_quantiles)
+        return bool(np.all(ties.taken_from(self._flat_margins) <= ties.room))
 
     def _is_consistent(self) -> bool:
         return (
@@ -158,4 +269,10 @@ class QuantileMap(Map):
                 and 0 <= self.references[0] <= self.references[-1] <= 1
             )
             and not np.any(self.quantiles[1:] < self.quantiles[:-1])
+            and self._has_valid_margins()
         )
+
+
+def _is_smooth(fitted: Map) -> bool:
+    """Tell whether a map takes each column through one curve that has no jump."""
+    return 0 in fitted.axis and not isinstance(fitted, QuantileMap)

@@ -59,6 +59,14 @@ def uninterrupted() -> Iterator[None]:
             handler(*received[0])
 
 
+def drop_own_frame(error: BaseException) -> None:
+    """Take the frame that caught an error out of its traceback. A bare `raise` then leaves it out.
+
+    A wrapper that only passes a call on thus does not show in the user's tracebacks.
+    """
+    error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+
+
 def cpu_quota(root: Path = Path("/")) -> float:
     """Return the CPUs' worth of time that Linux's control groups allow, or infinity."""
     quota = math.inf

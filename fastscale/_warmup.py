@@ -33,6 +33,7 @@ from fastscale._functions.norms import NORMS, refuse_nonfinite
 from fastscale._inputs.reading import read
 from fastscale._methods.base import Method
 from fastscale._methods.linear import LinearMethod
+from fastscale._methods.rounded_linear import RoundedLinearMap
 from fastscale._types import Array
 from fastscale.maps.base import Map
 from fastscale.maps.fusing import Applied, fill_fused, scaled_as_read
@@ -143,8 +144,19 @@ def _into_large_arrays(X: Array) -> None:
 
 
 def _plain_powers(X: Array) -> None:
-    """These are the maps of scikit-learn's own formula, which the patch makes."""
+    """This and the next two make the maps of scikit-learn's own formulas, as the patch does."""
     fs.boxcox(X, np.ones(X.shape[1], X.dtype))
+
+
+def _rounded_linear(X: Array) -> None:
+    ones = np.ones(X.shape[1])
+    RoundedLinearMap(axis=(0,), center=ones, spread=ones, unit=ones).transform(X)
+
+
+def _sklearn_ends(X: Array) -> None:
+    """Rounding makes ties, whose tables have a kernel of their own."""
+    fitted = fs.fit.quantile(X.round(), output_distribution="normal")
+    fitted._replaced(follows_sklearn=True).transform(X)
 
 
 #: By family: the calls whose kernels the wheel ships, and those that `warmup` adds.
@@ -156,8 +168,8 @@ SHIPPED_CALLS: dict[str, list[Call]] = {
     "plan": [_plan],
 }
 SHIPPED_CALLS["power"].append(_plain_powers)
-SHIPPED_CALLS["quantile"].append(functools.partial(fs.fit.quantile, random_state=0))
-SHIPPED_CALLS["standard"].append(_into_large_arrays)
+SHIPPED_CALLS["quantile"] += [functools.partial(fs.fit.quantile, random_state=0), _sklearn_ends]
+SHIPPED_CALLS["standard"] += [_into_large_arrays, _rounded_linear]
 _FURTHER_CALLS: dict[str, list[Call]] = {
     **{name: [functools.partial(_further_calls, kind)] for name, kind in METHODS.items()},
     "quantile_normalize": [fs.quantile_normalize],

@@ -203,7 +203,7 @@ def test_a_fallback_says_why(log):
     ):
         log.clear()
         call()
-        assert line in log.messages[0]
+        assert line in next(message for message in log.messages if "compiling" not in message)
 
 
 @pytest.mark.skipif(VERSION < (1, 9), reason="Callbacks came with scikit-learn 1.9.")

@@ -23,8 +23,8 @@ from fastscale.estimators.versions import CLASSES
 from tests.support import ROOT, run_python, through_onnx
 
 pytestmark = pytest.mark.filterwarnings("ignore:n_quantiles")
-#: scikit-learn rounds their mean to float32, and gives 0 and 2. We give -1 and 1.
-TELLING = np.float32([[9_000_000], [9_000_001]])
+#: Their squares overflow in scikit-learn's fit, and not in ours.
+TELLING = np.array([[-1e200], [1e200]])
 
 
 @pytest.fixture(autouse=True)
@@ -56,16 +56,18 @@ def test_patches_replace_each_other_and_are_undone(X):
     assert state() == before
 
 
-def test_names_imported_earlier_and_subclasses_run_our_code():
+def test_names_imported_earlier_and_subclasses_run_our_code(caplog):
     class Own(StandardScaler):
         def fit(self, X, y=None):
             return super().fit(X)
 
-    fitted_before = StandardScaler().fit(TELLING)
+    fitted_before = StandardScaler().fit([[1], [3]])
     fs.patch_sklearn(keep_types=True)
-    for call in StandardScaler().fit_transform, Own().fit_transform, fitted_before.transform, scale:
+    for call in StandardScaler().fit_transform, Own().fit_transform, scale:
         assert_array_equal(call(TELLING), [[-1], [1]])
-    assert_allclose(normalize([[3e200, 4e200]]), [[0.6, 0.8]])
+    with caplog.at_level("INFO", "fastscale"):
+        fitted_before.transform([[2]]), normalize([[3, 4]])
+    assert caplog.text.count("ran on fastscale's kernels") == 2
 
 
 @pytest.mark.parametrize("name", CLASSES)
@@ -183,7 +185,7 @@ for scaler in StandardScaler(), MinMaxScaler():
 
 
 def test_a_script_runs_unedited(tmp_path):
-    (tmp_path / "neighbour.py").write_text("import numpy\nX = numpy.float32([[9e6], [9e6 + 1]])")
+    (tmp_path / "neighbour.py").write_text("import numpy\nX = numpy.array([[-1e200], [1e200]])")
     (script := tmp_path / "train.py").write_text(
         "import sys, neighbour\nfrom sklearn.preprocessing import StandardScaler as S\n"
         "print(__name__, sys.argv[1:], S.__module__[:7], S().fit_transform(neighbour.X).ravel())\n"

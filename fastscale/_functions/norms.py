@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastscale._engine.data import Data, InMemory, output_of
+from fastscale._engine.data import Data, InMemory, Output, output_of
 from fastscale._engine.schedules import fit_and_apply
 from fastscale._errors import ParameterError, check_choice, check_flags, check_positive
 from fastscale._expr.graph import Expr
@@ -48,9 +48,12 @@ def _rescued(total: Expr, factor: Expr) -> tuple[Expr, Expr]:
     return where(is_extreme, where(total < 1, _RESCUE, 1 / _RESCUE), factor), is_extreme
 
 
-def _divisor(total: Expr, factor: Expr, *, is_squared: bool) -> tuple[Expr, ...]:
+def _divisor(
+    total: Expr, factor: Expr, least: Constant, most: Constant, *, is_squared: bool
+) -> tuple[Expr, ...]:
     divisor = where(total <= 0, 1, sqrt(total) if is_squared else total)
-    return divisor, 1 / divisor, divisor * reciprocal_of_unit(factor), ~(total < np.inf)
+    norm = divisor * reciprocal_of_unit(factor)
+    return divisor, 1 / divisor, norm, ~(total < np.inf) | (norm < least) | (norm > most)
 
 
 def _divide(x: Expr, factor: Expr, divisor: Expr, target: Constant) -> tuple[Expr, None]:
@@ -63,7 +66,7 @@ def _multiply(x: Expr, factor: Expr, reciprocal: Expr, target: Constant) -> tupl
 
 @functools.cache
 def _norm_steps(norm: str) -> tuple[Step, ...]:
-    """Give the `norm`, 1 for zeros, and refuse what is not finite. `one` has to be 1."""
+    """Give the `norm`, 1 for zeros, and refuse what is not finite. They need `_CONSTANTS`."""
     totals = {"total": np.fmax if norm == "max" else np.add}
     terms = Reduction(functools.partial(_terms, norm=norm), totals=totals, padding=0.0)
     divisor = functools.partial(_divisor, is_squared=norm == "l2")
@@ -77,7 +80,8 @@ def _norm_steps(norm: str) -> tuple[Step, ...]:
 _BY_NORM = Formula(_divide, for_float32=Formula(_multiply))
 
 
-_CONSTANTS = {"one": 1.0}
+#: A norm outside `least` and `most` is reported too. Only the patch narrows those.
+_CONSTANTS = {"one": 1.0, "least": 0.0, "most": np.inf}
 NORMS = "l1", "l2", "max"
 
 
@@ -120,9 +124,22 @@ def normalize(
     >>> fs.normalize([[3, 4]])
     array([[0.6, 0.8]])
     """
+    data, output = read_data(X, axis, columns), output_of(out, dtype, copy)
+    return normalize_data(data, norm, output, target=target, return_norm=return_norm)
+
+
+def normalize_data(
+    data: Data,
+    norm: str,
+    output: Output,
+    *,
+    target: float | str = 1.0,
+    return_norm: bool = False,
+    within: tuple[float, float] | None = None,
+) -> Any:
+    """Do the work of `normalize`. A norm that is neither zero nor `within` a range is refused."""
     check_choice("norm", norm, NORMS)
     check_flags(return_norm=return_norm)
-    data, output = read_data(X, axis, columns), output_of(out, dtype, copy)
     data = data if return_norm else data.kept_sparse(output)
     if data.is_sparse:
         data = data.with_options(
@@ -131,16 +148,25 @@ def normalize(
     is_median = isinstance(target, str) and target == "median"
     size = _median_norm(data, norm) if is_median else check_positive("target", target)
     norms = _norms(data, norm) if return_norm else None
-    result = data.write(functools.partial(_fill, norm, size), output, data.axis)
+    result = data.write(functools.partial(_fill, norm, size, within), output, data.axis)
     if norms is None:
         return result
     with np.errstate(over="ignore"):
         return result, norms.astype(output.dtype_or(data.dtype))
 
 
-def _fill(norm: str, target: float, data: InMemory, out: Writable) -> None:
-    values = {**_CONSTANTS, "target": target}
-    fit_and_apply(_norm_steps(norm), (_BY_NORM,))(values, refuse_nonfinite, data, out)
+def _fill(
+    norm: str, target: float, within: tuple[float, float] | None, data: InMemory, out: Writable
+) -> None:
+    values, explain = {**_CONSTANTS, "target": target}, refuse_nonfinite
+    if within is not None:
+        values["least"], values["most"], explain = *within, _refuse_extreme_norms
+    fit_and_apply(_norm_steps(norm), (_BY_NORM,))(values, explain, data, out)
+
+
+def _refuse_extreme_norms(data: InMemory) -> None:
+    refuse_nonfinite(data)
+    raise ValueError("A norm is so small or so large that scikit-learn would not divide by it.")
 
 
 def _median_norm(data: Data, norm: str) -> float:

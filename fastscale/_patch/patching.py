@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
+import pkgutil
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -12,20 +14,12 @@ import sklearn.preprocessing
 from sklearn.utils.parallel import Parallel
 
 import fastscale
-from fastscale._errors import check_flags
-from fastscale._host import import_lazily
+from fastscale._errors import check_flags, warn
+from fastscale._host import drop_own_frame, import_lazily
 from fastscale._patch.workers import with_workers_patched
-from fastscale.estimators.versions import CLASSES, original
+from fastscale.estimators import versions
+from fastscale.estimators.versions import CLASSES, FUNCTIONS, original
 
-FUNCTIONS = (
-    "maxabs_scale",
-    "minmax_scale",
-    "normalize",
-    "power_transform",
-    "quantile_transform",
-    "robust_scale",
-    "scale",
-)
 METHODS = "fit", "partial_fit", "transform", "inverse_transform", "fit_transform"
 #: These do no more than call their class, which follows the installed version.
 _THROUGH_THEIR_CLASS = "power_transform", "quantile_transform"
@@ -49,6 +43,10 @@ def patch_sklearn(*, keep_types: bool = True) -> None:
     logger "fastscale", that it ran on fastscale's kernels or why it did not. A later patch replaces
     an earlier one.
 
+    A fitted estimator transforms as it does without the patch, so a model may be trained on one
+    side of it and served on the other. If a later scikit-learn lacks a private name that the patch
+    needs, it warns and changes nothing.
+
     Parameters
     ----------
     keep_types : bool, default=True
@@ -67,20 +65,51 @@ def patch_sklearn(*, keep_types: bool = True) -> None:
     >>> fs.unpatch_sklearn()
     """
     check_flags(keep_types=keep_types)
-    _proxies()  # A worker waits with this until a task calls a scaler, as most never do.
-    _patch(keep_types)
+    if _patch(keep_types):
+        _calls()  # A worker waits with this until a task calls a scaler, as most never do.
 
 
-def _patch(keep_types: bool) -> None:
+def _patch(keep_types: bool) -> bool:
+    """Return whether it could."""
     with _lock:
         unpatch_sklearn()
+        if missing := _missing_name():
+            warn(
+                f"scikit-learn {sklearn.__version__} has no {missing}, which fastscale's patch "
+                "needs. It stays as it is, at its own speed. Upgrade fastscale."
+            )
+            return False
         if keep_types:
             _patch_insides()
         else:
-            for name in CLASSES + FUNCTIONS:
-                _change(sklearn.preprocessing, name, getattr(fastscale, name))
+            _replace_names()
         in_workers = functools.partial(_patched, keep_types)
         _change(Parallel, "__call__", with_workers_patched(Parallel.__call__, in_workers))
+        return True
+
+
+def _missing_name() -> str | None:
+    """Return a name that the patch counts on, and that the installed scikit-learn lacks."""
+    public = [f"sklearn.preprocessing:{name}" for name in CLASSES + FUNCTIONS]
+    for name in *public, *versions.PRIVATE_NAMES:
+        try:
+            pkgutil.resolve_name(name)
+        except (ImportError, AttributeError):
+            return name.replace(":", ".")
+    for name in FUNCTIONS:
+        if _cell_of_body(original(name)) is None:
+            return f"sklearn.preprocessing.{name}.__wrapped__"
+    # Only a fitted estimator has that attribute, so the code that reads it has to tell.
+    if "_scaler" not in inspect.unwrap(original("PowerTransformer").transform).__code__.co_names:
+        return "PowerTransformer._scaler"
+    return None
+
+
+def _cell_of_body(function: Any) -> Any:
+    """A function is a wrapper that checks parameters. Return where it keeps what it then calls."""
+    body = getattr(function, "__wrapped__", None)
+    cells = getattr(function, "__closure__", None) or ()
+    return next((cell for cell in cells if body and cell.cell_contents is body), None)
 
 
 def unpatch_sklearn() -> None:
@@ -98,6 +127,7 @@ def unpatch_sklearn() -> None:
                 delattr(holder, name)
             else:
                 setattr(holder, name, before)
+        versions.replaced.clear()
 
 
 @contextlib.contextmanager
@@ -116,13 +146,21 @@ def _patched(keep_types: bool) -> Iterator[None]:
 def _patch_insides() -> None:
     for cls in map(original, CLASSES):
         for name in filter(functools.partial(hasattr, cls), METHODS):
-            _change(cls, name, _method_of(cls, name))
-    for function in (original(name) for name in FUNCTIONS if name not in _THROUGH_THEIR_CLASS):
-        # Each is a wrapper that checks parameters. It stays, and calls another function.
-        for cell in function.__closure__ or ():
-            if cell.cell_contents is function.__wrapped__:
-                _changes.append(_Change(cell, "cell_contents", function.__wrapped__))
-                cell.cell_contents = _function_for(function.__wrapped__)
+            _change(cls, name, _stand_in(getattr(cls, name), cls, name))
+    for name in FUNCTIONS:
+        if name not in _THROUGH_THEIR_CLASS:
+            cell = _cell_of_body(original(name))
+            _changes.append(_Change(cell, "cell_contents", body := cell.cell_contents))
+            cell.cell_contents = _stand_in(body, None, name)
+
+
+def _replace_names() -> None:
+    for name in CLASSES + FUNCTIONS:
+        if unknown := versions.unknown_parameters(name):
+            warn(f"{name} stays scikit-learn's: fastscale does not know its {unknown[0]!r}.")
+        else:
+            versions.replaced[name] = original(name)
+            _change(sklearn.preprocessing, name, getattr(fastscale, name))
 
 
 def _change(holder: object, name: str, after: object) -> None:
@@ -131,23 +169,26 @@ def _change(holder: object, name: str, after: object) -> None:
 
 
 @functools.cache
-def _proxies() -> Any:
-    return import_lazily("fastscale._patch.proxies")
+def _calls() -> Any:
+    return import_lazily("fastscale._patch.calls")
 
 
-def _method_of(base: type, name: str) -> Callable[..., Any]:
-    theirs = getattr(base, name)
+def _stand_in(theirs: Callable[..., Any], base: type | None, name: str) -> Callable[..., Any]:
+    """Return what takes the place of a method of the class `base`, or else of a function."""
 
     @functools.wraps(theirs)
-    def method(self: object, X: object, *arguments: object, **options: object) -> Any:
-        return _proxies().call_method(self, base, name, theirs, X, arguments, options)
+    def patched(*arguments: object, **options: object) -> Any:
+        if base is None:
+            result = _calls().attempt_function(theirs, arguments, options)
+        else:
+            result = _calls().attempt_method(base, name, theirs, arguments, options)
+        if result is not NotImplemented:
+            return result
+        try:
+            return theirs(*arguments, **options)
+        except BaseException as error:
+            drop_own_frame(error)
+            raise
 
-    return method
-
-
-def _function_for(theirs: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(theirs)
-    def function(X: object, *arguments: object, **options: object) -> Any:
-        return _proxies().call_function(theirs, X, arguments, options)
-
-    return function
+    vars(patched)["unpatched"] = theirs
+    return patched

@@ -1,35 +1,80 @@
 """Running our estimators' code on scikit-learn's own objects, whose types and state stay its own.
 
 A *proxy* is an estimator of ours that shares the `__dict__` of one of scikit-learn's. It keeps
-nothing there but scikit-learn's attributes, and makes its map from those alone. So a pickle
-transforms alike with and without fastscale.
+nothing there but scikit-learn's attributes, makes its map from those alone, and rounds as
+scikit-learn does. So a pickle transforms alike with and without fastscale. Where a proxy cannot
+promise that, it raises ValueError before it changes anything, and scikit-learn takes the call.
 """
 
 from __future__ import annotations
 
-import functools
+import copy
 import weakref
-from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from sklearn.utils.validation import FLOAT_DTYPES, check_array
 
 import fastscale
-from fastscale._inputs.libraries import PANDAS, column_library, frame_library
+from fastscale._engine.data import NEW, Data, InMemory, Output, output_of
+from fastscale._engine.dense.array import Dense
+from fastscale._engine.numbers import FLOAT16, FLOAT32, FLOAT64
+from fastscale._functions.norms import normalize_data
+from fastscale._inputs.libraries import PANDAS, frame_library
 from fastscale._inputs.sparse import is_sparse
-from fastscale._patch.log import is_wanted, log_call
-from fastscale._types import Array
-from fastscale.estimators.conversion import overridden, standard_scaler
-from fastscale.estimators.versions import CLASSES
+from fastscale._methods.power.map import PowerMap
+from fastscale._methods.rounded_linear import RoundedLinearMap
+from fastscale._patch.log import is_wanted, log
+from fastscale._types import Array, DType
+from fastscale.estimators.conversion import standard_scaler
+from fastscale.estimators.rounding import as_sklearn_rounds, noisy_features, noisy_inverses
+from fastscale.estimators.versions import CLASSES, SUBTRACTS_ONE, original
+from fastscale.maps.base import Map
+from fastscale.summaries.moments import Moments
 
-#: The other methods that some call in scikit-learn.
-_CALLS = {"fit": {"partial_fit"}, "fit_transform": {"fit", "partial_fit", "transform"}}
+#: scikit-learn sums a float32 norm in float32. Over more values, that may be off by the tolerance.
+_LONGEST_FLOAT32_SUM = 1 << 15
 
 _proxies: dict[int, Any] = {}
 
 
+def in_sklearn_dtype(data: Data, X: Any) -> Data:
+    """Return an input with the dtype in which scikit-learn would scale it.
+
+    That is float64 for some containers of float32, such as pandas' nullable columns.
+    """
+    if data.dtype == FLOAT64:
+        return data
+    if not (isinstance(X, np.ndarray) and X.dtype.isnative) and not is_sparse(X):
+        is_pandas = frame_library(X) is PANDAS
+        if not (is_pandas and all(isinstance(dtype, np.dtype) for dtype in X.dtypes)):
+            head = X.iloc[:1] if is_pandas else X[:1]
+            checked = check_array(
+                head, dtype=FLOAT_DTYPES, ensure_all_finite=False, ensure_2d=False
+            )
+            data.dtype = checked.dtype
+    if data.dtype == FLOAT16:
+        raise ValueError("scikit-learn rounds each step to float16.")
+    return data
+
+
+def normalize_as_sklearn(data: Data, norm: str, output: Output, return_norm: bool = False) -> Any:
+    """scikit-learn leaves a sample with a tiny norm as it is, and its squares may overflow."""
+    is_summed = norm != "max" and not data.is_sparse
+    if data.dtype == FLOAT32 and is_summed and data.length > _LONGEST_FLOAT32_SUM:
+        raise ValueError("scikit-learn's float32 sum of so many values drifts.")
+    limits = np.finfo(data.dtype)
+    within = 11 * float(limits.eps), float(limits.max) ** 0.5 / 2
+    return normalize_data(data, norm, output, return_norm=return_norm, within=within)
+
+
 class _Proxy:
+    """What every proxy overrides. It stands before one of our estimators among the bases."""
+
     __slots__ = ()
+
+    def _read(self, X: object, axis: int = 0) -> Data:
+        return in_sklearn_dtype(cast(Any, super())._read(X, axis), X)
 
     def _keep(self, learned: object) -> None:
         """Keep nothing."""
@@ -40,9 +85,44 @@ class _Proxy:
     def _fresh_map(self: Any) -> Any:
         return self._current_map()
 
+    def _map_from_attributes(self) -> Map:
+        return as_sklearn_rounds(self, cast(Any, super())._map_from_attributes())
+
+    def _checked(self: Any, fitted: Map, X: object, data: Data, inverse: bool) -> Map:
+        fitted = cast(Map, cast(Any, super())._checked(fitted, X, data, inverse))
+        if not (data.is_sparse and isinstance(fitted, RoundedLinearMap)):
+            return fitted
+        if inverse or getattr(self, "scale_", None) is None:
+            return fitted._replaced(casts=False)
+        # scikit-learn multiplies a sparse matrix by the reciprocal, in the attribute's dtype.
+        reciprocal = np.broadcast_to(1 / np.asarray(self.scale_), fitted.shape).astype(FLOAT64)
+        return fitted._replaced(spread=reciprocal, multiplies=True, casts=False)
+
+
+class _NormalizerProxy(_Proxy):
+    __slots__ = ()
+
+    def _normalized(self: Any, data: Data, copy: bool) -> Any:
+        return normalize_as_sklearn(data, self.norm, output_of(None, None, copy))
+
+
+class _QuantileProxy(_Proxy):
+    __slots__ = ()
+
+    def _map_from_attributes(self: Any) -> Map:
+        fitted: Any = super()._map_from_attributes()
+        is_sorted = np.array_equal(fitted.quantiles, self.quantiles_, equal_nan=True)
+        if not (is_sorted and fitted.references[0] == 0 and fitted.references[-1] == 1):
+            raise ValueError("Its quantiles do not rise from the probability 0 to 1.")
+        return cast(Map, fitted)
+
 
 class _PowerProxy(_Proxy):
-    """scikit-learn standardises with an inner scaler, and by its own formula."""
+    """scikit-learn standardises with an inner scaler, and by its own formula.
+
+    That formula can lose most digits of a feature. Its result is then its rounding, which nothing
+    but its own code repeats. So such columns go to that code, and the others to our kernels.
+    """
 
     __slots__ = ()
     _is_portable = True
@@ -57,98 +137,87 @@ class _PowerProxy(_Proxy):
         inner = [getattr(vars(self).get("_scaler"), name, None) for name in ("mean_", "scale_")]
         return [*map(vars(self).get, names), *inner]
 
+    def _map_from_attributes(self: Any) -> Map:
+        fitted = cast(PowerMap, super()._map_from_attributes())
+        #: For each dtype in which it is known without the data: which features are noisy.
+        self._noisy = {}
+        for dtype in FLOAT32, FLOAT64:
+            if self.standardize:
+                self._noisy[dtype] = np.flatnonzero(noisy_features(fitted, dtype))
+            elif not SUBTRACTS_ONE:
+                self._noisy[dtype] = np.empty(0, int)
+        return fitted
 
-def _proxy_class(name: str) -> type:
-    bases = _PowerProxy if name == "PowerTransformer" else _Proxy, getattr(fastscale, name)
-    return type(name, bases, {"__slots__": ("_map", "_map_key", "_estimator")})
+    def _apply(self: Any, fitted: PowerMap, X: Any, copy: bool, *, inverse: bool) -> Any:
+        if type(X) is np.ndarray and not inverse and not len(self._noisy.get(X.dtype, [0])):
+            return cast(Any, super())._apply(fitted, X, copy, inverse=False)
+        data = self._read(X)
+        self._checked(fitted, X, data, inverse)
+        noisy = self._noisy_columns(fitted, data, inverse)
+        output = NEW if copy else Output(copy=False)
+        if not len(noisy):
+            return fitted._write(data, output, inverse=inverse)
+        if len(noisy) == data.n_features:
+            raise ValueError("scikit-learn's formula rounds every feature coarsely.")
+        theirs = self._through_sklearn(noisy, data, inverse)
+        lambdas = fitted.lambdas.copy()
+        lambdas[noisy] = np.nan  # Our kernel then neither warns of those columns, nor refuses.
+        result = fitted._replaced(lambdas=lambdas)._write(data, output, inverse=inverse)
+        result[:, noisy] = theirs
+        if is_wanted():
+            log(f"PowerTransformer left the features {noisy[:10].tolist()} to scikit-learn")
+        return result
+
+    def _noisy_columns(self: Any, fitted: PowerMap, data: InMemory, inverse: bool) -> Array:
+        dtype: DType = data.dtype
+        if not inverse and dtype in self._noisy:
+            return cast(Array, self._noisy[dtype])
+        moments = Moments._of(data)
+        if not inverse:
+            ends = fitted._unchecked(np.array([moments.mean, moments.mean + moments.std()]))
+            results = np.array([ends[0], ends[1] - ends[0]])
+            return np.flatnonzero(noisy_features(fitted, dtype, results))
+        results = np.array([moments.mean, moments.std()])
+        if self.standardize:
+            results = np.broadcast_to([[0.0], [1.0]], results.shape)
+        ends = np.array([moments.min, moments.max])
+        return np.flatnonzero(noisy_inverses(fitted, dtype, ends, results))
+
+    def _through_sklearn(self: Any, columns: Array, data: Dense, inverse: bool) -> Array:
+        """Return what scikit-learn's own code makes of some columns."""
+        cls = original("PowerTransformer")
+        part = cls(self.method, standardize=self.standardize).set_output(transform="default")
+        part.lambdas_, part.n_features_in_ = np.asarray(self.lambdas_)[columns], len(columns)
+        if self.standardize:
+            part._scaler = inner = copy.copy(self._scaler)
+            inner.mean_, inner.scale_ = inner.mean_[columns], inner.scale_[columns]
+            inner.n_features_in_ = len(columns)
+        values = np.hstack([data.values[slice(None), slice(k, k + 1)] for k in columns])
+        method = cls.inverse_transform if inverse else cls.transform
+        return cast(Array, getattr(method, "unpatched", method)(part, values.astype(data.dtype)))
 
 
-_PROXY_CLASSES = {name: _proxy_class(name) for name in CLASSES}
+_MIXINS = {
+    "Normalizer": _NormalizerProxy,
+    "PowerTransformer": _PowerProxy,
+    "QuantileTransformer": _QuantileProxy,
+}
+PROXY_CLASSES = {
+    name: type(
+        name,
+        (_MIXINS.get(name, _Proxy), getattr(fastscale, name)),
+        {"__slots__": ("_map", "_map_key", "_noisy", "_estimator")},
+    )
+    for name in CLASSES
+}
 
 
-def _proxy_of(estimator: object, name: str) -> Any:
+def proxy_of(estimator: object, name: str) -> Any:
     key = id(estimator)
     proxy: Any = _proxies.get(key)
     if proxy is None or vars(proxy) is not vars(estimator):
-        proxy = object.__new__(_PROXY_CLASSES[name])
+        proxy = object.__new__(PROXY_CLASSES[name])
         proxy.__dict__, proxy._map_key = vars(estimator), None
         proxy._estimator = weakref.ref(estimator, lambda _, forget=_proxies.pop: forget(key, None))  # type: ignore[misc]
         _proxies[key] = proxy
     return proxy
-
-
-def _input_obstacle(X: Any) -> str | None:
-    """Return any reason why we would not give the kind of result that scikit-learn gives."""
-    if type(X) in (np.ndarray, np.memmap) or is_sparse(X):
-        if X.ndim > 2:
-            return f"X has {X.ndim} dimensions"
-        return "X is of longdouble" if X.dtype.char == "g" else None
-    if type(X) in (list, tuple):
-        return None
-    if (library := frame_library(X) or column_library(X)) is None:
-        return f"X is a {type(X).__module__.partition('.')[0]} {type(X).__name__}"
-    if library is PANDAS:
-        dtypes = set(X.dtypes) if X.ndim == 2 else {X.dtype}
-        is_odd = any(dtype.name.startswith("Sparse") or dtype == np.longdouble for dtype in dtypes)
-        return "X has sparse or longdouble columns" if is_odd else None
-    has_index = frame_library(X) and library.index_names(X)
-    return "X stores a pandas index among its columns" if has_index else None
-
-
-@functools.cache
-def _hooks(base: type, name: str) -> set[str]:
-    """Return what a subclass may override, counting on scikit-learn's method to call it."""
-    private = {n for n, member in vars(base).items() if n[0] == "_" != n[1] and callable(member)}
-    return private | {"get_feature_names_out", *_CALLS.get(name, ())}
-
-
-def _either(
-    call: str, obstacle: str | None, ours: Callable[[], Any], theirs: Callable[[], Any]
-) -> Any:
-    """A refusal of ours changes nothing. scikit-learn then takes the input, or words the error."""
-    if obstacle is None:
-        try:
-            result = ours()
-        except (ValueError, TypeError) as error:
-            obstacle = f"fastscale refused the call. {error}"
-    if is_wanted():
-        log_call(call, obstacle)
-    return result if obstacle is None else theirs()
-
-
-def call_method(
-    estimator: Any,
-    base: type,
-    name: str,
-    theirs: Callable[..., Any],
-    X: object,
-    arguments: tuple[Any, ...],
-    options: dict[str, Any],
-) -> Any:
-    """Run a method of one of scikit-learn's classes, `base`, on our kernels if that can be done."""
-    obstacle = _input_obstacle(X)
-    if type(estimator) is not base and (hooks := overridden(estimator, base) & _hooks(base, name)):
-        obstacle = f"it overrides {min(hooks)}"
-
-    def ours() -> Any:
-        if "fit" in name and not (name == "partial_fit" and hasattr(estimator, "n_samples_seen_")):
-            estimator._validate_params()
-        proxy = _proxy_of(estimator, base.__name__)
-        result = getattr(proxy, name)(X, *arguments, **options)
-        return estimator if result is proxy else result
-
-    call = f"{type(estimator).__name__}.{name}"
-    return _either(call, obstacle, ours, lambda: theirs(estimator, X, *arguments, **options))
-
-
-def call_function(
-    theirs: Callable[..., Any], X: object, arguments: tuple[Any, ...], options: dict[str, Any]
-) -> Any:
-    """Run one of scikit-learn's functions on our kernels, if that can be done."""
-    ours = getattr(fastscale, theirs.__name__)
-    return _either(
-        theirs.__name__,
-        _input_obstacle(X),
-        lambda: ours(X, *arguments, **options),
-        lambda: theirs(X, *arguments, **options),
-    )

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import joblib
 
-from fastscale._host import at_most_threads
+from fastscale._host import at_most_threads, drop_own_frame
 from fastscale._patch import log
 
 #: Tells processes apart, even those of one number on different machines.
@@ -48,7 +48,11 @@ def with_workers_patched(
     def patched_call(parallel: Any, iterable: Iterable[Any]) -> Any:
         share = _cpus() // max(parallel._effective_n_jobs(), 1)
         order = _Order(_this_process(), patched, log.is_wanted(), max(share, 1))
-        return call(parallel, ((_ordered(f, order), *arguments) for f, *arguments in iterable))
+        try:
+            return call(parallel, ((_ordered(f, order), *arguments) for f, *arguments in iterable))
+        except BaseException as error:
+            drop_own_frame(error)
+            raise
 
     return patched_call
 
@@ -68,12 +72,20 @@ def _ordered(delayed: Any, order: _Order) -> Any:
 def _run(
     order: _Order, function: Callable[..., Any], /, *arguments: object, **options: object
 ) -> Any:
-    if order.parent == _this_process():
-        return function(*arguments, **options)
-    limit = os.environ.get("OMP_NUM_THREADS", "")  # That is how joblib passes its own.
-    with _working.on(order), at_most_threads(int(limit) if limit.isdecimal() else order.threads):
-        result = function(*arguments, **options)
-        lines = _working.take_lines()
+    is_in_worker = order.parent != _this_process()
+    with contextlib.ExitStack() as contexts:
+        if is_in_worker:
+            limit = os.environ.get("OMP_NUM_THREADS", "")  # That is how joblib passes its own.
+            contexts.enter_context(_working.on(order))
+            contexts.enter_context(
+                at_most_threads(int(limit) if limit.isdecimal() else order.threads)
+            )
+        try:
+            result = function(*arguments, **options)
+        except BaseException as error:
+            drop_own_frame(error)
+            raise
+        lines = _working.take_lines() if is_in_worker else []
     return _WithLog(result, lines) if lines else result
 
 

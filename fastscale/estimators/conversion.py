@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import inspect
 import re
 from typing import Any
 
@@ -12,23 +11,53 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 import fastscale
-from fastscale._errors import ConversionError
+from fastscale._engine.features import name_feature
+from fastscale._engine.numbers import FLOAT32, FLOAT64
+from fastscale._errors import ConversionError, warn
 from fastscale._types import Array
-from fastscale.estimators.versions import CLASSES, original
-
-#: The error, in standard deviations, beyond which scikit-learn's formula is not ours.
-_TOLERANCE = 1e-6
+from fastscale.estimators.rounding import differing_features
+from fastscale.estimators.versions import CLASSES, original, parameters_of, unknown_parameters
 
 
-def _rebuilt(source: object, cls: type) -> Any:
-    """Return a `cls` with the parameters that it shares with `source`, and its attributes."""
-    shared = [name for name in inspect.signature(cls).parameters if hasattr(source, name)]
-    estimator = cls(**{name: copy.deepcopy(getattr(source, name)) for name in shared})
-    for name, value in vars(source).items():
-        is_fitted = name.endswith("_") and not name.startswith("_")
-        if is_fitted or name in ("_sklearn_output_config", "_metadata_request"):
-            setattr(estimator, name, copy.deepcopy(value))
+def _rebuilt(source: object, name: str, cls: type) -> Any:
+    """Return a `cls` with a source's attributes, and its parameters of scikit-learn's class."""
+    if unknown := unknown_parameters(name):
+        raise ConversionError(
+            f"Cannot convert a {name}: this version of scikit-learn gives it the parameter "
+            f"{unknown[0]!r}, which fastscale does not know. Upgrade fastscale."
+        )
+    shared = [
+        parameter for parameter in parameters_of(original(name)) if hasattr(source, parameter)
+    ]
+    estimator = cls(
+        **{parameter: copy.deepcopy(getattr(source, parameter)) for parameter in shared}
+    )
+    for attribute, value in vars(source).items():
+        is_fitted = attribute.endswith("_") and not attribute.startswith("_")
+        if is_fitted or attribute in ("_sklearn_output_config", "_metadata_request"):
+            setattr(estimator, attribute, copy.deepcopy(value))
     return estimator
+
+
+def _check_agreement(ours: Any) -> None:
+    """Refuse if scikit-learn's float64 results would differ from ours, and warn for float32."""
+    kind = ours._public_class().__name__
+    if kind == "Normalizer":
+        return
+    fitted = ours.to_map()
+    if (differs := differing_features(ours, fitted, FLOAT64)).any():
+        raise ConversionError(
+            f"scikit-learn's {kind} cannot represent fastscale's map, nor the reverse: for "
+            f"{name_feature(differs, fitted)}, its formula overflows, collapses or loses the "
+            "digits that tell values apart. Fit the class that you mean to use."
+        )
+    if (differs := differing_features(ours, fitted, FLOAT32)).any():
+        others = f", and {differs.sum() - 1:,} more" if differs.sum() > 1 else ""
+        warn(
+            f"On float32 input, scikit-learn's {kind} and fastscale's give different results for "
+            f"{name_feature(differs, fitted)}{others}, because of scikit-learn's rounding. Train "
+            "and serve with the same one, or in float64."
+        )
 
 
 def from_sklearn(fitted: Any) -> Any:
@@ -43,7 +72,9 @@ def from_sklearn(fitted: Any) -> Any:
     Returns
     -------
     estimator
-        With copies of the parameters and fitted attributes.
+        With copies of the parameters and fitted attributes. It agrees with `fitted` on float64
+        input, or the conversion is refused. A warning names a feature on which scikit-learn's
+        float32 results would differ.
 
     Examples
     --------
@@ -59,37 +90,32 @@ def from_sklearn(fitted: Any) -> Any:
         )
     refuse_own_transform(fitted, original(name))
     check_is_fitted(fitted)
-    estimator = _rebuilt(fitted, getattr(fastscale, name))
+    estimator = _rebuilt(fitted, name, getattr(fastscale, name))
     if name == "PowerTransformer" and fitted.standardize:
         inner = fitted._scaler
         estimator._set_standardising(inner.mean_.copy(), inner.scale_.copy(), None)
+    if name == "QuantileTransformer":
+        estimator._follows_sklearn = True
+    _check_agreement(estimator)
     return estimator
 
 
 def to_sklearn(estimator: Any) -> Any:
     check_is_fitted(estimator)
-    kind = type(estimator).__name__
-    if isinstance(estimator, fastscale.MeanNormalizer):
-        _check_finite(estimator.scale_, kind)
-        return _with_moments(
-            _rebuilt(estimator, original("StandardScaler")), estimator.mean_, estimator.scale_
-        )
-    name = next((name for name in CLASSES if isinstance(estimator, getattr(fastscale, name))), None)
-    if name is None:
+    kind = estimator._public_class().__name__
+    name = "StandardScaler" if kind == "MeanNormalizer" else kind
+    if name not in CLASSES:
         raise ConversionError(f"scikit-learn has no class that can represent a {kind}.")
-    result = _rebuilt(estimator, original(name))
+    result = _rebuilt(estimator, name, original(name))
     if getattr(estimator, "clip", False) and not hasattr(result, "clip"):
         raise ConversionError(f"This version of scikit-learn's {name} cannot represent clipping.")
     for attribute in "scale_", "min_":
         _check_finite(getattr(estimator, attribute, None), kind)
+    _check_agreement(estimator)
+    if kind == "MeanNormalizer":
+        return _with_moments(result, estimator.mean_, estimator.scale_)
     if name == "PowerTransformer" and estimator.standardize:
         mean, scale = estimator._attribute("_power_mean"), estimator._attribute("_power_scale")
-        is_lost = ~(np.abs(mean) * np.finfo(np.float64).eps < _TOLERANCE * scale) | np.isinf(scale)
-        if (is_lost & ~np.isnan(estimator.lambdas_)).any():
-            raise ConversionError(
-                "scikit-learn's PowerTransformer cannot represent this map: at the lambda of "
-                f"feature {np.argmax(is_lost)}, its formula overflows or collapses to a constant."
-            )
         result._scaler = standard_scaler(mean, scale, None)
     return result
 

@@ -280,6 +280,8 @@ class QuantileTransformer(_QuantileEstimator):
     _method_class = Quantile
     _defining = "output_distribution", "quantiles_", "references_"
     _sparse_format = "csc"
+    #: Whether `from_sklearn` made it, so that the map of its attributes finds the ends as there.
+    _follows_sklearn: bool | None = None
 
     def __init__(
         self,
@@ -356,11 +358,24 @@ class QuantileTransformer(_QuantileEstimator):
         quantiles, references = (as_floats(getattr(self, n), n).copy() for n in self._defining[1:])
         if quantiles.ndim != 2 or references.shape != quantiles.shape[:1] or not quantiles.size:
             raise ValueError("quantiles_ needs one row for each value of references_.")
-        return QuantileMap(
+        fitted = QuantileMap(
             axis=(0,),
             quantiles=np.maximum.accumulate(quantiles),
             references=references,
             output_distribution=self.output_distribution,
+            follows_sklearn=self._follows_sklearn,
+        )
+        before = vars(self).get("_map")
+        if before is None or not np.array_equal(before.quantiles, quantiles, equal_nan=True):
+            return fitted
+        # Only the distribution was changed, so the ties and the zeros are those of the fit.
+        checks_zeros = before.maps_zeros or (
+            fitted._is_normal and not (self.ignore_implicit_zeros or before.follows_sklearn)
+        )
+        return fitted._replaced(
+            margins=before.margins,
+            follows_sklearn=before.follows_sklearn,
+            maps_zeros=checks_zeros or None,
         )
 
     def __sklearn_tags__(self) -> Any:

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from fastscale._engine.data import InMemory, output_of
+from fastscale._engine.data import Data, InMemory, output_of
 from fastscale._engine.threads import lock_of
 from fastscale._errors import check_choice, check_flags
-from fastscale._functions.norms import NORMS, normalize, refuse_nonfinite
+from fastscale._functions.norms import NORMS, normalize_data, refuse_nonfinite
 from fastscale._functions.order import Distribution, check_target, distribution_of, normalize_to
 from fastscale._records import public
 from fastscale.estimators.conversion import overridden
@@ -47,16 +47,19 @@ class Normalizer(Shell):
         """Normalise each row of X. `copy` overrides the estimator's own."""
         data = self._read(X, axis=1)
         self._check_features(X, data, reset=False)
-        return normalize(data, self.norm, copy=self.copy if copy is None else copy)
+        return self._normalized(data, self.copy if copy is None else copy)
 
     def fit_transform(self, X: Any, y: object = None) -> Any:
         """Normalise each row of X, and record the features. X is read once."""
         if overridden(self, Normalizer) & {"fit", "transform"}:
             return self.fit(X, y).transform(X)
         data = self._read(X, axis=1)
-        result = normalize(data, self.norm, copy=self.copy)
+        result = self._normalized(data, self.copy)
         self._check_features(X, data, reset=True)
         return result
+
+    def _normalized(self, data: Data, copy: bool) -> Any:
+        return normalize_data(data, self.norm, output_of(None, None, copy))
 
     def _keeps_zeros(self) -> bool:
         return True

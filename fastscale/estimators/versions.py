@@ -7,41 +7,86 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-import sklearn
-from sklearn.preprocessing import _data
+import sklearn.preprocessing
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 VERSION = tuple(map(int, sklearn.__version__.split(".")[:2]))
 
-#: The scalers that scikit-learn has too.
-CLASSES = (
-    "MaxAbsScaler",
-    "MinMaxScaler",
-    "Normalizer",
-    "PowerTransformer",
-    "QuantileTransformer",
-    "RobustScaler",
-    "StandardScaler",
-)
+#: The scalers that scikit-learn has too, and those of their parameters whose meaning we know.
+CLASS_PARAMETERS = {
+    "MaxAbsScaler": "copy clip",
+    "MinMaxScaler": "feature_range copy clip",
+    "Normalizer": "norm copy",
+    "PowerTransformer": "method standardize copy",
+    "QuantileTransformer": (
+        "n_quantiles output_distribution ignore_implicit_zeros subsample random_state copy"
+    ),
+    "RobustScaler": "with_centering with_scaling quantile_range copy unit_variance",
+    "StandardScaler": "copy with_mean with_std",
+}
+FUNCTION_PARAMETERS = {
+    "maxabs_scale": "X axis copy",
+    "minmax_scale": "X feature_range axis copy",
+    "normalize": "X norm axis copy return_norm",
+    "power_transform": "X method standardize copy",
+    "quantile_transform": f"X axis {CLASS_PARAMETERS['QuantileTransformer']}",
+    "robust_scale": f"X axis {CLASS_PARAMETERS['RobustScaler']}",
+    "scale": "X axis with_mean with_std copy",
+}
+CLASSES, FUNCTIONS = tuple(CLASS_PARAMETERS), tuple(FUNCTION_PARAMETERS)
 
+#: Whether `StandardScaler` rounds its mean and scale to the dtype of its input.
+CASTS_MOMENTS = VERSION >= (1, 8)
+#: Whether `PowerTransformer` computes Yeo-Johnson by `(1 + x) ** lambda - 1`, which cancels.
+SUBTRACTS_ONE = VERSION < (1, 8)
 #: Whether `QuantileTransformer` keeps all its quantiles however few the samples, finds them by
 #: inverting the empirical distribution, and draws its sample with replacement.
 STEPWISE_QUANTILES = VERSION >= (1, 10)
 #: Whether `StandardScaler.fit` goes through `partial_fit`, where a subclass can see it.
 FIT_CALLS_PARTIAL_FIT = VERSION < (1, 10)
 
+#: What we use of scikit-learn that it does not promise to keep.
+PRIVATE_NAMES = [
+    "sklearn.base:BaseEstimator._validate_params",
+    "sklearn.utils.parallel:Parallel._effective_n_jobs",
+]
+if VERSION >= (1, 9):
+    PRIVATE_NAMES += [
+        "sklearn.callback._callback_support:callback_management_context",
+        "sklearn.callback:CallbackSupportMixin._init_callback_context",
+    ]
+if VERSION >= (1, 10):
+    PRIVATE_NAMES += [
+        "sklearn.callback:CallbackSupportMixin._get_manual_callback_params",
+        "sklearn.utils.metadata_routing:_raise_for_params",
+        "sklearn.utils.metadata_routing:_routing_enabled",
+    ]
+
 CALLBACK_MIXINS: tuple[type, ...] = ()
 if VERSION >= (1, 9):
     from sklearn.callback import CallbackSupportMixin
-    from sklearn.callback._callback_support import callback_management_context
 
     CALLBACK_MIXINS = (CallbackSupportMixin,)
 
 
+#: scikit-learn's classes and functions, by name, while the patch has put ours in their places.
+replaced: dict[str, Any] = {}
+
+
 def original(name: str) -> Any:
     """Return scikit-learn's own class or function, patched or not."""
-    return getattr(_data, name)
+    return replaced.get(name) or getattr(sklearn.preprocessing, name)
+
+
+def parameters_of(scaler: Callable[..., Any]) -> list[str]:
+    return list(inspect.signature(scaler).parameters)
+
+
+def unknown_parameters(name: str) -> list[str]:
+    """Return the parameters that a later scikit-learn has given one of its scalers."""
+    known = (CLASS_PARAMETERS | FUNCTION_PARAMETERS)[name].split()
+    return [parameter for parameter in parameters_of(original(name)) if parameter not in known]
 
 
 def last_parameter_is_new(method: Function) -> Function:
@@ -70,6 +115,8 @@ def callbacks(
     estimator: Any, method: str, X: object, y: object, weights: object, params: dict[str, Any]
 ) -> Iterator[None]:
     """Call an estimator's callbacks around a fit, with the metadata that they get."""
+    from sklearn.callback._callback_support import callback_management_context
+
     refuse_new_arguments(params)
     at_begin = at_end = {"sample_weight": weights}
     if VERSION >= (1, 10):

@@ -38,7 +38,7 @@ class Lines(NamedTuple):
     def in_float32(self) -> Lines:
         """Raise each knot to a float32, so that every float32 stays on its own line.
 
-        XLA takes numbers under the least normal one for 0, which would close the step of a tie at 0.
+        XLA takes subnormal numbers for 0, which would close the step of a tie at 0.
         """
         knots = self.knots.astype(np.float32)
         knots = np.where(knots < self.knots, np.nextafter(knots, np.inf), knots)

@@ -282,11 +282,11 @@ class Map(Record, ABC):
             self._check_sparse(data, inverse=inverse)
         return Stage(*self._steps_for(data.dtype, inverse)).run(data, out)
 
-    def _unchecked(self, values: Array, *, inverse: bool = False) -> Array:
-        """Return the float64 results of values shaped (rows, *shape), with no error or warning."""
-        data, results = Dense(np.ascontiguousarray(values, FLOAT64), 0), np.empty(values.shape)
-        Stage(*self._steps_for(FLOAT64, inverse)).run(data, results)
-        return results
+    def _unchecked(self, values: Array, *, inverse: bool = False, dtype: DType = FLOAT64) -> Array:
+        """Return the results of values shaped (rows, *shape), with no error or warning."""
+        data, results = Dense(np.ascontiguousarray(values, dtype), 0), np.empty(values.shape, dtype)
+        Stage(*self._steps_for(dtype, inverse)).run(data, results)
+        return results.astype(FLOAT64, copy=False)
 
     def _behind(self, earlier: Mapping[Name, Sequence[Map]], dtype: DType) -> Self:
         """Return the map as a step of a plan, given each column's earlier maps and their dtype.

@@ -16,7 +16,6 @@ from fastscale._compile.simd import DOUBLE, INT64, Vec, rounded
 from fastscale._expr.primitives import BUCKETS, NARROW_DEPTH
 from fastscale._types import Array
 
-
 #: The least normal float. Arithmetic on smaller ones is slow, and some engines take them for 0.
 _TINY = float(np.finfo(np.float64).tiny)
 

@@ -64,7 +64,8 @@ class Power(Method[PowerMap]):
         is_empty = np.isnan(fitted.lambdas)
         if self.refuses_unobserved and self.method == "box-cox" and is_empty.any():
             raise ValueError(f"Column must not be all nan: see {name_feature(is_empty, fitted)}.")
-        _warn_of_saturation(fitted)
+        if not self.is_portable:  # scikit-learn's own inverse takes such a feature.
+            _warn_of_saturation(fitted)
         return fitted
 
     def _of_profile(self, profile: PowerProfile, dtype: DType) -> PowerMap:

@@ -246,8 +246,8 @@ class QuantileMap(Map):
         if (is_moved := (np.abs(of_zero) > 0) & (data.unstored() > 0)).any():
             raise ValueError(
                 f"The map moves the zeros of {name_feature(is_moved, data)} to "
-                f"{of_zero[is_moved][0]:.3g}, so it would fill a sparse matrix. Pass dense data, or "
-                "fit with ignore_implicit_zeros=True."
+                f"{of_zero[is_moved][0]:.3g}, so it would fill a sparse matrix. Pass dense data, "
+                "or fit with ignore_implicit_zeros=True."
             )
 
     def _has_valid_margins(self) -> bool:

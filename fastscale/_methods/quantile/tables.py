@@ -66,7 +66,7 @@ def inverse_tables(quantiles: Array, references: Array, depth: int) -> Values:
     lookup[2 : count + 2] = references
     kernels.index_knots(depth)(count, lookup[None, :size], indexed)
     _pad(quantiles.T, lookup[size:].reshape(features, padded))
-    zeros, heights = np.zeros(features), np.arange(size, len(lookup), padded, float)
+    zeros, heights = np.zeros(features), np.arange(size, len(lookup), padded, dtype=float)
     parameters = Knots._fields, (zeros, heights, zeros + 1, *(indexed + zeros))
     return {"lookup": lookup, "count": count, **dict(zip(*parameters, strict=True))}
 

@@ -32,7 +32,8 @@ def power(x, method, lambdas, anchor, mean, std):
 
 def quantile(x, quantiles, references, output_distribution, margins):
     p = np.interp(x, quantiles, references)
-    for knot, margin in zip(quantiles, margins, strict=True):
+    ties = np.unique(quantiles[1:][np.diff(quantiles) == 0])
+    for knot, margin in zip(ties, margins, strict=True):
         x = np.where(np.abs(x - knot) <= margin, knot, x)
         p[x == knot] = references[quantiles == knot].mean()
     p[x >= quantiles[-1]], p[x <= quantiles[0]] = 1, 0

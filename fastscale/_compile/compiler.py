@@ -19,7 +19,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from fastscale._compile.bridge import Loop
-from fastscale._compile.loading import ENTRY_POINT
+from fastscale._compile.loading import ENTRY_POINT, PYTHON_API
 from fastscale._compile.scratch import working_memory
 from fastscale._compile.simd import DOUBLE, INT32, INT64, call
 from fastscale._compile.targets import Target, compiling_for
@@ -36,6 +36,11 @@ class _Library(JITCodeLibrary):  # type: ignore[misc]
         """Leave that to the passes over the whole module, which spares a quarter of the time."""
         module.data_layout = str(self.codegen.target_data)
 
+    def imports(self) -> set[str]:
+        """Return the functions that it calls and lacks. Numba's helpers load only with Numba."""
+        declared = (part.name for part in self._final_module.functions if part.is_declaration)
+        return {name for name in declared if not name.startswith("llvm.")}
+
 
 def compile_kernel(name: str, choices: tuple[object, ...], target: Target) -> bytes:
     """Return the object code of the loop "module.function" for some choices of its builder."""
@@ -51,6 +56,8 @@ def compile_kernel(name: str, choices: tuple[object, ...], target: Target) -> by
         for part in library.get_defined_functions():  # Once it is inlined, it can then be dropped.
             part.linkage = "external" if part.name == ENTRY_POINT else "internal"
         _, _, (code, _) = library.serialize_using_object_code()
+    if foreign := library.imports() - set(PYTHON_API):
+        raise RuntimeError(f"The loop {name} calls {sorted(foreign)}, which no kernel can link to.")
     return bytes(code)
 
 

@@ -12,7 +12,7 @@ from fastscale._compile.arrays import Buffer, array_type
 from fastscale._compile.bridge import Loop, inline, python_loop
 from fastscale._compile.control import Variables, span
 from fastscale._compile.interpolation import bucket_at, leading_bits
-from fastscale._compile.simd import DOUBLE, INT64, Vec, rounded
+from fastscale._compile.simd import DOUBLE, INT64, Vec, rounded, where
 from fastscale._expr.primitives import BUCKETS, NARROW_DEPTH
 from fastscale._types import Array
 
@@ -35,6 +35,12 @@ def level_ties() -> Loop:
     Outside the steps, the function is the line through the quantiles. If `levels_ends`, the step
     of the least quantile is at 0, and that of the greatest at 1.
     """
+
+    @inline
+    def next_float(x: Vec) -> Vec:
+        """Return the least float above x. Those of one sign are in the order of their bits."""
+        x = x + 0.0  # That makes 0 of -0.
+        return where(x < np.inf, (x.view() + where(x < 0, x.view().like(-1), 1)).view(), x)
 
     def loop(
         features: Array,
@@ -64,14 +70,15 @@ def level_ties() -> Loop:
             quantiles, knots = all_quantiles[feature], tables[feature, 2:]
             # The line from knot k starts at heights[2 k], and ends at heights[2 k + 1].
             heights, ending = all_heights[row, 4:], all_heights[row, 3:]
-            written, first, step_end = 0, 0, -np.inf
+            written, first, tie, step_end = 0, 0, 0, -np.inf
             while first < count:
                 value, last = quantiles[first], first
                 while last + 1 < count and quantiles[last + 1] == value:
                     last += 1
                 if last > first:
-                    start = max(value - margins[feature, first], step_end)
-                    step_end = np.nextafter(value + margins[feature, first], np.inf)
+                    margin, tie = margins[feature, tie], tie + 1
+                    start = max(value - margin, step_end)
+                    step_end = next_float(value + margin)
                     if 0 < step_end < _TINY and (last == count - 1 or quantiles[last + 1] > _TINY):
                         step_end = _TINY
                     level = (references[first] + references[last]) / 2

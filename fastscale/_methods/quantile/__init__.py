@@ -107,7 +107,7 @@ class Quantile(Method[QuantileMap]):
             references=references,
             output_distribution=self.output_distribution,
             maps_zeros=True if moves_zeros and not self.ignores_zeros else None,
-            margins=ties.tabulated(margins_of_data(ties, dtype), quantiles.shape),
+            margins=ties.tabulated(margins_of_data(ties, dtype), quantiles.shape[1:]),
             **features_of(measured),
         )
 

@@ -133,9 +133,9 @@ class QuantileMap(Map):
     output_distribution: str = option("text")
     #: Whether it refuses a sparse matrix whose unstored zeros it would have to change.
     maps_zeros: bool | None = stored("true", since=3, is_optional=True, default=None)
-    #: At the first quantile of each tie, how far a value may be from it. `ties.py` says why.
+    #: How far a value may be from each tie, in rising order and padded with 0. `ties.py` says why.
     margins: Array | None = table_of_features("floats", since=4, is_optional=True, default=None)
-    #: Whether it came from scikit-learn's estimator, and finds the ends as that does.
+    #: Whether it came from scikit-learn's estimator, and finds the ends as that does in float64.
     follows_sklearn: bool | None = stored("true", since=4, is_optional=True, default=None)
 
     def _numbers(self) -> dict[str, Array]:
@@ -177,18 +177,29 @@ class QuantileMap(Map):
     def _flat_margins(self) -> Array:
         quantiles = self._flat_quantiles
         if self.margins is not None:
-            return self.margins.reshape(quantiles.shape)
+            return self.margins.reshape(len(self.margins), -1)
         # In a map of version 3 or earlier, a constant feature gives 0 for any value.
         is_level = (quantiles[0] == quantiles[-1]) & (not self.follows_sklearn)
         return np.broadcast_to(np.where(is_level, np.finfo(float).max, 0), quantiles.shape)
 
+    def _side_by_side(self, others: Sequence[Self], *, axis: int, **fields: object) -> Self:
+        most = max(len(fitted._flat_margins) for fitted in (self, *others))
+        first, *rest = (fitted._with_room_for_ties(most) for fitted in (self, *others))
+        return super(QuantileMap, first)._side_by_side(rest, axis=axis, **fields)
+
+    def _with_room_for_ties(self, count: int) -> Self:
+        if self.margins is None or len(self.margins) == count:
+            return self
+        spare = np.zeros((count - len(self.margins), *self.shape))
+        return self._replaced(margins=np.concatenate([self.margins, spare]))
+
     def _widened(self, margins_of: Callable[[Ties], Array]) -> Self:
         """Return the map with its ties' margins at least as wide as a function says."""
         ties = Ties.of(self._flat_quantiles)
-        if not len(ties.rows):
+        if not len(ties.values):
             return self
         margins = np.maximum(ties.taken_from(self._flat_margins), margins_of(ties))
-        return self._replaced(margins=ties.tabulated(margins, self.quantiles.shape))
+        return self._replaced(margins=ties.tabulated(margins, self.shape))
 
     def _behind(self, earlier: Mapping[Name, Sequence[Map]], dtype: DType) -> Self:
         if self.names is None:  # Its features are no columns, and mix what those maps rounded.
@@ -203,17 +214,8 @@ class QuantileMap(Map):
     def _with_slack(self, share: float) -> Self:
         return self._widened(lambda ties: np.nan_to_num(ties.room, posinf=0) * share)
 
-    def _steps_for(self, dtype: DType, inverse: bool) -> tuple[Program, Values]:
-        if dtype == FLOAT32 and self.follows_sklearn and self._is_normal and not inverse:
-            return self._forward_in_float32
-        return super()._steps_for(dtype, inverse)
-
-    @functools.cached_property
-    def _forward_in_float32(self) -> tuple[Program, Values]:
-        steps, values = self._forward
-        return steps, {**values, **self._sklearn_ends(FLOAT32)}
-
     def _sklearn_ends(self, dtype: DType) -> Values:
+        """Return what `_forward_with_ends` needs to find the ends as scikit-learn does."""
         least, greatest = self._flat_quantiles[[0, -1]]
         low, high = _sklearn_low_end(least, dtype), -_sklearn_low_end(-greatest, dtype)
         return {"low_end": low, "high_end": high, "is_float32": float(dtype == FLOAT32)}
@@ -253,10 +255,14 @@ class QuantileMap(Map):
     def _has_valid_margins(self) -> bool:
         if self.margins is None:
             return True
-        if self.margins.shape != self.quantiles.shape or not np.all(self.margins >= 0):
-            return False
-        ties = Ties.of(self._flat_quantiles)
-        return bool(np.all(ties.taken_from(self._flat_margins) <= ties.room))
+        ties, margins = Ties.of(self._flat_quantiles), self.margins
+        return bool(
+            margins.ndim == self.quantiles.ndim
+            and margins.shape[1:] == self.shape
+            and len(margins) > ties.numbers.max(initial=0)
+            and np.all(margins >= 0)
+            and np.all(ties.taken_from(self._flat_margins) <= ties.room)
+        )
 
     def _is_consistent(self) -> bool:
         return (

@@ -26,8 +26,8 @@ def forward_tables(
 ) -> Values:
     """Return what `interp` needs to take values to probabilities.
 
-    `quantiles` and `margins` are shaped (quantiles, features). The kernel `level_ties` describes
-    the margins, and `levels_ends`.
+    `quantiles` is shaped (quantiles, features), and `margins` (ties, features). The kernel
+    `level_ties` describes the margins, and `levels_ends`.
     """
     (count, features), knots = quantiles.shape, quantiles.T
     padded, size = KnotTable.of(count, depth)

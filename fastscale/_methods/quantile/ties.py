@@ -13,6 +13,7 @@ they make of that error, together with the rounding of their own results.
 from __future__ import annotations
 
 import collections
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -32,8 +33,8 @@ _MOST_PAIRS = 1 << 17
 class Ties(NamedTuple):
     """The ties in a table of quantiles shaped (quantiles, features), with an entry for each."""
 
-    #: The row of the first quantile that equals it, and its feature.
-    rows: Array
+    #: How many ties its feature has below it, and which feature that is.
+    numbers: Array
     features: Array
     values: Array
     #: The widest margin that it may have. The quantile next to a tie may be interpolated, and lie
@@ -53,18 +54,19 @@ class Ties(NamedTuple):
         below = values - quantiles[np.maximum(first - 2, 0), features]
         above = quantiles[np.minimum(last + 2, count - 1), features] - values
         below[first == 0] = above[last == count - 1] = np.inf
-        return cls(first, features, values, np.minimum(below, above) / 2)
+        numbers = np.arange(len(features)) - features.searchsorted(features)
+        return cls(numbers, features, values, np.minimum(below, above) / 2)
 
     def tabulated(self, margins: Array, shape: tuple[int, ...]) -> Array | None:
-        """Return a margin for each tie as a table of some shape, or None if there are no ties."""
-        if not len(self.rows):
+        """Return their margins as a table shaped (ties, *features), or None without ties."""
+        if not len(self.values):
             return None
-        table = np.zeros(shape)
-        table.reshape(shape[0], -1)[self.rows, self.features] = margins
-        return table
+        table = np.zeros((self.numbers.max() + 1, math.prod(shape)))
+        table[self.numbers, self.features] = margins
+        return table.reshape(len(table), *shape)
 
     def taken_from(self, table: Array) -> Array:
-        return np.asarray(table[self.rows, self.features])
+        return np.asarray(table[self.numbers, self.features])
 
     def limited(self, margins: Array, dtype: DType) -> Array:
         """Keep margins within their room, for data that had a dtype.
@@ -104,7 +106,7 @@ def margins_of_results(ties: Ties, chains: Mapping[Name, tuple[Map, ...]], dtype
 
     `chains` has each column's name and its maps, whose input had the dtype.
     """
-    names, margins = list(chains), np.zeros(len(ties.rows))
+    names, margins = list(chains), np.zeros(len(ties.values))
     ties_of_chain = collections.defaultdict[tuple[Map, ...], list[int]](list)
     for position, feature in enumerate(ties.features.tolist()):
         ties_of_chain[chains[names[feature]]].append(position)
@@ -122,7 +124,7 @@ def _propagated(ties: Ties, columns: list[Name], chain: Sequence[Map], dtype: DT
     Which of a map's groups a tie came from is not known, so it gets the widest margin of them all.
     """
     most_groups = max(map(_count_groups, chain))
-    groups = np.linspace(0, 1, min(most_groups, _MOST_PAIRS // len(ties.rows) + 1))
+    groups = np.linspace(0, 1, min(most_groups, _MOST_PAIRS // len(ties.values) + 1))
     maps = [_of_pairs(fitted, groups, columns) for fitted in chain]
     results = [np.tile(ties.values, len(groups))[None]]
     for fitted in reversed(maps):
@@ -133,7 +135,7 @@ def _propagated(ties: Ties, columns: list[Name], chain: Sequence[Map], dtype: DT
     for fitted, given, result in zip(maps, results, results[1:], strict=False):
         lower, upper = (np.abs(fitted._unchecked(given + e) - result) for e in (-errors, errors))
         errors = np.fmax(lower, upper) + fitted._rounding * _spacing(result, dtype)
-    return np.asarray(ties.limited(errors.reshape(-1, len(ties.rows)), dtype).max(axis=0))
+    return np.asarray(ties.limited(errors.reshape(-1, len(ties.values)), dtype).max(axis=0))
 
 
 def _count_groups(fitted: Map) -> int:

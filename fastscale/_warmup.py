@@ -33,7 +33,7 @@ from fastscale._functions.norms import NORMS, refuse_nonfinite
 from fastscale._inputs.reading import read
 from fastscale._methods.base import Method
 from fastscale._methods.linear import LinearMethod
-from fastscale._methods.rounded_linear import RoundedLinearMap
+from fastscale._methods.rounded import RoundedLinearMap
 from fastscale._types import Array
 from fastscale.maps.base import Map
 from fastscale.maps.fusing import Applied, fill_fused, scaled_as_read

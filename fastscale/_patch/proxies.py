@@ -23,7 +23,7 @@ from fastscale._functions.norms import normalize_data
 from fastscale._inputs.libraries import PANDAS, frame_library
 from fastscale._inputs.sparse import is_sparse
 from fastscale._methods.power.map import PowerMap
-from fastscale._methods.rounded_linear import RoundedLinearMap
+from fastscale._methods.rounded import RoundedLinearMap
 from fastscale._patch.log import is_wanted, log
 from fastscale._types import Array, DType
 from fastscale.estimators.conversion import standard_scaler
@@ -38,10 +38,11 @@ _LONGEST_FLOAT32_SUM = 1 << 15
 _proxies: dict[int, Any] = {}
 
 
-def in_sklearn_dtype(data: Data, X: Any) -> Data:
+def in_sklearn_dtype(data: Data, X: Any, asked: object = FLOAT_DTYPES) -> Data:
     """Return an input with the dtype in which scikit-learn would scale it.
 
-    That is float64 for some containers of float32, such as pandas' nullable columns.
+    That is float64 for some containers of float32, such as pandas' nullable columns. It depends on
+    the dtype that the scaler has `asked` of `check_array`.
     """
     if data.dtype == FLOAT64:
         return data
@@ -49,10 +50,8 @@ def in_sklearn_dtype(data: Data, X: Any) -> Data:
         is_pandas = frame_library(X) is PANDAS
         if not (is_pandas and all(isinstance(dtype, np.dtype) for dtype in X.dtypes)):
             head = X.iloc[:1] if is_pandas else X[:1]
-            checked = check_array(
-                head, dtype=FLOAT_DTYPES, ensure_all_finite=False, ensure_2d=False
-            )
-            data.dtype = checked.dtype
+            checked = check_array(head, dtype=asked, ensure_all_finite=False, ensure_2d=False)
+            data.dtype = checked.dtype if checked.dtype in FLOAT_DTYPES else FLOAT64
     if data.dtype == FLOAT16:
         raise ValueError("scikit-learn rounds each step to float16.")
     return data
@@ -72,9 +71,10 @@ class _Proxy:
     """What every proxy overrides. It stands before one of our estimators among the bases."""
 
     __slots__ = ()
+    _asked_dtype: object = FLOAT_DTYPES
 
     def _read(self, X: object, axis: int = 0) -> Data:
-        return in_sklearn_dtype(cast(Any, super())._read(X, axis), X)
+        return in_sklearn_dtype(cast(Any, super())._read(X, axis), X, self._asked_dtype)
 
     def _keep(self, learned: object) -> None:
         """Keep nothing."""
@@ -101,6 +101,7 @@ class _Proxy:
 
 class _NormalizerProxy(_Proxy):
     __slots__ = ()
+    _asked_dtype = "numeric"
 
     def _normalized(self: Any, data: Data, copy: bool) -> Any:
         return normalize_as_sklearn(data, self.norm, output_of(None, None, copy))
@@ -143,10 +144,16 @@ class _PowerProxy(_Proxy):
         self._noisy = {}
         for dtype in FLOAT32, FLOAT64:
             if self.standardize:
-                self._noisy[dtype] = np.flatnonzero(noisy_features(fitted, dtype))
+                self._noisy[dtype] = np.flatnonzero(noisy_features(fitted, dtype) | self._collapsed)
             elif not SUBTRACTS_ONE:
                 self._noisy[dtype] = np.empty(0, int)
         return fitted
+
+    @property
+    def _collapsed(self: Any) -> Array:
+        """Which features scikit-learn's fit made constant, and so left with the scale 1."""
+        inner = self._scaler
+        return np.asarray((inner.var_ < inner.scale_**2 / 4) & (np.asarray(self.lambdas_) != 1))
 
     def _apply(self: Any, fitted: PowerMap, X: Any, copy: bool, *, inverse: bool) -> Any:
         if type(X) is np.ndarray and not inverse and not len(self._noisy.get(X.dtype, [0])):

@@ -18,7 +18,7 @@ import numpy as np
 from fastscale._engine.numbers import FLOAT32, FLOAT64
 from fastscale._methods.power.map import PowerMap
 from fastscale._methods.quantile.map import QuantileMap
-from fastscale._methods.rounded_linear import RoundedLinearMap
+from fastscale._methods.rounded import RoundedLinearMap, RoundedQuantileMap
 from fastscale._types import Array, DType
 from fastscale.estimators import versions
 from fastscale.maps.base import Map
@@ -31,11 +31,12 @@ _SHARES = (np.arange(1, 33) * 0.618034 % 1)[:, None]
 
 def as_sklearn_rounds(estimator: Any, exact: Map) -> Map:
     """Return the map that rounds as scikit-learn would, given the exact one of the attributes."""
+    fields = {name: getattr(exact, name) for name in exact._stored}
     if isinstance(exact, QuantileMap):
-        return exact._replaced(follows_sklearn=True, margins=None, maps_zeros=None)
+        fields |= {"follows_sklearn": True, "margins": None, "maps_zeros": None}
+        return RoundedQuantileMap(**fields)
     if not isinstance(exact, LinearMap):
         return exact
-    fields = {name: getattr(exact, name) for name in exact._stored}
     if (name := estimator._public_class().__name__) == "MinMaxScaler":
         fields |= {
             "center": -estimator._attribute("min_"),
@@ -81,9 +82,9 @@ def noisy_features(plain: PowerMap, dtype: DType, results: Array | None = None) 
         error += power * _cancellation(rate)
     error *= np.finfo(dtype).eps / 2
     overflows = np.abs(y) + 10 * deviation * plain.std > np.finfo(dtype).max
-    has_levelled_off = ~np.isfinite(error) & np.isfinite(y + rate)
+    is_broken = ~np.isfinite(error) & ~np.isnan(plain.mean + plain.lambdas)
     is_noisy = error > TOLERANCES[dtype] * deviation * plain.std
-    return np.asarray(is_noisy | overflows | has_levelled_off)
+    return np.asarray(is_noisy | overflows | is_broken)
 
 
 @np.errstate(all="ignore")
@@ -100,7 +101,7 @@ def noisy_inverses(plain: PowerMap, dtype: DType, ends: Array, results: Array) -
     error = of_y / power + np.abs(log_base) + (1 if is_box_cox else _cancellation(rate))
     error *= base * np.finfo(dtype).eps / 2
     allowed = TOLERANCES[dtype] * np.fmax(np.abs(x), np.nan_to_num(np.abs(x[-1] - x[-2])))
-    is_sound = (error <= allowed) & (np.abs(y) < np.finfo(dtype).max)
+    is_sound = (error <= allowed) & (np.abs([x, y]) < np.finfo(dtype).max).all(axis=0)
     return np.asarray(~is_sound[:3].all(axis=0) & np.isfinite(ends + plain.lambdas).all(axis=0))
 
 

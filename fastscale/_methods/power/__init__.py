@@ -8,7 +8,7 @@ from fastscale._engine import threads
 from fastscale._engine.data import Data, InMemory, Source
 from fastscale._engine.features import features_of, name_feature
 from fastscale._engine.groups.grouped import Grouped
-from fastscale._engine.numbers import FLOAT64
+from fastscale._engine.numbers import FLOAT32, FLOAT64
 from fastscale._errors import check_choice, check_flags, warn
 from fastscale._expr.statistics import ROUNDINGS
 from fastscale._methods.base import Measured, Method, summary_of
@@ -23,6 +23,9 @@ _SEARCHED_POINTS, _SEARCHED_FEATURES = 1 << 18, 1 << 13
 
 #: The steps of a bisection for a lambda.
 _HALVINGS = 24
+#: With a deviation of this share of the mean, five roundings of the plain formula stay within 1e-3
+#: of a deviation in float32, and 1e-6 in float64.
+_STABLE_SPREADS = {FLOAT32: 3e-4, FLOAT64: 6e-10}
 
 
 class Power(Method[PowerMap]):
@@ -125,7 +128,8 @@ def _resolvable(
 
     # Results are rounded to the dtype, and the mean that is subtracted from them to float64.
     least, spread = max(4 * float(np.finfo(dtype).eps), 64 * ROUNDINGS), spread_at(lambdas)
-    if not (spread < least).any():
+    is_limited = spread < (least if dtype == FLOAT64 else _STABLE_SPREADS[FLOAT32])
+    if not is_limited.any():
         return lambdas
     if (collapses := spread < ROUNDINGS).any():
         warn(
@@ -135,11 +139,13 @@ def _resolvable(
         )
     is_falling = (likelihood.method == "box-cox") & (likelihood.anchor < 1)
     bad, good = lambdas, np.where(is_falling, -1.0, 1.0)
+    stable = _STABLE_SPREADS[FLOAT64 if dtype == FLOAT64 else FLOAT32]
+    wanted = np.where(spread_at(good) >= stable, stable, least)  # Bunched values allow no more.
     for _ in range(_HALVINGS):
         middle = (bad + good) / 2
-        is_good = spread_at(middle) >= least
+        is_good = spread_at(middle) >= wanted
         bad, good = np.where(is_good, bad, middle), np.where(is_good, middle, good)
-    return np.where(spread < least, good, lambdas)
+    return np.where(is_limited & (spread < wanted), good, lambdas)
 
 
 def _warn_of_saturation(fitted: PowerMap) -> None:

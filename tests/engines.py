@@ -1,14 +1,11 @@
 """Each export, run on its real engine: a function from (fitted, inverse, array) to an array."""
 
-import contextlib
-import os
-import sqlite3
-
 import numpy as np
 import polars as pl
 import pytest
 
 import fastscale as fs
+from tests.databases import DATABASES
 
 is_polars_too_old = tuple(map(int, pl.__version__.split(".")[:2])) < (1, 41)
 needs_polars = pytest.mark.skipif(is_polars_too_old, reason="Its export needs polars 1.41.")
@@ -55,62 +52,16 @@ def with_onnx(fitted, inverse, X):
     return InferenceSession(model.SerializeToString()).run(["Z"], {"X": X})[0]
 
 
-def selected(engine, fitted, frame, inverse=False, table="rows"):
+def selected(engine, fitted, frame, inverse=False, table="rows", types=None):
     """Return the scaled columns of a polars frame, as polars or a database gives them."""
     if engine == "polars":
         expressions = fs.export.polars(fitted, inverse)
         return frame.lazy().select(expressions).collect().to_dict(as_series=False)
     query = fs.export.sql(fitted, table, dialect=engine, keep=["row"], inverse=inverse)
-    with database(engine, frame.with_row_index("row"), table) as connection:
-        cursor = connection.execute(query)
-        names, rows = [column[0] for column in cursor.description], sorted(cursor.fetchall())
+    names, rows = DATABASES[engine](frame.with_row_index("row"), table, query, types or {})
+    rows = sorted(rows, key=lambda row: row[0])
+    assert [row[0] for row in rows] == list(range(len(frame))), "A query keeps each row, once."
     return {name: [row[k] for row in rows] for k, name in enumerate(names) if k}
-
-
-def quoted(name):
-    return '"' + name.replace('"', '""') + '"'
-
-
-_POSTGRES_TYPES = {
-    pl.String: "text",
-    pl.Binary: "bytea",
-    pl.Boolean: "boolean",
-    pl.Float32: "real",
-    pl.Float64: "double precision",
-    pl.Date: "date",
-    pl.Datetime("us"): "timestamp",
-    pl.Datetime("us", "Asia/Tokyo"): "timestamptz",
-}
-
-
-@contextlib.contextmanager
-def database(engine, frame, table):
-    if engine == "duckdb":
-        import duckdb
-
-        with duckdb.connect() as connection:
-            connection.register("given", frame.to_arrow())
-            connection.execute(f"CREATE TABLE {quoted(table)} AS SELECT * FROM given")
-            yield connection
-        return
-    rows = frame.rows()
-    if engine == "sqlite":
-        connection, marks, types = sqlite3.connect(":memory:"), "?", {}
-        rows = [[str(v) if hasattr(v, "year") else v for v in row] for row in rows]
-    else:
-        import psycopg
-
-        connection = psycopg.connect(
-            os.environ["FASTSCALE_TEST_POSTGRES"], cursor_factory=psycopg.RawCursor
-        )
-        connection.execute("SET timezone = 'America/Lima'")
-        marks, types = "$", {dtype: _POSTGRES_TYPES.get(dtype, "bigint") for dtype in frame.dtypes}
-    with contextlib.closing(connection):
-        columns = (f"{quoted(name)} {types.get(dtype, '')}" for name, dtype in frame.schema.items())
-        connection.execute(f"CREATE TEMPORARY TABLE {quoted(table)} ({', '.join(columns)})")
-        places = ", ".join(f"{marks}{k + 1}" for k in range(frame.width))
-        connection.cursor().executemany(f"INSERT INTO {quoted(table)} VALUES ({places})", rows)
-        yield connection
 
 
 def through(engine):
@@ -124,8 +75,7 @@ def through(engine):
 
 _MARKS = {
     "jax": pytest.mark.slow,
-    "torch": pytest.mark.engines,
-    "postgres": pytest.mark.engines,
+    **dict.fromkeys(("torch", "postgres", "mysql", "clickhouse", "spark"), pytest.mark.engines),
     "polars": needs_polars,
 }
 RUNNERS = {
@@ -134,7 +84,7 @@ RUNNERS = {
     "jax": with_jax,
     "torch": with_torch,
     "onnx": with_onnx,
-    **{name: through(name) for name in ("polars", "duckdb", "sqlite", "postgres")},
+    **{name: through(name) for name in ("polars", *DATABASES)},
 }
 
 
@@ -146,4 +96,5 @@ def each_of(*names):
 
 every_engine = each_of(*RUNNERS)
 of_arrays = each_of("numpy", "strict", "jax", "torch", "onnx")
-of_columns = each_of("polars", "duckdb", "sqlite", "postgres")
+of_columns = each_of("polars", *DATABASES)
+of_databases = each_of(*DATABASES)

@@ -43,10 +43,16 @@ def assert_agree(result, expected):
 
 
 def assert_both_ways(engine, fitted, X):
-    scaled = np.asarray(fitted.transform(X))
+    scaled = as_held_by(engine, fitted.transform(X))
     assert_agree(RUNNERS[engine](fitted, False, X.to_numpy()), scaled)
     back = fitted.inverse_transform(pd.DataFrame(scaled, columns=X.columns))
-    assert_agree(RUNNERS[engine](fitted, True, scaled), back)
+    assert_agree(RUNNERS[engine](fitted, True, scaled), as_held_by(engine, back))
+
+
+def as_held_by(engine, values):
+    """MySQL has no infinity, so there it is missing."""
+    values = np.asarray(values)
+    return np.where(np.isinf(values), np.nan, values) if engine == "mysql" else values
 
 
 @pytest.fixture(scope="module")
@@ -160,6 +166,7 @@ HARD_CASES = {
 @pytest.mark.parametrize("case", HARD_CASES)
 def test_hard_cases(engine, case):
     fit, X, expected = HARD_CASES[case]
+    expected = np.where(np.isnan(as_held_by(engine, X["x"])), np.nan, expected)
     assert_array_equal(RUNNERS[engine](fit(), False, X.to_numpy()).ravel(), expected)
 
 

@@ -13,7 +13,8 @@ import sqlglot
 from numpy.testing import assert_allclose
 
 import fastscale as fs
-from tests.engines import database, each_of, needs_polars, of_columns, selected
+from tests.databases import DATABASES
+from tests.engines import needs_polars, of_columns, of_databases, selected
 
 
 def assert_same(result, expected):
@@ -33,7 +34,7 @@ def test_null_stays_null_and_nan_stays_nan(engine, fit, inverse):
     fitted = fit(pl.DataFrame({"x": [1.0, 2, 4, 9]}))
     null, nan = selected(engine, fitted, pl.DataFrame({"x": [None, math.nan]}), inverse)["x"]
     assert null is None
-    assert nan is None if engine == "sqlite" else math.isnan(nan)  # SQLite stores no NaN.
+    assert nan is None if engine in ("sqlite", "mysql") else math.isnan(nan)  # They store no NaN.
 
 
 @of_columns
@@ -118,7 +119,7 @@ def test_a_group_scaler_and_a_fit_over_all_columns(engine):
     assert_same(selected(engine, overall, frame), overall.transform(frame))
 
 
-@each_of("duckdb", "sqlite", "postgres")
+@of_databases
 @pytest.mark.slow
 def test_many_quantiles_and_many_steps(engine, rng):
     frame = pl.DataFrame({"x": rng.lognormal(size=5000)})
@@ -140,9 +141,9 @@ def test_sqlite_makes_no_number_of_text_or_of_a_missing_column():
 
 def test_a_table_in_a_schema():
     fitted = fs.fit.minmax(pl.DataFrame({"x": [2, 6]}))
-    with database("duckdb", pl.DataFrame({"id": ["a"], "x": [5]}), "a.b") as connection:
-        query = fs.export.sql(fitted, ("main", "a.b"), keep="id")
-        assert connection.execute(query).fetchall() == [("a", 0.75)]
+    query = fs.export.sql(fitted, ("main", "a.b"), keep="id")
+    frame = pl.DataFrame({"id": ["a"], "x": [5]})
+    assert DATABASES["duckdb"](frame, "a.b", query, {})[1] == [("a", 0.75)]
 
 
 @pytest.mark.parametrize("dialect", ["bigquery", "spark", "snowflake", "mysql", "tsql", "trino"])
@@ -196,3 +197,101 @@ def test_polars_refuses_columns_of_another_kind():
     for types in {"k": pl.Int64}, {"x": pl.String}:
         with pytest.raises(pl.exceptions.PolarsError):
             frame.cast(types).select(expressions)
+
+
+#: A type of text for each engine under which "a", "A" and "á" are equal, as far as it has one.
+BLIND_TEXT = {
+    "duckdb": "VARCHAR COLLATE NOCASE.NOACCENT",
+    "sqlite": "TEXT COLLATE NOCASE",
+    "postgres": "text COLLATE pg_temp.nocase",
+    "mysql": "VARCHAR(20) CHARACTER SET latin1",
+    "clickhouse": "LowCardinality(Nullable(String))",
+    "spark": "STRING COLLATE UNICODE_CI_AI",
+}
+
+
+def by_labels(labels, unseen="nan"):
+    """Return a fit that gives 0 the result -k in the k-th group, counting from 1."""
+    values = [k + step for k in range(1, len(labels) + 1) for step in (-1.0, 1.0)]
+    frame = pl.DataFrame({"k": [label for label in labels for _ in range(2)], "x": values})
+    return fs.fit.standard(frame, by="k", unseen=unseen)
+
+
+def results_for(engine, fitted, keys, key_type=None):
+    frame = pl.DataFrame({"k": keys, "x": 0.0})
+    return selected(engine, fitted, frame, types=key_type and {"k": key_type})["x"]
+
+
+@of_databases
+@pytest.mark.parametrize("with_null", [False, True])
+def test_text_matches_exactly_under_any_collation(engine, with_null):
+    labels = ["a", "A", "a ", "á", "${x}", "b", *[None] * with_null]
+    expected = [-k - 1 for k in range(len(labels))]
+    assert results_for(engine, by_labels(labels), [*labels, "B"], BLIND_TEXT[engine]) == [
+        *expected,
+        None,
+    ]
+
+
+@of_databases
+@pytest.mark.parametrize(("labels", "keys"), [(["1", "01"], [1, 2]), ([0, 1], ["a", "01"])])
+def test_labels_match_no_key_of_another_kind(engine, labels, keys):
+    key_type = {int: "INTEGER", str: "TEXT"}[type(keys[0])] if engine == "sqlite" else None
+    try:
+        found = results_for(engine, by_labels(labels), keys, key_type)
+    except Exception as error:  # Some engines refuse to compare them.
+        found = type(error).__module__.partition(".")[0]
+    assert found in ([None, None], "_duckdb", "duckdb", "psycopg", "chdb")
+
+
+@of_databases
+@pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64])
+def test_large_integers_double_no_row_of_a_key_of_floats(engine, dtype):
+    first = 2**24 if dtype == pl.Float32 else 2**53
+    keys = pl.Series([first], dtype=dtype)
+    assert results_for(engine, by_labels([first, first + 1]), keys) in ([-1], [None])
+
+
+@of_databases
+def test_thousands_of_groups(engine):
+    labels = [f"store {k}" for k in range(2000)]
+    assert results_for(engine, by_labels(labels), labels) == list(range(-1, -2001, -1))
+
+
+@of_databases
+@pytest.mark.slow
+def test_the_default_normal_map_ends_on_2_000_rows(engine, rng):
+    """The engines' own limits on time stop a query whose common tables are merged."""
+    frame = pl.DataFrame({"x": rng.lognormal(size=2000)})
+    fitted = fs.fit.quantile(frame, output_distribution="normal")
+    scaled = fitted.transform(frame)
+    assert_same(selected(engine, fitted, frame), scaled)
+    assert_same(selected(engine, fitted, scaled, inverse=True), fitted.inverse_transform(scaled))
+
+
+@of_columns
+def test_an_inverse_beyond_a_side_that_has_underflowed_is_missing(engine):
+    years = pl.DataFrame({"x": [1995.0, 2010, 2016, 2019, 2021, 2023, 2024, 2024]})
+    scaled = pl.DataFrame({"x": [-3.0, -1.96]})
+    assert selected(engine, fs.fit.power(years), scaled, inverse=True) == {"x": [None, None]}
+
+
+@pytest.mark.slow
+def test_limits_of_other_engines(rng):
+    wide = fs.fit.quantile(pd.DataFrame(rng.normal(size=(1000, 8))).add_prefix("x"))
+    frame = pd.DataFrame({"${x}": rng.lognormal(size=50)})
+    deep = fs.fit.plan(frame, {"${x}": [fs.fit.power] * 9})
+    for fitted, dialect, message in (
+        (wide, "clickhouse", "and clickhouse allows"),
+        (wide, "trino", "bytes, and trino allows 1,000,000"),
+        (deep, "mysql", "layers of shared values, and mysql allows"),
+        (deep, "spark", "would replace part of the name"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            fs.export.sql(fitted, "rows", dialect=dialect)
+
+
+def test_labels_in_dialects_that_are_not_run():
+    assert "N'Łódź'" in fs.export.sql(by_labels(["Łódź"]), "rows", dialect="tsql")
+    assert "MD5" in fs.export.sql(by_labels(["a", "A"]), "rows", dialect="snowflake")
+    assert "MD5" not in fs.export.sql(by_labels(["a", "b"]), "rows", dialect="snowflake")

@@ -151,7 +151,8 @@ def sql(
     table : str or tuple of str
         One identifier, or several as in ``("schema", "table")``. All names are quoted.
     dialect : str, default="duckdb"
-        One of sqlglot's. "duckdb", "sqlite" and "postgres" are tested. No other has been run.
+        One of sqlglot's. "duckdb", "sqlite", "postgres", "spark", "clickhouse" and "mysql" are
+        tested, the last on MariaDB. No other has been run.
     keep : str or list of str, optional
         Columns to select as they are.
     inverse : bool, default=False
@@ -174,7 +175,7 @@ def sql(
     [(3.0,)]
     """
     import_extra("sqlglot", "export")
-    from fastscale.export._dialects import dialect_named
+    from fastscale.export._databases import dialect_named
     from fastscale.export._sql import Query
 
     parts = table if isinstance(table, tuple | list) else (table,)

@@ -17,7 +17,7 @@ from fastscale._expr.graph import Expr, nodes_of, variable
 from fastscale._expr.primitives import is_number, where
 from fastscale._types import Array
 from fastscale.export._expansions import Target
-from fastscale.export._portable import known, operands_of
+from fastscale.export._portable import known, operands_of, value_of
 from fastscale.export._steps import Reader, maps_of
 from fastscale.maps.base import Map
 from fastscale.maps.plan import Plan
@@ -101,11 +101,11 @@ def _of_column(step: Map, position: int, row: Array) -> Array:
     return shaped[..., position] if step._feature_shape else shaped
 
 
-def layers_of(results: Iterable[Expr]) -> list[list[Expr]]:
+def layers_of(results: Iterable[Expr], *, names_tables: bool = False) -> list[list[Expr]]:
     """Return the nodes that get a name. Each layer reads only those before it.
 
-    The first has the inputs and the parameters. Written out in full, a power map would repeat its
-    input thousands of times.
+    The first has the inputs and the parameters, and on request the tables. Written out in full, a
+    power map would repeat its input thousands of times.
     """
     nodes = nodes_of(results, operands_of)
     uses = collections.Counter(each.serial for node in nodes for each in operands_of(node))
@@ -116,7 +116,8 @@ def layers_of(results: Iterable[Expr]) -> list[list[Expr]]:
         sizes, depths, needed = zip((0, 0, 0), *(written[n.serial] for n in operands_of(node)))  # noqa: B905
         size, depth, layer = sum(sizes) + 1, max(depths) + 1, max(needed)
         is_unwieldy = (uses[node.serial] - 1) * (size - 1) > _MOST_REPEATED or depth > _DEEPEST
-        if node.operation in ("input", "parameter"):
+        is_table = names_tables and node.operation == "table" and value_of(node).ndim
+        if is_table or node.operation in ("input", "parameter"):
             layers[0].append(node)
         elif is_unwieldy and node.operation not in _CONDITIONS:
             size, depth, layer = 1, 1, layer + 1

@@ -1,20 +1,19 @@
-"""How operations, numbers and labels are written in SQL, and where the engines differ."""
+"""How operations, numbers and labels are written in SQL. `_databases.py` has each engine."""
 
 from __future__ import annotations
 
-import decimal
 import math
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import sqlglot
 from sqlglot import exp
 
 from fastscale._engine.labels import ATTOSECONDS, Label, Labels, attoseconds
-from fastscale._errors import check_choice
 from fastscale.export._columns import one_type
 
 #: A node of sqlglot's syntax tree.
@@ -42,7 +41,7 @@ def double(sql: Sql) -> Sql:
     return exp.cast(sql, exp.DataType.Type.DOUBLE, copy=False)
 
 
-_equal = _infix(exp.EQ)
+equal = _infix(exp.EQ)
 SPELLINGS: dict[str, Callable[..., Sql]] = {
     "sum": _infix(exp.Add),
     "difference": _infix(exp.Sub),
@@ -52,11 +51,11 @@ SPELLINGS: dict[str, Callable[..., Sql]] = {
     "magnitude": lambda x: exp.Abs(this=x),
     "less": _infix(exp.LT),
     "less_equal": _infix(exp.LTE),
-    "equal": _equal,
+    "equal": equal,
     "and": _infix(exp.And),
     "or": _infix(exp.Or),
     # NOT would leave a comparison with NULL unknown.
-    "not": lambda c: _equal(case(c, *map(exp.Literal.number, (1, 0))), exp.Literal.number(0)),
+    "not": lambda c: equal(case(c, *map(exp.Literal.number, (1, 0))), exp.Literal.number(0)),
     "where": case,
     "root": lambda x: exp.Sqrt(this=x),
     "logarithm": lambda x: exp.Ln(this=x),
@@ -64,18 +63,33 @@ SPELLINGS: dict[str, Callable[..., Sql]] = {
 }
 
 
+def filled(template: str, sql: Sql, dialect: str) -> Sql:
+    """Return a piece of an engine's own SQL, with an expression in the place of each `?`."""
+    return exp.Var(this=template.replace("?", sql.sql(dialect)))
+
+
 @dataclass(frozen=True)
 class Dialect:
     """What sqlglot does not know of an engine. The defaults are for one that was never run."""
 
     name: str
-    infinity: str = "CAST('Infinity' AS DOUBLE)"
+    #: None if its doubles hold no infinity. A result that is infinite is then missing.
+    infinity: str | None = "CAST('Infinity' AS DOUBLE)"
     #: The seconds from 1970 in UTC to a time `?`, whatever the session's zone.
     seconds: str | None = None
-    #: Whether it would compute a named value again for each use, unless its select has an offset.
-    merges_subqueries: bool = False
+    #: Text `?` in a form that equals only the same characters, whatever its collation.
+    exact_text: str | None = None
+    #: Whether a key `?` holds text, in an engine that would otherwise compare text with numbers.
+    is_text: str | None = None
+    #: What ends a select so that its values are computed once, and not again for each use.
+    barrier: Mapping[str, Sql] = field(default_factory=dict)
+    #: Whether layers are no selects at all, because its time to plan those grows exponentially.
+    names_by_array_joins: bool = False
+    #: Whether a quantile map is looked up in arrays, because a tree of conditions is too slow.
+    has_arrays: bool = False
     ignores_case: bool = True
     most_columns: float = math.inf
+    most_layers: float = math.inf
     #: In bytes.
     longest_name: float = math.inf
     longest_query: float = math.inf
@@ -87,16 +101,25 @@ class Dialect:
                 "columns or steps at a time, or fit with fewer quantiles."
             )
 
-    def number(self, value: float) -> Sql:
-        if math.isnan(value):
+    def check_name(self, name: str) -> None:
+        if not name or "\0" in name or len(name.encode()) > self.longest_name:
+            raise ValueError(
+                f"{self.name} has no name {name!r}: it is empty or too long, or holds a NUL."
+            )
+
+    def number(self, value: float, *, is_compared: bool = False) -> Sql:
+        """Without infinity, the largest double stands in for it where it is only compared."""
+        if math.isnan(value) or (math.isinf(value) and not (self.infinity or is_compared)):
             return double(exp.null())
         if value < 0:
-            return exp.Neg(this=self.number(-value))
-        return (
-            sqlglot.parse_one(self.infinity)
-            if value == math.inf
-            else self._finite(abs(float(value)))
-        )
+            return exp.Neg(this=self.number(-value, is_compared=is_compared))
+        if value == math.inf and self.infinity is not None:
+            return sqlglot.parse_one(self.infinity)
+        return self._finite(min(abs(float(value)), sys.float_info.max))
+
+    def is_number(self, value: Sql) -> Sql:
+        """In some engines NaN equals itself, and then it is above infinity."""
+        return exp.LTE(this=exp.Abs(this=value), expression=self.number(math.inf, is_compared=True))
 
     def _finite(self, value: float) -> Sql:
         """Without an exponent, it would be an integer or a decimal."""
@@ -114,76 +137,100 @@ class Dialect:
         return exp.Values(expressions=rows, alias=self._alias(name, len(columns)))
 
     def _alias(self, name: str, columns: int) -> Sql:
-        names = [exp.to_identifier(f"column{k + 1}", quoted=True) for k in range(columns)]
-        return exp.TableAlias(this=exp.to_identifier(name), columns=names)
+        return exp.TableAlias(this=exp.to_identifier(name), columns=_column_names(columns))
 
-    def matching(self, key: str, given: Sql, known: Sql, labels: Labels) -> tuple[list[Sql], Sql]:
-        """Return a key's labels as literals, and the condition that a row has the `known` one."""
-        kind = one_type(key, labels, (str, bytes, bool, int, float, np.datetime64), "SQL")
-        literals = list(map(self._label, labels))
+    def is_unmatched(self, marker: Sql) -> Sql:
+        """Return whether a row found no group, given the joined column that is 1 for all groups."""
+        return marker.is_(exp.null())
+
+    def matching(self, key: Key, known: Sql, labels: Labels) -> tuple[list[Sql], Sql]:
+        """Return a key's labels as literals, and the condition that a row has the `known` one.
+
+        No row meets it for two labels, or the join would double that row.
+        """
+        kind = one_type(key.name, labels, (str, bytes, bool, int, float, np.datetime64), "SQL")
+        literals, given = list(map(self._label, labels)), key.column
         if kind is None:
             return literals, given.is_(exp.null())
-        if kind is float:  # NaN is a missing label.
-            is_number = exp.LTE(this=exp.Abs(this=given.copy()), expression=self.number(math.inf))
-            given, known = case(is_number, double(given), exp.null()), double(known)
-        elif kind is np.datetime64 and self.seconds:
-            given = exp.replace_placeholders(sqlglot.parse_one(self.seconds), given)
         # Only the plain comparison lets PostgreSQL hash the join.
-        return literals, _infix(exp.NullSafeEQ if None in labels else exp.EQ)(given, known)
+        equals = _infix(exp.NullSafeEQ if None in labels else exp.EQ)
+        present = [label for label in labels if label is not None]
+        pairs = self._compared(kind, key, known, set(present))
+        conditions = [equals(left.copy(), right.copy()) for left, right in pairs]
+        if self.is_text and kind in (str, bool, int, float):
+            is_text = exp.Paren(this=filled(self.is_text, given, self.name))
+            is_of_kind = is_text if kind is str else exp.Not(this=is_text)
+            conditions.append(exp.or_(is_of_kind, given.is_(exp.null()), copy=False))
+        return literals, exp.and_(*conditions, copy=False)
+
+    def _compared(
+        self, kind: type, key: Key, known: Sql, labels: set[Any]
+    ) -> list[tuple[Sql, Sql]]:
+        """Return the pairs of expressions that are equal where a row has the `known` label."""
+        given = key.column
+        if kind is float:
+            if len(set(map(float, labels))) < len(labels):
+                raise ValueError(f"Some labels of {key.name!r} are equal as doubles. Fit on text.")
+            # NaN is a missing label.
+            number = case(self.is_number(given.copy()), double(given.copy()), exp.null())
+            return [(number, double(known))]
+        if kind is np.datetime64 and self.seconds:
+            return [(filled(self.seconds, given, self.name), known)]
+        if kind is str and self.exact_text:
+            return [(filled(self.exact_text, given, self.name), self._exact_label(known))]
+        pairs = [(given, known)]
+        if kind is str and len(set(map(_folded, labels))) < len(labels):
+            pairs.append((exp.MD5(this=given), exp.MD5(this=known)))  # No collation reaches that.
+        if kind is int and len({float(np.float32(label)) for label in labels}) < len(labels):
+            # Against a key of floats, the labels would be rounded, and some of them be equal.
+            pairs.append((exp.cast(given, "DECIMAL(38, 0)"), exp.cast(known, "DECIMAL(38, 0)")))
+        return pairs
+
+    def _exact_label(self, known: Sql) -> Sql:
+        return filled(self.exact_text or "?", known, self.name)
 
     def _label(self, label: Label) -> Sql:
         if type(label) is np.datetime64:
             seconds, rest = divmod(attoseconds(label), ATTOSECONDS["s"])
             if rest:
                 raise ValueError(f"SQL matches times to the second, and {label} is finer.")
-            return exp.convert(seconds if self.seconds else label.astype("M8[s]").item())
-        if type(label) is str and "\0" in label:
-            raise ValueError(f"A query cannot hold the label {label!r}, which has a NUL.")
-        return self.number(label) if type(label) is float else exp.convert(label)
+            return (
+                self.number(seconds) if self.seconds else exp.convert(label.astype("M8[s]").item())
+            )
+        if type(label) is str:
+            if "\0" in label:
+                raise ValueError(f"A query cannot hold the label {label!r}, which has a NUL.")
+            return self._text(label)
+        return self.number(label, is_compared=True) if type(label) is float else exp.convert(label)
+
+    def _text(self, label: str) -> Sql:
+        return exp.convert(label)
+
+    def check_size(self, query: Sql) -> None:
+        """Refuse a query that has more parts than the engine takes."""
 
 
-class SQLite(Dialect):
-    def _finite(self, value: float) -> Sql:
-        """SQLite misreads the last bit of some decimals, which would break a tie."""
-        if decimal.Decimal(repr(value)) == value:
-            return super()._finite(value)
-        exponent = max(math.frexp(value)[1] - 53, -1074)
-        power = exp.Pow(this=exp.convert(2), expression=exp.convert(exponent))
-        return exp.Mul(this=exp.convert(int(math.ldexp(value, -exponent))), expression=power)
+class Key(NamedTuple):
+    """A column that holds labels: its name, its table's, and the expression that reads it."""
 
-    def as_double(self, column: Sql) -> Sql:
-        """A cast alone makes 0 of text that is no number."""
-        as_number = exp.Cast(this=column.copy(), to=exp.DataType.build("NUM", udt=True))
-        return case(_equal(as_number, column.copy()), double(column), exp.null())
-
-    def _alias(self, name: str, columns: int) -> Sql:
-        """It takes no names of columns, and gives those itself."""
-        return super()._alias(name, 0)
+    name: str
+    table: Sequence[str]
+    column: Sql
 
 
-_KNOWN = (
-    Dialect("duckdb", seconds="EPOCH(?)"),
-    Dialect(
-        "postgres",
-        seconds="DATE_PART('epoch', ?)",
-        merges_subqueries=True,
-        ignores_case=False,
-        most_columns=1600,
-        longest_name=63,
-    ),
-    SQLite(
-        "sqlite",
-        infinity="9e999",
-        seconds="ROUND((JULIANDAY(?) - 2440587.5) * 86400, 3)",
-        merges_subqueries=True,
-        most_columns=2000,
-        longest_query=10**9,
-    ),
-    Dialect("bigquery", most_columns=10_000, longest_query=1_024_000),
-    *(Dialect(name, infinity=repr(sys.float_info.max)) for name in ("mysql", "tsql")),
-)
+def array_join(arrays: Mapping[str, list[Sql]]) -> Sql:
+    """Return ClickHouse's join that gives a row for each position of some named arrays."""
+    first, *others = (
+        exp.alias_(exp.Array(expressions=items), name, copy=False) for name, items in arrays.items()
+    )
+    return exp.Join(this=first, expressions=others, kind="ARRAY")
 
 
-def dialect_named(name: str) -> Dialect:
-    check_choice("dialect", name, [each.value for each in sqlglot.Dialects if each.value])
-    return next((dialect for dialect in _KNOWN if dialect.name == name), Dialect(name))
+def _column_names(count: int) -> list[Sql]:
+    return [exp.to_identifier(f"column{k + 1}", quoted=True) for k in range(count)]
+
+
+def _folded(text: str) -> str:
+    """Return what is left of a text for a collation that ignores case, accents and end spaces."""
+    letters = unicodedata.normalize("NFKD", text.rstrip().casefold())
+    return "".join(letter for letter in letters if not unicodedata.combining(letter))

@@ -20,8 +20,9 @@ _EXPM1_SERIES = [1 / math.factorial(k) for k in range(1, 8)]
 
 
 class Target(NamedTuple):
-    #: A query has neither arrays nor float32, and computes each operation as it is written.
+    #: A query has no float32, and computes each operation as it is written.
     is_query: bool = False
+    has_arrays: bool = True
     is_differentiable: bool = False
     computes_in_float32: bool = False
 
@@ -167,4 +168,4 @@ def _interp(target: Target, x: Expr, *arguments: Expr) -> Expr:
     lookup, _, count, knots, heights, stride, *_ = map(value_of, arguments)
     lines = Lines.of(lookup, int(count), knots, heights, stride)
     lines = lines.in_float32() if target.computes_in_float32 else lines
-    return lines.interpolate(x, by_branching if target.is_query else by_searching)
+    return lines.interpolate(x, by_searching if target.has_arrays else by_branching)

@@ -6,7 +6,7 @@
 | sum, difference, product, quotient, negative, magnitude | A query never divides by 0. |
 | less, less_equal, equal, is_number, and, or, not, where | A comparison with NaN is false. |
 | root, logarithm, exponential | Only of values in their domain, so that no database raises. |
-| take, table | An entry of a feature's table. A query has none. |
+| take, table | An entry of a feature's table, for a target that has arrays. |
 | rounded | The nearest value of the input's float type. A query has none. |
 """
 
@@ -43,7 +43,7 @@ ARRAY_FUNCTIONS = {
 #: The second operand that changes nothing, and any operand that decides alone.
 _NEUTRAL = {"sum": 0, "difference": 0, "product": 1, "quotient": 1, "and": True, "or": False}
 _DECISIVE = {"and": False, "or": True}
-_COMMUTATIVE, _COMPARISONS = ("sum", "product", "and", "or"), ("less", "less_equal", "equal")
+_COMMUTATIVE, COMPARISONS = ("sum", "product", "and", "or"), ("less", "less_equal", "equal")
 
 
 def known(value: Array | float) -> Expr:
@@ -147,7 +147,7 @@ def _shortcut(operation: str, operands: Sequence[Expr], numbers: list[Any]) -> O
         is_decided = numbers[0] is not None or operands[1] is operands[2]
         return operands[1 if numbers[0] else 2] if is_decided else None
     if any(number != number for number in numbers):
-        return False if operation in _COMPARISONS else math.nan
+        return False if operation in COMPARISONS else math.nan
     if operation == "less" and (numbers[0] == math.inf or numbers[1] == -math.inf):
         return False
     if operation in _DECISIVE and _DECISIVE[operation] in numbers:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import math
 from collections.abc import Iterable, Sequence
 
 import sqlglot
@@ -12,13 +11,15 @@ from sqlglot import exp
 from fastscale._errors import ParameterError
 from fastscale._expr.graph import Expr, nodes_of
 from fastscale.export._columns import ColumnGraphs, layers_of
-from fastscale.export._dialects import SPELLINGS, Dialect, Sql, case, double
+from fastscale.export._dialects import SPELLINGS, Dialect, Key, Sql, array_join, case, double
 from fastscale.export._expansions import Target
-from fastscale.export._portable import operands_of, value_of
+from fastscale.export._portable import COMPARISONS, operands_of, value_of
 from fastscale.maps.base import Map
 from fastscale.maps.plan import Plan
 
 _SOURCE = "t"
+#: So few layers may be merged by the engine, which lets a filter reach the table's index.
+_MOST_MERGED = 2
 
 
 def _column(name: str, table: str = _SOURCE) -> Sql:
@@ -29,43 +30,61 @@ def _column(name: str, table: str = _SOURCE) -> Sql:
 class Query:
     def __init__(self, fitted: Map | Plan, inverse: bool, dialect: Dialect) -> None:
         self._dialect = dialect
-        self._graphs = ColumnGraphs(fitted, inverse, Target(is_query=True))
+        target = Target(is_query=True, has_arrays=dialect.has_arrays)
+        self._graphs = ColumnGraphs(fitted, inverse, target)
         #: What the layers so far have called their nodes.
         self._names: dict[int, str] = {}
 
     def text(self, table: Sequence[str], keep: Sequence[str]) -> str:
         dialect, results = self._dialect, self._graphs.results
         self._check_names(table, keep)
-        first, *layers = layers_of(results.values())
+        first, *layers = layers_of(results.values(), names_tables=True)
+        dialect.check_limit(len(layers), dialect.most_layers, "layers of shared values")
         # No name of the user's appears between the first select and the last, so none can clash.
         kept = [f"k{k}" for k in range(len(keep))]
-        prefix = "stage" if table[-1].lower().startswith("step") else "step"
-        # A few layers may be merged, which lets a filter reach the table's index.
-        keeps_layers_apart = dialect.merges_subqueries and len(layers) > 2
-        selects = [self._source(table, dict(zip(kept, keep, strict=True)), first)]
-        for number, carried in enumerate(_carried([first, *layers], results.values())):
-            passed = kept + [self._names[node.serial] for node in carried]
-            named = self._named(layers[number], list(map(self._spelled, layers[number])))
-            select = self._select([*map(exp.column, passed), *named], f"{prefix}{number}")
-            selects.append(select.offset(0, copy=False) if keeps_layers_apart else select)
+        source = self._source(table, dict(zip(kept, keep, strict=True)), first)
+        named = [self._named(layer, list(map(self._spelled, layer))) for layer in layers]
         outputs = [*map(exp.column, kept), *map(double, map(self._spelled, results.values()))]
         pairs = zip(outputs, [*keep, *results], strict=True)
         columns = [exp.alias_(sql, name, quoted=True, copy=False) for sql, name in pairs]
-        query = self._select(columns, f"{prefix}{len(layers)}")
-        for number, select in enumerate(selects):
-            query.with_(f"{prefix}{number}", as_=select, copy=False)
+        carried = [
+            kept + [self._names[node.serial] for node in nodes]
+            for nodes in _carried([first, *layers], results.values())
+        ]
+        prefix = "stage" if table[-1].lower().startswith("step") else "step"
+        query = self._in_layers(source, named, carried, columns, prefix)
+        dialect.check_size(query)
         text = query.sql(dialect.name, copy=False, unsupported_level=sqlglot.ErrorLevel.RAISE)
         dialect.check_limit(len(text.encode()), dialect.longest_query, "bytes")
         return str(text)
+
+    def _in_layers(
+        self,
+        source: Sql,
+        layers: list[list[Sql]],
+        carried: list[list[str]],
+        columns: list[Sql],
+        prefix: str,
+    ) -> Sql:
+        """Make a common table of each layer, which also passes on the names that it `carried`."""
+        if self._dialect.names_by_array_joins:
+            return _with_array_joins(source, layers, columns)
+        selects = [source]
+        for number, (layer, names) in enumerate(zip(layers, carried, strict=True)):
+            selects.append(self._select([*map(exp.column, names), *layer], f"{prefix}{number}"))
+            if len(layers) > _MOST_MERGED:
+                for clause, sql in self._dialect.barrier.items():
+                    selects[-1].set(clause, sql.copy())
+        query = self._select(columns, f"{prefix}{len(layers)}")
+        for number, select in enumerate(selects):
+            query.with_(f"{prefix}{number}", as_=select, copy=False)
+        return query
 
     def _check_names(self, table: Sequence[str], keep: Sequence[str]) -> None:
         dialect, selected = self._dialect, [*keep, *self._graphs.results]
         keys = [key for grouping in self._graphs.groupings.values() for key in grouping.keys]
         for name in *table, *selected, *keys:
-            if not name or "\0" in name or len(name.encode()) > dialect.longest_name:
-                raise ValueError(
-                    f"{dialect.name} has no name {name!r}: it is empty or too long, or holds a NUL."
-                )
+            dialect.check_name(name)
         counts = collections.Counter(map(str.lower, selected) if dialect.ignores_case else selected)
         if doubled := [name for name, count in counts.items() if count > 1]:
             raise ParameterError(
@@ -92,7 +111,7 @@ class Query:
             joined[name], matches = [[exp.Literal.number(1) for _ in grouping.labels]], []
             for key, labels in grouping.labels_by_key().items():
                 known = _column(f"column{len(joined[name]) + 1}", name)
-                literals, match = dialect.matching(key, _column(key), known, labels)
+                literals, match = dialect.matching(Key(key, table, _column(key)), known, labels)
                 joined[name].append(literals)
                 matches.append(match)
             conditions[name] = exp.and_(*matches, copy=False)
@@ -100,9 +119,11 @@ class Query:
         def leaf(node: Expr) -> Sql:
             if node.operation == "input":
                 return dialect.as_double(_column(str(node.arguments[0])))
+            if node.operation == "table":
+                return exp.Array(expressions=list(map(dialect.number, value_of(node))))
             name, (*seen, unseen) = str(node.arguments[1]), map(dialect.number, value_of(node))
             joined[name].append(seen)
-            is_unseen = _column("column1", name).is_(exp.null())
+            is_unseen = dialect.is_unmatched(_column("column1", name))
             return case(is_unseen, unseen, double(_column(f"column{len(joined[name])}", name)))
 
         kept = [exp.alias_(_column(name), alias) for alias, name in keep.items()]
@@ -115,18 +136,32 @@ class Query:
             select.join(values, on=conditions[name], join_type="left", copy=False)
         return select
 
-    def _spelled(self, node: Expr) -> Sql:
+    def _spelled(self, node: Expr, *, is_compared: bool = False) -> Sql:
         if node.serial in self._names:
             return exp.column(self._names[node.serial])
         if node.operation == "constant":
-            return self._dialect.number(value_of(node))
-        operands = list(map(self._spelled, operands_of(node)))
+            return self._dialect.number(value_of(node), is_compared=is_compared)
+        if node.operation == "take":  # A column is one feature, so the last operand is 0.
+            table, position = map(self._spelled, operands_of(node)[:2])
+            return exp.Bracket(this=table, expressions=[exp.cast(position, "INT", copy=False)])
+        compares = node.operation in COMPARISONS
+        operands = [self._spelled(each, is_compared=compares) for each in operands_of(node)]
         if node.operation == "is_number":
-            # In some engines NaN equals itself, and then it is above infinity.
-            return exp.LTE(
-                this=exp.Abs(this=operands[0]), expression=self._dialect.number(math.inf)
-            )
+            return self._dialect.is_number(*operands)
         return SPELLINGS[node.operation](*operands)
+
+
+def _with_array_joins(source: Sql, layers: list[list[Sql]], columns: list[Sql]) -> Sql:
+    """Name the values of each layer by joining arrays that hold one value each."""
+    inner = [exp.alias_(sql.this, f"z{k}", copy=False) for k, sql in enumerate(columns)]
+    select = exp.Select(expressions=inner).from_(source.subquery(copy=False), copy=False)
+    for layer in layers:
+        select.join(array_join({sql.alias: [sql.this] for sql in layer}), copy=False)
+    # The user's names come only in a select of their own, where they cannot hide one of ours.
+    renamed = [
+        exp.alias_(exp.column(f"z{k}", _SOURCE), c.args["alias"]) for k, c in enumerate(columns)
+    ]
+    return exp.Select(expressions=renamed).from_(select.subquery(_SOURCE, copy=False), copy=False)
 
 
 def _carried(layers: list[list[Expr]], results: Iterable[Expr]) -> list[list[Expr]]:

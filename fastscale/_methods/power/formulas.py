@@ -129,7 +129,8 @@ def _undone(x: Expr, side: Side, surplus: Expr, is_negative: Expr | None) -> tup
 
     Box-Cox has no negative side, and passes None.
     """
-    z = (x - side.offset) / side.gain / surplus
+    # A side whose gain has underflowed is level. Not every export keeps the sign of that 0.
+    z = (x - side.offset) / where(side.gain.equals(0), np.nan, side.gain) / surplus
     grown = side.rate * z
     is_huge = grown > 1e300
     log_grown = log1p(where(is_huge, side.rate * 2.0**-512 * z, grown))

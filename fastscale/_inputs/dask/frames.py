@@ -18,6 +18,7 @@ from fastscale._engine.data import UNKNOWN
 from fastscale._engine.features import features_of
 from fastscale._engine.numbers import result_dtype
 from fastscale._errors import ParameterError
+from fastscale._host import import_lazily
 from fastscale._inputs.dask.base import Collection, Piece, Reader, is_array, is_dask, lengths_of
 from fastscale._inputs.frames import is_numeric_choice, like_pandas, needed_positions
 from fastscale._inputs.labels import are_names, keys_by_name, names_among
@@ -107,9 +108,7 @@ class DaskFrame(Collection):
         meta = task(X._meta)
         if self.axis != (0,) or not depth:
             return X.map_partitions(task, meta=meta)
-        # `map_overlap` loses its overlap to the optimiser, and refuses short partitions.
-        tails = X.map_partitions(_tail_of, depth, meta=(None, object)).cumsum()
-        return X.map_partitions(functools.partial(_after_tails, task), tails, meta=meta)
+        return import_lazily("fastscale._inputs.dask.overlap").overlapping(X, task, depth, meta)
 
 
 def _pair(partition: object, labels: object) -> tuple[object, object]:
@@ -154,37 +153,6 @@ def _looked_up(partition: Any, table: _Table) -> Any:
     for name, results in table.columns.items():
         scaled[name] = results.of(partition[name])
     return scaled
-
-
-@dataclass(frozen=True)
-class _Tails:
-    """The last rows of some partitions, by their numbers. A sum keeps those that the last needs."""
-
-    depth: int
-    rows: dict[int, Any]
-
-    def __add__(self, other: _Tails) -> _Tails:
-        rows = self.rows | other.rows
-        last, *earlier = sorted(rows, reverse=True)
-        kept, count = {last: rows[last]}, 0
-        for number in earlier:
-            if count < self.depth:
-                kept[number], count = rows[number], count + len(rows[number])
-        return _Tails(self.depth, kept)
-
-
-def _tail_of(partition: Any, depth: int, partition_info: dict[str, int] | None = None) -> Any:
-    assert partition_info is not None  # Dask passes it to a function that asks.
-    tail = partition.iloc[-min(depth, len(partition)) :].copy()
-    return PANDAS.module.Series([_Tails(depth, {partition_info["number"]: tail})], dtype=object)
-
-
-def _after_tails(task: Callable[[Any], Any], partition: Any, tails: Any) -> Any:
-    rows = tails.iloc[0].rows
-    earlier = [rows[number] for number in sorted(rows)[:-1] if len(rows[number])]
-    if not (earlier and len(partition)):
-        return task(partition)
-    return task(PANDAS.module.concat([*earlier, partition])).iloc[-len(partition) :]
 
 
 def _as_partition(function: Callable[[Any], Any], partition: Any) -> Any:

@@ -15,6 +15,7 @@ from sklearn import preprocessing
 
 import fastscale as fs
 from fastscale._engine import limits
+from fastscale._engine.dense.array import Computed
 from fastscale._inputs.arrays import StoreCells
 from tests.support import KINDS, ORACLES, as_pandas, extra_memory
 
@@ -185,3 +186,31 @@ def test_rolling_reads_a_store_a_stretch_at_a_time(rng, monkeypatch, shape, axis
     result = fs.rolling.standard(zarr.array(X), 9, axis=axis)
     assert_allclose(result, fs.rolling.standard(X, 9, axis=axis), atol=1e-12)
     assert max(sizes) < X.size / 4
+
+
+def test_elementwise_calls_take_memory_for_the_stored_values_alone(rng):
+    columns = rng.choice(2**24, 2000, replace=False)
+    matrix = sparse.csr_array((rng.random(2000), columns, np.arange(0, 2001, 20)), (100, 2**24))
+    for call in fs.log1p, fs.asinh, functools.partial(fs.winsorize, bounds=(0, 0.5)):
+        assert extra_memory(functools.partial(call, matrix)) < 1 << 20
+
+
+@pytest.mark.slow
+def test_narrow_rows_in_many_groups_take_no_padded_table(rng):
+    X = rng.random((4_300_000, 2), np.float32)
+    fs.set_num_threads(2)
+    at_limit, past_limit = (
+        extra_memory(functools.partial(fs.fit.standard, X, by=rng.integers(groups, size=len(X))))
+        for groups in (65_536, 65_537)
+    )
+    assert at_limit < 1.1 * past_limit
+
+
+def test_a_long_plan_computes_each_step_a_few_times(rng, monkeypatch):
+    frame, stages = pd.DataFrame(rng.random((50, 2))), []
+    make = Computed.__init__
+    monkeypatch.setattr(
+        Computed, "__init__", lambda self, *given: stages.extend(given[1]) or make(self, *given)
+    )
+    fs.fit.plan(frame, {(0, 1): [fs.fit.standard] * 100})
+    assert 50 < len(stages) < 400

@@ -56,6 +56,12 @@ def quantile_map():
     assert_allclose(fs.quantile_transform(X, **options), expected, atol=1e-8)
 
 
+def ties():
+    prices = np.repeat([0.19, 0.57, 0.99], [2, 7, 2])
+    fitted = fs.fit.quantile(prices.astype(np.float32), n_quantiles=11)
+    assert_allclose(fitted.transform([0.19, 0.57, 0.78, 0.99]), [0, 0.5, 0.85, 1], atol=1e-7)
+
+
 def seeded_sample():
     x, ours, theirs = np.arange(131_073.0), np.random.RandomState(5), np.random.RandomState(5)
     fitted = fs.fit.quantile(x, n_quantiles=500, subsample=500, random_state=ours)
@@ -81,6 +87,7 @@ def sparse_matrices():
     matrix = sparse.csr_array((matrix.data, 5 - matrix.indices, matrix.indptr), X.shape)
     assert_allclose(fs.maxabs_scale(matrix).toarray(), ORACLES["maxabs_scale"](X[:, ::-1]))
     assert_allclose(fs.scale(matrix, with_mean=False).toarray(), (X / X.std(axis=0))[:, ::-1])
+    assert_allclose(fs.scale(matrix, out=np.empty(X.shape)), ORACLES["scale"](X[:, ::-1]))
     tall = sparse.csc_array(X := table(70_000, 2))
     assert_allclose(fs.StandardScaler(with_mean=False).fit_transform(tall).toarray(), X / X.std(0))
 
@@ -114,7 +121,7 @@ def weights():
 
 
 FAMILIES = linear, quantiles, sketch, weights, ranks, quantile_map, power, softmax
-FAMILIES += seeded_sample, sparse_matrices, groups, windows
+FAMILIES += ties, seeded_sample, sparse_matrices, groups, windows
 
 
 @pytest.mark.parametrize("family", FAMILIES)

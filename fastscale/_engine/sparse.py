@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from abc import abstractmethod
-from typing import cast
+from typing import Self, cast
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from fastscale._engine import kernels, limits, threads
 from fastscale._engine.data import NO_VALUES, InMemory, Values
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.dense.output import aligned_empty
-from fastscale._engine.numbers import FLOAT64
+from fastscale._engine.numbers import FLOAT32, FLOAT64
 from fastscale._engine.regrouping import Regrouping, pieces_of
 from fastscale._engine.schedules import in_passes, of_features
 from fastscale._expr.steps import REFUSED, Arguments, Program, Reduction, program
@@ -38,6 +39,11 @@ class Sparse(InMemory):
     @abstractmethod
     def to_dense(self) -> Dense: ...
 
+    def stored_values(self, out: Array) -> tuple[Dense, Array]:
+        """Return the stored values as one dense feature, and the part of `out` that is for them."""
+        count = self._pointers[-1]
+        return Dense(self.values[:count], None).with_options(**self.piece_options), out[:count]
+
     def by_feature(self) -> tuple[Array, Array]:
         """Return the stored values, feature after feature, and where each starts, and the end."""
         if not self._indexed:
@@ -49,6 +55,10 @@ class Sparse(InMemory):
     def regrouped(self) -> Regrouping:
         width = self.n_features if self._indexed else self.length
         return Regrouping(self._indices, self._pointers, width)
+
+    def alike(self, result: Writable) -> Self:
+        (other := copy.copy(self)).values = cast(Array, result)
+        return other
 
     def probe(self) -> Array:
         return np.zeros((3, self.n_features))
@@ -80,6 +90,37 @@ class Sparse(InMemory):
             for ufunc, total, term in zip(terms.totals.values(), totals, of_zero, strict=True):
                 ufunc(total, term * zeros if ufunc is np.add else term, out=total, where=zeros > 0)
         return 0, totals
+
+    def apply_densely(self, program: Program, values: Values, out: Array) -> int | None:
+        """Write a formula's results to a dense array: those of zero, and over them the stored ones.
+
+        Return its reports. If it reports a zero, which a feature may not have, write nothing and
+        return None.
+        """
+        zeros = np.expand_dims(np.zeros(self.n_features, self.dtype), self.axis)
+        dtype = FLOAT64 if out.itemsize == FLOAT64.itemsize else FLOAT32
+        if Dense(zeros, self.axis).run(program, values, of_zero := np.empty(zeros.shape, dtype))[0]:
+            return None
+        reports, _ = self.run(program, values, stored := np.empty(len(self.values), dtype))
+        with np.errstate(over="ignore"):
+            stored, of_zero = (each.astype(out.dtype, copy=False) for each in (stored, of_zero))
+        slowest = int(abs(out.strides[1]) > abs(out.strides[0]))
+        lines, filling = (
+            np.moveaxis(a, slowest, 0) for a in (out, np.broadcast_to(of_zero, out.shape))
+        )
+        bands = threads.slices(len(lines), limits.LARGEST_BOX // lines.shape[1] + 1)
+        threads.run(lambda band: np.copyto(lines[band], filling[band]), bands)
+
+        bits = np.dtype(f"u{out.itemsize}")
+        segments = out.view(bits) if self._indexed == (self.axis == (0,)) else out.view(bits).T
+        loop = kernels.scatter(bits, self._indices.dtype)
+
+        def scatter(piece: slice) -> None:
+            pointers = self._pointers[piece.start : piece.stop + 1]
+            loop(stored.view(bits), self._indices, pointers, segments[piece])
+
+        threads.run(scatter, pieces_of(self._pointers, limits.LEAST_BOX))
+        return reports
 
     def unstored(self) -> Array:
         """Return the number of zeros that each feature leaves out."""

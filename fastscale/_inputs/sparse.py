@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from fastscale._engine import kernels
-from fastscale._engine.data import NEW, Fill, Output
+from fastscale._engine.data import NEW, Fill, Output, Values
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.dense.layout import packed_strides
 from fastscale._engine.dense.output import copied
@@ -17,6 +17,7 @@ from fastscale._engine.features import features_of
 from fastscale._engine.numbers import FLOAT32, FLOAT64, check_numeric, chosen_dtype, readable
 from fastscale._engine.sparse import Sparse
 from fastscale._errors import bad_parameter
+from fastscale._expr.steps import Program
 from fastscale._inputs.arrays import ArrayInput
 from fastscale._types import Array, Axis, DType, Index, Writable
 
@@ -28,6 +29,9 @@ def is_sparse(X: object) -> bool:
 
 def _has_duplicates(matrix: Any) -> bool:
     minor = matrix.shape[matrix.format == "csr"]
+    if minor > matrix.nnz:  # The kernel takes memory for each index, and sorting for each value.
+        (summed := matrix.copy()).sum_duplicates()
+        return bool(summed.nnz < matrix.nnz)
     loop = kernels.find_duplicates(matrix.indices.dtype)
     return bool(loop(matrix.indices, matrix.indptr.astype(np.int64), np.full(minor, -1)))
 
@@ -57,6 +61,27 @@ class _DenseCells:
         return box if self._is_by_rows else box.T
 
 
+class _Densified(ArrayInput):
+    """A matrix as a dense input. Passes make it dense a box at a time, unless they only map it."""
+
+    def __init__(self, cells: _DenseCells, sparse: Sparse, memory: list[Array]) -> None:
+        super().__init__(cells, sparse.axis)
+        self._sparse, self._memory = sparse, memory
+
+    def arrays(self) -> list[Array]:
+        return self._memory
+
+    def sweep(
+        self, program: Program, values: Values, out: Writable | None, weights: Array | None
+    ) -> tuple[int, Array]:
+        is_map = isinstance(self.values, _DenseCells) and not (program.reduces or program.kept)
+        if is_map and isinstance(out, np.ndarray) and self.size:
+            reports = self._sparse.apply_densely(program, values, np.asarray(out))
+            if reports is not None:
+                return reports, np.empty((0, self.n_features))
+        return super().sweep(program, values, out, weights)
+
+
 class SparseMatrix(Sparse):
     """A CSR or CSC matrix. Other formats become CSR."""
 
@@ -81,14 +106,16 @@ class SparseMatrix(Sparse):
         return Dense(self._matrix.toarray(), self.axis).with_options(**self.piece_options)
 
     def densified(self) -> ArrayInput:
-        data = ArrayInput(_DenseCells(self._matrix, self.dtype), self.axis)
+        parts = (vars(self._given).get(name) for name in ("data", "indices", "indptr"))
+        memory = [part for part in parts if isinstance(part, np.ndarray)]
+        data = _Densified(_DenseCells(self._matrix, self.dtype), self, memory)
         vars(data).update(features_of(self), **self.piece_options)
         return data
 
     def write(self, fill: Fill, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
         if output.out is not None:
             return self.densified().write(fill, output)
-        fill(self, values := self.allocate(output))
+        self.fill_and_check(fill, values := self.allocate(output), output)
         matrix = self._matrix
         if self.sparse_format not in (None, matrix.format):
             kind = type(type(matrix)((1, 1)).asformat(self.sparse_format))

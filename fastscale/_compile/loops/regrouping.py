@@ -108,3 +108,15 @@ def regroup(bits: DType, index: DType, is_banded: bool) -> Loop:
 
     stored = types.Tuple([array_type(bits, 1), array_type(index, 1)])
     return vector_loop(loop, stored, types.UniTuple(_PLACES, 2), types.int64, _PLACES, stored)
+
+
+def scatter(bits: DType, index: DType) -> Loop:
+    """Build `loop(values, indices, pointers, out)`, which puts each segment in its row of `out`."""
+
+    def loop(values: Array, indices: Array, pointers: Array, out: Array) -> None:
+        for segment in range(len(pointers) - 1):
+            for k in range(pointers[segment], pointers[segment + 1]):
+                out[segment, indices[k]] = values[k]
+
+    vectors = (array_type(dtype, 1) for dtype in (bits, index, np.int64))
+    return python_loop(loop, *vectors, array_type(bits, 2))

@@ -59,6 +59,11 @@ class _ByCode:
         return reports
 
 
+def _padded(width: int) -> int:
+    """Return the length of a group's row of totals, which the kernel updates in whole vectors."""
+    return 1 if width == 1 else width + -width % 16
+
+
 class Lookups:
     def __init__(self, whole: Dense, coded: Coded) -> None:
         self._whole, self._coded, self._groups = whole, coded, len(coded.labels)
@@ -69,7 +74,8 @@ class Lookups:
     def suits(whole: Dense, coded: Coded) -> bool:
         if not whole.layout.in_columns and coded.are_in_runs():
             return False  # Each value of a column would wait for the totals of the one before.
-        most = min(limits.TABLED_FEATURES / whole.n_features, whole.length / limits.TABLED_ROWS)
+        width = _padded(whole.n_features) if whole.layout.in_columns else whole.n_features
+        most = min(limits.TABLED_FEATURES / width, whole.length / limits.TABLED_ROWS)
         return len(whole.shape) == 2 and len(coded.labels) <= most
 
     def _parts(self, length: int) -> list[_Part]:
@@ -91,7 +97,7 @@ class Lookups:
         """Return a reduction's totals, shaped (totals, groups, features)."""
         terms, cells = cast(Reduction, program.passes[0]), self._whole.values
         by_code = _ByCode(program, values, self._coded, self._whole.n_features)
-        padded = 1 if self._width == 1 else -(-self._width // 16) * 16
+        padded = _padded(self._width)
         totals = terms.empty_totals(self._groups * self._whole.n_features)
         totals = totals.reshape(len(totals), self._groups, -1)
 

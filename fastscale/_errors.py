@@ -14,7 +14,8 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-_PACKAGE = os.path.dirname(__file__) + os.sep
+#: Where the code lies that a warning does not point at: ours, and NumPy's `errstate` around it.
+_OWN_CODE = os.path.dirname(__file__) + os.sep, np.errstate.__call__.__code__.co_filename
 
 
 class ParameterError(ValueError, TypeError):
@@ -51,7 +52,7 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the first caller outside the package."""
     frame: FrameType | None = sys._getframe()
     level = 1
-    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame and frame.f_code.co_filename.startswith(_OWN_CODE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
 

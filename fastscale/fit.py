@@ -303,7 +303,7 @@ def winsor(
     *,
     quantiles: Sides | None = None,
     sigmas: float | Sides | None = None,
-    limits: Sides | None = None,
+    bounds: Sides | None = None,
     axis: Axis = 0,
     rank_error: float | None = None,
     sample_weight: object = None,
@@ -319,10 +319,11 @@ def winsor(
     X : data, QuantileSketch, or Moments for `sigmas`
         Infinity is an ordinary extreme value, except with `sigmas`.
     quantiles : tuple, optional
-        The probabilities of the limits, (0.05, 0.95) by default. None leaves a side open.
+        The probabilities of the limits, (0.05, 0.95) by default. None leaves a side open. Both
+        count from below, and the upper one is at least 0.5.
     sigmas : float or tuple, optional
         k, instead of quantiles; or a pair for the two sides, of which either may be None.
-    limits : tuple, optional
+    bounds : tuple, optional
         Two fixed values, instead of quantiles. None leaves a side open.
     rank_error : float, optional
         Allow this error in rank, for speed. By default quantiles are exact; batches use 0.001.
@@ -341,7 +342,7 @@ def winsor(
     >>> fitted.transform([-7, 50, 900])
     array([ 5., 50., 95.])
     """
-    method = Winsor(quantiles, sigmas, rank_error, limits)
+    method = Winsor(quantiles, sigmas, rank_error, bounds)
     return method.fit(X, axis, columns, by, unseen, progress, sample_weight)
 
 

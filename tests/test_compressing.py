@@ -83,12 +83,12 @@ def test_right_values():
         assert_array_equal(result, [[0, 0]] * 3 + [[2, 6], [6, 2]])
     assert_array_equal(fs.normalize([[0, 0]], target="median"), [[0, 0]])
     assert_array_equal(
-        fs.winsorize([-np.inf, 7, 900, np.nan], limits=(0, 500)), [0, 7, 500, np.nan]
+        fs.winsorize([-np.inf, 7, 900, np.nan], bounds=(0, 500)), [0, 7, 500, np.nan]
     )
 
 
 def test_a_scalar_and_nothing():
-    assert fs.log1p(0) == fs.asinh(np.float32(0)) == fs.winsorize(-1, limits=(0, np.inf)) == 0
+    assert fs.log1p(0) == fs.asinh(np.float32(0)) == fs.winsorize(-1, bounds=(0, np.inf)) == 0
     assert type(fs.asinh(np.float32(2))) is np.float32
     assert fs.log1p(np.empty((0, 3))).shape == (0, 3)
     assert fs.asinh([]).shape == (0,)
@@ -111,14 +111,14 @@ def test_log1p_names_what_becomes_nan():
         lambda: fs.scale([1, 2], clip=-1),
         lambda: fs.asinh([1], cofactor=0),
         lambda: fs.normalize([[1]], target="mean"),
-        lambda: fs.winsorize([1], limits=(2, 1)),
-        lambda: fs.winsorize([1], (0.1, 0.9), limits=(0, 1)),
+        lambda: fs.winsorize([1], bounds=(2, 1)),
+        lambda: fs.winsorize([1], (0.1, 0.9), bounds=(0, 1)),
         lambda: fs.squash_scale([1], max_absolute_value=np.inf),
         lambda: fs.squash_scale([1], quantile_range=(50, 50)),
     ],
 )
 def test_bad_parameters(call):
-    with pytest.raises(TypeError, match=r"clip|cofactor|target|limits|max_abs|quantile_range"):
+    with pytest.raises(TypeError, match=r"clip|cofactor|target|bounds|max_abs|quantile_range"):
         call()
 
 
@@ -129,7 +129,7 @@ def counts(rng):
 
 @pytest.mark.parametrize("form", ["csr", "csc"])
 def test_what_keeps_zero_keeps_a_matrix_sparse(counts, form):
-    calls = [fs.log1p, fs.asinh, functools.partial(fs.winsorize, limits=(0, 1))]
+    calls = [fs.log1p, fs.asinh, functools.partial(fs.winsorize, bounds=(0, 1))]
     calls += [
         functools.partial(fs.scale, with_mean=False, clip=4),
         fs.fit.log1p(counts).inverse_transform,
@@ -139,7 +139,7 @@ def test_what_keeps_zero_keeps_a_matrix_sparse(counts, form):
         assert result.nnz == counts.nnz
         assert_allclose(result.toarray(), call(counts.toarray()), rtol=1e-6)
     with pytest.raises(ValueError, match="would fill it"):
-        fs.winsorize(counts, limits=(1, 2))
+        fs.winsorize(counts, bounds=(1, 2))
 
 
 @pytest.mark.parametrize("form", ["csr", "csc", "coo"])

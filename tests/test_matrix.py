@@ -71,7 +71,7 @@ GROUPED = {name: getattr(fs, name) for name in _SCALERS.split()}
 GROUPED |= {f"fit.{name}": _fit_and(name, "transform") for name in FITS if name != "quantile"}
 GROUPED |= {"inverse": _fit_and("standard", "inverse_transform")}
 GROUPED |= {"mad": functools.partial(fs.robust_scale, spread="mad")}
-GROUPED |= {"limits": functools.partial(fs.winsorize, limits=(0, 0.5))}
+GROUPED |= {"bounds": functools.partial(fs.winsorize, bounds=(0, 0.5))}
 WINDOWED = {f"rolling.{n}": functools.partial(getattr(fs.rolling, n), window=4) for n in _ROLLING}
 WINDOWED |= {"rolling.expanding": fs.rolling.minmax, "Stream": _streamed("standard")}
 #: Calls that take `axis` and `columns`.

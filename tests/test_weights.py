@@ -193,7 +193,7 @@ def test_a_group_without_weight_is_named(call):
     with pytest.warns(RuntimeWarning, match="group 'b' have too little weight"):
         call([1, 2, 3, 4], by=list("aabb"), sample_weight=[1, 1, 0, 0])
     with pytest.raises(ValueError, match="nothing is learned"):
-        fs.winsorize([1, 2], limits=(0, 1), sample_weight=[1, 1])
+        fs.winsorize([1, 2], bounds=(0, 1), sample_weight=[1, 1])
 
 
 def test_what_is_not_in_memory_is_refused():

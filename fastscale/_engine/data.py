@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastscale._engine.features import Named, Naming, name_feature
-from fastscale._engine.numbers import FLOAT64, chosen_dtype
-from fastscale._errors import AxisError, ParameterError, bad_parameter, check_flags
+from fastscale._engine.numbers import FLOAT16, FLOAT32, FLOAT64, chosen_dtype
+from fastscale._errors import AxisError, ParameterError, bad_parameter, check_flags, warn
 from fastscale._expr.steps import Program, program
 from fastscale._formulas.moments import EXTREMA_ROWS, EXTREMA_STEPS
 from fastscale._types import Array, Axis, DType, Writable
@@ -79,6 +79,24 @@ class Output(NamedTuple):
     out: Writable | None = None
     dtype: DTypeLike | None = None
     copy: bool = True
+    #: Whether the result has to be searched for values that its dtype could not hold.
+    may_overflow: bool = False
+
+    def watched(self, dtype: DType, largest: float) -> Output:
+        """Return it for results of a size up to `largest`, from an input that is read as a dtype.
+
+        Searching takes a pass. That is worth it for float16, whose range ends at 65,504, and for
+        float32 that is made of float64.
+        """
+        if self.out is None and self.dtype is None and dtype != FLOAT16:
+            return self
+        result = self.dtype_or(dtype)
+        is_narrow = result.kind == "f" and result.itemsize < max(dtype.itemsize, FLOAT32.itemsize)
+        return self._replace(may_overflow=is_narrow and largest > float(np.finfo(result).max))
+
+    def for_pieces(self, dtype: DType) -> Output:
+        """Return it for each piece of a lazy input, which gets a new array of the whole's dtype."""
+        return Output(dtype=self.dtype_or(dtype), may_overflow=self.may_overflow)
 
     def dtype_or(self, default: DType) -> DType:
         """Return the result's dtype."""
@@ -261,8 +279,13 @@ class InMemory(Data):
         return change(self)
 
     def write(self, fill: Fill, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
-        fill(self, result := self.allocate(output))
+        self.fill_and_check(fill, result := self.allocate(output), output)
         return self.in_kind(result) if self.keeps_kind and output.out is None else result
+
+    def fill_and_check(self, fill: Fill, out: Writable, output: Output) -> None:
+        fill(self, out)
+        if output.may_overflow and 0 not in self.shape:
+            self.warn_of_overflow(out)
 
     def tabulate(self, measure: Callable[[InMemory], Array]) -> Array:
         """Return rows of statistics, (rows, *features), by a function of ungrouped inputs."""
@@ -286,6 +309,29 @@ class InMemory(Data):
 
     def name(self, flags: Array) -> str:
         return name_feature(self.unflatten(flags), self)
+
+    def warn_of_overflow(self, out: Writable) -> None:
+        """Name a feature whose values are all finite, and whose results in `out` are not."""
+        if out.dtype.itemsize == FLOAT32.itemsize and self.holds_integers:
+            return  # Images are often scaled to float32, and no usual scale takes them that far.
+        if not (overflows := self.alike(out)._has_infinity()).any():
+            return
+        if not self.is_overwritten_by(out):
+            overflows &= ~self._has_infinity()
+        if overflows.any():
+            warn(
+                f"Some results in {name_feature(overflows, self)} overflow {out.dtype.name}, and "
+                "are infinite. Ask for a wider dtype.",
+                RuntimeWarning,
+            )
+
+    def _has_infinity(self) -> Array:
+        _, low, high = self.unflatten(self.with_options(admits_infinity=True).extrema())
+        return np.asarray((low == -np.inf) | (high == np.inf))
+
+    @property
+    def holds_integers(self) -> bool:
+        return False
 
     def refuse_infinite(self, infinite: Array) -> None:
         if not self.admits_infinity and infinite.any():

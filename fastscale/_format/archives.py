@@ -28,13 +28,13 @@ def parse(content: bytes | bytearray | str) -> Any:
     try:
         if not isinstance(content, str):
             content = content.decode(json.detect_encoding(content), "surrogatepass")
-        _check_structure(content)
+        check_structure(content)
         return json.loads(content, object_pairs_hook=_without_repeats, parse_int=_integer)
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         raise ValueError(f"it is truncated, or is not valid JSON ({error}).") from None
 
 
-def _check_structure(text: str) -> None:
+def check_structure(text: str) -> None:
     """Refuse, before the parser builds them, more containers than any valid file has."""
     position = depth = 0
     for _ in range(MOST_MARKS):

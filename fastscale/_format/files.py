@@ -12,7 +12,14 @@ from typing import IO, Any, cast
 import numpy as np
 
 import fastscale
-from fastscale._format.archives import SIGNATURE, Archive, open_archive, parse, write_archive
+from fastscale._format.archives import (
+    SIGNATURE,
+    Archive,
+    check_structure,
+    open_archive,
+    parse,
+    write_archive,
+)
 from fastscale._format.fields import DECODERS, ENCODERS, array_decoders, described, inlined
 from fastscale._host import written_atomically
 from fastscale._records import Savable
@@ -20,7 +27,10 @@ from fastscale._types import Array
 from fastscale.maps.base import Map
 
 FORMAT, FORMAT_VERSION = "fastscale", 4
-LARGEST_TEXT = 256 << 20
+_NAME = json.dumps(FORMAT).encode()
+_FOREIGN = 'it is not a fastscale file: it lacks "format": "fastscale".'
+#: The most bytes of JSON; and the most that are simply parsed, whatever they turn out to be.
+LARGEST_TEXT, _SMALL_TEXT = 256 << 20, 1 << 20
 #: The most numbers, and the most maps, of a file that is plain JSON. A larger one is an archive.
 _MOST_NUMBERS, _MOST_MAPS = 1 << 20, 400
 
@@ -118,6 +128,8 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 def _read_text(file: IO[bytes], start: bytes) -> bytearray:
     content, size = bytearray(start), os.fstat(file.fileno()).st_size
+    if _SMALL_TEXT < size <= LARGEST_TEXT and file.seekable():
+        _refuse_foreign_text(file)
     while max(size, len(content)) <= LARGEST_TEXT:  # A pipe has no size until it is read.
         if not (block := file.read(1 << 20)):
             return content
@@ -125,9 +137,22 @@ def _read_text(file: IO[bytes], start: bytes) -> bytearray:
     raise ValueError(f"the file is too large: the size limit of JSON is {LARGEST_TEXT >> 20} MiB.")
 
 
+def _refuse_foreign_text(file: IO[bytes]) -> None:
+    """Look for the format's name before parsing, which takes many times the file's size."""
+    position, tail = file.tell(), b""
+    while block := file.read(1 << 20):
+        # Without its zero bytes, the name is the same in each encoding that JSON allows.
+        if _NAME in (tail := tail[-len(_NAME) :] + block.replace(b"\0", b"")):
+            file.seek(position)
+            return
+    file.seek(0)
+    check_structure(file.read(_SMALL_TEXT).decode("latin-1"))  # It may have a more exact cause.
+    raise ValueError(_FOREIGN)
+
+
 def _decode(document: object, archive: Archive | None) -> Any:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise ValueError('it is not a fastscale file: it lacks "format": "fastscale".')
+        raise ValueError(_FOREIGN)
     version = document.get("version")
     if type(version) is not int or version < 1:
         raise ValueError("it has no valid format version.")

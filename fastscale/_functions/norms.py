@@ -148,6 +148,7 @@ def normalize_data(
     is_median = isinstance(target, str) and target == "median"
     size = _median_norm(data, norm) if is_median else check_positive("target", target)
     norms = _norms(data, norm) if return_norm else None
+    output = output.watched(data.dtype, size)
     result = data.write(functools.partial(_fill, norm, size, within), output, data.axis)
     if norms is None:
         return result

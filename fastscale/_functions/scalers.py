@@ -312,7 +312,7 @@ def winsorize(
     quantiles: Sides | None = None,
     *,
     sigmas: float | Sides | None = None,
-    limits: Sides | None = None,
+    bounds: Sides | None = None,
     axis: Axis = 0,
     rank_error: float | None = None,
     sample_weight: object = None,
@@ -329,10 +329,11 @@ def winsorize(
     X : array-like, frame or Dask collection
         Infinity is an ordinary extreme value, except with `sigmas`.
     quantiles : tuple, optional
-        The probabilities of the limits, (0.05, 0.95) by default. None leaves a side open.
+        The probabilities of the limits, (0.05, 0.95) by default. None leaves a side open. Both
+        count from below, and the upper one is at least 0.5.
     sigmas : float or tuple, optional
         Clip at ``mean +- sigmas std`` instead. A pair sets the two sides; None leaves one open.
-    limits : tuple, optional
+    bounds : tuple, optional
         Clip at two fixed values instead. Sparse data stays sparse if they include 0.
     rank_error : float, optional
         Allow this error in rank, for speed. By default quantiles are exact.
@@ -350,7 +351,7 @@ def winsorize(
     >>> fs.winsorize([-90, 2, 3, 4, 90], (0.25, 0.75))
     array([2., 2., 3., 4., 4.])
     """
-    method = Winsor(quantiles, sigmas, rank_error, limits)
+    method = Winsor(quantiles, sigmas, rank_error, bounds)
     return method.apply(X, axis, columns, by, output_of(out, dtype, copy), sample_weight)
 
 

@@ -21,6 +21,7 @@ from fastscale._engine.dense.layout import packed_strides
 from fastscale._engine.dense.output import check_form, is_same_view
 from fastscale._engine.numbers import check_numeric
 from fastscale._errors import ParameterError
+from fastscale._inputs.libraries import frame_library
 from fastscale._types import Array, Axis, Index, Writable
 
 #: The classes that `np.asarray` would strip of a mask or a unit.
@@ -34,7 +35,9 @@ _HINTS = {
     "AnnData": "its X, or one of its layers",
     "Dataset": "one of its variables, or an array",
     "dict": "a DataFrame made of it",
+    "DataLoader": "its batches, as in (images for images, targets in loader)",
 }
+_SPARK_HINT = "its toArrow() or its toPandas(), or apply a fit to it with fastscale.export.sql"
 
 
 def _class(module: str, name: str) -> Any:
@@ -54,7 +57,7 @@ class ArrayInput(Dense):
             chunks = common_chunks(self.values.chunks, chunks, self.shape)
             if self.values.is_at(target):
                 target.share_lock_with(self.values)
-        fill(self.in_chunks(chunks), target)
+        self.in_chunks(chunks).fill_and_check(fill, target, output)
         return output.out
 
     def is_overwritten_by(self, out: Writable | None) -> bool:
@@ -108,6 +111,11 @@ def _holds_wrappers(items: Sequence[Any]) -> bool:
     while (kinds := set(map(type, items))) & {list, tuple} and kinds <= {list, tuple}:
         items = list(itertools.chain.from_iterable(items))
     wrappers = tuple(_class(*where) for where in _WRAPPERS)
+    if frame_library(next(iter(items), None)):
+        raise ParameterError(
+            "A list of frames would be stacked into one array. To fit on them as batches, or to "
+            "transform each, pass iter(frames). Or join them into one frame."
+        )
     for kind in kinds:
         if hasattr(kind, "__getitem__") and not (
             issubclass(kind, wrappers) or _is_array_like(kind)
@@ -131,7 +139,31 @@ def _is_array_like(kind: type) -> bool:
 
 def _no_array(kind: type) -> ParameterError:
     hint = _HINTS.get(kind.__name__, "an array, a frame or an iterator of batches")
+    if kind.__module__.startswith("pyspark."):
+        return ParameterError(
+            f"A Spark {kind.__name__} is no input of fastscale's. Pass {_SPARK_HINT}."
+        )
     return ParameterError(f"The type {kind.__name__} is no input of fastscale's. Pass {hint}.")
+
+
+def refuse_spark(X: object) -> None:
+    if type(X).__module__.startswith("pyspark.sql"):
+        raise _no_array(type(X))
+
+
+def check_batch(batch: object) -> None:
+    """Refuse a tuple or a list of whole arrays, which NumPy would stack. A list of rows is fine."""
+    if not isinstance(batch, list | tuple) or not batch or not getattr(batch[0], "shape", ()):
+        return
+    are_rows = isinstance(batch, list) and all(
+        isinstance(item, np.ndarray) and item.shape == batch[0].shape[:1] for item in batch
+    )
+    if not are_rows:
+        raise ParameterError(
+            f"It is a {type(batch).__name__} of arrays, such as a DataLoader yields, and a batch "
+            "has to be one array. Pick it out, as in (batch[0] for batch in loader). If they are "
+            "the samples of one batch, stack them."
+        )
 
 
 def as_array(X: Any) -> Any:
@@ -179,9 +211,15 @@ class StoreCells:
         self.store, self._lock = store, threading.Lock()
         self.shape, self.dtype = store.shape, store.dtype
         self.strides = packed_strides(self.shape, self.dtype.itemsize)
-        self.chunks: tuple[int, ...] = store.chunks or (1,) * len(self.shape)
-        #: What a write replaces at the least: zarr rewrites the whole shard of a chunk.
-        self.shards: tuple[int, ...] = getattr(store, "shards", None) or self.chunks
+        try:
+            self.chunks: tuple[int, ...] = store.chunks or (1,) * len(self.shape)
+            #: What a write replaces at the least: zarr rewrites the whole shard of a chunk.
+            self.shards: tuple[int, ...] = getattr(store, "shards", None) or self.chunks
+        except NotImplementedError as error:
+            raise ValueError(
+                "This zarr array has a rectilinear grid, whose chunks differ in size, and "
+                "fastscale needs a regular one. Read it into memory, or wrap it with Dask."
+            ) from error
 
     def is_at(self, other: StoreCells) -> bool:
         """Tell whether two handles lead to one array. zarr's own `==` compares contents."""

@@ -16,7 +16,7 @@ from fastscale._engine.data import InMemory, Measure, Merged, Output, Source, su
 from fastscale._engine.features import Features, merged_features, without_groups
 from fastscale._engine.threads import progress_bar
 from fastscale._errors import ParameterError
-from fastscale._inputs.arrays import as_array
+from fastscale._inputs.arrays import as_array, check_batch
 from fastscale._inputs.labels import keys_of, names_among, rows_of
 from fastscale._inputs.xarray import is_labelled
 from fastscale._types import Axis
@@ -170,7 +170,9 @@ def with_labels(batches: Iterator[Any], axis: Axis, *labels: object) -> Iterator
         starts[k] += shape[min(axes, default=0)] if all(shape) else 0
         return rows_of(given, slice(first, starts[k]))
 
-    for batch in batches:
+    for position, batch in enumerate(batches):
+        with _in_batch(position):
+            check_batch(batch)
         yield batch, *(part(k, batch) for k in range(len(labels)))
     for given, used in zip(labels, starts, strict=True):
         if (used or isinstance(given, Iterator)) and _has_more(given, used):

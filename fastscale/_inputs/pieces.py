@@ -122,7 +122,7 @@ class LazyFrame(Pieces, Data):
 
     def write(self, fill: Fill, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
         self.check_output(output)
-        output = Output(dtype=output.dtype_or(self.dtype))
+        output = output.for_pieces(self.dtype)
 
         def task(frame: Any) -> Any:
             data = self._read(frame).with_options(keeps_kind=True)
@@ -134,7 +134,7 @@ class LazyFrame(Pieces, Data):
     def write_by_column(self, fill: Fill, of_column: ColumnFill, output: Output) -> Any:
         """Each column gets an expression, past which polars can push filters and selections."""
         self.check_output(output)
-        polars, output = POLARS.module, Output(dtype=output.dtype_or(self.dtype))
+        polars, output = POLARS.module, output.for_pieces(self.dtype)
         keys, fill_of = self._positions[len(self._chosen) :], functools.cache(of_column)
 
         def task(feature: int, values: Any) -> Any:

@@ -15,6 +15,7 @@ import numpy as np
 from fastscale._engine.features import are_moved, as_name
 from fastscale._engine.labels import numbered
 from fastscale._errors import ParameterError
+from fastscale._inputs.arrays import refuse_spark
 from fastscale._inputs.dask.base import is_dask
 from fastscale._inputs.dask.frames import typical_rows
 from fastscale._inputs.frames import (
@@ -37,6 +38,7 @@ class AnyFrame:
         #: A frame in memory with its columns.
         self.frame, self._model = X, frame_of(X)
         if (library := frame_library(self._model)) is None:
+            refuse_spark(X)
             raise ParameterError(
                 f"A plan needs a frame, not a {type(X).__name__}. For the values of one column, "
                 "use plan[name]."

@@ -12,7 +12,7 @@ from fastscale._engine.data import Data, InMemory, Source, summarised_axes
 from fastscale._engine.numbers import READABLE
 from fastscale._errors import ParameterError, check_flags
 from fastscale._inputs.alignment import axes_of, check_aligned, with_coords
-from fastscale._inputs.arrays import ArrayInput, read_array, unwrapped
+from fastscale._inputs.arrays import ArrayInput, read_array, refuse_spark, unwrapped
 from fastscale._inputs.batches import Batches, as_iterator, with_labels
 from fastscale._inputs.dask.arrays import DaskArray
 from fastscale._inputs.dask.base import is_array, is_dask
@@ -193,6 +193,7 @@ def features_frame(X: Any) -> Any:
 
 def _refuse_columns(X: object, columns: ColumnsLike) -> None:
     if columns is not None and not is_frame(X):
+        refuse_spark(X)
         raise ParameterError(
             f"columns needs a pandas, polars, Arrow or Dask frame, not a {type(X).__name__}."
         )

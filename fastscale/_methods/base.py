@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar, cast
@@ -13,6 +14,7 @@ import numpy as np
 from fastscale._engine.data import NEW, Data, InMemory, Output, Source
 from fastscale._engine.features import name_feature
 from fastscale._engine.groups.grouped import Grouped
+from fastscale._engine.sparse import Sparse
 from fastscale._errors import ParameterError, check_choice, warn
 from fastscale._inputs.reading import is_scalar, read, read_data
 from fastscale._inputs.weights import looked_up_weights, weighted
@@ -27,8 +29,8 @@ Fitted = TypeVar("Fitted", bound=Map, covariant=True)
 #: What a method learns from: a summary, or data that can be read again.
 Measured: TypeAlias = Summary | Data
 
-#: Where a plan learns the `by` of a step that is the user's own function around a fit.
-labels_seen = contextvars.ContextVar[list[object] | None]("fastscale_labels_seen", default=None)
+#: Where a plan learns the `by` and the `sample_weight` of a step that is the user's own function.
+options_seen = contextvars.ContextVar[dict[str, object] | None]("fastscale_options", default=None)
 ZERO_WEIGHTS = "sample_weight is all zero: at least one weight must be positive."
 
 
@@ -56,6 +58,8 @@ class Method(ABC, Generic[Fitted]):
     admits_infinity = False
     #: Whether its map needs only the shape of the data, so that a one-shot call makes one pass.
     is_fixed = False
+    #: No result of a one-shot call is larger, whatever the data.
+    largest_result = math.inf
     takes_weights = False
     #: Whether its map can hold groups.
     keeps_groups = True
@@ -110,8 +114,8 @@ class Method(ABC, Generic[Fitted]):
         weights: object = None,
     ) -> Fitted:
         check_choice("unseen", unseen, UNSEEN)
-        if (seen := labels_seen.get()) is not None:
-            seen[:] = [by]
+        if (seen := options_seen.get()) is not None:
+            seen.update(by=by, sample_weight=weights)
         if not isinstance(X, Summary):
             columns, weights = looked_up_weights(X, columns, by, weights)
             X = self._for_fitting()._prepared(read(X, axis, columns, by, progress=progress), NEW)
@@ -121,6 +125,8 @@ class Method(ABC, Generic[Fitted]):
             )
         fitted = self.learn(measured := self.measure(X, weights))
         _warn_of_weightless(fitted, X, weights)
+        if isinstance(X, Source):
+            fitted = fitted._noting_dtype(X.dtype)
         if fitted.groups is None:
             return fitted
         pooled = (
@@ -151,6 +157,7 @@ class Method(ABC, Generic[Fitted]):
         return self.write(data, output)
 
     def write(self, data: Data, output: Output) -> Any:
+        output = output.watched(data.dtype, self.largest_result)
         if self.is_fixed:
             return data.write(self.fill, output, ())
         if data.is_lazy and not data.has_whole_features:
@@ -161,6 +168,8 @@ class Method(ABC, Generic[Fitted]):
 
     def fill(self, data: InMemory, out: Writable) -> None:
         if self.is_fixed:
+            if isinstance(data, Sparse):  # A map of its features could be far larger than it is.
+                data, out = data.stored_values(cast(Array, out))
             self.learn(data)._fill(data, out, inverse=False)
         else:
             self.learn(self.measure(data))._run(data, out)

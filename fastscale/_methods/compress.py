@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fastscale._engine.data import InMemory, Values
-from fastscale._engine.features import features_of
-from fastscale._errors import check_positive
+from fastscale._engine.features import features_of, name_feature
+from fastscale._errors import check_positive, warn
 from fastscale._expr.graph import Expr
 from fastscale._expr.primitives import (
     exactly,
@@ -31,6 +31,9 @@ from fastscale._types import Array
 from fastscale.maps.base import Map
 from fastscale.summaries.base import Extrema, Summary
 
+#: The log of the largest float over the least cofactor, roughly.
+_LARGEST_LOG = 1500.0
+
 
 @record
 class _FixedMap(Map):
@@ -48,6 +51,9 @@ class _FixedMap(Map):
 
     def _check_values(self, data: InMemory, *, inverse: bool) -> None:
         """No value is refused."""
+
+    def _largest_result(self, inverse: bool) -> float:
+        return math.inf if inverse else _LARGEST_LOG
 
     def _keeps_zeros(self) -> bool:
         return True
@@ -78,8 +84,12 @@ class Log1pMap(_FixedMap):
 
 class Log1p(Method[Log1pMap]):
     name, summary, admits_infinity, is_fixed = "log1p", Extrema, True, True
+    largest_result = _LARGEST_LOG
 
     def learn(self, source: Measured) -> Log1pMap:
+        if isinstance(source, Summary) and (is_lost := source.min < -1).any():
+            feature = name_feature(is_lost, source)
+            warn(f"Some values in {feature} {Log1pMap._loss}.", Log1pMap._loss_category)
         return Log1pMap(**_fields(source))
 
 
@@ -135,6 +145,7 @@ class AsinhMap(_FixedMap):
 
 class Asinh(Method[AsinhMap]):
     name, summary, admits_infinity, is_fixed = "asinh", Extrema, True, True
+    largest_result = _LARGEST_LOG
 
     def __init__(self, cofactor: float = 1.0) -> None:
         self._cofactor = check_positive("cofactor", cofactor)

@@ -24,6 +24,7 @@ def _attributes(min: Expr, max: Expr, spread: Expr) -> tuple[Expr, Expr]:
 
 class MaxAbs(LinearMethod):
     name, summary, rules = "maxabs", Extrema, (Rule(_maxabs, LINEAR_ROWS),)
+    largest_result = 1.0
     attributes = Rule(_attributes, ("max_abs_", "scale_"))
 
     def __init__(self, clip: bool = False) -> None:

@@ -16,4 +16,4 @@ def _mean_range(mean: Expr, mean_residual: Expr, min: Expr, max: Expr) -> tuple[
 class MeanRange(LinearMethod):
     name, summary, rules = "mean_range", Moments, (Rule(_mean_range, LINEAR_ROWS),)
     sparse_refusal = "subtracting the mean would fill it"
-    takes_weights = True
+    takes_weights, largest_result = True, 1.0

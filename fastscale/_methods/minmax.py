@@ -55,6 +55,7 @@ class MinMax(LinearMethod):
         self.clip = self.feature_range if clip else None
         self.constants = {"low": low, "high": high}
         if quantile_range is None:
+            self.largest_result = max(abs(low), abs(high))
             return
         self.summary, self.fills_by_stack = QuantileSketch, True
         self.probabilities = first, last = check_quantile_range(quantile_range)

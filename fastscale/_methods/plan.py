@@ -6,7 +6,7 @@ import collections
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -16,8 +16,8 @@ from fastscale._engine.groups.grouped import Grouped
 from fastscale._errors import ParameterError, bad_parameter
 from fastscale._inputs.batches import as_iterator, read_together
 from fastscale._inputs.plans import AnyFrame, KeyNamer
-from fastscale._inputs.reading import read_data
-from fastscale._methods.base import labels_seen
+from fastscale._inputs.reading import is_out_of_memory, read_data
+from fastscale._methods.base import options_seen
 from fastscale._types import DType, Name, Names
 from fastscale.maps.base import Map
 from fastscale.maps.fusing import can_fuse, fuses_groups, scaled_as_read, with_labels
@@ -25,6 +25,10 @@ from fastscale.maps.plan import FEW_STEPS, Plan, rounds_of, scaled_dtype
 
 FitFunction: TypeAlias = Callable[..., object]
 Steps: TypeAlias = Mapping[Any, FitFunction | Sequence[FitFunction]]
+
+#: A fit computes the pending maps again. Beyond so many it stores their results instead, or else
+#: its time would grow with the square of the steps.
+_MOST_PENDING = 3
 
 
 class _Step(NamedTuple):
@@ -65,19 +69,27 @@ class _Step(NamedTuple):
         keys = frame.keys_among(self.options.get("by"))
         return (*keys, weights) if isinstance(weights, str) else keys
 
-    def fit(self, X: object) -> tuple[Map, object]:
-        """Return its map, and any labels that it was given apart from the data."""
-        token = labels_seen.set(seen := list[object]([None]))
+    def fit(self, X: object, scaled: Container[Name]) -> tuple[Map, object]:
+        """Return its map, and any labels that it was given apart from the data.
+
+        `scaled` has the columns of all the plan's steps.
+        """
+        token = options_seen.set(seen := dict[str, object]())
         try:
             fitted = self.rule(X, columns=list(self.columns))
         finally:
-            labels_seen.reset(token)
+            options_seen.reset(token)
         if not isinstance(fitted, Map) or fitted.columns is None:
             raise ParameterError(
                 f"The step {self.rule!r} gave a {type(fitted).__name__}, and no map of columns. "
                 "Use a function of fastscale.fit."
             )
-        by = self.options.get("by", seen[0])
+        if isinstance(weights := seen.get("sample_weight"), str) and weights in scaled:
+            raise ParameterError(
+                f"Column {weights!r} holds the weights of one step, and is scaled by another. "
+                "Copy it to a column that no step scales."
+            )
+        by = self.options.get("by", seen.get("by"))
         return fitted, None if fitted.by or isinstance(by, Iterator) else by
 
 
@@ -162,12 +174,12 @@ def _named(namer: KeyNamer, fitted: Map, by: object) -> Map:
 class _Scaled:
     """A frame, and the maps so far. One is applied only if a later step cannot fuse with it."""
 
-    def __init__(self, frame: AnyFrame) -> None:
+    def __init__(self, frame: AnyFrame, steps: list[_Step]) -> None:
         self.frame, self._namer = frame, KeyNamer(frame)
         #: By their columns, the maps that are not yet applied. No column is in two of these.
         self._pending: dict[Names, list[Map]] = {}
-        #: By the name of each column, all its maps so far.
-        self._history: dict[Name, list[Map]] = {}
+        #: For each column that some step scales, all its maps so far.
+        self._history = {name: list[Map]() for step in steps for name in step.columns}
         self._given = frame
 
     def fit(self, steps: list[_Step]) -> list[Map]:
@@ -181,14 +193,15 @@ class _Scaled:
             X = step.narrowed(self.frame) if len(steps) > FEW_STEPS else self.frame.frame
             earlier = self._pending.setdefault(step.columns, [])
             X = self._through(earlier, X, step.options.get("by")) if earlier else X
-            maps.append(fitted := self._behind_earlier(_named(self._namer, *step.fit(X))))
+            fitted = self._behind_earlier(_named(self._namer, *step.fit(X, self._history)))
+            maps.append(fitted)
             earlier.append(fitted)
             for name in step.columns:
-                self._history.setdefault(name, []).append(fitted)
+                self._history[name].append(fitted)
         return maps
 
     def _behind_earlier(self, fitted: Map) -> Map:
-        if not any(name in self._history for name in fitted.columns or ()):
+        if not any(map(self._history.get, fitted.columns or ())):
             return fitted
         return fitted._behind(self._history, scaled_dtype(fitted.columns or (), self._dtypes))
 
@@ -212,6 +225,8 @@ class _Scaled:
         earlier, X = self._pending.get(step.columns, []), self.frame.frame
         if not (earlier and step.is_by_column and all(can_fuse(fitted, X) for fitted in earlier)):
             return False
+        if len(earlier) > _MOST_PENDING and not is_out_of_memory(X):
+            return False
         if step.options.get("by") is None:
             return not step.aside(self.frame)
         return step.options.get("sample_weight") is None and fuses_groups(X, step.columns)
@@ -227,7 +242,8 @@ class _Scaled:
 
 
 def _of_frame(frame: AnyFrame, steps: Steps) -> list[Map]:
-    listed, scaled, maps = _listed(frame, steps), _Scaled(frame), dict[int, Map]()
+    listed, maps = _listed(frame, steps), dict[int, Map]()
+    scaled = _Scaled(frame, listed)
     for positions in rounds_of(step.columns for step in listed):
         current = _Round([listed[position] for position in positions], scaled.frame)
         maps.update(zip(positions, current.apart(scaled.fit(current.joined)), strict=True))
@@ -253,7 +269,7 @@ def _of_batches(batches: Iterator[object], steps: Steps) -> list[Map]:
             yield later
 
     def fit(step: _Step, frames: Iterator[AnyFrame]) -> tuple[Map, object]:
-        return step.fit(map(step.narrowed, frames))
+        return step.fit(map(step.narrowed, frames), counts)
 
     current, namer = _Round(listed, frame), KeyNamer(frame)
     fits = read_together(frames(), [functools.partial(fit, step) for step in current.joined])

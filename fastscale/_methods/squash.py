@@ -99,6 +99,10 @@ class SquashMap(Map):
     def _check_values(self, data: InMemory, *, inverse: bool) -> None:
         """No value is refused."""
 
+    def _largest_result(self, inverse: bool) -> float:
+        """The inverse of the bound is infinite, and a narrow dtype rounds many results to that."""
+        return 0 if inverse else self.max_absolute_value
+
     def _keeps_zeros(self) -> bool:
         return not np.any(np.abs(self.center) > 0)
 
@@ -125,7 +129,7 @@ class Squash(Method[SquashMap]):
     def __init__(
         self, max_absolute_value: float = 3.0, quantile_range: tuple[float, float] = (25.0, 75.0)
     ) -> None:
-        self._bound = check_positive("max_absolute_value", max_absolute_value)
+        self.largest_result = self._bound = check_positive("max_absolute_value", max_absolute_value)
         low, high = check_quantile_range(quantile_range)
         if low == high or high <= 0.01:
             raise bad_parameter("quantile_range", "two percents, such as (25, 75)", quantile_range)

@@ -50,6 +50,8 @@ def _attributes(var: Expr, spread: Expr, unit: Expr) -> tuple[Expr, Expr]:
 
 
 _STANDARD = Rule(_standard, LINEAR_ROWS)
+#: A z-score is at most the root of the count, and this is that of four thousand million values.
+_LARGEST_SCORE = 64_000.0
 
 
 class Standard(LinearMethod):
@@ -70,6 +72,8 @@ class Standard(LinearMethod):
         ddof = check_number("ddof", ddof, minimum=0)
         self.constants = {"centers": with_mean, "scales": with_std, "ddof": ddof if with_std else 0}
         self.sparse_refusal = centering_refusal("with_mean") if with_mean else None
+        if with_mean and with_std:
+            self.largest_result = _LARGEST_SCORE
 
     def explain(self, reports: int, source: Measured) -> None:
         if reports & TOO_FEW:
@@ -112,6 +116,7 @@ class ZScore(Standard):
     """SciPy's rules for what is missing, infinite or constant. It has no fit of its own."""
 
     rules = *VARIANCE, _LOST_IF_CONSTANT, _STANDARD
+    largest_result = _LARGEST_SCORE
 
     def __init__(self, ddof: float, nan_policy: str) -> None:
         check_choice("nan_policy", nan_policy, NAN_POLICIES)

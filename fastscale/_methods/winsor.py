@@ -6,10 +6,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fastscale._engine.data import InMemory, Values
-from fastscale._engine.features import features_of
+from fastscale._engine.data import Data, InMemory, Values
+from fastscale._engine.dense.array import Dense
+from fastscale._engine.features import features_of, name_feature
 from fastscale._engine.order.ranks import Probabilities
-from fastscale._errors import ParameterError, bad_parameter, check_pair, is_finite_number
+from fastscale._errors import ParameterError, bad_parameter, check_pair, is_finite_number, warn
 from fastscale._expr.graph import Expr
 from fastscale._expr.primitives import at_least, at_most
 from fastscale._expr.statistics import has_no_spread
@@ -19,7 +20,7 @@ from fastscale._methods.quantiles import quantiles_of
 from fastscale._records import public, record, statistic
 from fastscale._types import Array
 from fastscale.maps.base import Map
-from fastscale.summaries.base import Extrema
+from fastscale.summaries.base import Extrema, Summary
 from fastscale.summaries.moments import Moments
 from fastscale.summaries.sketch import QuantileSketch, optional_rank_error
 
@@ -78,58 +79,94 @@ class Winsor(Method[ClipMap]):
         quantiles: Sides | None = None,
         sigmas: float | Sides | None = None,
         rank_error: float | None = None,
-        limits: Sides | None = None,
+        bounds: Sides | None = None,
     ) -> None:
         self.rank_error = optional_rank_error(rank_error)
-        if limits is not None:
+        if bounds is not None:
             if not (quantiles is None and sigmas is None and rank_error is None):
-                raise ParameterError("Fixed limits take no quantiles, sigmas or rank_error.")
-            self._fix(limits)
-            return
-        if sigmas is None:
-            given = (0.05, 0.95) if quantiles is None else quantiles
-            self._sides = low, high = check_pair("quantiles", given, open_ended=True)
-            self._limits = low or 0.0, 1.0 if high is None else high
-            self.summary, self.admits_infinity = QuantileSketch, True
-            if not 0 <= self._limits[0] < self._limits[1] <= 1:
-                raise bad_parameter(
-                    "quantiles",
-                    "a rising range within [0, 1]: both limits count from below, as in "
-                    "(0.01, 0.99), so they have to differ",
-                    quantiles,
+                raise ParameterError("Fixed bounds take no quantiles, sigmas or rank_error.")
+            self._take_bounds(bounds)
+        elif sigmas is not None:
+            if quantiles is not None or rank_error is not None:
+                raise ParameterError(
+                    "Give sigmas, or quantiles and their rank_error, but not both."
                 )
-            return
-        if quantiles is not None or rank_error is not None:
-            raise ParameterError("Give sigmas, or quantiles and their rank_error, but not both.")
+            self._take_sigmas(sigmas)
+        else:
+            self._take_quantiles((0.05, 0.95) if quantiles is None else quantiles)
+
+    def _take_quantiles(self, quantiles: Sides) -> None:
+        self._sides = low, high = check_pair("quantiles", quantiles, open_ended=True)
+        self._limits = low, high = low or 0.0, 1.0 if high is None else high
+        self.summary, self.admits_infinity = QuantileSketch, True
+        if 0 <= low < 0.5 and 0 <= high < 0.5:
+            raise ParameterError(
+                f"The quantiles {quantiles!r} would clip most values, since both count from below. "
+                "SciPy's limits are shares of each end. To clip those shares, pass "
+                f"quantiles=({low:g}, {1 - high:g})."
+            )
+        if not (0 <= low < high <= 1):
+            raise bad_parameter("quantiles", "a rising range within [0, 1]", quantiles)
+
+    def _take_sigmas(self, sigmas: float | Sides) -> None:
         both = (sigmas, sigmas) if is_finite_number(sigmas) else sigmas
         self._sides = low, high = check_pair("sigmas", both, open_ended=True)
         self.summary, self._limits = Moments, (-(low or 0), high or 0)
         if min(low or 0, high or 0) < 0:
             raise bad_parameter("sigmas", "at least 0", sigmas)
 
-    def _fix(self, limits: Sides) -> None:
-        if isinstance(limits, tuple | list) and len(limits) == 2:  # An infinite limit is none.
-            low, high = limits
-            limits = None if low == -np.inf else low, None if high == np.inf else high
-        self._sides = low, high = check_pair("limits", limits, open_ended=True)
+    def _take_bounds(self, bounds: Sides) -> None:
+        if isinstance(bounds, tuple | list) and len(bounds) == 2:  # An infinite bound is none.
+            low, high = bounds
+            bounds = None if low == -np.inf else low, None if high == np.inf else high
+        self._sides = low, high = check_pair("bounds", bounds, open_ended=True)
         self._limits = low, high = -np.inf if low is None else low, np.inf if high is None else high
         if low > high:
-            raise bad_parameter("limits", "a rising pair", limits)
+            raise bad_parameter("bounds", "a rising pair", bounds)
         self.summary, self.admits_infinity, self.is_fixed = Extrema, True, True
         self.fits_sparse, self.takes_weights = True, False
-        self.sparse_refusal = None if low <= 0 <= high else "these limits would fill it"
+        self.sparse_refusal = None if low <= 0 <= high else "these bounds would fill it"
 
-    @np.errstate(over="ignore")
     def learn(self, source: Measured) -> ClipMap:
-        if self.is_fixed:
-            lower, upper = (np.full(shape_of(source), limit) for limit in self._limits)
-        elif isinstance(source, Moments):
-            lower, upper = (source.mean + k * source.std() for k in self._limits)
-        else:
-            lower, upper = quantiles_of(source, Probabilities.of(*self._limits), self.rank_error)
+        with np.errstate(over="ignore"):
+            if self.is_fixed:
+                lower, upper = (np.full(shape_of(source), limit) for limit in self._limits)
+            elif isinstance(source, Moments):
+                lower, upper = (source.mean + k * source.std() for k in self._limits)
+            else:
+                probabilities = Probabilities.of(*self._limits)
+                lower, upper = quantiles_of(source, probabilities, self.rank_error)
         low, high = self._sides
-        return ClipMap(
+        fitted = ClipMap(
             lower=np.full(lower.shape, -np.inf) if low is None else lower,
             upper=np.full(upper.shape, np.inf) if high is None else upper,
             **features_of(source),
+        )
+        # The extrema of data take a pass, which is worth it only where a feature may be flattened.
+        if isinstance(source, Summary):
+            _warn_of_flattened(fitted, source)
+        elif _may_flatten(fitted, source) if self.is_fixed else (lower == upper).any():
+            _warn_of_flattened(fitted, Extrema._of(source))
+        return fitted
+
+
+def _may_flatten(fitted: ClipMap, data: Data) -> bool:
+    """Tell whether three values of some feature all lie at or beyond one of its bounds."""
+    if not isinstance(data, Dense) or not data.size:
+        return False
+    probed = data.unflatten(data.probe())
+    is_inside = (probed > fitted.lower).any(axis=0) & (probed < fitted.upper).any(axis=0)
+    return not (is_inside & (fitted.lower < fitted.upper)).all()
+
+
+def _warn_of_flattened(fitted: ClipMap, extrema: Summary) -> None:
+    least, greatest = (
+        np.clip(end, fitted.lower, fitted.upper) for end in (extrema.min, extrema.max)
+    )
+    if (is_flattened := (least == greatest) & (extrema.min < extrema.max)).any():
+        others, value = is_flattened.sum() - 1, np.extract(is_flattened, least)[0]
+        warn(
+            f"Winsorising leaves {name_feature(is_flattened, fitted)} constant"
+            + (f", and {others:,} more" if others else "")
+            + f": all its values become {value:g}. Widen the limits, or leave it out."
         )

@@ -149,10 +149,11 @@ class Winsorizer(_WeightedEstimator):
     Parameters
     ----------
     quantiles : tuple, optional
-        The probabilities of the limits, (0.05, 0.95) by default. None leaves a side open.
+        The probabilities of the limits, (0.05, 0.95) by default. None leaves a side open. Both
+        count from below, and the upper one is at least 0.5.
     sigmas : float or tuple, optional
         Clip at ``mean +- sigmas std`` instead, which allows `partial_fit`.
-    limits : tuple, optional
+    bounds : tuple, optional
         Clip at two fixed values instead.
     copy : bool, default=True
         False clips a writable float array in place.
@@ -166,22 +167,26 @@ class Winsorizer(_WeightedEstimator):
 
     _method_class = Winsor
     _defining = "lower_", "upper_"
-    limits: Sides | None = None
+    bounds: Sides | None = None
 
     def __init__(
         self,
         quantiles: Sides | None = None,
         *,
         sigmas: float | Sides | None = None,
-        limits: Sides | None = None,
+        bounds: Sides | None = None,
         copy: bool = True,
         rank_error: float | None = None,
     ) -> None:
         self.quantiles = quantiles
         self.sigmas = sigmas
-        self.limits = limits
+        self.bounds = bounds
         self.copy = copy
         self.rank_error = rank_error
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Version 3 of the format called the bounds `limits`."""
+        super().__setstate__({"bounds" if n == "limits" else n: v for n, v in state.items()})
 
     def _has_summary(self) -> bool:
         return self.rank_error is not None or self.sigmas is not None

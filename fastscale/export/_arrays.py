@@ -15,6 +15,7 @@ from fastscale._expr.graph import Expr, nodes_of, variable
 from fastscale._types import Array
 from fastscale.export._expansions import Target
 from fastscale.export._portable import ARRAY_FUNCTIONS, operands_of, value_of
+from fastscale.export._precision import float32_refusal
 from fastscale.export._steps import Reader, maps_of
 from fastscale.maps.base import Map
 from fastscale.maps.plan import Plan, joined_maps, rounds_of
@@ -155,6 +156,8 @@ class ArrayFunction:
             Routine(fitted, inverse, Target(is_differentiable=True, computes_in_float32=is_single))
             for is_single in (False, True)
         )
+        # An inverse rounds only its results, as any float32 function does.
+        self._float32_refusal = None if inverse else float32_refusal(fitted)
 
     def __call__(self, X: Any) -> Any:
         import array_api_compat
@@ -170,6 +173,8 @@ class ArrayFunction:
         if not xp.isdtype(X.dtype, ("bool", "integral", "real floating")):
             raise ValueError(f"The input has type {X.dtype}, and has to hold real numbers.")
         routine.check_shape(X.shape)
+        if routine is self.in_float32 and self._float32_refusal:
+            raise ValueError(self._float32_refusal)
         dtype = X.dtype if xp.isdtype(X.dtype, "real floating") else numbers.dtype
         return routine.run(
             xp, X, numbers, dtype, xp.int64 if routine is self.in_float64 else xp.int32

@@ -45,6 +45,8 @@ class Map(Record, ABC):
     #: With groups: what a label gets that the fit never saw, and the map of all rows for "pooled".
     unseen: str | None = stored("text", since=2, is_optional=True, default=None)
     pooled: Self | None = stored("map", since=2, is_optional=True, default=None)
+    #: Whether it was fitted on float32 or float16, whose values an export in float32 tells apart.
+    fitted_on_float32: bool | None = stored("true", since=4, is_optional=True, default=None)
 
     #: Why its formula makes NaN of a number that it reports, and the warning for that.
     _loss: ClassVar[str] = "have no result"
@@ -142,7 +144,7 @@ class Map(Record, ABC):
         """Return what maps of different columns have in common if they can be joined into one."""
         options = tuple(getattr(self, name) for name in self._options)
         grouping = self.groups, self.by, self.keys, self.unseen, self.pooled and self.pooled._kind()
-        return type(self), options, self._variant(), grouping
+        return type(self), options, self._variant(), grouping, self.fitted_on_float32
 
     def _variant(self) -> Hashable:
         """Return what chooses its formula, besides its options."""
@@ -223,6 +225,7 @@ class Map(Record, ABC):
         def of_column(position: int) -> Fill:
             return fill_by(self._of_columns(slice(position, position + 1)))
 
+        output = output.watched(data.dtype, self._largest_result(inverse))
         if data.names is None or not self._feature_shape:
             return data.write(fill_by(self), output)
         return data.write_by_column(fill_by(self), of_column, output)
@@ -288,6 +291,10 @@ class Map(Record, ABC):
         Stage(*self._steps_for(dtype, inverse)).run(data, results)
         return results.astype(FLOAT64, copy=False)
 
+    def _noting_dtype(self, dtype: DType) -> Self:
+        """Return the map as one that was fitted on data of a dtype."""
+        return self if dtype == FLOAT64 else self._replaced(fitted_on_float32=True)
+
     def _behind(self, earlier: Mapping[Name, Sequence[Map]], dtype: DType) -> Self:
         """Return the map as a step of a plan, given each column's earlier maps and their dtype.
 
@@ -319,6 +326,10 @@ class Map(Record, ABC):
                 place = f" in {name_feature(has_lost, data)}"
         place = place.replace("feature", "column", 1) if data.axis == (0,) else place
         warn(f"Some values{place} {self._loss}.", self._loss_category)
+
+    def _largest_result(self, inverse: bool) -> float:
+        """Return a size that no result passes, except those that are truly infinite."""
+        return math.inf
 
     def _keeps_zeros(self) -> bool:
         return False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -93,4 +94,4 @@ def apply_fused(
         )
 
     fill = functools.partial(fill_fused, with_labels(maps, X, by_of), inverse)
-    return data.write_by_column(fill, of_column, NEW)
+    return data.write_by_column(fill, of_column, NEW.watched(data.dtype, math.inf))

@@ -33,6 +33,7 @@ from fastscale.rolling._whole import (
     grouping,
     refuse_infinity,
     runner_of,
+    warn_of_overflow,
 )
 
 #: The fields of `Features` that a stream stores.
@@ -135,6 +136,7 @@ class Stream(Savable):
             if data.size:
                 self._pasts.update(self._scale(timeline, results))
                 self._form = form
+                warn_of_overflow(data, results[0])
         return delivered(data, results)
 
     def _read(self, batch: Any, by: object, times: object) -> tuple[Timeline, _Form]:
@@ -276,7 +278,7 @@ class Stream(Savable):
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__init__(state["method"], **state["options"])  # type: ignore[misc]
         lengths, values, tallies = state["lengths"], state["values"], state["tallies"]
-        if not len(lengths):
+        if lengths.shape == (0,):
             return
         groups, times, series = state.get("groups"), state.get("times"), math.prod(state["shape"])
         labels, window = (None,) if groups is None else groups, self._runner.window

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -78,6 +79,7 @@ def roll(name: str, X: object, options: dict[str, Any], out: Writable | None) ->
         for table, *outs in tables(cells, data.axis[0], list(map(plain, results))):
             if Schedule(method, Series(table, starts, order, times), outs).run():
                 refuse_infinity(timeline)
+        warn_of_overflow(data, results[0])
     if out is None:
         return delivered(data, results)
     return tuple(results) if len(results) > 1 else out
@@ -101,6 +103,11 @@ def grouping(timeline: Timeline) -> tuple[Array, Array | None]:
 def refuse_infinity(timeline: Timeline) -> None:
     data, coded, _ = timeline
     (data if coded is None else Grouped(data, coded, data.axis[0])).extrema()
+
+
+def warn_of_overflow(data: Dense, result: Array) -> None:
+    if Output(result).watched(data.dtype, math.inf).may_overflow:
+        data.warn_of_overflow(result)
 
 
 def delivered(data: Dense, results: list[Array]) -> Any:

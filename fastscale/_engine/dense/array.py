@@ -235,6 +235,10 @@ class Dense(Boxed):
         return np.asarray(self.values[where]).transpose(self.layout.order).ravel()
 
     @property
+    def holds_integers(self) -> bool:
+        return self.values.dtype.kind in "biu"
+
+    @property
     def is_block(self) -> bool:
         """Tell whether its values are one array, or are to be cut as if they were."""
         return isinstance(self.values, np.ndarray)

@@ -133,12 +133,10 @@ class Collection(InPieces, Data):
 
     def write(self, fill: Fill, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
         self.check_output(output)
-        dtype, read = (
-            output.dtype_or(self.dtype),
-            functools.partial(_read_chunk, self._read, self.axis),
-        )
-        task = functools.partial(_fill_chunk, fill, read, dtype)
-        return self._mapped(task, self._feature_axes if axes is None else axes, dtype)
+        read = functools.partial(_read_chunk, self._read, self.axis)
+        task = functools.partial(_fill_chunk, fill, read, output.for_pieces(self.dtype))
+        whole_axes = self._feature_axes if axes is None else axes
+        return self._mapped(task, whole_axes, output.dtype_or(self.dtype))
 
 
 def lengths_of(parts: list[Any]) -> tuple[int, ...]:
@@ -178,17 +176,18 @@ def _merge(*summaries: Merged | None) -> Merged | None:
         return functools.reduce(lambda a, b: a.merge(b), present) if present else None
 
 
-def _fill_chunk(fill: Fill, read: Reader, dtype: DType, chunk: Any, labels: object = None) -> Any:
+def _fill_chunk(fill: Fill, read: Reader, output: Output, chunk: Any, labels: object = None) -> Any:
     data = read(chunk, labels)
     with threads.single_threaded():
-        result = data.write(
-            fill if all(data.shape) else lambda data, out: None, Output(dtype=dtype)
-        )
+        result = data.write(fill if all(data.shape) else lambda data, out: None, output)
     if data.is_sparse:
         return result.asformat(chunk.format)
     return result if data.keeps_kind else like_pandas(result, chunk)
 
 
 def is_dask(X: object) -> bool:
+    """Tell whether X is an array, a frame or a Series over Dask, and no bag or Dataset."""
     dask = sys.modules.get("dask")
-    return dask is not None and bool(dask.is_dask_collection(X))
+    if dask is None or not dask.is_dask_collection(X):
+        return False
+    return is_array(X) or is_labelled(X) or hasattr(type(X), "known_divisions")

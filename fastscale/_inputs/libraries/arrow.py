@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from fastscale._engine.dense.cells import Converted
 from fastscale._engine.labels import Interval
 from fastscale._engine.numbers import FLOAT64, exact_float
-from fastscale._inputs.libraries.base import Library, holds_nan
+from fastscale._inputs.libraries.base import NO_NUMBERS, Library, holds_nan
 from fastscale._types import Array, DType, Names
 
 
@@ -35,30 +36,48 @@ class Arrow(Library):
         types = self.module.types
         return bool(types.is_floating(kind) or types.is_integer(kind))
 
+    def _decoded(self, kind: Any) -> Any:
+        """Return the type of a column's values, even if it stores them as runs."""
+        return kind.value_type if self.module.types.is_run_end_encoded(kind) else kind
+
     def is_numeric(self, kind: Any) -> bool:
+        kind = self._decoded(kind)
         return self._is_plain(kind) or bool(self.module.types.is_decimal(kind))
 
-    def numeric(self, frame: Any) -> list[bool]:
-        return list(map(self.is_numeric, frame.schema.types))
+    def wraps_numbers(self, dtype: Any) -> bool:
+        if not isinstance(dtype, self.module.BaseExtensionType):
+            return False
+        return dtype.extension_name not in NO_NUMBERS and self.is_numeric(dtype.storage_type)
 
-    def _numpy_dtype(self, kind: Any) -> DType:
+    def numeric(self, frame: Any) -> list[bool]:
+        return [self.is_numeric(kind) or self.wraps_numbers(kind) for kind in frame.schema.types]
+
+    def numpy_dtype(self, kind: Any) -> DType:
+        kind = self._decoded(kind)
         has_one = self._is_plain(kind) or self.module.types.is_boolean(kind)
         return np.dtype(kind.to_pandas_dtype()) if has_one else FLOAT64
 
+    def _unpacked(self, column: Any) -> Any:
+        if not self.module.types.is_run_end_encoded(column.type):
+            return column
+        return importlib.import_module("pyarrow.compute").run_end_decode(column)
+
     def dtypes(self, frame: Any) -> list[DType]:
-        return list(map(self._numpy_dtype, frame.schema.types))
+        return list(map(self.numpy_dtype, frame.schema.types))
 
     def numbers(self, column: Any) -> Array | Converted | None:
-        arrow, kind = self.module, column.type
+        arrow, kind = self.module, (column := self._unpacked(column)).type
         if not (self.is_numeric(kind) or kind in (arrow.bool_(), arrow.null())):
             return None
         is_whole = getattr(column, "num_chunks", 1) == 1 and not column.null_count
         if is_whole and self._is_plain(kind):
             return np.asarray(column)
-        into = exact_float(dtype := self._numpy_dtype(kind)).name
+        into = exact_float(dtype := self.numpy_dtype(kind)).name
 
         def convert(rows: slice | Array) -> Array:
             part = column[rows] if isinstance(rows, slice) else column.take(rows)
+            if arrow.types.is_decimal(kind):  # The direct cast makes 0.5700000000000001 of 0.57.
+                part = part.cast("string")
             return np.asarray(part.cast(into, safe=False))
 
         return Converted(dtype, convert)
@@ -67,11 +86,11 @@ class Arrow(Library):
         return int(column.null_count)
 
     def integers(self, column: Any) -> list[int] | None:
-        is_integer = self.module.types.is_integer(column.type)
+        is_integer = self.module.types.is_integer((column := self._unpacked(column)).type)
         return column.fill_null(0).to_pylist() if is_integer else None
 
     def keys(self, column: Any) -> tuple[Array, Any]:
-        types, kind = self.module.types, column.type
+        types, kind = self.module.types, (column := self._unpacked(column)).type
         is_time = types.is_timestamp(kind) or types.is_date(kind) or types.is_duration(kind)
         if is_time or (self._is_plain(kind) and not column.null_count):
             return np.asarray(column), None
@@ -91,7 +110,7 @@ class Arrow(Library):
     def column_like(self, before: Any, numbers: Array, keeps_nans: bool) -> Any:
         if not holds_nan(numbers):
             return self.module.array(numbers)
-        is_null = np.isnan(numbers)
+        is_null, before = np.isnan(numbers), self._unpacked(before)
         if keeps_nans and self.module.types.is_floating(before.type):
             is_null &= np.asarray(before.is_null()) | ~np.isnan(np.asarray(before))
         return self.module.array(numbers, mask=is_null)
@@ -101,7 +120,7 @@ class Arrow(Library):
         for position, column in columns.items():
             field = fields[position].with_type(column.type)
             fields[position] = field.with_nullable(True) if column.null_count else field
-            dtypes[field.name] = self._numpy_dtype(column.type).name
+            dtypes[field.name] = self.numpy_dtype(column.type).name
         every = [columns.get(position, before) for position, before in enumerate(frame.columns)]
         schema = self.module.schema(fields, _retyped(frame.schema, dtypes))
         return type(frame).from_arrays(every, schema=schema)

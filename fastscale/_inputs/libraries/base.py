@@ -14,6 +14,9 @@ from fastscale._engine.dense.cells import Converted
 from fastscale._engine.numbers import FLOAT64, result_dtype
 from fastscale._types import Array, DType, Names
 
+#: Arrow's extension types that store numbers, and are known to stand for something else.
+NO_NUMBERS = "pandas.period", "arrow.bool8"
+
 
 class Library(ABC):
     name: ClassVar[str]
@@ -78,6 +81,11 @@ class Library(ABC):
                 FLOAT64, lambda rows: np.broadcast_to(np.nan, len(column))[rows].copy()
             )
         dtype = getattr(column, "dtype", None) or column.type
+        if self.wraps_numbers(dtype):
+            raise ValueError(
+                f"{subject} has the extension type {dtype}, and fastscale cannot know what its "
+                "numbers mean. Cast it to its storage type, or leave it out with a list of names."
+            )
         raise ValueError(
             f"{subject} has type {dtype}, which is not numeric, and fastscale does not convert "
             'text or a string to float. Encode it, or leave it out with columns="numeric" or a '
@@ -87,6 +95,13 @@ class Library(ABC):
     @abstractmethod
     def numbers(self, column: Any) -> Array | Converted | None:
         """Return a column with NaN for null, if it holds numbers or booleans."""
+
+    @abstractmethod
+    def wraps_numbers(self, dtype: Any) -> bool:
+        """Tell whether a dtype is an extension type of unknown meaning, which stores numbers.
+
+        `columns="numeric"` takes such a column, so that it is refused and never left unscaled.
+        """
 
     def leaves_out_zeros(self, column: Any) -> bool:
         """Tell whether a column is sparse."""

@@ -24,10 +24,14 @@ _NUMBERS = {"decimal", "integer", "floating", "mixed-integer-float", "integer-na
 
 
 def _is_numeric(dtype: Any) -> bool:
+    if hasattr(dtype, "pyarrow_dtype"):
+        return Arrow().is_numeric(dtype.pyarrow_dtype)
     return bool(dtype.kind in "iuf" or (dtype.kind == "O" and dtype.name.startswith("decimal")))
 
 
 def _numpy_dtype(dtype: Any) -> DType:
+    if hasattr(dtype, "pyarrow_dtype"):
+        return Arrow().numpy_dtype(dtype.pyarrow_dtype)
     if dtype.kind not in "biuf":
         return FLOAT64
     plain: DType = getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype))
@@ -84,9 +88,14 @@ class Pandas(Library):
     def numeric(self, frame: Any) -> list[bool]:
         infer = self.module.api.types.infer_dtype
         return [
-            _is_numeric(dtype) or (dtype == _OBJECT and infer(frame.iloc[:, k]) in _NUMBERS)
+            _is_numeric(dtype)
+            or self.wraps_numbers(dtype)
+            or (dtype == _OBJECT and infer(frame.iloc[:, k]) in _NUMBERS)
             for k, dtype in enumerate(frame.dtypes.tolist())
         ]
+
+    def wraps_numbers(self, dtype: Any) -> bool:
+        return hasattr(dtype, "pyarrow_dtype") and Arrow().wraps_numbers(dtype.pyarrow_dtype)
 
     def has_only_numbers(self, table: Any) -> bool:
         """Tell whether the dtypes of a frame or a Series are all those of numbers or booleans."""
@@ -117,6 +126,8 @@ class Pandas(Library):
                 return None
         if dtype.kind != "b" and not _is_numeric(dtype):
             return None
+        if isinstance(dtype, self.module.ArrowDtype):
+            return Arrow().numbers(sys.modules["pyarrow"].array(column))
         into = exact_float(_numpy_dtype(dtype))
         return Converted(
             _numpy_dtype(dtype), lambda rows: column.array[rows].to_numpy(into, na_value=np.nan)

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastscale._engine.dense.cells import Converted
 from fastscale._engine.numbers import FLOAT32, FLOAT64, exact_float
-from fastscale._inputs.libraries.base import Library
+from fastscale._inputs.libraries.base import NO_NUMBERS, Library
 from fastscale._types import Array, DType, Names
 
 
@@ -48,7 +48,12 @@ class Polars(Library):
         )
 
     def numeric(self, frame: Any) -> list[bool]:
-        return [dtype.is_numeric() for dtype in frame.dtypes]
+        return [dtype.is_numeric() or self.wraps_numbers(dtype) for dtype in frame.dtypes]
+
+    def wraps_numbers(self, dtype: Any) -> bool:
+        if not hasattr(dtype, "ext_storage"):
+            return False
+        return dtype.ext_name() not in NO_NUMBERS and bool(dtype.ext_storage().is_numeric())
 
     def dtypes(self, frame: Any) -> list[DType]:
         return list(map(_numpy_dtype, frame.dtypes))

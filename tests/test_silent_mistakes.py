@@ -114,6 +114,9 @@ def test_conversions_warn_where_float32_would_differ():
     ):
         with pytest.warns(UserWarning, match="float32.*feature 'term'"):
             convert()
+    prices = np.float32([[0.19], [0.57], [0.57], [0.99]])
+    with pytest.warns(UserWarning, match="decimals.*feature 0"):
+        fs.QuantileTransformer(n_quantiles=4).fit(prices).to_sklearn()
     with warnings.catch_warnings(action="error"):
         fs.from_sklearn(preprocessing.StandardScaler().fit(terms)).to_sklearn()
 

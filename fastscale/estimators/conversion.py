@@ -15,7 +15,7 @@ from fastscale._engine.features import name_feature
 from fastscale._engine.numbers import FLOAT32, FLOAT64
 from fastscale._errors import ConversionError, warn
 from fastscale._types import Array
-from fastscale.estimators.rounding import differing_features
+from fastscale.estimators.rounding import differing_features, missed_decimals
 from fastscale.estimators.versions import CLASSES, original, parameters_of, unknown_parameters
 
 
@@ -51,13 +51,18 @@ def _check_agreement(ours: Any) -> None:
             f"{name_feature(differs, fitted)}, its formula overflows, collapses or loses the "
             "digits that tell values apart. Fit the class that you mean to use."
         )
-    if (differs := differing_features(ours, fitted, FLOAT32)).any():
-        others = f", and {differs.sum() - 1:,} more" if differs.sum() > 1 else ""
-        warn(
-            f"On float32 input, scikit-learn's {kind} and fastscale's give different results for "
-            f"{name_feature(differs, fitted)}{others}, because of scikit-learn's rounding. Train "
-            "and serve with the same one, or in float64."
-        )
+    for differs, occasion in (
+        (differing_features(ours, fitted, FLOAT32), "On float32 input"),
+        (missed_decimals(fitted), "On the decimals that the float32 ties were read from"),
+    ):
+        if differs.any():
+            others = f", and {differs.sum() - 1:,} more" if differs.sum() > 1 else ""
+            warn(
+                f"{occasion}, scikit-learn's {kind} and fastscale's give different results for "
+                f"{name_feature(differs, fitted)}{others}, because of scikit-learn's rounding. "
+                "Train and serve with the same one, or keep to float64."
+            )
+            return
 
 
 def from_sklearn(fitted: Any) -> Any:

@@ -149,8 +149,10 @@ def _plain_powers(X: Array) -> None:
 
 
 def _rounded_linear(X: Array) -> None:
-    ones = np.ones(X.shape[1])
-    RoundedLinearMap(axis=(0,), center=ones, spread=ones, unit=ones).transform(X)
+    tenths = np.full(X.shape[1], 0.1)
+    for casts in False, True:
+        fitted = RoundedLinearMap(axis=(0,), center=tenths, spread=tenths, unit=tenths, casts=casts)
+        fitted.inverse_transform(fitted.transform(X))
 
 
 def _sklearn_ends(X: Array) -> None:

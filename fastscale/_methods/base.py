@@ -126,7 +126,7 @@ class Method(ABC, Generic[Fitted]):
         fitted = self.learn(measured := self.measure(X, weights))
         _warn_of_weightless(fitted, X, weights)
         if isinstance(X, Source):
-            fitted = fitted._noting_dtype(X.dtype)
+            fitted._note_dtype(X.dtype)
         if fitted.groups is None:
             return fitted
         pooled = (

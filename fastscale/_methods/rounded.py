@@ -9,6 +9,8 @@ last bit into another answer. So these maps make the same operations in the same
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
@@ -22,21 +24,31 @@ from fastscale._records import option, record
 from fastscale._types import Array, DType
 from fastscale.maps.linear import LinearMap
 
+_Rounding: TypeAlias = Callable[[Expr], Expr]
 
-def _in_float64(
-    x: Expr, factor: Expr, shift: Expr, divisor: Expr, floor: Constant, ceiling: Constant
+
+def _divide(
+    x: Expr, shift: Expr, spread: Expr, floor: Constant, ceiling: Constant, *, rounded: _Rounding
 ) -> tuple[Expr, Expr]:
-    return at_most(at_least((x * factor - shift) / divisor, floor), ceiling), is_infinite(x)
+    return at_most(at_least(rounded(x - shift) / spread, floor), ceiling), is_infinite(x)
 
 
-def _in_float32(
-    x: Expr, factor: Expr, shift: Expr, divisor: Expr, floor: Constant, ceiling: Constant
+def _multiply(
+    x: Expr, shift: Expr, spread: Expr, floor: Constant, ceiling: Constant, *, rounded: _Rounding
 ) -> tuple[Expr, Expr]:
-    z = to_float32(to_float32(x * factor) - shift) / divisor
-    return at_most(at_least(z, floor), ceiling), is_infinite(x)
+    return at_most(at_least(rounded(x * spread) - shift, floor), ceiling), is_infinite(x)
 
 
-_STEPS = program(Formula(_in_float64, for_float32=Formula(_in_float32)))
+@functools.cache
+def _steps(multiplies: bool, has_float32_operands: bool) -> Program:
+    """With float32 operands, float32 lanes give the same bits, and twice as many at a time."""
+    compute = _multiply if multiplies else _divide
+    for_float32 = Formula(
+        functools.partial(compute, rounded=to_float32), keeps_float32=has_float32_operands
+    )
+    return program(
+        Formula(functools.partial(compute, rounded=lambda x: x), for_float32=for_float32)
+    )
 
 
 @record
@@ -48,25 +60,29 @@ class RoundedLinearMap(LinearMap):
     casts: bool = option("true", default=False)
 
     def _program(self, *, inverse: bool) -> tuple[Program, Values]:
-        return _STEPS, self._operands(self._rows["center"], self._rows["spread"], inverse)
+        return self._with_operands(self._rows["center"], self._rows["spread"], inverse, False)
 
     def _steps_for(self, dtype: DType, inverse: bool) -> tuple[Program, Values]:
-        if self.casts and dtype == FLOAT32:
-            return _STEPS, self._cast_operands[inverse]
-        return super()._steps_for(dtype, inverse)
+        if dtype == FLOAT32:
+            return self._in_float32[inverse]
+        return self._inverse if inverse else self._forward
 
     @functools.cached_property
     @np.errstate(over="ignore")
-    def _cast_operands(self) -> list[Values]:
-        center, spread = (self._rows[n].astype(FLOAT32).astype(float) for n in ("center", "spread"))
-        return [self._operands(center, spread, inverse) for inverse in (False, True)]
+    def _in_float32(self) -> list[tuple[Program, Values]]:
+        given = np.array([self._rows["center"], self._rows["spread"]])
+        cast = given.astype(FLOAT32).astype(float)
+        are_float32 = self.casts or np.array_equal(cast, given, equal_nan=True)
+        center, spread = cast if are_float32 else given
+        return [self._with_operands(center, spread, way, are_float32) for way in (False, True)]
 
-    def _operands(self, center: Array, spread: Array, inverse: bool) -> Values:
-        ones = np.ones(len(spread))
-        factor, divisor = (ones, spread) if inverse == self.multiplies else (spread, ones)
+    def _with_operands(
+        self, center: Array, spread: Array, inverse: bool, are_float32: bool
+    ) -> tuple[Program, Values]:
         floor, ceiling = (-np.inf, np.inf) if inverse or self.clip is None else self.clip
-        rows = {"factor": factor, "shift": -center if inverse else center, "divisor": divisor}
-        return {**rows, "floor": floor, "ceiling": ceiling}
+        rows = {"shift": -center if inverse else center, "spread": spread}
+        steps = _steps(self.multiplies != inverse, are_float32)
+        return steps, {**rows, "floor": floor, "ceiling": ceiling}
 
 
 @record

@@ -30,6 +30,7 @@ from fastscale.estimators.conversion import standard_scaler
 from fastscale.estimators.rounding import as_sklearn_rounds, noisy_features, noisy_inverses
 from fastscale.estimators.versions import CLASSES, SUBTRACTS_ONE, original
 from fastscale.maps.base import Map
+from fastscale.summaries.base import Extrema
 from fastscale.summaries.moments import Moments
 
 #: scikit-learn sums a float32 norm in float32. Over more values, that may be off by the tolerance.
@@ -179,16 +180,15 @@ class _PowerProxy(_Proxy):
         dtype: DType = data.dtype
         if not inverse and dtype in self._noisy:
             return cast(Array, self._noisy[dtype])
-        moments = Moments._of(data)
-        if not inverse:
-            ends = fitted._unchecked(np.array([moments.mean, moments.mean + moments.std()]))
-            results = np.array([ends[0], ends[1] - ends[0]])
-            return np.flatnonzero(noisy_features(fitted, dtype, results))
-        results = np.array([moments.mean, moments.std()])
-        if self.standardize:
-            results = np.broadcast_to([[0.0], [1.0]], results.shape)
-        ends = np.array([moments.min, moments.max])
-        return np.flatnonzero(noisy_inverses(fitted, dtype, ends, results))
+        summary = (Extrema if self.standardize else Moments)._of(data)
+        results = np.repeat([[0.0], [1.0]], data.n_features, axis=1)
+        if isinstance(summary, Moments):
+            results = np.array([summary.mean, summary.std()])
+        if inverse:
+            ends = np.array([summary.min, summary.max])
+            return np.flatnonzero(noisy_inverses(fitted, dtype, ends, results))
+        typical, above = fitted._unchecked(results.cumsum(axis=0))
+        return np.flatnonzero(noisy_features(fitted, dtype, np.array([typical, above - typical])))
 
     def _through_sklearn(self: Any, columns: Array, data: Dense, inverse: bool) -> Array:
         """Return what scikit-learn's own code makes of some columns."""

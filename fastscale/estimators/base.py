@@ -141,7 +141,8 @@ class MapEstimator(Shell):
             learned = self._learn(data, before, weights, resume)
             if before is None:
                 self._check_features(X, data, reset=True)
-            self._commit(learned._replace(fitted=learned.fitted._noting_dtype(data.dtype)))
+            learned.fitted._note_dtype(data.dtype)
+            self._commit(learned)
         return self
 
     def _commit(self, learned: Learned) -> None:

@@ -18,6 +18,7 @@ import numpy as np
 from fastscale._engine.numbers import FLOAT32, FLOAT64
 from fastscale._methods.power.map import PowerMap
 from fastscale._methods.quantile.map import QuantileMap
+from fastscale._methods.quantile.ties import Ties, is_round
 from fastscale._methods.rounded import RoundedLinearMap, RoundedQuantileMap
 from fastscale._types import Array, DType
 from fastscale.estimators import versions
@@ -63,6 +64,17 @@ def differing_features(estimator: Any, fitted: Map, dtype: DType) -> Array:
         expected, found = (each._unchecked(typical, dtype=dtype) for each in (theirs, fitted))
         allowed = TOLERANCES[dtype] * np.fmax(np.abs(found), found.std(axis=0))
         return np.asarray((np.abs(found - expected) > allowed).any(axis=0))
+
+
+def missed_decimals(fitted: Map) -> Array:
+    """Tell which features have a float32 tie, such as 0.57, whose decimal only our map matches."""
+    misses = np.zeros(fitted.shape, bool)
+    if isinstance(fitted, QuantileMap) and fitted.margins is not None:
+        ties = Ties.of(fitted.quantiles)
+        with np.errstate(over="ignore"):
+            is_missed = (ties.values.astype(FLOAT32) == ties.values) & ~is_round(ties.values)
+        misses[ties.features[is_missed & (ties.taken_from(fitted.margins) > 0)]] = True
+    return misses
 
 
 @np.errstate(all="ignore")

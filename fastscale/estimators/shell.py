@@ -73,6 +73,8 @@ class Shell(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ign
     def to_sklearn(self) -> Any:
         """Return a scikit-learn estimator that transforms as this one does.
 
+        They agree on float64 input. A warning names a feature for which float32 would differ.
+
         Raises
         ------
         ValueError

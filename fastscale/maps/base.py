@@ -291,9 +291,10 @@ class Map(Record, ABC):
         Stage(*self._steps_for(dtype, inverse)).run(data, results)
         return results.astype(FLOAT64, copy=False)
 
-    def _noting_dtype(self, dtype: DType) -> Self:
-        """Return the map as one that was fitted on data of a dtype."""
-        return self if dtype == FLOAT64 else self._replaced(fitted_on_float32=True)
+    def _note_dtype(self, dtype: DType) -> None:
+        """Complete a map that was just fitted on data of a dtype, before anything holds it."""
+        if dtype != FLOAT64:
+            vars(self)["fitted_on_float32"] = True
 
     def _behind(self, earlier: Mapping[Name, Sequence[Map]], dtype: DType) -> Self:
         """Return the map as a step of a plan, given each column's earlier maps and their dtype.

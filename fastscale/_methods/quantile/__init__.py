@@ -29,7 +29,7 @@ from fastscale._methods.quantile.sampling import (
     sampled_quantiles,
     sampled_sparse_quantiles,
 )
-from fastscale._methods.quantile.ties import Ties, margins_of_data
+from fastscale._methods.quantile.ties import margins_of_data
 from fastscale._methods.quantiles import quantiles_of
 from fastscale._types import Array, Writable
 from fastscale.summaries.base import Summary
@@ -100,14 +100,13 @@ class Quantile(Method[QuantileMap]):
         if (quantiles[1:] < quantiles[:-1]).any():  # Rounding may have let one fall.
             quantiles = np.maximum.accumulate(quantiles)
         moves_zeros = self.output_distribution == "normal" or (quantiles[0] < 0).any()
-        ties = Ties.of(quantiles.reshape(len(quantiles), -1))
         dtype = source.dtype if isinstance(source, Source) else FLOAT64
         return QuantileMap(
             quantiles=quantiles,
             references=references,
             output_distribution=self.output_distribution,
             maps_zeros=True if moves_zeros and not self.ignores_zeros else None,
-            margins=ties.tabulated(margins_of_data(ties, dtype), quantiles.shape[1:]),
+            margins=margins_of_data(quantiles, dtype),
             **features_of(measured),
         )
 

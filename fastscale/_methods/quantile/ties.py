@@ -57,10 +57,8 @@ class Ties(NamedTuple):
         numbers = np.arange(len(features)) - features.searchsorted(features)
         return cls(numbers, features, values, np.minimum(below, above) / 2)
 
-    def tabulated(self, margins: Array, shape: tuple[int, ...]) -> Array | None:
-        """Return their margins as a table shaped (ties, *features), or None without ties."""
-        if not len(self.values):
-            return None
+    def tabulated(self, margins: Array, shape: tuple[int, ...]) -> Array:
+        """Return their margins as a table shaped (ties, *features)."""
         table = np.zeros((self.numbers.max() + 1, math.prod(shape)))
         table[self.numbers, self.features] = margins
         return table.reshape(len(table), *shape)
@@ -86,19 +84,22 @@ def _spacing(values: Array, dtype: DType) -> Array:
 
 
 @np.errstate(all="ignore")
-def _is_round(values: Array) -> Array:
+def is_round(values: Array) -> Array:
     """Tell which values are short decimals that float32 holds exactly, such as 0, 2.5 or 1.7e9."""
     digits = values * 10 ** (_FLOAT32_DIGITS - 1 - np.floor(np.log10(np.abs(values))))
     is_short = (np.abs(digits - np.rint(digits)) < 1e-6) | (values == 0)
     return np.asarray(is_short & (values.astype(FLOAT32) == values))
 
 
-def margins_of_data(ties: Ties, dtype: DType) -> Array:
-    """Return the margins of ties in data that was read as some dtype."""
+def margins_of_data(quantiles: Array, dtype: DType) -> Array | None:
+    """Return the table of margins for data that was read as some dtype, or None without ties."""
+    if not (quantiles[1:] == quantiles[:-1]).any():
+        return None
+    ties = Ties.of(quantiles.reshape(len(quantiles), -1))
     margins = _spacing(ties.values, dtype) / 2
     if dtype == FLOAT64:  # Such a value is the same in every form, and its neighbours stay apart.
-        margins[_is_round(ties.values)] = 0
-    return ties.limited(margins, dtype)
+        margins[is_round(ties.values)] = 0
+    return ties.tabulated(ties.limited(margins, dtype), quantiles.shape[1:])
 
 
 def margins_of_results(ties: Ties, chains: Mapping[Name, tuple[Map, ...]], dtype: DType) -> Array:

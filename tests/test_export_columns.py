@@ -124,8 +124,9 @@ def test_a_group_scaler_and_a_fit_over_all_columns(engine):
 def test_many_quantiles_and_many_steps(engine, rng):
     frame = pl.DataFrame({"x": rng.lognormal(size=5000)})
     steps = [fs.fit.power, fs.fit.winsor, fs.fit.standard] * 3
+    count = 1000 if engine == "clickhouse" else 5000  # It holds no more.
     plan = fs.fit.plan(
-        frame, {"x": [lambda X, **o: fs.fit.quantile(X, n_quantiles=5000, **o), *steps]}
+        frame, {"x": [lambda X, **o: fs.fit.quantile(X, n_quantiles=count, **o), *steps]}
     )
     assert_same(selected(engine, plan, frame[:300]), plan.transform(frame[:300]))
 
@@ -241,7 +242,7 @@ def test_labels_match_no_key_of_another_kind(engine, labels, keys):
         found = results_for(engine, by_labels(labels), keys, key_type)
     except Exception as error:  # Some engines refuse to compare them.
         found = type(error).__module__.partition(".")[0]
-    assert found in ([None, None], "_duckdb", "duckdb", "psycopg", "chdb")
+    assert found in ([None, None], "_duckdb", "duckdb", "psycopg", "chdb", "pyspark")
 
 
 @of_databases

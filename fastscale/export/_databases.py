@@ -165,7 +165,7 @@ _KNOWN = (
         seconds="toUnixTimestamp64Micro(toDateTime64(?, 6, 'UTC')) / 1e6",
         names_by_array_joins=True,
         ignores_case=False,
-        most_layers=300,
+        most_layers=200,
         longest_query=256 << 10,
     ),
     *(
@@ -180,6 +180,7 @@ _KNOWN = (
             exact_text="CAST(CAST(? AS STRING) AS BINARY)",
             is_text="TYPEOF(?) LIKE 'string%'",
             has_arrays=True,
+            most_layers=90,  # Its analyser resolves one in each of its 100 iterations.
         )
         for name in ("spark", "databricks")
     ),

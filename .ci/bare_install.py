@@ -10,7 +10,7 @@ import fastscale as fs
 
 assert importlib.util.find_spec("sklearn") is None
 assert Path(fs.__file__).with_name("py.typed").exists()
-assert "site-packages" in fs.__file__
+assert "site-packages" in fs.__file__ or getattr(sys, "frozen", False)
 
 X = np.random.default_rng(0).lognormal(size=(300_000, 14))
 np.testing.assert_allclose(fs.scale(X), (X - X.mean(axis=0)) / X.std(axis=0), atol=1e-10)

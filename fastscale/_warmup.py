@@ -170,7 +170,7 @@ SHIPPED_CALLS: dict[str, list[Call]] = {
     "plan": [_plan],
 }
 SHIPPED_CALLS["power"].append(_plain_powers)
-SHIPPED_CALLS["quantile"] += [functools.partial(fs.fit.quantile, random_state=0), _sklearn_ends]
+SHIPPED_CALLS["quantile"].append(_sklearn_ends)
 SHIPPED_CALLS["standard"] += [_into_large_arrays, _rounded_linear]
 _FURTHER_CALLS: dict[str, list[Call]] = {
     **{name: [functools.partial(_further_calls, kind)] for name, kind in METHODS.items()},

@@ -6,7 +6,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fastscale._engine import kernels
 from fastscale._engine.dense.array import Dense
 from fastscale._engine.dense.layout import Box
 from fastscale._engine.order.ranks import Probabilities
@@ -18,8 +17,6 @@ from fastscale._types import Array
 
 #: The fewest of a sparse feature's stored values that may stand for all of them.
 _FEWEST_STORED = 20
-#: The random words that a shuffle draws at a time.
-_WORDS = 1 << 16
 
 Seed: TypeAlias = "int | np.random.RandomState | None"
 
@@ -84,18 +81,7 @@ def _draw(length: int, size: int, seed: Seed, weights: Array | None, *, replace:
     if source is None:  # No draw has to be matched, so nothing as long as the input is made.
         generator = np.random.default_rng(np.random.randint(2**31, size=4))
         return generator.choice(length, size, replace=False, shuffle=False)
-    return _shuffled(length, source)[:size]
-
-
-def _shuffled(length: int, source: np.random.RandomState) -> Array:
-    """Return `source.permutation(length)`, which waits for the memory at each swap, sooner."""
-    if not _WORDS < length <= 2**32:
-        return source.permutation(length)
-    order, last = np.arange(length, dtype=np.uint32), length - 1
-    while last:  # Each swap takes at least one word, so none is drawn that NumPy would not draw.
-        words = source.randint(2**32, size=min(last, _WORDS), dtype=np.uint32)
-        last = kernels.shuffle()(order, last, words)
-    return order
+    return source.permutation(length)[:size]  # These are the rows that scikit-learn draws.
 
 
 def _of_all(data: Dense, q: Probabilities, weights: Array | None) -> Array:

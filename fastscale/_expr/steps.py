@@ -13,13 +13,13 @@ import inspect
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, ClassVar, TypeAlias, cast
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from fastscale._expr.graph import Expr, Graph, variable
-from fastscale._expr.primitives import at_least, at_most, to_float32
+from fastscale._expr.primitives import at_least, at_most
 from fastscale._types import Array
 
 Constant: TypeAlias = Expr
@@ -41,8 +41,8 @@ _COMBINE: dict[np.ufunc, Callable[[Expr, Expr], Expr]] = {
 @dataclass(frozen=True, eq=False, repr=False)
 class Operation:
     compute: Callable[..., Any]
-    #: The rows that a `*rest` parameter stands for. A mapping has their annotations too.
-    rest: tuple[str, ...] | Mapping[str, object] = field(default=(), kw_only=True)
+    #: The rows that a `*rest` parameter stands for.
+    rest: tuple[str, ...] = field(default=(), kw_only=True)
 
     #: Parameters that the loop supplies, and not the table.
     _SUPPLIED: ClassVar = "x", "weight", "lookup"
@@ -61,9 +61,7 @@ class Operation:
         """The positional parameters, with their annotations."""
         listed = inspect.signature(self.compute).parameters.values()
         named = {p.name: p.annotation for p in listed if p.kind is p.POSITIONAL_OR_KEYWORD}
-        return named | (
-            dict(self.rest) if isinstance(self.rest, Mapping) else dict.fromkeys(self.rest)
-        )
+        return named | dict.fromkeys(self.rest)
 
     @functools.cached_property
     def needs(self) -> tuple[str, ...]:
@@ -130,30 +128,6 @@ class Formula(Pass):
     for_float32: Formula | None = None
 
     gives: ClassVar[tuple[str, ...]] = ()
-
-
-@functools.cache
-def chained(first: Formula, second: Pass, prefix: str, is_float32: bool) -> Pass:
-    """Return one pass that does the second on the first's result, rounded as if it were stored.
-
-    The rows of the first get a prefix. It reports what either does.
-    """
-    firsts = {prefix + name: kind for name, kind in first.parameters.items() if name != "x"}
-    seconds = {name: kind for name, kind in second.parameters.items() if name != "x"}
-
-    def compute(x: Expr, *rows: Expr) -> tuple[Expr | None, ...]:
-        y, refused = first.compute(x, *rows[: len(firsts)])
-        outputs = second.compute(to_float32(y) if is_float32 else y, *rows[len(firsts) :])
-        if isinstance(second, Reduction) or refused is None:
-            return tuple(outputs)
-        return outputs[0], refused if outputs[1] is None else refused | outputs[1]
-
-    keeps_float32 = first.keeps_float32 and second.keeps_float32
-    both = replace(second, compute=compute, rest=firsts | seconds, keeps_float32=keeps_float32)
-    if isinstance(both, Formula) and both.for_float32 is not None:
-        cheaper = cast(Formula, chained(first, both.for_float32, prefix, is_float32))
-        return replace(both, for_float32=cheaper)
-    return both
 
 
 @dataclass(frozen=True)

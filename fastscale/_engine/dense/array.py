@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,19 +22,12 @@ from fastscale._engine.dense.output import (
     plain,
 )
 from fastscale._engine.dense.rows import take_rows
-from fastscale._engine.numbers import FLOAT32, FLOAT64, chosen_dtype, readable, writable_dtype
-from fastscale._engine.schedules import evaluate, in_passes, of_features
+from fastscale._engine.numbers import FLOAT64, chosen_dtype, readable, writable_dtype
+from fastscale._engine.schedules import in_passes, of_features
 from fastscale._expr.steps import (
     Arguments,
-    Formula,
-    Pass,
     Program,
     Reduction,
-    Rule,
-    Step,
-    chained,
-    needs_of,
-    program,
 )
 from fastscale._types import Array, Axis, Cells, DType, Writable
 
@@ -106,9 +99,6 @@ class Dense(Boxed):
     def sweep(
         self, program: Program, values: Values, out: Writable | None, weights: Array | None
     ) -> tuple[int, Array]:
-        if isinstance(cells := self.values, Computed) and cells.can_chain(program):
-            both = cells.chained_with(program, values)
-            return self.alike(cells.data.values).sweep(*both, out, weights)
         inputs, weights = program.arguments(values), weights if program.is_weighted else None
         kept = np.empty((len(program.kept), self.n_features))
         if out is not None and type(out) is not np.ndarray:
@@ -255,8 +245,6 @@ class Stage:
     """Rules and a formula, with what they need. Its rows have their features in C order."""
 
     def __init__(self, steps: Program, values: Values) -> None:
-        #: Heavy formulas gain nothing by chaining, and need more registers than a light pass has.
-        self.can_chain = steps.is_light
         self.steps, self.values = steps, values
 
     def run(self, data: InMemory, out: Writable) -> int:
@@ -270,14 +258,6 @@ class Stage:
             for name in self.steps.rows
         }
         return Stage(self.steps, {**self.values, **rows}).run(Dense(box, whole.axis), out)
-
-    def evaluated(self, formula: Formula, values: Values, features: int) -> Values:
-        """Return values, and what the rules make of them for a formula."""
-        made = tuple(name for name in needs_of([formula]) if name not in self.steps.inputs)
-        if not made:
-            return values
-        table = evaluate(program(*self.steps.steps[:-1], kept=made), values, features)[1]
-        return {**values, **dict(zip(made, table, strict=True))}
 
 
 class Computed:
@@ -302,22 +282,3 @@ class Computed:
             self.reports.add(stage.apply(self.data, where, box, result))
             box = result
         return result
-
-    def can_chain(self, later: Program) -> bool:
-        *rules, last = later.steps
-        is_one_pass = isinstance(last, Pass) and all(isinstance(rule, Rule) for rule in rules)
-        are_light = later.is_light and all(stage.can_chain for stage in self._stages)
-        return is_one_pass and are_light and self.dtype in (FLOAT32, FLOAT64)
-
-    def chained_with(self, later: Program, values: Values) -> tuple[Program, Values]:
-        """Return one program that does for the input what a later one does for these results."""
-        both: Pass = later.passes[0]
-        all_values, is_float32 = dict(values), self.dtype == FLOAT32
-        for number, stage in reversed(list(enumerate(self._stages))):
-            formula = cast(Formula, stage.steps.steps[-1])
-            formula = formula.for_float32 if is_float32 and formula.for_float32 else formula
-            given = self.data.in_own_order(stage.steps, stage.values)
-            rows = stage.evaluated(formula, given, self.data.n_features)
-            all_values |= {f"{number}.{name}": rows[name] for name in formula.needs}
-            both = chained(formula, both, f"{number}.", is_float32)
-        return program(*later.steps[:-1], cast(Step, both), kept=later.kept), all_values

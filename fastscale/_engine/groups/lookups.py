@@ -16,7 +16,8 @@ from fastscale._engine.dense.layout import Box
 from fastscale._engine.dense.rows import float_rows
 from fastscale._engine.groups.codes import Coded
 from fastscale._engine.numbers import READABLE, readable, writable_dtype
-from fastscale._expr.steps import Arguments, Formula, Program, Reduction, program
+from fastscale._engine.schedules import evaluate
+from fastscale._expr.steps import Arguments, Program, Reduction, needs_of, program
 from fastscale._types import Array, Writable
 
 
@@ -129,9 +130,14 @@ class StageInGroups(Stage):
     def __init__(self, steps: Program, values: Values, data: Dense, coded: Coded, is_erased: Array):
         """Groups that are erased get NaN."""
         super().__init__(steps, values)
-        self._codes, self._is_erased, self.can_chain = coded.codes, is_erased, False
-        formula = cast(Formula, steps.steps[-1])
-        rows = self.evaluated(formula, values, len(coded.labels) * data.n_features)
+        self._codes, self._is_erased = coded.codes, is_erased
+        # The rules run once for all groups, and each box then needs only the formula.
+        *rules, formula = steps.steps
+        rows = dict(values)
+        if made := tuple(name for name in needs_of([formula]) if name not in steps.inputs):
+            features = len(coded.labels) * data.n_features
+            _, table = evaluate(program(*rules, kept=made), values, features)
+            rows.update(zip(made, table, strict=True))
         self._by_code = _ByCode(program(formula), rows, coded, data.n_features)
 
     def apply(self, whole: Dense, where: tuple[Any, ...], box: Array, out: Array) -> int:

@@ -112,13 +112,11 @@ def _rolling_standard(X: Array) -> None:
 
 
 def _in_windows(X: Any) -> None:
-    spiked = X.copy("K")  # Far outliers take a careful tally, after the quick one.
-    spiked[::301] = np.finfo(X.dtype).max if X.dtype.kind == "f" else 127
     for has_stats in False, True:
         for window in 300, None:
-            fs.rolling.standard(spiked, window, return_stats=has_stats)
-            fs.rolling.minmax(spiked, window, return_stats=has_stats)
-        fs.rolling.standard(spiked, halflife=2, return_stats=has_stats)
+            fs.rolling.standard(X, window, return_stats=has_stats)
+            fs.rolling.minmax(X, window, return_stats=has_stats)
+        fs.rolling.standard(X, halflife=2, return_stats=has_stats)
         fs.rolling.robust(X, 2, return_stats=has_stats)
     rows = np.arange(len(X))
     fs.rolling.rank(X, np.timedelta64(2, "s"), times=rows.astype("M8[s]"), by=rows % 2)

@@ -125,7 +125,7 @@ import sys
 sys.modules["numba"] = sys.modules["llvmlite"] = None
 from fastscale._expr.steps import program
 from fastscale._formulas import linear, tallies
-print(program(*linear.linear_steps(ranged=True)), tallies.Sums())
+print(program(*linear.linear_steps(ranged=True)), tallies.Means())
 """
     assert "where(%" in run_python(source)
 

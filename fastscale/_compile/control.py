@@ -60,14 +60,21 @@ def seldom(condition: Vec) -> Any:
     return condition.builder.if_then(condition.value, likely=False)
 
 
-def speculate(at: Lanes, work: Callable[[], None]) -> None:
-    """Work as if nothing that happens `rarely` did, and once more, with care, if it did."""
+def speculate(at: Lanes, compute: Callable[[], Any], store: Callable[[Any], None]) -> None:
+    """Compute as if nothing that happens `rarely` did, or once more with care if it did. Store."""
     builder, doubts = at.start.builder, list[Vec]()
     builder.doubts = doubts
-    work()
+    results = compute()
     builder.doubts = None
-    with seldom(at.within(functools.reduce(operator.or_, doubts)).any()):
-        work()
+    if not doubts:
+        store(results)
+        return
+    is_doubted = at.within(functools.reduce(operator.or_, doubts)).any()
+    with builder.if_else(is_doubted.value, likely=False) as (doubted, trusted):
+        with doubted:
+            store(compute())
+        with trusted:
+            store(results)
 
 
 def vectors(start: Vec | int, stop: Vec, lanes: int) -> Iterator[Lanes]:

@@ -26,9 +26,8 @@ Constant: TypeAlias = Expr
 #: What a kernel takes for a program: its rows, its constants and any lookup array.
 Arguments: TypeAlias = tuple[Any, ...]
 
-#: What steps report: a value that may have to be refused, too few values, no spread, or values
-#: that need a unit.
-REFUSED, TOO_FEW, CONSTANT, EXTREME = 1, 2, 4, 8
+#: What steps report: a value that may have to be refused, too few values, or no spread.
+REFUSED, TOO_FEW, CONSTANT = 1, 2, 4
 
 _IDENTITY: dict[np.ufunc, float] = {np.add: 0.0, np.fmin: np.inf, np.fmax: -np.inf}
 _COMBINE: dict[np.ufunc, Callable[[Expr, Expr], Expr]] = {
@@ -205,10 +204,8 @@ State: TypeAlias = Sequence[Expr]
 class Tally(ABC):
     """The summary of a moving window. It is made from one value, and merges with its neighbour."""
 
-    @property
-    @abstractmethod
-    def empty(self) -> tuple[float, ...]:
-        """The state of no values. It starts with their count."""
+    #: The state of no values. It starts with their count.
+    empty: ClassVar[tuple[float, ...]]
 
     @abstractmethod
     def single(self, x: Expr, decay: Expr) -> State:
@@ -221,27 +218,15 @@ class Tally(ABC):
     def rows(self, state: State) -> dict[str, Expr]:
         """Return what the rules of the fits read."""
 
-    @property
-    def careful(self) -> Tally:
-        """The slower tally that has an answer wherever this one gives a mean of NaN."""
-        return self
-
-    def to_careful(self, state: State) -> State:
-        return state
-
-    def from_careful(self, state: State) -> State:
-        return state
-
     def __repr__(self) -> str:
         """All that its machine code depends on."""
-        earlier, later, careful = (
-            [variable(f"{name} {k}") for k in range(len(tally.empty))]
-            for name, tally in (("earlier", self), ("later", self), ("careful", self.careful))
-        )
+        positions = range(len(self.empty))
+        earlier = [variable(f"earlier {k}") for k in positions]
+        later = [variable(f"later {k}") for k in positions]
         rows = self.rows(earlier)
-        outputs = *self.single(variable("x"), variable("decay")), *self.merged(earlier, later)
-        outputs += *rows.values(), *self.to_careful(earlier), *self.from_careful(careful)
-        return repr((self.empty, list(rows), Graph(outputs).text))
+        single = self.single(variable("x"), variable("decay"))
+        graph = Graph((*single, *self.merged(earlier, later), *rows.values()))
+        return repr((self.empty, list(rows), graph.text))
 
 
 def _picker(names: tuple[str, ...]) -> Callable[[Mapping[str, object]], Arguments]:

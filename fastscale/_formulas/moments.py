@@ -30,7 +30,7 @@ from fastscale._expr.steps import REFUSED, TOO_FEW, Constant, Probe, Reduction, 
 #: Between these magnitudes, squares and their sums neither overflow nor lose digits.
 _TINY, _HUGE = 1e-100, 1e100
 #: A shift further than this many deviations from the mean would cost two digits of variance.
-FAR = 12.0
+_FAR = 12.0
 
 EXTREMA_ROWS = "count", "min", "max"
 #: The variance is `mean_square * unit**2`. `mean_residual` is what rounding took from the mean.
@@ -104,16 +104,6 @@ class MomentState(NamedTuple):
     #: Of the deviations from the mean.
     mean_square: Expr
 
-    @classmethod
-    def around(cls, shift: Expr, weight: Expr, offset: Expr, square: Expr) -> MomentState:
-        """Make it of the means of the deviations from a shift, and of their squares."""
-        mean = shift + offset
-        return cls(weight, mean, rounding_error(shift, offset, mean), fma(-offset, offset, square))
-
-    def is_far(self, offset: Expr) -> Expr:
-        """Tell whether a shift at this offset from the mean has cost digits, or NaN came of it."""
-        return ~(offset * offset <= self.mean_square * FAR**2)
-
     def merged(self, other: MomentState) -> MomentState:
         """The update of Chan, Golub and LeVeque (1979)."""
         weight, is_lighter = self.weight + other.weight, self.weight < other.weight
@@ -148,12 +138,11 @@ def _moments(
 ) -> tuple[Expr, ...]:
     """Also give a better shift and factor, and report the features that need them."""
     offset, unit = total / count, working_unit(min, max)
-    _, mean, residual, mean_square = state = MomentState.around(
-        shift, count, offset, squares / count
-    )
+    mean, mean_square = shift + offset, fma(-offset, offset, squares / count)
+    residual = rounding_error(shift, offset, mean)
     wanted = reciprocal_of_unit(unit)
     is_rescaled, is_constant = ~wanted.equals(factor), min.equals(max)
-    is_far = state.is_far(offset) & is_number(mean_square) & ~is_constant
+    is_far = ~(offset * offset <= mean_square * _FAR**2) & is_number(mean_square) & ~is_constant
     better = where(is_far, at_most(at_least(mean, min * wanted), max * wanted), shift)
     return (
         where(is_constant, min, mean * unit),

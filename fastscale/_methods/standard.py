@@ -30,7 +30,7 @@ from fastscale._formulas.linear import (
     scale_rows,
 )
 from fastscale._formulas.moments import SPREADS, VARIANCE
-from fastscale._formulas.tallies import Decaying, Means, Sums
+from fastscale._formulas.tallies import DecayingMeans, Means
 from fastscale._methods.base import Measured, Method
 from fastscale._methods.linear import LinearMethod, centering_refusal
 from fastscale._types import Writable
@@ -89,10 +89,10 @@ class Standard(LinearMethod):
 
     def in_windows(self, window: Window) -> Runner:
         if window.halflife is None:
-            return self.tallied(window, Sums())
+            return self.tallied(window, Means())
         if self.constants["ddof"]:
             raise ParameterError("A halflife takes no ddof, since its weights are no counts.")
-        return self.tallied(window, Decaying(Means()))
+        return self.tallied(window, DecayingMeans())
 
 
 def _lost_to_nan(

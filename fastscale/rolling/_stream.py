@@ -283,7 +283,7 @@ class Stream(Savable):
         groups, times, series = state.get("groups"), state.get("times"), math.prod(state["shape"])
         labels, window = (None,) if groups is None else groups, self._runner.window
         is_expanding = window.length is None
-        rows = len(self._runner.tally.careful.empty) if is_expanding else 0
+        rows = len(self._runner.tally.empty) if is_expanding else 0
         if not (
             lengths.shape == (len(set(labels)),) == (len(labels),)
             and lengths.dtype.kind == "i"

@@ -19,8 +19,8 @@ from fastscale._compile.control import Variables, least, span, speculate, vector
 from fastscale._compile.loops import SERIES_TILE, SUFFIXES, SlideForm
 from fastscale._compile.loops.transpose import SeriesRows, TransposedInput, TransposedOutput
 from fastscale._compile.lowering import emit, lower, variant
-from fastscale._compile.simd import DOUBLE, Vec, is_number, rarely, register_lanes, where
-from fastscale._expr.steps import EXTREME, REFUSED, Formula, Program, Rule, Tally
+from fastscale._compile.simd import DOUBLE, Vec, rarely, register_lanes, where
+from fastscale._expr.steps import Formula, Program, Rule, Tally
 from fastscale._types import Array, DType
 
 _LOG_SUFFIXES = SUFFIXES.bit_length() - 1
@@ -62,14 +62,19 @@ class _Taken:
     def take(self, row: Vec, step: int, copy: Buffer | None = None) -> None:
         """Only tallies without decay take their rows backwards, and those merge in any order."""
         values, decay = self.x.row(row), self._decay.item(row).splat(register_lanes(8))
-        for at in self.vectors():
-            self.x.expect(row + step * _LEAD, at)
-            state = emit(
-                self.tally.merged, self.get(at), emit(self.tally.single, values.load(at=at), decay)
-            )
+
+        def with_row(at: Lanes) -> Sequence[Vec]:
+            single = emit(self.tally.single, values.load(at=at), decay)
+            return emit(self.tally.merged, self.get(at), single)  # type: ignore[no-any-return]
+
+        def store(at: Lanes, state: Sequence[Vec]) -> None:
             self.set(at, state)
             if copy is not None:
                 _store(copy, at.whole(), state)
+
+        for at in self.vectors():
+            self.x.expect(row + step * _LEAD, at)
+            speculate(at, functools.partial(with_row, at), functools.partial(store, at))
 
     def keep(self, table: Buffer, k: Vec) -> None:
         for at in self.vectors():
@@ -86,8 +91,7 @@ class _Sliding:
             Variables(start - k) for k in (0, 1, 0, 0)
         )
 
-    def move(self, low: Vec, high: Vec, _group: Vec) -> Vec:
-        """Return where the window's suffix stops."""
+    def move(self, low: Vec, high: Vec, _group: Vec) -> None:
         with when(low > self._middle.get()[0]):
             self._mark(low, self._end.get()[0].intrinsic("smax", low))
         self._offset = low - self._base.get()[0]
@@ -96,7 +100,6 @@ class _Sliding:
         for row in span(self._end.get()[0], high):
             self._prefix.take(row, 1)
         self._end.set([high])
-        return self._middle.get()[0]
 
     def _mark(self, base: Vec, middle: Vec) -> None:
         """Keep the suffix that starts where each block stops."""
@@ -137,25 +140,23 @@ class _Sliding:
 
 
 class _Expanding:
-    """The same for windows without end. `table` has the careful tally of each group's past."""
+    """The same for windows without end. `table` has the tally of each group's past."""
 
     def __init__(self, taken: _Taken, table: Buffer, start: Vec) -> None:
         self._taken, self._table = taken, table
         self._group, self._end = Variables(start.like(-1)), Variables(start)
 
-    def move(self, low: Vec, high: Vec, group: Vec) -> Vec:
+    def move(self, low: Vec, high: Vec, group: Vec) -> None:
         tally = self._taken.tally
         with when(~group.equals(self._group.get()[0])):
             self.finish()
             for at in self._taken.vectors():
-                past = _load(tally.careful, self._table.without(0, group), at)
-                self._taken.set(at, emit(tally.from_careful, past))
+                self._taken.set(at, _load(tally, self._table.without(0, group), at))
             self._group.set([group])
             self._end.set([low])
         for row in span(self._end.get()[0], high):
             self._taken.take(row, 1)
         self._end.set([high])
-        return group
 
     def rows(self, at: Lanes) -> Any:
         return emit(self._taken.tally.rows, self._taken.get(at))
@@ -163,41 +164,37 @@ class _Expanding:
     def finish(self) -> None:
         with when((group := self._group.get()[0]) >= 0):
             for at in self._taken.vectors():
-                past = emit(self._taken.tally.to_careful, self._taken.get(at))
-                _store(self._table.without(0, group), at, past)
+                _store(self._table.without(0, group), at, self._taken.get(at))
 
 
-def _write(
-    past: _Expanding | _Sliding,
-    steps: Program,
-    given: dict[str, Vec],
-    at: Lanes,
-    written: tuple[list[Buffer], Buffer, Variables],
-) -> None:
-    """Run a fit's rules and its map's formula on a window's tally, and write what is wanted."""
-    values, (*rules, formula), (rooms, lost, reports) = past.rows(at) | given, steps.steps, written
-    is_lost = rarely(~is_number(values.get("mean", values["count"].like(0))))
+def _scaled(
+    past: _Expanding | _Sliding, steps: Program, given: dict[str, Vec], at: Lanes, element: Any
+) -> list[Vec]:
+    """Return whether a value is refused, and then its result, its centre and its scale."""
+    values, (*rules, formula) = past.rows(at) | given, steps.steps
     for rule in rules:
         assert isinstance(rule, Rule)
         values |= zip(rule.gives, lower(rule.graph, values), strict=False)
     assert isinstance(formula, Formula)
-    result, is_infinite = lower(variant(formula, rooms[0].element).graph, values)
+    result, is_refused = lower(variant(formula, element).graph, values)
     results = result, values["center"], values["spread"] * values["unit"]
-    for room, value in zip(rooms, results, strict=False):
-        room.store(at=at, value=where(values["count"] >= given["fewest"], value, np.nan))
-    is_refused, (so_far,) = rarely(is_infinite), reports.get()
-    with when(at.within(is_refused | is_lost).any()):
-        lost.store(at=at, value=where(is_lost, 1, lost.load(at=at)))
-        reports.set([so_far | where(at.within(is_refused).any(), so_far.like(REFUSED), EXTREME)])
+    is_enough = values["count"] >= given["fewest"]
+    return [rarely(is_refused), *(where(is_enough, each, np.nan) for each in results)]
+
+
+def _write(rooms: list[Buffer], at: Lanes, refuses: Variables, scaled: list[Vec]) -> None:
+    is_refused, *results = scaled
+    for room, result in zip(rooms, results, strict=False):
+        room.store(at=at, value=result)
+    refuses.set([refuses.get()[0] | at.within(is_refused).any()])
 
 
 def slide(tally: Tally, steps: Program, source: DType, target: DType, form: SlideForm) -> Loop:
-    """Build `loop(x, decay, (rows, lows, highs, groups, middles), constants, table, outs, lost)`.
+    """Build `loop(x, decay, (rows, lows, highs, groups), constants, table, outs)`.
 
     Row k of `outs` is row `rows[k]` of x, scaled by the rows from `lows[k]` up to `highs[k]`. The
     constants are the fewest values, and then the program's. `table` is (any, tally, series): see
-    `_Sliding` and `_Expanding`. A series that needs the careful tally gets a 1 in `lost`.
-    `middles[k]` gets the row at which that window's suffix stops.
+    `_Sliding` and `_Expanding`. It returns whether any value is refused.
     """
     reader, writer = (
         (TransposedInput, TransposedOutput) if form.is_transposed else (SeriesRows, SeriesRows)
@@ -211,7 +208,7 @@ def slide(tally: Tally, steps: Program, source: DType, target: DType, form: Slid
         constants: Sequence[Vec],
         *written: Any,
     ) -> Vec:
-        (rows, lows, highs, groups, middles), (table, lost, *outs) = spans, written
+        (rows, lows, highs, groups), (table, *outs) = spans, written
         names = "fewest", *steps.constants
         numbers = dict(zip(names, (c.splat(register_lanes(8)) for c in constants), strict=True))
         series, targets = reader(x, count), [writer(out, count) for out in outs]
@@ -221,15 +218,15 @@ def slide(tally: Tally, steps: Program, source: DType, target: DType, form: Slid
             if form.is_expanding
             else _Sliding(taken, suffix, table, lows.item(0))
         )
-        reports = Variables(count.like(0))
+        reports = Variables(count < 0)
         for k in span(0, rows.shape[0]):
-            middles.set_item(k, value=past.move(lows.item(k), highs.item(k), groups.item(k)))
+            past.move(lows.item(k), highs.item(k), groups.item(k))
             row = series.row(rows.item(k), is_apart=highs.item(k) <= rows.item(k))
             rooms = [out.row(k) for out in targets]
             for at in taken.vectors():
                 given = numbers | {"x": row.load(at=at)}
-                work = functools.partial(_write, past, steps, given, at, (rooms, lost, reports))
-                speculate(at, work)
+                compute = functools.partial(_scaled, past, steps, given, at, outs[0].element)
+                speculate(at, compute, functools.partial(_write, rooms, at, reports))
             for out in targets:
                 out.written(k)
         past.finish()
@@ -238,11 +235,10 @@ def slide(tally: Tally, steps: Program, source: DType, target: DType, form: Slid
     def loop(
         x: Buffer, decay: Buffer, spans: Sequence[Buffer], constants: Sequence[Vec], *written: Any
     ) -> Vec:
-        (table, outs, lost), reports = written, Variables(x.shape[0].like(0))
+        (table, outs), reports = written, Variables(x.shape[0] < 0)
         for left in span(0, x.shape[1], SERIES_TILE):
             written = (
                 table.starting_at(0, 0, left) if form.is_expanding else table,
-                lost.starting_at(left),
                 *(out.starting_at(0, left) for out in outs),
             )
             count, series = least(x.shape[1] - left, SERIES_TILE), x.starting_at(0, left)
@@ -253,11 +249,10 @@ def slide(tally: Tally, steps: Program, source: DType, target: DType, form: Slid
         loop,
         array_type(source, 2),
         array_type(np.float64, 1),
-        types.UniTuple(_ROWS, 5),
+        types.UniTuple(_ROWS, 4),
         types.UniTuple(types.float64, 1 + len(steps.constants)),
         array_type(np.float64, 3),
         types.UniTuple(array_type(target, 2), form.wanted),
-        array_type(np.float64, 1),
     )
 
 

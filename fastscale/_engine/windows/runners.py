@@ -19,7 +19,7 @@ from fastscale._engine.labels import ATTOSECONDS, as_numpy_time, attoseconds, ti
 from fastscale._engine.numbers import FLOAT32, FLOAT64
 from fastscale._engine.order.runs import as_runs
 from fastscale._errors import ParameterError, bad_parameter, check_count, is_finite_number
-from fastscale._expr.steps import EXTREME, REFUSED, Program, Tally
+from fastscale._expr.steps import REFUSED, Program, Tally
 from fastscale._types import Array
 
 #: More rows than any data has, and yet safe to add to.
@@ -35,10 +35,6 @@ class Spans(NamedTuple):
     groups: Array
     #: The most rows from the start of a window to the row that it scales.
     longest: int
-
-    def of_rows(self, some: Array | slice) -> Spans:
-        rows, lows, highs, groups = (each[some] for each in self[:4])
-        return Spans(rows, lows, highs, groups, self.longest)
 
 
 class Window(NamedTuple):
@@ -144,44 +140,15 @@ class Tallied:
         return SERIES_TILE
 
     def no_rows(self, count: int, series: int) -> Array:
-        """Return careful tallies of nothing, shaped (count, tally, series)."""
-        empty = self.tally.careful.empty
+        """Return tallies of nothing, shaped (count, tally, series)."""
+        empty = self.tally.empty
         return np.full((count, len(empty), series), np.array(empty)[:, None])
 
     def run(
         self, x: Array, spans: Spans, decay: Array, carried: Array | None, outs: tuple[Array, ...]
     ) -> int:
         """Write results shaped (rows, series), bring `carried` up to date, and report refusals."""
-        before, lost = None if carried is None else carried.copy(), np.zeros(x.shape[1])
-        reports, middles = self._slide(self.tally, x, spans, decay, carried, outs, lost)
-        if reports != EXTREME:
-            return reports & REFUSED
-        series = np.flatnonzero(lost)
-        # Centres tell best, if they are wanted: a result is also NaN where its value is.
-        x, is_lost = x[:, series], np.isnan(outs[len(outs) > 1][:, series])
-        past = None if before is None else before.take(series, axis=2)
-        rows = _sharing_suffixes(is_lost, middles) if past is None else slice(None)
-        again = spans.of_rows(rows)
-        mended = np.empty((len(outs), len(again.rows), len(series)), outs[0].dtype)
-        self._slide(self.tally.careful, x, again, decay, past, tuple(mended), lost)
-        # Only what was lost is replaced, or a later row would change an earlier result's bits.
-        where = (rows, series) if isinstance(rows, slice) else np.ix_(rows, series)
-        for out, results in zip(outs, mended, strict=True):
-            out[where] = np.where(is_lost[rows], results, out[where])
-        if carried is not None:
-            carried[:, :, series] = past
-        return 0
-
-    def _slide(
-        self,
-        tally: Tally,
-        x: Array,
-        spans: Spans,
-        decay: Array,
-        table: Array | None,
-        outs: tuple[Array, ...],
-        lost: Array,
-    ) -> tuple[int, Array]:
+        tally, table = self.tally, carried
         axis = int(_is_along(outs[0], 1))
         if axis and not _is_along(x, 1) and _is_along(x, 0) and _is_along(outs[0], 0):
             axis = 0
@@ -196,21 +163,7 @@ class Tallied:
         x = x if _is_along(x, axis) else x.copy("C" if axis else "F")
         loop = kernels.slide(tally, self.steps, x.dtype, outs[0].dtype, form)
         constants = self.window.fewest, *(self.values[name] for name in self.steps.constants)
-        middles = np.empty_like(spans.rows)
-        return loop(x, decay, (*spans[:4], middles), constants, table, outs, lost), middles
-
-
-def _sharing_suffixes(is_lost: Array, middles: Array) -> Array | slice:
-    """Return the rows to run, for lost ones to be merged in the same order as among all rows.
-
-    Those are all whose suffixes stop where a lost one's does, and the row before them.
-    """
-    blocks = middles - middles.min()
-    (has_lost := np.zeros(blocks.max() + 1, bool))[blocks[is_lost.any(axis=1)]] = True
-    is_run = has_lost[blocks]
-    is_run[:-1] |= is_run[1:]
-    rows = np.flatnonzero(is_run)
-    return rows if 0 < len(rows) < len(middles) / 2 else slice(None)
+        return loop(x, decay, spans[:4], constants, table, outs)
 
 
 def _is_along(table: Array, axis: int) -> bool:

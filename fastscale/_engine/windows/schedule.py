@@ -70,7 +70,7 @@ class Schedule:
         tasks = list(self._tasks())
         if self._tallies and isinstance(self._method, Tallied):
             threads.run(self._tally, [task for task in tasks if task.tallies is not None])
-            threads.run(kernels.accumulate(self._method.tally.careful), self._tallies)
+            threads.run(kernels.accumulate(self._method.tally), self._tallies)
         # Neighbours write to the same new pages, which two threads at once would both clear.
         apart = [task for first in range(_APART) for task in tasks[first::_APART]]
         return threads.any_of(self._scale, apart)

@@ -5,6 +5,7 @@ outside those is serial. Time inside them, but outside our kernels, is taken to 
 although NumPy's longer operations do not. So that share is an upper bound.
 """
 
+import contextlib
 import math
 import sys
 import time
@@ -16,7 +17,7 @@ import numpy as np
 
 import fastscale as fs
 from benchmarks.test_heavy import mixed_signs, scattered
-from fastscale._engine import kernels, threads
+from fastscale._kernels import threads
 
 
 class Region(NamedTuple):
@@ -31,16 +32,27 @@ class Region(NamedTuple):
         return max(self.seconds * turns / self.items, self.seconds - self.in_kernels)
 
 
+def kernel_sources():
+    """Yield each module that has imported a function which gives kernels, its name, and itself."""
+    for key, module in list(sys.modules.items()):
+        for name, item in vars(module).items() if key.startswith("fastscale.") else ():
+            if (
+                name.endswith("_kernel")
+                and not name.startswith("_")
+                and hasattr(item, "cache_info")
+            ):
+                yield module, name, item
+
+
 class Trace:
     def __init__(self, call):
         self.regions, self._in_kernels, self._is_inside = [], 0.0, False
-        sources = {
-            name: item for name, item in vars(kernels).items() if hasattr(item, "cache_info")
-        }
-        with (
-            mock.patch.multiple(kernels, **{name: self._timed(s) for name, s in sources.items()}),
-            mock.patch.multiple(threads, run=self._run, get_num_threads=lambda: 64),
-        ):
+        with contextlib.ExitStack() as patches:
+            for driver, name, source in kernel_sources():
+                patches.enter_context(mock.patch.object(driver, name, self._timed(source)))
+            patches.enter_context(
+                mock.patch.multiple(threads, run=self._run, get_num_threads=lambda: 64)
+            )
             start = time.perf_counter()
             result = call()
             self.seconds = time.perf_counter() - start

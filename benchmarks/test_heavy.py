@@ -7,10 +7,10 @@ from scipy import sparse
 import fastscale as fs
 from benchmarks.harness import OURS, at_most, error_of, faster, floors, peer_module
 from benchmarks.methods import METHODS, standardize
-from fastscale._compile.loops import RUNS
-from fastscale._engine import kernels, threads
 from fastscale._expr.statistics import COPY
 from fastscale._expr.steps import program
+from fastscale._kernels import threads
+from fastscale._kernels.dense.loops import RUNS, dense_kernel
 
 #: Each table, and its target in floors.
 TABLES = [
@@ -27,7 +27,7 @@ def mixed_signs(rows, columns, dtype):
 def streaming_copy(x, out):
     """C's own copy bypasses the cache only on some CPUs, so this is a kernel that does no sums."""
     loop, parts = (
-        kernels.dense(program(COPY), RUNS, x.dtype, x.dtype, True),
+        dense_kernel(program(COPY), RUNS, x.dtype, x.dtype, True),
         threads.slices(len(x), 1 << 20),
     )
     assert out.ctypes.data % 16 == 0

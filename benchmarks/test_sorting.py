@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.data import values
 from benchmarks.harness import OURS, at_most, error_of
-from fastscale._engine.order.runs import sort_noting_positions, sort_rows
+from fastscale._kernels.order.runs import sort_noting_positions, sort_rows
 
 
 def middles(X):

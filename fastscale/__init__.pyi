@@ -3,11 +3,6 @@
 from fastscale import export as export
 from fastscale import fit as fit
 from fastscale import rolling as rolling
-from fastscale._engine.labels import Interval as Interval
-from fastscale._engine.threads import get_num_threads as get_num_threads
-from fastscale._engine.threads import set_num_threads as set_num_threads
-from fastscale._format.files import load as load
-from fastscale._format.files import save as save
 from fastscale._functions.exponential import expit as expit
 from fastscale._functions.exponential import log_softmax as log_softmax
 from fastscale._functions.exponential import logit as logit
@@ -33,15 +28,26 @@ from fastscale._functions.scalers import scale as scale
 from fastscale._functions.scalers import squash_scale as squash_scale
 from fastscale._functions.scalers import winsorize as winsorize
 from fastscale._functions.scalers import zscore as zscore
+from fastscale._kernels.threads import get_num_threads as get_num_threads
+from fastscale._kernels.threads import set_num_threads as set_num_threads
 from fastscale._methods.compress import AsinhMap as AsinhMap
 from fastscale._methods.compress import Log1pMap as Log1pMap
+from fastscale._methods.linear.map import LinearMap as LinearMap
 from fastscale._methods.log import LogMap as LogMap
 from fastscale._methods.power.map import PowerMap as PowerMap
 from fastscale._methods.quantile.map import QuantileMap as QuantileMap
 from fastscale._methods.squash import SquashMap as SquashMap
 from fastscale._methods.winsor import ClipMap as ClipMap
+from fastscale._model.labels import Interval as Interval
 from fastscale._patch.patching import patch_sklearn as patch_sklearn
 from fastscale._patch.patching import unpatch_sklearn as unpatch_sklearn
+from fastscale._records.files.saving import load as load
+from fastscale._records.files.saving import save as save
+from fastscale._records.moments import Moments as Moments
+from fastscale._records.plan import Plan as Plan
+from fastscale._records.profile import PowerProfile as PowerProfile
+from fastscale._records.sketch import QuantileSketch as QuantileSketch
+from fastscale._records.summary import Extrema as Extrema
 from fastscale._warmup import warmup as warmup
 from fastscale.estimators.conversion import from_sklearn as from_sklearn
 from fastscale.estimators.extrema import LogScaler as LogScaler
@@ -57,11 +63,5 @@ from fastscale.estimators.quantiles import SquashingScaler as SquashingScaler
 from fastscale.estimators.quantiles import Winsorizer as Winsorizer
 from fastscale.estimators.samples import Normalizer as Normalizer
 from fastscale.estimators.samples import QuantileNormalizer as QuantileNormalizer
-from fastscale.maps.linear import LinearMap as LinearMap
-from fastscale.maps.plan import Plan as Plan
-from fastscale.summaries.base import Extrema as Extrema
-from fastscale.summaries.moments import Moments as Moments
-from fastscale.summaries.profile import PowerProfile as PowerProfile
-from fastscale.summaries.sketch import QuantileSketch as QuantileSketch
 
 __version__: str

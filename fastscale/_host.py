@@ -108,10 +108,10 @@ def register_with_threadpoolctl(version: str) -> None:
         filename_prefixes = "libm.so", "libm-2", "ld-musl", "libsystem_m.", "ucrtbase"
 
         def get_num_threads(self) -> int:
-            return int(import_lazily("fastscale._engine.threads").get_num_threads())
+            return int(import_lazily("fastscale._kernels.threads").get_num_threads())
 
         def set_num_threads(self, num_threads: int) -> None:
-            import_lazily("fastscale._engine.threads").limit_threads(num_threads)
+            import_lazily("fastscale._kernels.threads").limit_threads(num_threads)
 
         def get_version(self) -> str:
             return version

@@ -47,7 +47,7 @@ class Writable(Protocol):
 class Stored(NamedTuple):
     """How a file holds a field. A released version's fields never change."""
 
-    #: A key of `_format.fields.DECODERS`.
+    #: A key of `_records.files.fields.DECODERS`.
     form: str
     #: The first version of the format that has it.
     since: int = 1
@@ -63,6 +63,6 @@ def stored(
     role: str = "",
     default: object = dataclasses.MISSING,
 ) -> Any:
-    """Declare a field of a dataclass that files hold. `_records.py` describes the roles."""
+    """Declare a field of a dataclass that files hold. `_records/base.py` describes the roles."""
     metadata = {"stored": Stored(form, since, is_optional), "role": role}
     return dataclasses.field(default=default, metadata=metadata)

@@ -23,22 +23,22 @@ from numpy.typing import DTypeLike
 
 import fastscale as fs
 from fastscale._compile.loading import SHIPPED, loaded
-from fastscale._compile.loops import COLUMNS, RUNS
 from fastscale._compile.targets import SHIPPED_TARGETS
-from fastscale._engine import kernels, threads
-from fastscale._engine.data import NEW, Output
-from fastscale._engine.dense.array import Dense
 from fastscale._errors import check_choice, check_flags
 from fastscale._functions.norms import NORMS, refuse_nonfinite
 from fastscale._inputs.reading import read
+from fastscale._kernels import threads
+from fastscale._kernels.dense.array import Dense
+from fastscale._kernels.dense.loops import COLUMNS, RUNS, dense_kernel, move_rows_kernel
 from fastscale._methods.base import Method
 from fastscale._methods.linear import LinearMethod
 from fastscale._methods.rounded import RoundedLinearMap
+from fastscale._model.output import NEW, Output
+from fastscale._records.chains import Applied, fill_fused, scaled_as_read
+from fastscale._records.map import Map
+from fastscale._records.moments import Moments
+from fastscale._records.sketch import QuantileSketch
 from fastscale._types import Array
-from fastscale.maps.base import Map
-from fastscale.maps.fusing import Applied, fill_fused, scaled_as_read
-from fastscale.summaries.moments import Moments
-from fastscale.summaries.sketch import QuantileSketch
 
 Call: TypeAlias = Callable[[Array], object]
 
@@ -89,7 +89,7 @@ def _in_groups(X: Array) -> None:
 def _row_moves(X: Array) -> None:
     """Which of these a call needs depends on how its last box happens to be cut."""
     for is_put, contiguous in itertools.product([False, True], [None, (0, 0), (1, 0), (1, 1)]):
-        kernels.move_rows(np.dtype(f"u{X.itemsize}"), np.dtype(np.int32), is_put, contiguous)
+        move_rows_kernel(np.dtype(f"u{X.itemsize}"), np.dtype(np.int32), is_put, contiguous)
 
 
 def _maps_of_groups(X: Array) -> None:
@@ -138,7 +138,7 @@ def _plan(X: Array) -> None:
 
 def _into_large_arrays(X: Array) -> None:
     for fitted, form in itertools.product([fs.fit.standard(X), fs.fit.winsor(X)], [COLUMNS, RUNS]):
-        kernels.dense(fitted._forward[0], form, X.dtype, X.dtype, True)
+        dense_kernel(fitted._forward[0], form, X.dtype, X.dtype, True)
 
 
 def _plain_powers(X: Array) -> None:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from fastscale._host import keep_pickled_paths
 from fastscale._methods.compress import Asinh, AsinhMap, Log1p, Log1pMap
+from fastscale._methods.linear.map import LinearMap
 from fastscale._methods.log import Log, LogMap
 from fastscale._methods.maxabs import MaxAbs
 from fastscale._methods.mean_range import MeanRange
@@ -27,9 +28,8 @@ from fastscale._methods.robust import Robust
 from fastscale._methods.squash import Squash, SquashMap
 from fastscale._methods.standard import Standard
 from fastscale._methods.winsor import ClipMap, Sides, Winsor
+from fastscale._records.plan import Plan
 from fastscale._types import Axis, ColumnsLike
-from fastscale.maps.linear import LinearMap
-from fastscale.maps.plan import Plan
 
 __all__ = [
     "asinh",

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import fastscale as fs
-from fastscale._engine import limits
 from fastscale.estimators.versions import VERSION
+from tests.support import set_limit
 
 if VERSION < (1, 7):  # Where array-api-compat is installed, its test helpers insist on this.
     with mock.patch.dict(os.environ, SCIPY_ARRAY_API="1"):
@@ -47,4 +47,4 @@ def panel(rng):
 
 @pytest.fixture
 def _short_stretches(monkeypatch):
-    monkeypatch.setattr(limits, "STRETCH", 24)
+    set_limit(monkeypatch, "STRETCH", 24)

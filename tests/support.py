@@ -1,5 +1,6 @@
 """Plain oracles, a generator of awkward arrays, and measures of error."""
 
+import importlib
 import os
 import shlex
 import subprocess
@@ -180,3 +181,13 @@ def as_pandas(frame):
     for method in "collect", "to_pandas", "compute":
         frame = getattr(frame, method)() if hasattr(type(frame), method) else frame
     return frame
+
+
+def set_limit(monkeypatch, name, value):
+    """Change one of the engine's thresholds, in each module that has imported it."""
+    importlib.import_module("fastscale.rolling")  # It imports nearly all the others.
+    modules = [m for key, m in sys.modules.items() if key.startswith("fastscale.")]
+    holders = [module for module in modules if name in vars(module)]
+    assert holders, name
+    for module in holders:
+        monkeypatch.setattr(module, name, value)

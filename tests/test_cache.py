@@ -1,5 +1,6 @@
 """The compile cache and `warmup`, in processes of their own."""
 
+import re
 import shutil
 import sys
 
@@ -8,9 +9,9 @@ import pytest
 
 import fastscale as fs
 from fastscale._compile.targets import TARGETS, host_target
-from fastscale._engine import kernels
-from fastscale._engine.dense.array import Dense
 from fastscale._expr.steps import Formula, program
+from fastscale._kernels.dense.array import Dense
+from fastscale._kernels.groups.loops import renumber_kernel
 from tests.support import ROOT, finish, run_python, start_python
 
 COUNT_COMPILES = """
@@ -69,6 +70,31 @@ def test_cache_notices_another_version_of_a_kernel(install, tmp_path_factory, is
     assert set(install.rglob("*.kernel")) == kernels
 
 
+@pytest.mark.recompiles
+def test_cache_notices_an_edited_loop(install):
+    source = """
+import numpy as np
+from fastscale._kernels.sparse.loops import count_stored_kernel
+count_stored_kernel(np.dtype(int))(np.zeros(3, int), counts := np.zeros(1, int))
+print(counts[0])
+"""
+    variables = {"PYTHONDONTWRITEBYTECODE": 1, "NUMBA_CACHE_DIR": install}
+    assert run_python(source, install, **variables) == "3"
+    loops = install / "fastscale/_kernels/sparse/loops/formats.py"
+    loops.write_text(loops.read_text().replace("]] += 1", "]] += 2"))
+    assert run_python(source, install, **variables) == "6"
+
+
+def test_loops_import_only_source_that_names_their_kernels():
+    """A constant from a driver could be edited, and the old kernel would still be found."""
+    allowed = re.compile(r"fastscale\.(_compile|_expr|_types|_kernels\.\w+\.loops)\b")
+    paths = list(ROOT.glob("fastscale/_kernels/*/loops/*.py"))
+    assert len(paths) > 20
+    for path in paths:
+        for module in re.findall(r"(?:from|import) (fastscale\S*)", path.read_text()):
+            assert allowed.match(module), (path, module)
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="the user's cache is elsewhere")
 @pytest.mark.recompiles
 def test_install_that_cannot_be_written(install):
@@ -82,7 +108,7 @@ def test_install_that_cannot_be_written(install):
 
 
 def test_a_kernel_refuses_arguments_of_other_types():
-    kernel, codes, places = kernels.renumber(), np.zeros(1, np.int32), np.zeros(1, np.int64)
+    kernel, codes, places = renumber_kernel(), np.zeros(1, np.int32), np.zeros(1, np.int64)
     for wrong in [0], None, places, codes[None]:
         with pytest.raises(TypeError):
             kernel(wrong, places, places)
@@ -122,10 +148,11 @@ def test_a_step_is_known_by_what_it_computes():
 def test_knowing_a_program_needs_no_numba():
     source = """
 import sys
-sys.modules["numba"] = sys.modules["llvmlite"] = None
+sys.modules["numba"] = None
 from fastscale._expr.steps import program
-from fastscale._formulas import linear, tallies
-print(program(*linear.linear_steps(ranged=True)), tallies.Means())
+from fastscale._kernels.windows.tallies import Means
+from fastscale._methods.linear.formulas import linear_steps
+print(program(*linear_steps(ranged=True)), Means())
 """
     assert "where(%" in run_python(source)
 

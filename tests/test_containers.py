@@ -19,9 +19,8 @@ from astropy.utils.masked import Masked
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastscale as fs
-from fastscale._engine import limits
 from fastscale._inputs.arrays import StoreCells
-from tests.support import FITS, ORACLES, extra_memory, run_python
+from tests.support import FITS, ORACLES, extra_memory, run_python, set_limit
 
 pytestmark = pytest.mark.filterwarnings("ignore:n_quantiles")
 VALUES, MASK = np.array([50.0, 2, 5, 11]), np.array([True, False, False, False])
@@ -43,8 +42,8 @@ def store(request, tmp_path):
 @pytest.fixture
 def small_boxes(monkeypatch):
     for name, size in ("STORED_BOX", 3000), ("STORED_FEATURES", 6000), ("COPIED", 500):
-        monkeypatch.setattr(limits, name, size)
-    monkeypatch.setattr(limits, "LEAST_COPY", 1000)
+        set_limit(monkeypatch, name, size)
+    set_limit(monkeypatch, "LEAST_COPY", 1000)
 
 
 @pytest.mark.usefixtures("small_boxes")

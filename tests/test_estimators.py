@@ -20,8 +20,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 import fastscale as fs
-from fastscale._patch.patching import FUNCTIONS
-from fastscale.estimators.versions import CLASSES
+from fastscale.estimators.versions import CLASSES, FUNCTIONS
 from tests.support import ESTIMATORS, through_onnx
 
 pytestmark = pytest.mark.filterwarnings("ignore:n_quantiles")

@@ -19,8 +19,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastscale as fs
-from fastscale._engine import limits
-from tests.support import FITS, KINDS, ORACLES, as_pandas, awkward_array, extra_memory
+from tests.support import FITS, KINDS, ORACLES, as_pandas, awkward_array, extra_memory, set_limit
 
 CALLS = {name: getattr(fs, name) for name in ORACLES}
 CALLS |= {n: getattr(fs, n) for n in ("zscore", "log_scale", "power_transform", "rank_transform")}
@@ -61,7 +60,7 @@ def test_a_group_is_the_plain_call_on_its_rows(panel, name, order):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_any_array_and_any_sizes_of_groups(seed, monkeypatch):
-    monkeypatch.setattr(limits, "STACK", 2000)
+    set_limit(monkeypatch, "STACK", 2000)
     (X, axis), rng = awkward_array(seed), np.random.default_rng(seed)
     along = min(axis)
     labels = rng.zipf(1.6, X.shape[along]).clip(max=12)
@@ -313,7 +312,7 @@ def test_an_error_names_the_group_and_nothing_is_written(panel, name, order):
 
 @pytest.mark.parametrize("name", ["scale", "robust_scale", "rank_transform"])
 def test_python_s_work_does_not_grow_with_the_groups(rng, name, monkeypatch):
-    monkeypatch.setattr(limits, "TABLED_FEATURES", 0)  # Few groups would otherwise need no stacks.
+    set_limit(monkeypatch, "TABLED_FEATURES", 0)  # Few groups would otherwise need no stacks.
 
     def calls(groups):
         labels, count = rng.integers(0, groups, len(X)), iter(range(10**9))

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastscale as fs
-from fastscale._engine import kernels
+from fastscale._kernels.groups.loops import segments_kernel
 from tests.support import extra_memory
 
 ROWS = 30_000
@@ -47,9 +47,9 @@ HOLDINGS = {
 def test_stretches_however_they_are_held(holding):
     rng = np.random.default_rng(0)
     X, labels = table(rng), stretches(rng)
-    kernels.segments.cache_clear()
+    segments_kernel.cache_clear()
     result = fs.scale(held := HOLDINGS[holding](X), by=labels)
-    assert kernels.segments.cache_info().currsize
+    assert segments_kernel.cache_info().currsize
     assert_allclose(result, by_pandas(X, labels), atol=1e-9)
     fitted = fs.fit.standard(held, by=labels)
     assert_allclose(fitted.center, pd.DataFrame(X).groupby(labels).mean(), atol=1e-11)

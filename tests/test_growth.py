@@ -14,10 +14,9 @@ from scipy import sparse
 from sklearn import preprocessing
 
 import fastscale as fs
-from fastscale._engine import limits
-from fastscale._engine.dense.array import Computed
 from fastscale._inputs.arrays import StoreCells
-from tests.support import KINDS, ORACLES, as_pandas, extra_memory
+from fastscale._kernels.dense.computed import Computed
+from tests.support import KINDS, ORACLES, as_pandas, extra_memory, set_limit
 
 
 def calls(function):
@@ -175,7 +174,7 @@ def test_each_shard_is_written_once(rng, monkeypatch, shape, chunks, shards):
     ],
 )
 def test_rolling_reads_a_store_a_stretch_at_a_time(rng, monkeypatch, shape, axis):
-    monkeypatch.setattr(limits, "STRETCHES_IN_LANES", 4)
+    set_limit(monkeypatch, "STRETCHES_IN_LANES", 4)
     X, sizes, read = rng.random(shape), [], StoreCells.__getitem__
 
     def counted(cells, where):

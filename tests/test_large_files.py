@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastscale as fs
-from fastscale._format import files
+from fastscale._records.files import saving
 from tests.fixtures import labelled
 from tests.test_storage import bits, load_under_caps
 
@@ -42,13 +42,13 @@ def test_a_plan_of_20_000_steps(rng, tmp_path):
 def test_the_most_maps_of_plain_json_stay_within_its_limits(tmp_path):
     frame = pd.DataFrame({"x": [1.0, 2, 5, 3], "k": [0, 0, 1, 1], "j": 0})
     heaviest = fs.fit.power(frame, by=["k", "j"], unseen="pooled")
-    fs.save(fs.Plan(maps=(heaviest,) * files._MOST_MAPS), path := tmp_path / "plan")
+    fs.save(fs.Plan(maps=(heaviest,) * saving._MOST_MAPS), path := tmp_path / "plan")
     assert len(json.loads(path.read_text())["fields"]["maps"]) == len(fs.load(path).maps)
 
 
 @pytest.mark.parametrize("name", [name for name in labelled.CASES if name != "GroupScaler"])
 def test_every_kind_comes_back_from_an_archive(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(files, "_MOST_NUMBERS", 0)
+    monkeypatch.setattr(saving, "_MOST_NUMBERS", 0)
     fs.save(stored := labelled.CASES[name][0](), path := tmp_path / "saved")
     assert zipfile.is_zipfile(path)
     assert_array_equal(labelled.answer(name, fs.load(path)), labelled.answer(name, stored))
@@ -56,7 +56,7 @@ def test_every_kind_comes_back_from_an_archive(tmp_path, monkeypatch, name):
 
 @pytest.fixture
 def archive(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "_MOST_NUMBERS", 0)
+    monkeypatch.setattr(saving, "_MOST_NUMBERS", 0)
     fs.save(labelled.CASES["plan"][0](), tmp_path / "saved")
     return tmp_path / "saved"
 

@@ -9,8 +9,7 @@ from scipy import stats
 from sklearn import preprocessing
 
 import fastscale as fs
-from fastscale._engine import limits
-from tests.support import ORACLES, awkward_array, extra_memory, ulps
+from tests.support import ORACLES, awkward_array, extra_memory, set_limit, ulps
 
 FITS = ["standard", "minmax", "maxabs", "mean_range", "robust"]
 
@@ -274,7 +273,7 @@ def test_float16_is_the_rounded_result_of_its_values(rng, shape, order):
 @pytest.mark.parametrize("offset", [0, 1])
 @pytest.mark.parametrize(("shape", "dtype"), [((140_001, 9), "f8"), ((3000, 404), "f4")])
 def test_results_that_bypass_the_cache(rng, monkeypatch, shape, dtype, order, offset):
-    monkeypatch.setattr(limits, "STREAMED_BYTES", 1)
+    set_limit(monkeypatch, "STREAMED_BYTES", 1)
     X = rng.normal(size=shape).astype(dtype, order)
     memory = np.zeros(X.size + 2, dtype)
     out, fitted = memory[offset:][: X.size].reshape(shape, order=order), fs.fit.standard(X)

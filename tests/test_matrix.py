@@ -17,7 +17,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastscale as fs
-from fastscale._engine import limits
 from tests.containers import (
     CONTAINERS,
     LABEL_HOLDERS,
@@ -30,7 +29,7 @@ from tests.containers import (
     is_lazy,
     nulls_of,
 )
-from tests.support import ESTIMATORS, FITS
+from tests.support import ESTIMATORS, FITS, set_limit
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
 ROWS = 24
@@ -102,8 +101,8 @@ NEED_ALL_VALUES = {"normalize", "Normalizer", "softmax", "log_softmax"}
 
 @pytest.fixture(autouse=True)
 def _in_small_pieces(monkeypatch):
-    monkeypatch.setattr(limits, "BATCH", 21)
-    monkeypatch.setattr(limits, "FEWEST_IN_BATCH", 1)
+    set_limit(monkeypatch, "BATCH", 21)
+    set_limit(monkeypatch, "FEWEST_IN_BATCH", 1)
     with dask.config.set(scheduler="synchronous"):
         yield
 

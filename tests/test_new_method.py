@@ -7,12 +7,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import fastscale as fs
-from fastscale._engine.data import NEW
-from fastscale._engine.features import features_of
 from fastscale._expr.steps import Formula, program
 from fastscale._methods.base import Method
-from fastscale._records import record, statistic
-from fastscale.maps.base import Map
+from fastscale._model.features import features_of
+from fastscale._model.output import NEW
+from fastscale._records.base import record, statistic
+from fastscale._records.map import Map
 from tests.engines import RUNNERS, every_engine
 
 _BELOW_PEAK = program(Formula(lambda x, peak: (peak - x, None)))

@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastscale as fs
-from fastscale._compile.loops import LONGEST_TRANSPOSED
-from fastscale._engine import limits
+from fastscale._kernels.dense.layout import SHORT_COLUMN, SHORT_RUN
+from fastscale._kernels.dense.loops import LONGEST_TRANSPOSED
 from tests.support import ORACLES, awkward_array
 
 LINEAR = [
@@ -28,9 +28,7 @@ LINEAR = [
 ]
 #: The lengths on both sides of each change of schedule.
 LENGTHS = [1, 2, 3, 8, 13, 1000]
-LENGTHS += [
-    n + k for n in (LONGEST_TRANSPOSED, limits.SHORT_COLUMN, limits.SHORT_RUN) for k in (0, 1)
-]
+LENGTHS += [n + k for n in (LONGEST_TRANSPOSED, SHORT_COLUMN, SHORT_RUN) for k in (0, 1)]
 
 
 def hard_table(seed):

@@ -18,8 +18,7 @@ from sklearn.preprocessing import StandardScaler, normalize, scale
 
 import fastscale as fs
 from fastscale._patch import proxies
-from fastscale._patch.patching import FUNCTIONS
-from fastscale.estimators.versions import CLASSES
+from fastscale.estimators.versions import CLASSES, FUNCTIONS
 from tests.support import ROOT, run_python, through_onnx
 
 pytestmark = pytest.mark.filterwarnings("ignore:n_quantiles")

@@ -1,6 +1,7 @@
 """A check of each family of kernels against NumPy, few enough to run under an emulator."""
 
 import concurrent.futures
+import importlib
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special, stats
 
 import fastscale as fs
-from fastscale._engine import kernels
 from tests.support import ORACLES, run_python
 
 pytestmark = pytest.mark.platforms
@@ -131,7 +131,11 @@ def test_a_family_of_kernels(family):
 
 
 def test_the_families_leave_out_no_kernel():
-    every = {name: item for name, item in vars(kernels).items() if hasattr(item, "cache_info")}
+    packages = [
+        importlib.import_module(f"fastscale._kernels.{family}.loops")
+        for family in ("dense", "groups", "order", "power", "sparse", "windows")
+    ]
+    every = {n: k for each in packages for n, k in vars(each).items() if n.endswith("_kernel")}
     for kernel in every.values():
         kernel.cache_clear()
     for family in FAMILIES:

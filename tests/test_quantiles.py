@@ -7,8 +7,8 @@ from scipy import stats
 from sklearn import preprocessing
 
 import fastscale as fs
-from fastscale._engine.dense.array import Dense
-from fastscale._engine.order import selection
+from fastscale._kernels.dense.array import Dense
+from fastscale._kernels.order import selection
 from tests.support import awkward_array, extra_memory, ulps
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from fastscale._engine.order.runs import sort_noting_positions, sort_rows
+from fastscale._kernels.order.runs import sort_noting_positions, sort_rows
 
 PATTERNS = {
     "random": lambda rng, n: rng.normal(size=n),

@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn import preprocessing
 
 import fastscale as fs
-from fastscale._engine import limits
+from fastscale._kernels import limits
 from tests.support import extra_memory, rank_error
 
 CALLS = {

@@ -8,9 +8,9 @@ import pytest
 from scipy import special
 
 from fastscale._compile import vecmath
-from fastscale._engine.dense.array import Dense
 from fastscale._expr import coefficients, primitives
 from fastscale._expr.steps import Formula, program
+from fastscale._kernels.dense.array import Dense
 from tests.support import ROOT, run_python, ulps
 
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import fastscale as fs
-from fastscale._engine.order import weighted
+from fastscale._inputs.weights import weighted
 from tests.support import awkward_array
 
 Q = [0.5, 0, 0.05, 0.25, 0.75, 1]

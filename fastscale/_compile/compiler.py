@@ -42,10 +42,10 @@ class _Library(JITCodeLibrary):  # type: ignore[misc]
         return {name for name in declared if not name.startswith("llvm.")}
 
 
-def compile_kernel(name: str, choices: tuple[object, ...], target: Target) -> bytes:
-    """Return the object code of the loop "module.function" for some choices of its builder."""
-    module, function = name.split(".")
-    builder_of_loop = getattr(importlib.import_module(f"{__package__}.loops.{module}"), function)
+def compile_kernel(builder: str, choices: tuple[object, ...], target: Target) -> bytes:
+    """Return the object code of a loop, given its builder's full name and that one's arguments."""
+    module, _, name = builder.rpartition(".")
+    builder_of_loop = getattr(importlib.import_module(module), name)
     with global_compiler_lock, _context_for(target) as context:
         library = _Library(JITCPUCodegen("fastscale"), name)
         library.enable_object_caching()

@@ -15,7 +15,7 @@ import logging
 import os
 import platform
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import NamedTuple, TypeAlias, cast
@@ -63,10 +63,14 @@ if hasattr(os, "register_at_fork"):
 
 
 class Request(NamedTuple):
-    """A loop, as "module.function", and the arguments of that builder. Their reprs identify it."""
+    """The full name of a loop's builder, and its arguments. Their reprs identify a kernel."""
 
-    name: str
+    builder: str
     choices: tuple[object, ...]
+
+    @property
+    def name(self) -> str:
+        return self.builder.rpartition(".")[2]
 
     def file_name(self, target: Target) -> str:
         machine = platform.system(), platform.machine(), object.__basicsize__, target.cpu
@@ -96,19 +100,20 @@ class Request(NamedTuple):
 loaded: dict[Request, Kernel] = {}
 
 
-def kernels_of(name: str) -> Callable[..., Kernel]:
+def kernels_of(package: str, builder: str) -> Callable[..., Kernel]:
     """Return the function from the choices of a loop's builder to its kernel.
 
-    A kernel does not convert: callers pass exactly the types that the builder declares.
+    The builder is "module.function", within a package of loops. A kernel does not convert: callers
+    pass exactly the types that the builder declares.
     """
 
     @functools.cache
     def kernel(*choices: object) -> Kernel:
         with _lock:
-            if (request := Request(name, choices)) not in loaded:
+            if (request := Request(f"{package}.{builder}", choices)) not in loaded:
                 _start_llvm()
                 code = request.find_or_compile(host_target())[_CHECKSUM_BYTES:]
-                loaded[request] = _as_function(name, code)
+                loaded[request] = _as_function(request.name, code)
             return loaded[request]
 
     return kernel
@@ -159,16 +164,20 @@ def _checksum(name: str, code: bytes) -> bytes:
 
 @functools.cache
 def _source_digest() -> str:
-    def sources(folder: Traversable) -> Iterator[bytes]:
-        # Unlike a path, this also lists a package that is imported from a zip file.
-        for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
-            if entry.name.endswith((".py", ".pyc")):
-                yield entry.read_bytes()
-            elif entry.name not in ("__pycache__", SHIPPED.name) and entry.is_dir():
-                yield from sources(entry)
+    """Hash all source that a kernel can depend on. A test keeps loops from importing other."""
+    # Unlike a path, this also lists a package that is imported from a zip file.
+    package = importlib.resources.files("fastscale")
+    loops = [family / "loops" for family in _entries(package / "_kernels") if family.is_dir()]
+    digest = hashlib.sha256()
+    for folder in package / "_compile", package / "_expr", *loops:
+        for file in _entries(folder) if folder.is_dir() else ():
+            if file.name.endswith((".py", ".pyc")):
+                digest.update(file.read_bytes())
+    return digest.hexdigest()
 
-    folders = map(importlib.resources.files, ("fastscale._compile", "fastscale._expr"))
-    return hashlib.sha256(b"".join(text for one in folders for text in sources(one))).hexdigest()
+
+def _entries(folder: Traversable) -> list[Traversable]:
+    return sorted(folder.iterdir(), key=lambda entry: entry.name)
 
 
 class _MethodDefinition(ctypes.Structure):

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from llvmlite import ir
 
 from fastscale._compile import simd, vecmath
-from fastscale._compile.arrays import Buffer, Lanes
-from fastscale._compile.control import Variables, least, span, vectors, when
+from fastscale._compile.arrays import Buffer
 from fastscale._compile.interpolation import interp
-from fastscale._compile.simd import DOUBLE, SINGLE, Vec, where
+from fastscale._compile.simd import DOUBLE, SINGLE, Vec
 from fastscale._compile.targets import target_has
 from fastscale._expr.graph import Argument, Expr, Graph, nodes_of, variable
-from fastscale._expr.steps import Formula, Pass, Program, Reduction, Rule
+from fastscale._expr.steps import Formula, Pass, Reduction
 
 #: What the inputs of a graph stand for. One that it does not read may be None.
 Inputs = Mapping[str, Vec | Buffer | None]
@@ -145,73 +144,3 @@ def add_totals(terms: Reduction, totals: Buffer, feature: Vec, more: Iterable[Ve
     before = (totals.item(k, feature) for k in range(len(terms.totals)))
     for k, total in enumerate(emit(terms.combined, before, more)):
         totals.set_item(k, feature, value=total)
-
-
-_LANES = 8
-#: Room behind a tile for the widest vector, so that stores to a local array need no mask.
-ROOM = 64
-
-
-class TileTable:
-    """The rows for one tile of features. Those that steps give are local arrays."""
-
-    def __init__(self, program: Program, inputs: Sequence[Any], first: Vec, count: Vec, most: int):
-        self.count, self._most = count, most
-        self._rows = dict(zip(program.inputs, inputs, strict=True))
-        self._rows |= {name: self._rows[name].starting_at(first) for name in program.rows}
-        self._own: set[str] = set()
-
-    def read(self, names: Iterable[str], at: Lanes | Vec, element: ir.Type, lanes: int) -> Any:
-        """Return rows by name, for lanes whose features are consecutive, listed or all one.
-
-        For listed features, a row of length 1 holds a value that they all share.
-        """
-
-        def one(row: Buffer | Vec) -> Vec:
-            if isinstance(row, Vec):
-                return row.to(element).splat(lanes)
-            if isinstance(at, Lanes):
-                return row.load(at=at, into=element)
-            if not at.lanes:
-                return row.item(at).to(element).splat(lanes)
-            values = Variables(row.item(0).splat(lanes))
-            with when(row.shape[0] > 1):
-                values.set([row.gather(positions=at)])
-            return values.get()[0].to(element)
-
-        return {name: one(self._rows[name]) for name in names} | {
-            "lookup": self._rows.get("lookup")
-        }
-
-    def prefetch(self, name: str, at: Lanes) -> None:
-        if isinstance(row := self._rows[name], Buffer):
-            row.prefetch(at=at, ahead=0)
-
-    def row(self, name: str) -> Buffer:
-        """Return a row to write to."""
-        if name not in self._own:
-            self._own.add(name)
-            self._rows[name] = Buffer.local(self.count.builder, DOUBLE, self._most + ROOM)
-        return self._rows[name]  # type: ignore[no-any-return]
-
-    def run_rules(self, rules: Sequence[Rule], wanted: Collection[str]) -> Vec:
-        """Run rules in one loop, store the rows that are wanted later, and return the reports."""
-        reports = Variables(self.count.like(0))
-        for j in span(0, self.count, _LANES):
-            at = Lanes(j, least(self.count - j, _LANES), _LANES)
-            values: dict[str, Vec] = {}
-            for rule in rules:
-                values |= self.read((n for n in rule.needs if n not in values), at, DOUBLE, _LANES)
-                results = lower(rule.graph, values)
-                values |= zip(rule.gives, results, strict=False)
-                if rule.report:
-                    is_reported = (results[-1] & at.mask()).any()
-                    reports.set([reports.get()[0] | where(is_reported, j.like(rule.report), 0)])
-            for name in dict.fromkeys(n for rule in rules for n in rule.gives if n in wanted):
-                self.row(name).store(at=Lanes(j, None, _LANES), value=values[name])
-        return reports.get()[0]
-
-    def copy_out(self, names: Sequence[str], kept: Buffer, first: Vec) -> None:
-        for k, name in enumerate(names):
-            for at in vectors(0, self.count, _LANES):
-                kept.store(k, at=at.moved(first), value=self._rows[name].load(at=at))

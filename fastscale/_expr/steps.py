@@ -11,8 +11,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, TypeAlias
 
@@ -21,6 +20,10 @@ import numpy as np
 from fastscale._expr.graph import Expr, Graph, variable
 from fastscale._expr.primitives import at_least, at_most
 from fastscale._types import Array
+
+#: What a program needs, by name: flat, contiguous float64 rows, and constants.
+Values: TypeAlias = Mapping[str, Array | float]
+NO_VALUES: Values = {}
 
 Constant: TypeAlias = Expr
 #: What a kernel takes for a program: its rows, its constants and any lookup array.
@@ -196,37 +199,6 @@ class Program:
 
     def __repr__(self) -> str:
         return repr((self.steps, self.kept, self.constants))
-
-
-State: TypeAlias = Sequence[Expr]
-
-
-class Tally(ABC):
-    """The summary of a moving window. It is made from one value, and merges with its neighbour."""
-
-    #: The state of no values. It starts with their count.
-    empty: ClassVar[tuple[float, ...]]
-
-    @abstractmethod
-    def single(self, x: Expr, decay: Expr) -> State:
-        """Return the state of one row, whose coming multiplies earlier weights by `decay`."""
-
-    @abstractmethod
-    def merged(self, earlier: State, later: State) -> State: ...
-
-    @abstractmethod
-    def rows(self, state: State) -> dict[str, Expr]:
-        """Return what the rules of the fits read."""
-
-    def __repr__(self) -> str:
-        """All that its machine code depends on."""
-        positions = range(len(self.empty))
-        earlier = [variable(f"earlier {k}") for k in positions]
-        later = [variable(f"later {k}") for k in positions]
-        rows = self.rows(earlier)
-        single = self.single(variable("x"), variable("decay"))
-        graph = Graph((*single, *self.merged(earlier, later), *rows.values()))
-        return repr((self.empty, list(rows), graph.text))
 
 
 def _picker(names: tuple[str, ...]) -> Callable[[Mapping[str, object]], Arguments]:

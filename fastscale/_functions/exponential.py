@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastscale._engine.data import NEW, NO_VALUES, InMemory, Output, output_of
-from fastscale._engine.dense.folding import run_directly
-from fastscale._engine.numbers import FLOAT16, FLOAT64
 from fastscale._expr.graph import Expr
 from fastscale._expr.primitives import at_most, counted, exp, fma, log, log1p, rounding_error, where
-from fastscale._expr.steps import Formula, Program, Reduction, Rule, program
+from fastscale._expr.steps import NO_VALUES, Formula, Program, Reduction, Rule, program
 from fastscale._inputs.arrays import masked_as
 from fastscale._inputs.frames import like_pandas
 from fastscale._inputs.reading import read_data
+from fastscale._kernels.dense.direct import run_directly
+from fastscale._model.dtypes import FLOAT16, FLOAT64
+from fastscale._model.inputs import InMemory
+from fastscale._model.output import NEW, Output, output_of
 from fastscale._types import Axis, Writable
 
 

@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastscale._engine.data import Data, InMemory, Output, output_of
-from fastscale._engine.schedules import fit_and_apply
 from fastscale._errors import ParameterError, check_choice, check_flags, check_positive
 from fastscale._expr.graph import Expr
 from fastscale._expr.primitives import (
@@ -23,6 +21,9 @@ from fastscale._expr.primitives import (
 )
 from fastscale._expr.steps import REFUSED, Constant, Formula, Reduction, Repeat, Rule, Step, program
 from fastscale._inputs.reading import read_data
+from fastscale._kernels.dense.schedules import fit_and_apply
+from fastscale._model.inputs import Data, InMemory
+from fastscale._model.output import Output, output_of
 from fastscale._types import Array, Axis, ColumnsLike, Writable
 
 #: Totals between these have lost nothing to overflow or underflow, and have a reciprocal.

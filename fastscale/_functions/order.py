@@ -9,18 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fastscale._engine.data import Data, InMemory, Output, extending, output_of
-from fastscale._engine.dense.array import Dense
-from fastscale._engine.dense.layout import Box
-from fastscale._engine.numbers import as_floats
-from fastscale._engine.order.ranking import assign
-from fastscale._engine.order.ranks import Probabilities, has_infinity, observed, pick
-from fastscale._engine.order.runs import runs_of, sort_rows
 from fastscale._errors import ParameterError, check_choice, check_flags, warn
 from fastscale._inputs.reading import read_data
 from fastscale._inputs.weights import looked_up_weights, weighted
 from fastscale._inputs.xarray import like_quantiles
-from fastscale._methods.quantiles import quantiles_of
+from fastscale._kernels.dense.array import Dense
+from fastscale._kernels.dense.layout import Box
+from fastscale._kernels.order.ranking import assign
+from fastscale._kernels.order.ranks import Probabilities, has_infinity, observed, pick
+from fastscale._kernels.order.runs import runs_of, sort_rows
+from fastscale._model.dtypes import as_floats
+from fastscale._model.inputs import Data, InMemory, extending
+from fastscale._model.output import Output, output_of
+from fastscale._records.quantiles import quantiles_of
 from fastscale._types import Array, Axis, ColumnsLike, Writable
 
 

@@ -10,10 +10,6 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fastscale._engine.data import NEW, Data, InMemory, Output, Values, extending, output_of
-from fastscale._engine.dense.output import plain
-from fastscale._engine.features import name_feature
-from fastscale._engine.numbers import FLOAT32, FLOAT64, as_floats
 from fastscale._errors import (
     NAN_POLICIES,
     ParameterError,
@@ -22,14 +18,19 @@ from fastscale._errors import (
     is_finite_number,
     warn,
 )
-from fastscale._expr.steps import Program
+from fastscale._expr.steps import Program, Values
 from fastscale._inputs.alignment import check_aligned, data_axes
 from fastscale._inputs.reading import dimensions_of, read_data
+from fastscale._kernels.dense.memory import plain
 from fastscale._methods.power import limit_lambda
 from fastscale._methods.power.likelihood import Likelihood, rising_root
 from fastscale._methods.power.map import PowerMap
+from fastscale._model.dtypes import FLOAT32, FLOAT64, as_floats
+from fastscale._model.features import name_feature
+from fastscale._model.inputs import Data, InMemory, extending
+from fastscale._model.output import NEW, Output, output_of
+from fastscale._records.profile import PowerProfile
 from fastscale._types import Array, Axis, DType, Writable
-from fastscale.summaries.profile import PowerProfile
 
 
 def boxcox(

@@ -6,8 +6,6 @@ from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from fastscale._engine.data import output_of
-from fastscale._engine.numbers import FLOAT64
 from fastscale._inputs.arrays import masked_as
 from fastscale._inputs.reading import read_data
 from fastscale._methods.compress import Asinh, Log1p
@@ -23,6 +21,8 @@ from fastscale._methods.robust import Robust
 from fastscale._methods.squash import Squash
 from fastscale._methods.standard import Standard, ZScore
 from fastscale._methods.winsor import Sides, Winsor
+from fastscale._model.dtypes import FLOAT64
+from fastscale._model.output import output_of
 from fastscale._types import Axis, ColumnsLike, Writable
 
 

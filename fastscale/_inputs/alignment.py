@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastscale._engine.data import Data
-from fastscale._engine.features import Features, are_equal, as_name, coords_of, feature_dims
-from fastscale._engine.labels import Labels, canonical, canonical_array
 from fastscale._inputs.libraries import PANDAS
 from fastscale._inputs.xarray import dims_of, index_along, is_labelled
+from fastscale._model.features import Features, are_equal, as_name, coords_of, feature_dims
+from fastscale._model.inputs import Data
+from fastscale._model.labels import Labels, canonical, canonical_array
 
 AnyData = TypeVar("AnyData", bound=Data)
 

@@ -14,14 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._engine import limits
-from fastscale._engine.data import NEW, Fill, InMemory, Output
-from fastscale._engine.dense.array import Dense
-from fastscale._engine.dense.layout import packed_strides
-from fastscale._engine.dense.output import check_form, is_same_view
-from fastscale._engine.numbers import check_numeric
 from fastscale._errors import ParameterError
 from fastscale._inputs.libraries import frame_library
+from fastscale._kernels.dense.array import Dense
+from fastscale._kernels.dense.chunks import STORED_FEATURES
+from fastscale._kernels.dense.layout import packed_strides
+from fastscale._kernels.dense.memory import check_form, is_same_view
+from fastscale._model.dtypes import check_numeric
+from fastscale._model.inputs import Fill, InMemory
+from fastscale._model.output import NEW, Output
 from fastscale._types import Array, Axis, Index, Writable
 
 #: The classes that `np.asarray` would strip of a mask or a unit.
@@ -242,4 +243,4 @@ def common_chunks(
 ) -> tuple[int, ...]:
     """Return chunks that split neither an input's nor an output's, or the output's if too large."""
     both = tuple(min(math.lcm(a, b), n) for a, b, n in zip(read, written, shape, strict=True))
-    return both if math.prod(both) <= limits.STORED_FEATURES else written
+    return both if math.prod(both) <= STORED_FEATURES else written

@@ -12,13 +12,14 @@ from typing import Any, Generic
 
 import numpy as np
 
-from fastscale._engine.data import InMemory, Measure, Merged, Output, Source, summarised_axes
-from fastscale._engine.features import Features, merged_features, without_groups
-from fastscale._engine.threads import progress_bar
 from fastscale._errors import ParameterError
 from fastscale._inputs.arrays import as_array, check_batch
 from fastscale._inputs.labels import keys_of, names_among, rows_of
 from fastscale._inputs.xarray import is_labelled
+from fastscale._kernels.progress import progress_bar
+from fastscale._model.features import Features, merged_features, summarised_axes, without_groups
+from fastscale._model.inputs import InMemory, Measure, Merged, Source
+from fastscale._model.output import Output
 from fastscale._types import Axis
 
 

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._engine.data import Data, Output
-from fastscale._engine.features import Features, feature_dims, key_names
 from fastscale._errors import ParameterError
 from fastscale._inputs.alignment import with_coords
 from fastscale._inputs.labels import keys_named, names_among
 from fastscale._inputs.libraries import frame_library
 from fastscale._inputs.reading import dimensions_of, is_frame, read_data
 from fastscale._inputs.xarray import dims_of, is_labelled, scalar_coords
+from fastscale._model.features import Features, feature_dims, key_names
+from fastscale._model.inputs import Data
+from fastscale._model.output import Output
 from fastscale._types import Names
 
 

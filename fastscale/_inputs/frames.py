@@ -9,18 +9,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastscale._engine import limits
-from fastscale._engine.data import NEW, InMemory, Output
-from fastscale._engine.dense.cells import Columns, Converted
-from fastscale._engine.dense.layout import layout_of, packed_strides
-from fastscale._engine.features import as_name, features_of, positions_of
-from fastscale._engine.groups.grouped import Grouped
-from fastscale._engine.numbers import result_dtype
 from fastscale._errors import ParameterError, bad_parameter
 from fastscale._inputs.arrays import ArrayInput
 from fastscale._inputs.libraries import PANDAS, column_library, frame_library
-from fastscale._inputs.libraries.base import Library
+from fastscale._inputs.libraries.base import SMALL_FRAME, Library
 from fastscale._inputs.sparse import SparseMatrix, is_sparse
+from fastscale._kernels import limits
+from fastscale._kernels.dense.columns import Columns, Converted
+from fastscale._kernels.dense.layout import SHORT_RUN, layout_of, packed_strides
+from fastscale._kernels.groups.grouped import Grouped
+from fastscale._model.dtypes import result_dtype
+from fastscale._model.features import as_name, features_of, positions_of
+from fastscale._model.inputs import InMemory
+from fastscale._model.output import NEW, Output
 from fastscale._types import Array, Axis, Cells, ColumnsLike, Names
 
 
@@ -164,7 +165,7 @@ class Frame(ArrayInput):
             return self.size if self._is_cut_as_block else super()._largest_view()
         if self.axis != (0,) or self.length < limits.LEAST_COPY:
             return 0
-        return min(self.length, max(self.size // 48, limits.SHORT_RUN), limits.LARGEST_COPY)
+        return min(self.length, max(self.size // 48, SHORT_RUN), limits.LARGEST_COPY)
 
     def arrays(self) -> list[Array]:
         return self.values.arrays if isinstance(self.values, Columns) else super().arrays()
@@ -180,7 +181,7 @@ def needed_positions(data: InMemory) -> list[int]:
 def _joined(library: Library, columns: list[Any], names: Names, rows: int) -> Array | Columns:
     pairs = zip(columns, names, strict=True)
     values = Columns([library.values(column, f"Column {name!r}") for column, name in pairs], rows)
-    if rows * len(columns) >= limits.SMALL_FRAME:
+    if rows * len(columns) >= SMALL_FRAME:
         return values
     joined = values[:, :].astype(values.dtype, copy=False).view()
     joined.flags.writeable = False  # A lone column is the frame's own memory.

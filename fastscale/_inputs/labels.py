@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastscale._engine.data import Data, InMemory
-from fastscale._engine.dense.array import Dense
-from fastscale._engine.features import as_name
-from fastscale._engine.groups.codes import Coded, coded, combined
-from fastscale._engine.groups.grouped import Grouped
 from fastscale._errors import ParameterError, bad_parameter
 from fastscale._inputs.alignment import check_aligned, data_axes
 from fastscale._inputs.arrays import as_array
 from fastscale._inputs.frames import listed
 from fastscale._inputs.libraries import PANDAS, column_library, frame_library
 from fastscale._inputs.xarray import has_coordinate, is_labelled
+from fastscale._kernels.dense.array import Dense
+from fastscale._kernels.groups.codes import Coded, coded, combined
+from fastscale._kernels.groups.grouped import Grouped
+from fastscale._model.features import as_name
+from fastscale._model.inputs import Data, InMemory
 from fastscale._types import Name, Names
 
 

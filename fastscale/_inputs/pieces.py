@@ -9,9 +9,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastscale._engine import limits
-from fastscale._engine.data import (
-    NEW,
+from fastscale._errors import ParameterError
+from fastscale._inputs.batches import Batches
+from fastscale._inputs.frames import needed_positions
+from fastscale._inputs.labels import are_names
+from fastscale._inputs.libraries import POLARS
+from fastscale._kernels.dense.array import Dense
+from fastscale._model.features import features_of
+from fastscale._model.inputs import (
     UNKNOWN,
     ColumnFill,
     Data,
@@ -20,16 +25,12 @@ from fastscale._engine.data import (
     InPieces,
     Measure,
     Merged,
-    Output,
 )
-from fastscale._engine.dense.array import Dense
-from fastscale._engine.features import features_of
-from fastscale._errors import ParameterError
-from fastscale._inputs.batches import Batches
-from fastscale._inputs.frames import needed_positions
-from fastscale._inputs.labels import are_names
-from fastscale._inputs.libraries import POLARS
+from fastscale._model.output import NEW, Output
 from fastscale._types import Axis, ColumnsLike
+
+#: The values in a batch of a lazy frame, and the fewest rows.
+BATCH, FEWEST_IN_BATCH = 1 << 19, 1024
 
 
 class Pieces(InPieces):
@@ -100,7 +101,7 @@ class LazyFrame(Pieces, Data):
                 POLARS.values(first.to_series(), f"Column {name!r}")
 
     def _in_batches(self) -> Iterator[Any]:
-        rows = max(limits.BATCH // max(self.shape[1], 1), limits.FEWEST_IN_BATCH)
+        rows = max(BATCH // max(self.shape[1], 1), FEWEST_IN_BATCH)
         yield from self._needed.collect_batches(chunk_size=rows)
 
     def _whole(self) -> Iterator[Any]:

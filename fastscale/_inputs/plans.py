@@ -12,8 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._engine.features import are_moved, as_name
-from fastscale._engine.labels import numbered
 from fastscale._errors import ParameterError
 from fastscale._inputs.arrays import refuse_spark
 from fastscale._inputs.dask.base import is_dask
@@ -28,6 +26,8 @@ from fastscale._inputs.labels import are_names, code, keys_by_name, names_among,
 from fastscale._inputs.libraries import POLARS, frame_library
 from fastscale._inputs.pieces import in_batches, is_lazy_frame
 from fastscale._inputs.reading import frame_of, is_frame, is_out_of_memory
+from fastscale._model.features import are_moved, as_name
+from fastscale._model.labels import numbered
 from fastscale._types import ColumnsLike, DType, Name, Names
 
 

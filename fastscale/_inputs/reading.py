@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._engine.data import Data, InMemory, Source, summarised_axes
-from fastscale._engine.numbers import READABLE
 from fastscale._errors import ParameterError, check_flags
 from fastscale._inputs.alignment import axes_of, check_aligned, with_coords
 from fastscale._inputs.arrays import ArrayInput, read_array, refuse_spark, unwrapped
@@ -45,6 +43,9 @@ from fastscale._inputs.xarray import (
     names_dimensions,
     positions_of_dims,
 )
+from fastscale._model.dtypes import READABLE
+from fastscale._model.features import summarised_axes
+from fastscale._model.inputs import Data, InMemory, Source
 from fastscale._types import Axis, ColumnsLike, Names
 
 

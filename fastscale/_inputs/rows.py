@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._engine import limits
-from fastscale._engine.features import as_name
-from fastscale._engine.labels import Label, canonical, numbered
-from fastscale._engine.numbers import as_floats
 from fastscale._errors import ColumnError, ParameterError
 from fastscale._inputs.frames import listed
 from fastscale._inputs.labels import are_names
 from fastscale._inputs.libraries import frame_library
+from fastscale._model.dtypes import as_floats
+from fastscale._model.features import as_name
+from fastscale._model.labels import Label, canonical, numbered
 from fastscale._types import Array, Name, Names
+
+#: In one of no more cells than this, a plan reads and writes its columns once for all steps.
+TINY_FRAME = 1 << 9
 
 
 def is_dict(X: object) -> bool:
@@ -24,7 +26,7 @@ def is_dict(X: object) -> bool:
 
 
 def is_tiny_frame(X: Any) -> bool:
-    return frame_library(X) is not None and 0 < math.prod(X.shape) <= limits.TINY_FRAME
+    return frame_library(X) is not None and 0 < math.prod(X.shape) <= TINY_FRAME
 
 
 def through_dict(

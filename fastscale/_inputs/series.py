@@ -8,9 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastscale._engine.dense.array import Dense
-from fastscale._engine.groups.codes import Coded
-from fastscale._engine.labels import as_numpy_time
 from fastscale._errors import ParameterError, bad_parameter
 from fastscale._inputs.arrays import as_array
 from fastscale._inputs.labels import (
@@ -24,6 +21,9 @@ from fastscale._inputs.labels import (
 from fastscale._inputs.libraries import column_library
 from fastscale._inputs.reading import read_data, read_keyed
 from fastscale._inputs.xarray import coordinate, is_labelled
+from fastscale._kernels.dense.array import Dense
+from fastscale._kernels.groups.codes import Coded
+from fastscale._model.labels import as_numpy_time
 from fastscale._types import Array, Axis, ColumnsLike
 
 

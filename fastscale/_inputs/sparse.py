@@ -8,17 +8,18 @@ from typing import Any, cast
 
 import numpy as np
 
-from fastscale._engine import kernels
-from fastscale._engine.data import NEW, Fill, Output, Values
-from fastscale._engine.dense.array import Dense
-from fastscale._engine.dense.layout import packed_strides
-from fastscale._engine.dense.output import copied
-from fastscale._engine.features import features_of
-from fastscale._engine.numbers import FLOAT32, FLOAT64, check_numeric, chosen_dtype, readable
-from fastscale._engine.sparse import Sparse
 from fastscale._errors import bad_parameter
-from fastscale._expr.steps import Program
+from fastscale._expr.steps import Program, Values
 from fastscale._inputs.arrays import ArrayInput
+from fastscale._kernels.dense.array import Dense
+from fastscale._kernels.dense.layout import packed_strides
+from fastscale._kernels.dense.memory import copied
+from fastscale._kernels.sparse.loops import find_duplicates_kernel
+from fastscale._kernels.sparse.matrix import Sparse
+from fastscale._model.dtypes import FLOAT32, FLOAT64, check_numeric, chosen_dtype, readable
+from fastscale._model.features import features_of
+from fastscale._model.inputs import Fill
+from fastscale._model.output import NEW, Output
 from fastscale._types import Array, Axis, DType, Index, Writable
 
 
@@ -32,7 +33,7 @@ def _has_duplicates(matrix: Any) -> bool:
     if minor > matrix.nnz:  # The kernel takes memory for each index, and sorting for each value.
         (summed := matrix.copy()).sum_duplicates()
         return bool(summed.nnz < matrix.nnz)
-    loop = kernels.find_duplicates(matrix.indices.dtype)
+    loop = find_duplicates_kernel(matrix.indices.dtype)
     return bool(loop(matrix.indices, matrix.indptr.astype(np.int64), np.full(minor, -1)))
 
 

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._engine.data import Data, InMemory, Source
-from fastscale._engine.numbers import as_floats
 from fastscale._errors import ParameterError
 from fastscale._expr.steps import program
-from fastscale._formulas.moments import STORED_WEIGHT
 from fastscale._inputs.alignment import check_aligned, data_axes
 from fastscale._inputs.arrays import as_array
 from fastscale._inputs.frames import Frame, chosen_names
 from fastscale._inputs.labels import names_among
 from fastscale._inputs.libraries import column_library, frame_library
+from fastscale._model.dtypes import as_floats
+from fastscale._model.inputs import Data, InMemory, Source
+from fastscale._model.moments import STORED_WEIGHT
 from fastscale._types import Array, ColumnsLike
 
 _OBSERVED_WEIGHT = program(STORED_WEIGHT, kept=STORED_WEIGHT.gives)

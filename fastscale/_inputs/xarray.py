@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastscale._engine.features import as_name
 from fastscale._errors import AxisError, ColumnError
+from fastscale._model.features import as_name
 from fastscale._types import Array, Axis, Names
 
 

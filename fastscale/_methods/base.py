@@ -11,17 +11,18 @@ from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from fastscale._engine.data import NEW, Data, InMemory, Output, Source
-from fastscale._engine.features import name_feature
-from fastscale._engine.groups.grouped import Grouped
-from fastscale._engine.sparse import Sparse
 from fastscale._errors import ParameterError, check_choice, warn
 from fastscale._inputs.reading import is_scalar, read, read_data
 from fastscale._inputs.weights import looked_up_weights, weighted
+from fastscale._kernels.groups.grouped import Grouped
+from fastscale._kernels.sparse.matrix import Sparse
+from fastscale._model.features import name_feature
+from fastscale._model.inputs import Data, InMemory, Source
+from fastscale._model.output import NEW, Output
+from fastscale._records.map import UNSEEN, Map
+from fastscale._records.sketch import STREAM_RANK_ERROR, QuantileSketch
+from fastscale._records.summary import Extrema, Summary
 from fastscale._types import Array, Axis, ColumnsLike, Writable
-from fastscale.maps.base import UNSEEN, Map
-from fastscale.summaries.base import Extrema, Summary
-from fastscale.summaries.sketch import STREAM_RANK_ERROR, QuantileSketch
 
 AnySource = TypeVar("AnySource", bound=Source)
 Kind = TypeVar("Kind", bound=Summary)

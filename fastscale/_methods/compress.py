@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._engine.data import InMemory, Values
-from fastscale._engine.features import features_of, name_feature
 from fastscale._errors import check_positive, warn
 from fastscale._expr.graph import Expr
 from fastscale._expr.primitives import (
@@ -24,12 +22,14 @@ from fastscale._expr.primitives import (
     unless,
     where,
 )
-from fastscale._expr.steps import Constant, Formula, Program, program
+from fastscale._expr.steps import Constant, Formula, Program, Values, program
 from fastscale._methods.base import Measured, Method, shape_of
-from fastscale._records import option, public, record, statistic
+from fastscale._model.features import features_of, name_feature
+from fastscale._model.inputs import InMemory
+from fastscale._records.base import option, public, record, statistic
+from fastscale._records.map import Map
+from fastscale._records.summary import Extrema, Summary
 from fastscale._types import Array
-from fastscale.maps.base import Map
-from fastscale.summaries.base import Extrema, Summary
 
 #: The log of the largest float over the least cofactor, roughly.
 _LARGEST_LOG = 1500.0

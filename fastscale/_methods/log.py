@@ -7,8 +7,6 @@ import functools
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastscale._engine.data import Data, InMemory, Source, Values
-from fastscale._engine.features import Named, features_of, name_feature
 from fastscale._errors import bad_parameter
 from fastscale._expr.graph import Expr
 from fastscale._expr.primitives import (
@@ -21,13 +19,15 @@ from fastscale._expr.primitives import (
     rounding_error,
     where,
 )
-from fastscale._expr.steps import Formula, Program, Rule, program
+from fastscale._expr.steps import Formula, Program, Rule, Values, program
 from fastscale._inputs.alignment import check_aligned, feature_axes, with_coords
 from fastscale._methods.base import Measured, Method, summary_of
-from fastscale._records import public, record, statistic
+from fastscale._model.features import Named, features_of, name_feature
+from fastscale._model.inputs import Data, InMemory, Source
+from fastscale._records.base import public, record, statistic
+from fastscale._records.map import Map
+from fastscale._records.summary import Extrema, Summary
 from fastscale._types import Array
-from fastscale.maps.base import Map
-from fastscale.summaries.base import Extrema, Summary
 
 
 def _log_of_sum(x: Expr, shift: Expr) -> Expr:

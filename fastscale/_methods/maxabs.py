@@ -7,9 +7,9 @@ from fastscale._expr.graph import Expr, constant
 from fastscale._expr.primitives import at_least, counted
 from fastscale._expr.statistics import has_no_spread
 from fastscale._expr.steps import Rule
-from fastscale._formulas.linear import LINEAR_ROWS, scale_rows
 from fastscale._methods.linear import LinearMethod
-from fastscale.summaries.base import Extrema
+from fastscale._methods.linear.formulas import LINEAR_ROWS, scale_rows
+from fastscale._records.summary import Extrema
 
 
 def _maxabs(min: Expr, max: Expr) -> tuple[Expr, ...]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from fastscale._expr.graph import Expr
 from fastscale._expr.steps import Rule
-from fastscale._formulas.linear import LINEAR_ROWS, range_rows
 from fastscale._methods.linear import LinearMethod
-from fastscale.summaries.moments import Moments
+from fastscale._methods.linear.formulas import LINEAR_ROWS, range_rows
+from fastscale._records.moments import Moments
 
 
 def _mean_range(mean: Expr, mean_residual: Expr, min: Expr, max: Expr) -> tuple[Expr, ...]:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastscale._engine.windows.runners import Runner, Window
 from fastscale._errors import ParameterError, bad_parameter, check_flags, check_pair
 from fastscale._expr.graph import Expr, constant
 from fastscale._expr.primitives import reciprocal_of_unit
 from fastscale._expr.steps import Constant, Rule
-from fastscale._formulas.linear import LINEAR_ROWS, range_rows
-from fastscale._formulas.tallies import Ends
+from fastscale._kernels.windows.runners import Runner
+from fastscale._kernels.windows.tallies import Ends
+from fastscale._kernels.windows.window import Window
 from fastscale._methods.linear import LinearMethod, check_quantile_range
-from fastscale.summaries.base import Extrema, Summary
-from fastscale.summaries.sketch import QuantileSketch
+from fastscale._methods.linear.formulas import LINEAR_ROWS, range_rows
+from fastscale._records.sketch import QuantileSketch
+from fastscale._records.summary import Extrema, Summary
 
 
 def _minmax(min: Expr, max: Expr) -> tuple[Expr, ...]:

@@ -11,17 +11,17 @@ from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
-from fastscale._engine.data import InMemory, InPieces
-from fastscale._engine.groups.grouped import Grouped
 from fastscale._errors import ParameterError, bad_parameter
 from fastscale._inputs.batches import as_iterator, read_together
 from fastscale._inputs.plans import AnyFrame, KeyNamer
 from fastscale._inputs.reading import is_out_of_memory, read_data
+from fastscale._kernels.groups.grouped import Grouped
 from fastscale._methods.base import options_seen
+from fastscale._model.inputs import InMemory, InPieces
+from fastscale._records.chains import can_fuse, fuses_groups, scaled_as_read, with_labels
+from fastscale._records.map import Map
+from fastscale._records.plan import FEW_STEPS, Plan, rounds_of, scaled_dtype
 from fastscale._types import DType, Name, Names
-from fastscale.maps.base import Map
-from fastscale.maps.fusing import can_fuse, fuses_groups, scaled_as_read, with_labels
-from fastscale.maps.plan import FEW_STEPS, Plan, rounds_of, scaled_dtype
 
 FitFunction: TypeAlias = Callable[..., object]
 Steps: TypeAlias = Mapping[Any, FitFunction | Sequence[FitFunction]]

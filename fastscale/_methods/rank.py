@@ -5,10 +5,6 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from fastscale._engine.data import Output
-from fastscale._engine.groups.grouped import Grouped
-from fastscale._engine.order.ranking import assign, ranks_of_large_integers
-from fastscale._engine.windows.runners import Ordered, Runner, Window
 from fastscale._errors import (
     DISTRIBUTIONS,
     ParameterError,
@@ -18,6 +14,11 @@ from fastscale._errors import (
 )
 from fastscale._inputs.batches import as_iterator
 from fastscale._inputs.reading import read_data
+from fastscale._kernels.groups.grouped import Grouped
+from fastscale._kernels.order.ranking import assign, ranks_of_large_integers
+from fastscale._kernels.windows.runners import Ordered, Runner
+from fastscale._kernels.windows.window import Window
+from fastscale._model.output import Output
 from fastscale._types import Array, Axis, ColumnsLike
 
 

@@ -9,28 +9,30 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._engine.data import InMemory, Values
-from fastscale._engine.dense.array import Computed, Dense, Stage
-from fastscale._engine.numbers import FLOAT64
-from fastscale._engine.order.ranks import Probabilities
-from fastscale._engine.sparse import Sparse
-from fastscale._engine.windows.runners import Ordered, Runner, Window
 from fastscale._errors import ParameterError, check_choice, check_flags, warn
 from fastscale._expr.graph import Expr, constant
 from fastscale._expr.primitives import reciprocal_of_unit, where
-from fastscale._expr.steps import Constant, Formula, Rule, program
-from fastscale._formulas.linear import (
+from fastscale._expr.steps import Constant, Formula, Rule, Values, program
+from fastscale._kernels.dense.array import Dense
+from fastscale._kernels.dense.computed import Computed, Stage
+from fastscale._kernels.order.ranks import Probabilities
+from fastscale._kernels.sparse.matrix import Sparse
+from fastscale._kernels.windows.runners import Ordered, Runner
+from fastscale._kernels.windows.window import Window
+from fastscale._methods.base import Measured
+from fastscale._methods.linear import LinearMethod, centering_refusal, check_quantile_range
+from fastscale._methods.linear.formulas import (
     LINEAR_ROWS,
     linear_steps,
     optional_rows,
     range_rows,
     scale_rows,
 )
-from fastscale._methods.base import Measured
-from fastscale._methods.linear import LinearMethod, centering_refusal, check_quantile_range
-from fastscale._methods.quantiles import quantiles_of
+from fastscale._model.dtypes import FLOAT64
+from fastscale._model.inputs import InMemory
+from fastscale._records.quantiles import quantiles_of
+from fastscale._records.sketch import QuantileSketch, optional_rank_error
 from fastscale._types import Array
-from fastscale.summaries.sketch import QuantileSketch, optional_rank_error
 
 
 def _robust(

@@ -14,15 +14,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fastscale._engine.data import Values
-from fastscale._engine.numbers import FLOAT32
 from fastscale._expr.graph import Expr
 from fastscale._expr.primitives import at_least, at_most, is_infinite, to_float32
-from fastscale._expr.steps import Constant, Formula, Program, program
+from fastscale._expr.steps import Constant, Formula, Program, Values, program
+from fastscale._methods.linear.map import LinearMap
 from fastscale._methods.quantile.map import QuantileMap
-from fastscale._records import option, record
+from fastscale._model.dtypes import FLOAT32
+from fastscale._records.base import option, record
 from fastscale._types import Array, DType
-from fastscale.maps.linear import LinearMap
 
 _Rounding: TypeAlias = Callable[[Expr], Expr]
 

@@ -7,25 +7,26 @@ from typing import cast
 
 import numpy as np
 
-from fastscale._engine.data import Data, InMemory, Source, Values
-from fastscale._engine.dense.array import Computed, Dense, Stage
-from fastscale._engine.features import features_of, name_feature
-from fastscale._engine.numbers import exact_float
-from fastscale._engine.order.ranks import Probabilities
-from fastscale._engine.schedules import evaluate
 from fastscale._errors import bad_parameter, check_positive
 from fastscale._expr.graph import Expr, constant
 from fastscale._expr.primitives import at_least, at_most, is_infinite, sqrt, where
-from fastscale._expr.steps import Constant, Formula, Program, Rule, program
-from fastscale._formulas.linear import LINEAR_ROWS, linear_steps, range_rows
+from fastscale._expr.steps import Constant, Formula, Program, Rule, Values, program
+from fastscale._kernels.dense.array import Dense
+from fastscale._kernels.dense.computed import Computed, Stage
+from fastscale._kernels.dense.schedules import evaluate
+from fastscale._kernels.order.ranks import Probabilities
 from fastscale._methods.base import Measured, Method
 from fastscale._methods.linear import check_quantile_range
-from fastscale._methods.quantiles import quantiles_of
-from fastscale._records import option, public, record, statistic
+from fastscale._methods.linear.formulas import LINEAR_ROWS, linear_steps, range_rows
+from fastscale._model.dtypes import exact_float
+from fastscale._model.features import features_of, name_feature
+from fastscale._model.inputs import Data, InMemory, Source
+from fastscale._records.base import option, public, record, statistic
+from fastscale._records.map import Map
+from fastscale._records.quantiles import quantiles_of
+from fastscale._records.sketch import QuantileSketch
+from fastscale._records.summary import Summary
 from fastscale._types import Array
-from fastscale.maps.base import Map
-from fastscale.summaries.base import Summary
-from fastscale.summaries.sketch import QuantileSketch
 
 
 def _scale(min: Expr, lower: Expr, median: Expr, upper: Expr, max: Expr) -> tuple[Expr, ...]:

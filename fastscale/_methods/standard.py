@@ -6,10 +6,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from fastscale._engine.data import Data, InMemory, Output, Source, Values, extending
-from fastscale._engine.features import name_feature
-from fastscale._engine.schedules import evaluate, fit_and_apply
-from fastscale._engine.windows.runners import Runner, Window
 from fastscale._errors import (
     NAN_POLICIES,
     ParameterError,
@@ -21,21 +17,27 @@ from fastscale._errors import (
 )
 from fastscale._expr.graph import Expr
 from fastscale._expr.primitives import sqrt, where
-from fastscale._expr.steps import CONSTANT, REFUSED, TOO_FEW, Constant, Rule, program
-from fastscale._formulas.linear import (
+from fastscale._expr.steps import CONSTANT, REFUSED, TOO_FEW, Constant, Rule, Values, program
+from fastscale._kernels.dense.schedules import evaluate, fit_and_apply
+from fastscale._kernels.windows.runners import Runner
+from fastscale._kernels.windows.tallies import DecayingMeans, Means
+from fastscale._kernels.windows.window import Window
+from fastscale._methods.base import Measured, Method
+from fastscale._methods.linear import LinearMethod, centering_refusal
+from fastscale._methods.linear.formulas import (
     LINEAR_ROWS,
     is_flat_in_unit,
     linear_steps,
     optional_rows,
     scale_rows,
 )
-from fastscale._formulas.moments import SPREADS, VARIANCE
-from fastscale._formulas.tallies import DecayingMeans, Means
-from fastscale._methods.base import Measured, Method
-from fastscale._methods.linear import LinearMethod, centering_refusal
+from fastscale._model.features import name_feature
+from fastscale._model.inputs import Data, InMemory, Source, extending
+from fastscale._model.moments import SPREADS, VARIANCE
+from fastscale._model.output import Output
+from fastscale._records.moments import Moments
+from fastscale._records.summary import Summary
 from fastscale._types import Writable
-from fastscale.summaries.base import Summary
-from fastscale.summaries.moments import Moments
 
 
 def _standard(

@@ -6,23 +6,23 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fastscale._engine.data import Data, InMemory, Values
-from fastscale._engine.dense.array import Dense
-from fastscale._engine.features import features_of, name_feature
-from fastscale._engine.order.ranks import Probabilities
 from fastscale._errors import ParameterError, bad_parameter, check_pair, is_finite_number, warn
 from fastscale._expr.graph import Expr
 from fastscale._expr.primitives import at_least, at_most
 from fastscale._expr.statistics import has_no_spread
-from fastscale._expr.steps import Formula, Program, program
+from fastscale._expr.steps import Formula, Program, Values, program
+from fastscale._kernels.dense.array import Dense
+from fastscale._kernels.order.ranks import Probabilities
 from fastscale._methods.base import Measured, Method, shape_of
-from fastscale._methods.quantiles import quantiles_of
-from fastscale._records import public, record, statistic
+from fastscale._model.features import features_of, name_feature
+from fastscale._model.inputs import Data, InMemory
+from fastscale._records.base import public, record, statistic
+from fastscale._records.map import Map
+from fastscale._records.moments import Moments
+from fastscale._records.quantiles import quantiles_of
+from fastscale._records.sketch import QuantileSketch, optional_rank_error
+from fastscale._records.summary import Extrema, Summary
 from fastscale._types import Array
-from fastscale.maps.base import Map
-from fastscale.summaries.base import Extrema, Summary
-from fastscale.summaries.moments import Moments
-from fastscale.summaries.sketch import QuantileSketch, optional_rank_error
 
 Sides: TypeAlias = tuple[float | None, float | None]
 

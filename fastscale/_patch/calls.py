@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 import fastscale
-from fastscale._engine.data import output_of
 from fastscale._inputs.libraries import PANDAS, column_library, frame_library
 from fastscale._inputs.reading import read_data
 from fastscale._inputs.sparse import is_sparse
+from fastscale._model.output import output_of
 from fastscale._patch.log import is_wanted, log_call
 from fastscale._patch.proxies import (
     PROXY_CLASSES,

@@ -16,22 +16,23 @@ import numpy as np
 from sklearn.utils.validation import FLOAT_DTYPES, check_array
 
 import fastscale
-from fastscale._engine.data import NEW, Data, InMemory, Output, output_of
-from fastscale._engine.dense.array import Dense
-from fastscale._engine.numbers import FLOAT16, FLOAT32, FLOAT64
 from fastscale._functions.norms import normalize_data
 from fastscale._inputs.libraries import PANDAS, frame_library
 from fastscale._inputs.sparse import is_sparse
+from fastscale._kernels.dense.array import Dense
 from fastscale._methods.power.map import PowerMap
 from fastscale._methods.rounded import RoundedLinearMap
+from fastscale._model.dtypes import FLOAT16, FLOAT32, FLOAT64
+from fastscale._model.inputs import Data, InMemory
+from fastscale._model.output import NEW, Output, output_of
 from fastscale._patch.log import is_wanted, log
+from fastscale._records.map import Map
+from fastscale._records.moments import Moments
+from fastscale._records.summary import Extrema
 from fastscale._types import Array, DType
 from fastscale.estimators.conversion import standard_scaler
 from fastscale.estimators.rounding import as_sklearn_rounds, noisy_features, noisy_inverses
 from fastscale.estimators.versions import CLASSES, SUBTRACTS_ONE, original
-from fastscale.maps.base import Map
-from fastscale.summaries.base import Extrema
-from fastscale.summaries.moments import Moments
 
 #: scikit-learn sums a float32 norm in float32. Over more values, that may be off by the tolerance.
 _LONGEST_FLOAT32_SUM = 1 << 15

@@ -11,20 +11,21 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from fastscale._engine.data import NEW, Data, Output
-from fastscale._engine.dense.output import copied
-from fastscale._engine.features import check_names
-from fastscale._engine.numbers import as_floats
-from fastscale._engine.threads import lock_of
 from fastscale._errors import check_flags
+from fastscale._kernels.dense.memory import copied
+from fastscale._kernels.threads import lock_of
 from fastscale._methods.base import Measured, Method
-from fastscale._records import sharing_arrays
+from fastscale._methods.linear.map import LinearMap
+from fastscale._model.dtypes import as_floats
+from fastscale._model.features import check_names
+from fastscale._model.inputs import Data
+from fastscale._model.output import NEW, Output
+from fastscale._records.base import sharing_arrays
+from fastscale._records.map import Map
+from fastscale._records.summary import Summary
 from fastscale._types import Array, Names
 from fastscale.estimators.conversion import overridden, refuse_own_transform
 from fastscale.estimators.shell import Shell
-from fastscale.maps.base import Map
-from fastscale.maps.linear import LinearMap
-from fastscale.summaries.base import Summary
 
 _FIT_TRANSFORM_CALLS = {"fit", "partial_fit", "transform"}
 

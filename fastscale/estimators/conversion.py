@@ -11,9 +11,9 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 import fastscale
-from fastscale._engine.features import name_feature
-from fastscale._engine.numbers import FLOAT32, FLOAT64
 from fastscale._errors import ConversionError, warn
+from fastscale._model.dtypes import FLOAT32, FLOAT64
+from fastscale._model.features import name_feature
 from fastscale._types import Array
 from fastscale.estimators.rounding import differing_features, missed_decimals
 from fastscale.estimators.versions import CLASSES, original, parameters_of, unknown_parameters

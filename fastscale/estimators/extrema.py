@@ -8,19 +8,19 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastscale._engine.data import Data
 from fastscale._methods.base import Measured, Method, summary_of
 from fastscale._methods.linear import LinearMethod
+from fastscale._methods.linear.map import LinearMap
 from fastscale._methods.log import Log, LogMap
 from fastscale._methods.maxabs import MaxAbs
 from fastscale._methods.minmax import MinMax, check_feature_range
-from fastscale._records import public
+from fastscale._model.inputs import Data
+from fastscale._records.base import public
+from fastscale._records.map import Map
+from fastscale._records.sketch import STREAM_RANK_ERROR
+from fastscale._records.summary import Extrema, Summary
 from fastscale._types import Array
 from fastscale.estimators.base import Learned, MapEstimator, Resumable, linear_map
-from fastscale.maps.base import Map
-from fastscale.maps.linear import LinearMap
-from fastscale.summaries.base import Extrema, Summary
-from fastscale.summaries.sketch import STREAM_RANK_ERROR
 
 
 class _ExtremaEstimator(Resumable, MapEstimator):

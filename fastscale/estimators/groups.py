@@ -8,18 +8,18 @@ import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fastscale._engine.data import Data
-from fastscale._engine.features import positions_of
 from fastscale._errors import ColumnError, ParameterError, bad_parameter
 from fastscale._inputs.arrays import unwrapped
 from fastscale._inputs.fitted import labels_for
 from fastscale._inputs.frames import listed
 from fastscale._inputs.libraries import frame_library
 from fastscale._inputs.reading import dimensions_of, features_frame, frame_of, read_data
-from fastscale._records import public
+from fastscale._model.features import positions_of
+from fastscale._model.inputs import Data
+from fastscale._records.base import public
+from fastscale._records.map import Map
 from fastscale.estimators.base import MapEstimator
 from fastscale.estimators.conversion import refuse_own_transform
-from fastscale.maps.base import Map
 
 
 @public

@@ -6,18 +6,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastscale._engine.schedules import evaluate
 from fastscale._expr.steps import program
-from fastscale._formulas.moments import WORKING_UNIT
+from fastscale._kernels.dense.schedules import evaluate
+from fastscale._methods.linear.map import LinearMap
 from fastscale._methods.mean_range import MeanRange
 from fastscale._methods.standard import Standard
-from fastscale._records import public
+from fastscale._model.moments import WORKING_UNIT
+from fastscale._records.base import public
+from fastscale._records.map import Map
+from fastscale._records.moments import Moments
 from fastscale._types import Array
 from fastscale.estimators import versions
 from fastscale.estimators.base import MapEstimator, linear_map
-from fastscale.maps.base import Map
-from fastscale.maps.linear import LinearMap
-from fastscale.summaries.moments import Moments
 
 
 class _MomentsEstimator(*versions.CALLBACK_MIXINS, MapEstimator):  # type: ignore[misc]

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import cast
 
-from fastscale._engine.data import Data
 from fastscale._errors import check_choice
 from fastscale._methods.power import Power
 from fastscale._methods.power.map import POWER_METHODS, PowerMap
-from fastscale._records import public
+from fastscale._model.inputs import Data
+from fastscale._records.base import public
+from fastscale._records.profile import PowerProfile
+from fastscale._records.summary import Summary
 from fastscale._types import Array
 from fastscale.estimators.base import Learned, MapEstimator, Resumable
-from fastscale.summaries.base import Summary
-from fastscale.summaries.profile import PowerProfile
 
 
 @public

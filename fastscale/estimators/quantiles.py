@@ -7,27 +7,27 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
-from fastscale._engine.data import Data
-from fastscale._engine.dense.array import Dense
-from fastscale._engine.numbers import as_floats
-from fastscale._engine.sparse import Sparse
 from fastscale._errors import DISTRIBUTIONS, check_choice, check_positive
 from fastscale._inputs.weights import checked_weights
+from fastscale._kernels.dense.array import Dense
+from fastscale._kernels.sparse.matrix import Sparse
 from fastscale._methods.base import ZERO_WEIGHTS, Measured
+from fastscale._methods.linear.map import LinearMap
 from fastscale._methods.quantile import Quantile, refuse_negative_sparse
 from fastscale._methods.quantile.map import QuantileMap
 from fastscale._methods.quantile.sampling import Seed
 from fastscale._methods.robust import Robust
 from fastscale._methods.squash import Squash, SquashMap
 from fastscale._methods.winsor import ClipMap, Sides, Winsor
-from fastscale._records import public
+from fastscale._model.dtypes import as_floats
+from fastscale._model.inputs import Data
+from fastscale._records.base import public
+from fastscale._records.map import Map
+from fastscale._records.moments import weight_unit
+from fastscale._records.summary import Summary
 from fastscale._types import Array
 from fastscale.estimators import versions
 from fastscale.estimators.base import Learned, MapEstimator, linear_map
-from fastscale.maps.base import Map
-from fastscale.maps.linear import LinearMap
-from fastscale.summaries.base import Summary
-from fastscale.summaries.moments import weight_unit
 
 _NO_PARTIAL_FIT = "An exact quantile fit leaves nothing to merge: set rank_error for partial_fit."
 

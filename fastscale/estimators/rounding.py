@@ -15,15 +15,15 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._engine.numbers import FLOAT32, FLOAT64
+from fastscale._methods.linear.map import LinearMap
 from fastscale._methods.power.map import PowerMap
 from fastscale._methods.quantile.map import QuantileMap
 from fastscale._methods.quantile.ties import Ties, is_round
 from fastscale._methods.rounded import RoundedLinearMap, RoundedQuantileMap
+from fastscale._model.dtypes import FLOAT32, FLOAT64
+from fastscale._records.map import Map
 from fastscale._types import Array, DType
 from fastscale.estimators import versions
-from fastscale.maps.base import Map
-from fastscale.maps.linear import LinearMap
 
 TOLERANCES = {FLOAT32: 1e-3, FLOAT64: 1e-6}
 #: Typical results of a scaler, as shares of their range. An odd step keeps them off round numbers.

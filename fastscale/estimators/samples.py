@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from fastscale._engine.data import Data, InMemory, output_of
-from fastscale._engine.threads import lock_of
 from fastscale._errors import check_choice, check_flags
 from fastscale._functions.norms import NORMS, normalize_data, refuse_nonfinite
 from fastscale._functions.order import Distribution, check_target, distribution_of, normalize_to
-from fastscale._records import public
+from fastscale._kernels.threads import lock_of
+from fastscale._model.inputs import Data, InMemory
+from fastscale._model.output import output_of
+from fastscale._records.base import public
 from fastscale.estimators.conversion import overridden
 from fastscale.estimators.shell import Shell
 

@@ -10,13 +10,13 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import validate_data
 
-from fastscale._engine.data import Data
 from fastscale._errors import ConversionError
 from fastscale._inputs.alignment import with_coords
 from fastscale._inputs.arrays import unwrapped
 from fastscale._inputs.reading import dimensions_of, features_frame, read_data
+from fastscale._model.inputs import Data
+from fastscale._records.map import Map
 from fastscale.estimators.conversion import refuse_own_transform, to_sklearn
-from fastscale.maps.base import Map
 
 
 class Shell(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
 
-from fastscale._engine.numbers import FLOAT64, chosen_dtype
 from fastscale._errors import bad_parameter, import_extra
 from fastscale._inputs.frames import listed
+from fastscale._model.dtypes import FLOAT64, chosen_dtype
 from fastscale.export._arrays import ArrayFunction
 from fastscale.export._steps import checked
 

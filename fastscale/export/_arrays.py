@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastscale._engine.labels import numbered
-from fastscale._engine.numbers import readable
 from fastscale._errors import ParameterError
 from fastscale._expr.graph import Expr, nodes_of, variable
+from fastscale._model.dtypes import readable
+from fastscale._model.labels import numbered
+from fastscale._records.map import Map
+from fastscale._records.plan import Plan, joined_maps, rounds_of
 from fastscale._types import Array
 from fastscale.export._expansions import Target
 from fastscale.export._portable import ARRAY_FUNCTIONS, operands_of, value_of
 from fastscale.export._precision import float32_refusal
 from fastscale.export._steps import Reader, maps_of
-from fastscale.maps.base import Map
-from fastscale.maps.plan import Plan, joined_maps, rounds_of
 
 
 class Instruction(NamedTuple):

@@ -10,17 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastscale._engine.features import key_names
-from fastscale._engine.labels import Label, Labels
 from fastscale._errors import ParameterError
 from fastscale._expr.graph import Expr, nodes_of, variable
 from fastscale._expr.primitives import is_number, where
+from fastscale._model.features import key_names
+from fastscale._model.labels import Label, Labels
+from fastscale._records.map import Map
+from fastscale._records.plan import Plan
 from fastscale._types import Array
 from fastscale.export._expansions import Target
 from fastscale.export._portable import known, operands_of, value_of
 from fastscale.export._steps import Reader, maps_of
-from fastscale.maps.base import Map
-from fastscale.maps.plan import Plan
 
 #: An expression gets a name if repeating it would add more nodes than this, or if it is deeper than
 #: SQLite's parser can follow.

@@ -10,8 +10,8 @@ import numpy as np
 import sqlglot
 from sqlglot import exp
 
-from fastscale._engine.labels import Label
 from fastscale._errors import check_choice
+from fastscale._model.labels import Label
 from fastscale.export._dialects import Dialect, Key, Sql, array_join, case, double, equal, filled
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import sqlglot
 from sqlglot import exp
 
-from fastscale._engine.labels import ATTOSECONDS, Label, Labels, attoseconds
+from fastscale._model.labels import ATTOSECONDS, Label, Labels, attoseconds
 from fastscale.export._columns import one_type
 
 #: A node of sqlglot's syntax tree.

@@ -7,11 +7,11 @@ from typing import Any
 import ndonnx
 
 import fastscale
+from fastscale._records.map import Map
+from fastscale._records.plan import Plan
 from fastscale.export._arrays import Routine
 from fastscale.export._expansions import Target
 from fastscale.export._steps import maps_of
-from fastscale.maps.base import Map
-from fastscale.maps.plan import Plan
 
 #: Protocol Buffers hold no more in one message.
 _MOST_BYTES = 2**31 - 2**24

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fastscale._engine.labels import Labels, numbered
 from fastscale._expr.graph import Expr
+from fastscale._model.labels import Labels, numbered
+from fastscale._records.map import Map
+from fastscale._records.plan import Plan
 from fastscale.export._columns import ColumnGraphs, Grouping, layers_of, one_type
 from fastscale.export._expansions import Target
 from fastscale.export._portable import operands_of, value_of
-from fastscale.maps.base import Map
-from fastscale.maps.plan import Plan
 
 #: Earlier versions refuse these fields, or write each out again wherever it is read.
 _LEAST_VERSION = 1, 41

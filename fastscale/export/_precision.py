@@ -10,10 +10,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastscale._engine.features import name_feature
+from fastscale._model.features import name_feature
+from fastscale._records.map import Map
+from fastscale._records.plan import Plan, joined_maps
 from fastscale._types import Array
-from fastscale.maps.base import Map
-from fastscale.maps.plan import Plan, joined_maps
 
 #: How far rounding its input may move a result, or this share of a result that is above 1.
 _TOLERANCE = 1e-3

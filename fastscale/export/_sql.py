@@ -10,12 +10,12 @@ from sqlglot import exp
 
 from fastscale._errors import ParameterError
 from fastscale._expr.graph import Expr, nodes_of
+from fastscale._records.map import Map
+from fastscale._records.plan import Plan
 from fastscale.export._columns import ColumnGraphs, layers_of
 from fastscale.export._dialects import SPELLINGS, Dialect, Key, Sql, array_join, case, double
 from fastscale.export._expansions import Target
 from fastscale.export._portable import COMPARISONS, operands_of, value_of
-from fastscale.maps.base import Map
-from fastscale.maps.plan import Plan
 
 _SOURCE = "t"
 #: So few layers may be merged by the engine, which lets a filter reach the table's index.

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 import fastscale
-from fastscale._engine.numbers import FLOAT32, FLOAT64
 from fastscale._errors import bad_parameter, check_flags
 from fastscale._expr.graph import Expr
 from fastscale._expr.primitives import where
 from fastscale._expr.steps import Formula, Operation, Rule
+from fastscale._model.dtypes import FLOAT32, FLOAT64
+from fastscale._records.map import Map
+from fastscale._records.plan import Plan
 from fastscale._types import Array
 from fastscale.export._expansions import Target, expansions
 from fastscale.export._portable import Simplifier, known
-from fastscale.maps.base import Map
-from fastscale.maps.plan import Plan
 
 #: Another library's `log` gives other last bits, which must not break a later step's ties. This is
 #: the slack that those get, by whether the export computes in float32.

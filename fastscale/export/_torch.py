@@ -9,10 +9,10 @@ from typing import Any
 import array_api_compat.torch as xp
 import torch
 
-from fastscale._format.files import load, save
+from fastscale._records.files.saving import load, save
+from fastscale._records.map import Map
+from fastscale._records.plan import Plan
 from fastscale.export._arrays import ArrayFunction
-from fastscale.maps.base import Map
-from fastscale.maps.plan import Plan
 
 
 class Scaler(torch.nn.Module):  # type: ignore[misc]

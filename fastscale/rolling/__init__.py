@@ -9,9 +9,9 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from fastscale._engine.data import Output
 from fastscale._host import keep_pickled_paths
 from fastscale._inputs.batches import as_iterator, each_batch
+from fastscale._model.output import Output
 from fastscale._types import ColumnsLike, Duration, Writable
 from fastscale.rolling._stream import Stream
 from fastscale.rolling._whole import roll

@@ -10,12 +10,6 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 import fastscale
-from fastscale._engine import limits, threads
-from fastscale._engine.features import Features, features_of, merged_features
-from fastscale._engine.labels import in_order, matched
-from fastscale._engine.numbers import FLOAT64, chosen_dtype, readable
-from fastscale._engine.order.ranking import has_large_integers
-from fastscale._engine.windows.runners import Spans, check_order
 from fastscale._errors import ParameterError, bad_parameter, check_choice
 from fastscale._expr.steps import REFUSED
 from fastscale._inputs.alignment import with_coords
@@ -23,7 +17,13 @@ from fastscale._inputs.frames import check_numeric_as_before, is_numeric_choice,
 from fastscale._inputs.labels import are_names, names_among
 from fastscale._inputs.reading import frame_of, is_out_of_memory
 from fastscale._inputs.series import Timeline, read_series
-from fastscale._records import Record, Savable
+from fastscale._kernels import limits, threads
+from fastscale._kernels.order.ranking import has_large_integers
+from fastscale._kernels.windows.window import Spans, check_order
+from fastscale._model.dtypes import FLOAT64, chosen_dtype, readable
+from fastscale._model.features import Features, features_of, merged_features
+from fastscale._model.labels import in_order, matched
+from fastscale._records.base import Record, Savable
 from fastscale._types import Array, Duration, Stored
 from fastscale.rolling._whole import (
     ROLLING_METHODS,

@@ -9,25 +9,28 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from fastscale._engine import threads
-from fastscale._engine.data import Data, Output
-from fastscale._engine.dense.array import Dense
-from fastscale._engine.dense.output import plain
-from fastscale._engine.groups.grouped import Grouped
-from fastscale._engine.groups.sorting import GroupSorter
-from fastscale._engine.numbers import chosen_dtype
-from fastscale._engine.order.ranking import ranks_of_large_integers
-from fastscale._engine.windows.runners import Runner, Window, check_order
-from fastscale._engine.windows.schedule import Schedule, Series, tables
 from fastscale._errors import ParameterError, bad_parameter, check_flags
 from fastscale._inputs.dask.base import Collection
 from fastscale._inputs.frames import Frame
 from fastscale._inputs.reading import is_out_of_memory
 from fastscale._inputs.series import Timeline, read_series
+from fastscale._kernels import threads
+from fastscale._kernels.dense.array import Dense
+from fastscale._kernels.dense.memory import plain
+from fastscale._kernels.groups.grouped import Grouped
+from fastscale._kernels.groups.sorting import GroupSorter
+from fastscale._kernels.order.ranking import ranks_of_large_integers
+from fastscale._kernels.windows.runners import Runner
+from fastscale._kernels.windows.schedule import Schedule, Series
+from fastscale._kernels.windows.views import tables
+from fastscale._kernels.windows.window import Window, check_order
 from fastscale._methods.minmax import MinMax
 from fastscale._methods.rank import Rank
 from fastscale._methods.robust import Robust
 from fastscale._methods.standard import Standard
+from fastscale._model.dtypes import chosen_dtype
+from fastscale._model.inputs import Data
+from fastscale._model.output import Output
 from fastscale._types import Array, Writable
 
 

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._engine.data import InMemory
-from fastscale._engine.groups.codes import Coded
-from fastscale._engine.labels import Labels
-from fastscale._engine.numbers import check_numeric, result_dtype
 from fastscale._errors import ParameterError
 from fastscale._inputs.dask.base import Collection, Piece, Reader, is_array, is_dask
 from fastscale._inputs.labels import Along, check_length, code
 from fastscale._inputs.sparse import is_sparse
+from fastscale._kernels.groups.codes import Coded
+from fastscale._model.dtypes import check_numeric, result_dtype
+from fastscale._model.inputs import InMemory
+from fastscale._model.labels import Labels
 from fastscale._types import Array, Axis, ColumnsLike, DType
 
 

@@ -12,20 +12,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastscale._engine import threads
-from fastscale._engine.data import (
-    NEW,
-    Data,
-    Fill,
-    InMemory,
-    InPieces,
-    Measure,
-    Merged,
-    Output,
-    ReadOptions,
-)
-from fastscale._engine.features import Naming
-from fastscale._engine.sparse import Sparse
 from fastscale._errors import ParameterError
 from fastscale._inputs.alignment import check_aligned, data_axes
 from fastscale._inputs.arrays import as_array
@@ -33,6 +19,11 @@ from fastscale._inputs.frames import like_pandas
 from fastscale._inputs.labels import rows_of
 from fastscale._inputs.libraries import PANDAS, column_library
 from fastscale._inputs.xarray import is_labelled
+from fastscale._kernels import threads
+from fastscale._kernels.sparse.matrix import Sparse
+from fastscale._model.features import Naming
+from fastscale._model.inputs import Data, Fill, InMemory, InPieces, Measure, Merged, ReadOptions
+from fastscale._model.output import NEW, Output
 from fastscale._types import Axis, DType
 
 #: Summaries merged by one task.

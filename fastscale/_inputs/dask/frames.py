@@ -14,15 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._engine.data import UNKNOWN
-from fastscale._engine.features import features_of
-from fastscale._engine.numbers import result_dtype
 from fastscale._errors import ParameterError
 from fastscale._host import import_lazily
 from fastscale._inputs.dask.base import Collection, Piece, Reader, is_array, is_dask, lengths_of
 from fastscale._inputs.frames import is_numeric_choice, like_pandas, needed_positions
 from fastscale._inputs.labels import are_names, keys_by_name, names_among
 from fastscale._inputs.libraries import PANDAS
+from fastscale._model.dtypes import result_dtype
+from fastscale._model.features import features_of
+from fastscale._model.inputs import UNKNOWN
 from fastscale._types import Axis, ColumnsLike, DType
 
 

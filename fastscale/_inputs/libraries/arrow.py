@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._engine.dense.cells import Converted
-from fastscale._engine.labels import Interval
-from fastscale._engine.numbers import FLOAT64, exact_float
 from fastscale._inputs.libraries.base import NO_NUMBERS, Library, holds_nan
+from fastscale._kernels.dense.columns import Converted
+from fastscale._model.dtypes import FLOAT64, exact_float
+from fastscale._model.labels import Interval
 from fastscale._types import Array, DType, Names
 
 

@@ -9,11 +9,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastscale._engine import limits, threads
-from fastscale._engine.dense.cells import Converted
-from fastscale._engine.numbers import FLOAT64, result_dtype
+from fastscale._kernels import limits, threads
+from fastscale._kernels.dense.columns import Converted
+from fastscale._model.dtypes import FLOAT64, result_dtype
 from fastscale._types import Array, DType, Names
 
+#: Frames with fewer cells are converted whole, which is quicker than column by column.
+SMALL_FRAME = 1 << 15
 #: Arrow's extension types that store numbers, and are known to stand for something else.
 NO_NUMBERS = "pandas.period", "arrow.bool8"
 

@@ -8,13 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._engine import limits, threads
-from fastscale._engine.dense.cells import Converted
-from fastscale._engine.features import as_name
-from fastscale._engine.numbers import FLOAT64, check_numeric, common_dtype, exact_float, readable
 from fastscale._inputs.libraries.arrow import Arrow
-from fastscale._inputs.libraries.base import Library
+from fastscale._inputs.libraries.base import SMALL_FRAME, Library
+from fastscale._kernels import threads
+from fastscale._kernels.dense.columns import Converted
+from fastscale._model.dtypes import FLOAT64, check_numeric, common_dtype, exact_float, readable
+from fastscale._model.features import as_name
 from fastscale._types import Array, DType, Names
+
+#: pandas frames of no more rows are converted whole too: a copy takes less than making a Series.
+SHORT_FRAME = 1 << 12
+#: Up to so many columns of a pandas frame are replaced one by one, and more as a block.
+FEW_COLUMNS = 16
 
 _OBJECT = np.dtype(object)
 #: The characters of the plain dtypes that are scaled to float64.
@@ -69,7 +74,7 @@ class Pandas(Library):
 
     def block(self, frame: Any, positions: list[int]) -> Array | None:
         rows = len(frame)
-        may_copy = rows * len(positions) < limits.SMALL_FRAME or rows <= limits.SHORT_FRAME
+        may_copy = rows * len(positions) < SMALL_FRAME or rows <= SHORT_FRAME
         if not (may_copy or _as_slice(positions)):
             return None
         chosen = self.selected(frame, positions)
@@ -183,7 +188,7 @@ class Pandas(Library):
         return column.array.codes, lambda rows: column.iloc[rows].tolist()
 
     def keeps_block(self, frame: Any, positions: list[int]) -> bool:
-        is_all = len(positions) == frame.shape[1] > limits.FEW_COLUMNS and _as_slice(positions)
+        is_all = len(positions) == frame.shape[1] > FEW_COLUMNS and _as_slice(positions)
         return bool(is_all) and all(isinstance(kind, np.dtype) for kind in frame.dtypes.tolist())
 
     def replaced(self, frame: Any, positions: list[int], values: Array, keeps_nans: bool) -> Any:
@@ -191,11 +196,7 @@ class Pandas(Library):
             return self.like(frame, positions, values).__finalize__(frame)
         dtypes = frame.dtypes.tolist()
         are_plain = [isinstance(dtypes[position], np.dtype) for position in positions]
-        if (
-            len(positions) > limits.FEW_COLUMNS
-            and all(are_plain)
-            and len(frame) <= limits.SHORT_FRAME
-        ):
+        if len(positions) > FEW_COLUMNS and all(are_plain) and len(frame) <= SHORT_FRAME:
             return _with_block(frame, positions, values)
         triples = zip(positions, np.ascontiguousarray(values.T), are_plain, strict=True)
         columns = {
@@ -216,7 +217,7 @@ class Pandas(Library):
         def as_series(column: Any) -> Any:
             return self.module.Series(getattr(column, "array", column), frame.index, copy=False)
 
-        if len(columns) <= limits.FEW_COLUMNS:
+        if len(columns) <= FEW_COLUMNS:
             result = frame.copy(deep=False)
             for position, column in columns.items():
                 result.isetitem(position, as_series(column))

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._engine.dense.cells import Converted
-from fastscale._engine.numbers import FLOAT32, FLOAT64, exact_float
 from fastscale._inputs.libraries.base import NO_NUMBERS, Library
+from fastscale._kernels.dense.columns import Converted
+from fastscale._model.dtypes import FLOAT32, FLOAT64, exact_float
 from fastscale._types import Array, DType, Names
 
 

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastscale._engine import threads
-from fastscale._engine.data import Data, InMemory, Source
-from fastscale._engine.features import features_of, name_feature
-from fastscale._engine.groups.grouped import Grouped
-from fastscale._engine.numbers import FLOAT32, FLOAT64
 from fastscale._errors import check_choice, check_flags, warn
 from fastscale._expr.statistics import ROUNDINGS
+from fastscale._kernels import threads
+from fastscale._kernels.groups.grouped import Grouped
 from fastscale._methods.base import Measured, Method, summary_of
 from fastscale._methods.power.likelihood import Likelihood
 from fastscale._methods.power.map import POWER_METHODS, PowerMap, check_positive
+from fastscale._model.dtypes import FLOAT32, FLOAT64
+from fastscale._model.features import features_of, name_feature
+from fastscale._model.inputs import Data, InMemory, Source
+from fastscale._records.profile import PowerProfile
+from fastscale._records.summary import Summary
 from fastscale._types import Array, DType
-from fastscale.summaries.base import Summary
-from fastscale.summaries.profile import PowerProfile
 
 #: The points whose features one thread searches at a time, and the most such features.
 _SEARCHED_POINTS, _SEARCHED_FEATURES = 1 << 18, 1 << 13

@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastscale._engine.dense.array import Dense
 from fastscale._expr.statistics import has_no_spread
+from fastscale._kernels.dense.array import Dense
+from fastscale._kernels.power.binning import rough_points
 from fastscale._methods.power.formulas import transformed_moments
 from fastscale._methods.power.map import rates_of
+from fastscale._records.profile import PowerProfile
 from fastscale._types import Array
-from fastscale.summaries.profile import PowerProfile, rough_points
 
 _MOST_STEPS = 200
 

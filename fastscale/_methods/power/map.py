@@ -7,17 +7,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastscale._engine.data import InMemory, Values
-from fastscale._engine.dense.array import Dense
-from fastscale._engine.features import Named, name_feature
-from fastscale._engine.numbers import FLOAT64, result_dtype
-from fastscale._engine.schedules import evaluate
 from fastscale._expr.statistics import ROUNDINGS
-from fastscale._expr.steps import Program, program
+from fastscale._expr.steps import Program, Values, program
+from fastscale._kernels.dense.array import Dense
+from fastscale._kernels.dense.schedules import evaluate
 from fastscale._methods.power.formulas import RATES, inverse_formula, parameters_rule, power_formula
-from fastscale._records import option, public, record, statistic
+from fastscale._model.dtypes import FLOAT64, result_dtype
+from fastscale._model.features import Named, name_feature
+from fastscale._model.inputs import InMemory
+from fastscale._records.base import option, public, record, statistic
+from fastscale._records.map import Map
 from fastscale._types import Array, DType
-from fastscale.maps.base import Map
 
 POWER_METHODS = "yeo-johnson", "box-cox"
 #: Until the log of the curve's slope has fallen by this much, even float16 loses no value.

@@ -7,12 +7,6 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from fastscale._engine.data import UNKNOWN, Data, InMemory, InPieces, Output, Source, extending
-from fastscale._engine.dense.array import Dense
-from fastscale._engine.features import features_of
-from fastscale._engine.numbers import FLOAT64
-from fastscale._engine.order.ranks import Probabilities
-from fastscale._engine.sparse import Sparse
 from fastscale._errors import (
     DISTRIBUTIONS,
     ParameterError,
@@ -21,6 +15,9 @@ from fastscale._errors import (
     check_flags,
     warn,
 )
+from fastscale._kernels.dense.array import Dense
+from fastscale._kernels.order.ranks import Probabilities
+from fastscale._kernels.sparse.matrix import Sparse
 from fastscale._methods.base import AnySource, Measured, Method, quantile_source
 from fastscale._methods.quantile.map import QuantileMap
 from fastscale._methods.quantile.sampling import (
@@ -30,10 +27,14 @@ from fastscale._methods.quantile.sampling import (
     sampled_sparse_quantiles,
 )
 from fastscale._methods.quantile.ties import margins_of_data
-from fastscale._methods.quantiles import quantiles_of
+from fastscale._model.dtypes import FLOAT64
+from fastscale._model.features import features_of
+from fastscale._model.inputs import UNKNOWN, Data, InMemory, InPieces, Source, extending
+from fastscale._model.output import Output
+from fastscale._records.quantiles import quantiles_of
+from fastscale._records.sketch import STREAM_RANK_ERROR, QuantileSketch, optional_rank_error
+from fastscale._records.summary import Summary
 from fastscale._types import Array, Writable
-from fastscale.summaries.base import Summary
-from fastscale.summaries.sketch import STREAM_RANK_ERROR, QuantileSketch, optional_rank_error
 
 
 class Quantile(Method[QuantileMap]):

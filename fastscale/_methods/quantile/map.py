@@ -9,10 +9,6 @@ from typing import Self
 
 import numpy as np
 
-from fastscale._engine.data import InMemory, Values
-from fastscale._engine.features import name_feature
-from fastscale._engine.numbers import FLOAT32, FLOAT64
-from fastscale._engine.sparse import Sparse
 from fastscale._errors import DISTRIBUTIONS
 from fastscale._expr.graph import Expr
 from fastscale._expr.primitives import (
@@ -27,12 +23,16 @@ from fastscale._expr.primitives import (
     where,
 )
 from fastscale._expr.statistics import has_no_spread
-from fastscale._expr.steps import Constant, Formula, Program, program
-from fastscale._methods.quantile.tables import forward_tables, inverse_tables
+from fastscale._expr.steps import Constant, Formula, Program, Values, program
+from fastscale._kernels.order.knots import forward_tables, inverse_tables
+from fastscale._kernels.sparse.matrix import Sparse
 from fastscale._methods.quantile.ties import Ties, margins_of_results
-from fastscale._records import option, public, record, table, table_of_features
+from fastscale._model.dtypes import FLOAT32, FLOAT64
+from fastscale._model.features import name_feature
+from fastscale._model.inputs import InMemory
+from fastscale._records.base import option, public, record, table, table_of_features
+from fastscale._records.map import Map
 from fastscale._types import Array, DType, Name, stored
-from fastscale.maps.base import Map
 
 #: Probabilities this close to 0 or 1 stand for the ends of a normal distribution. scikit-learn also
 #: takes a value this close to an end for that end, if its output is normal.

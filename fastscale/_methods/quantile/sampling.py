@@ -6,13 +6,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fastscale._engine.dense.array import Dense
-from fastscale._engine.dense.layout import Box
-from fastscale._engine.order.ranks import Probabilities
-from fastscale._engine.order.runs import runs_of, sample_of, sort_noting_positions
-from fastscale._engine.order.selection import exact_quantiles, quantiles_in_place
-from fastscale._engine.sparse import Sparse
 from fastscale._errors import bad_parameter
+from fastscale._kernels.dense.array import Dense
+from fastscale._kernels.dense.layout import Box
+from fastscale._kernels.order.ranks import Probabilities
+from fastscale._kernels.order.runs import runs_of, sample_of, sort_noting_positions
+from fastscale._kernels.order.selection import exact_quantiles, quantiles_in_place
+from fastscale._kernels.sparse.matrix import Sparse
 from fastscale._types import Array
 
 #: The fewest of a sparse feature's stored values that may stand for all of them.

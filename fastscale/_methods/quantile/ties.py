@@ -19,9 +19,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastscale._engine.numbers import FLOAT32, FLOAT64
+from fastscale._model.dtypes import FLOAT32, FLOAT64
+from fastscale._records.map import Map
 from fastscale._types import Array, DType, Name
-from fastscale.maps.base import Map
 
 #: A float32 tells all decimals of this many digits apart.
 _FLOAT32_DIGITS = 6

@@ -1,0 +1,97 @@
+"""Chunked layout."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastscale._kernels.dense.layout import Box, Layout, as_index, packed_strides
+from fastscale._types import Array, Axis, DType, Index
+
+#: A box of a store, unless one chunk is larger; and a box of its whole features.
+STORED_BOX, STORED_FEATURES = 1 << 19, 1 << 20
+
+
+class ChunkedLayout(Layout):
+    """Each box is a few whole chunks. Features, and positions, are numbered box by box."""
+
+    is_chunked = True
+
+    def __init__(
+        self, shape: tuple[int, ...], chunks: tuple[int, ...], dtype: DType, axis: Axis
+    ) -> None:
+        super().__init__(shape, packed_strides(shape, dtype.itemsize), dtype, axis)
+        kept = [a for a in range(len(shape)) if a not in self.axis]
+        extent = [max(min(pair), 1) for pair in zip(chunks, shape, strict=True)]
+        for a in reversed(range(len(shape))):
+            times = max(STORED_BOX // math.prod(extent), 1)
+            extent[a] = max(min(extent[a] * times, shape[a]), 1)
+        self._extent = extent
+        #: The features that are read together.
+        self.breadth = math.prod(extent[a] for a in kept)
+        self.most_threads = 1 + (math.prod(extent) <= STORED_FEATURES)
+        self._across, self._down = self._grid(kept), self._grid(self.axis)
+        numbers = np.arange(self.n_features).reshape(self.feature_shape)
+        parts = [numbers[tuple(index.values())].ravel() for index, _ in self._across]
+        self._numbers = np.concatenate(parts or [numbers.ravel()])
+        self._places = np.argsort(self._numbers)
+        self.is_short &= len(self._down) == 1
+        self.is_direct = self.has_ordered_features = False
+
+    def _grid(self, axes: Sequence[int]) -> list[tuple[dict[int, slice], slice]]:
+        """Cut some axes. Return each part's index, and the numbers of what it holds."""
+        cuts = (
+            [slice(i, min(i + step, n)) for i in range(0, n, step)]
+            for n, step in ((self._shape[a], self._extent[a]) for a in axes)
+        )
+        parts, start = [], 0
+        for index in itertools.product(*cuts):
+            stop = start + math.prod(s.stop - s.start for s in index)
+            parts.append((dict(zip(axes, index, strict=True)), slice(start, stop)))
+            start = stop
+        return parts
+
+    def flatten(self, statistics: Array) -> Array:
+        return statistics.reshape(len(statistics), len(self._numbers)).take(self._numbers, axis=1)
+
+    def unflatten(self, flat: Array) -> Array:
+        ordered = flat.take(self._places, axis=-1)
+        return ordered.reshape(flat.shape[:-1] + self.feature_shape)
+
+    def cut(self, size: int, *, whole_features: bool, widest: int) -> list[Box]:
+        if whole_features and len(self._down) > 1:
+            return self.whole_feature_boxes(max(size, STORED_FEATURES) // self.length)
+        return [
+            self._boxed(across | down, features, positions)
+            for across, features in self._across
+            for down, positions in self._down
+        ]
+
+    def whole_feature_boxes(self, most: int) -> list[Box]:
+        """Return boxes of whole features. Chunks with more than `most` are read several times."""
+        boxes, down = [], {a: slice(0, self._shape[a]) for a in self.axis}
+        for across, features in self._across:
+            lengths = tuple(s.stop - s.start for s in across.values())
+            inner = Layout(lengths, packed_strides(lengths, 1), np.dtype("u1"), None)
+            for part in inner.cut(max(most, 1), whole_features=False, widest=1):
+                spans = zip(across.items(), part.where, strict=False)
+                narrowed = {a: range(s.start, s.stop)[within] for (a, s), within in spans}
+                index = {a: slice(span.start, span.stop) for a, span in narrowed.items()}
+                first, last = (
+                    features.start + i for i in (part.positions.start, part.positions.stop)
+                )
+                boxes.append(self._boxed(index | down, slice(first, last), self.whole.positions))
+        return boxes
+
+    def parts_of(self, box: Box) -> list[Index]:
+        """Return the index of each part of a box of whole features that lies in one usual box."""
+        return [tuple(part.get(a, s) for a, s in enumerate(box.where)) for part, _ in self._down]
+
+    def _boxed(self, index: dict[int, slice], features: slice, positions: slice) -> Box:
+        planes, rows, width = (
+            math.prod(index[a].stop - index[a].start for a in role) for role in self._roles
+        )
+        return Box(as_index(index), (planes, rows, width), features, positions)

@@ -1,0 +1,141 @@
+"""Calling the dense kernel on one box. A narrow one is folded into wide rows, to fill vectors."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from fastscale._compile.loading import Kernel
+from fastscale._expr.steps import Arguments, Program, Reduction, program
+from fastscale._kernels import limits
+from fastscale._kernels.dense.loops import COLUMNS, RUNS, dense_kernel, transpose_kernel
+from fastscale._model.dtypes import exact_float
+from fastscale._types import Array, DType
+
+#: The rows of a box, and its values, below which folding and transposing cost more than they save.
+WORTH_FOLDING, WORTH_TRANSPOSING = 3000, 1 << 13
+#: The rows from which a formula with a table for each feature takes a few columns at a time, and
+#: how many.
+WORTH_LOOKING_UP, LOOKED_UP_TOGETHER = 256, 32
+
+_VECTOR = 16
+
+
+class _Fold(NamedTuple):
+    """A wide row holds all features `repeats` times over, with `run` neighbours of each."""
+
+    repeats: int
+    run: int
+
+    @classmethod
+    def of(cls, arrays: list[Array], form: str) -> _Fold | None:
+        (planes, rows, width), in_columns = arrays[0].shape, form == COLUMNS
+        run, row = (1, width) if in_columns else (width, planes * width)
+        if width >= limits.NARROW or (planes > 1 if in_columns else rows < 8):
+            return None
+        if not all(array.transpose(1, 0, 2)[0].flags.c_contiguous for array in arrays):
+            return None
+        step = 4 * _VECTOR if row <= _VECTOR else _VECTOR
+        fill = step // math.gcd(row, step)
+        if row < limits.NARROW and all(a.transpose(1, 0, 2).flags.c_contiguous for a in arrays):
+            return cls(fill * -(-limits.NARROW // (fill * row)), run)
+        return None if in_columns else cls(1, run)
+
+    def split(self, array: Array) -> list[Array]:
+        """Return the wide rows, and the rows left over."""
+        rows = array.transpose(1, 0, 2).reshape(1, array.shape[1], -1, copy=False)
+        even = array.shape[1] - array.shape[1] % self.repeats
+        wide = rows[:, :even].reshape(1, -1, self.repeats * rows.shape[2], copy=False)
+        return [some for some in (wide, rows[:, even:]) if some.size]
+
+    def widened(self, rows: tuple[Array, ...]) -> Array:
+        wide = np.empty((len(rows), self.repeats, len(rows[0]), self.run))
+        wide[:] = np.array(rows)[:, None, :, None]
+        return wide.reshape(len(rows), -1)
+
+
+def run_box(
+    program: Program,
+    form: str,
+    x: Array,
+    out: Array | None,
+    weights: Array | None,
+    inputs: Arguments,
+    kept: Array,
+    streams: bool = False,
+) -> int:
+    """Run a program of one pass, folded where that helps. If it `streams`, past the cache."""
+    if program.looks_up and form == COLUMNS and x.shape[1] >= WORTH_LOOKING_UP:
+        return _run_transposed(program, x, cast(Array, out), inputs)
+    fold = None
+    is_full = not streams and form == COLUMNS and x.shape[2] % (2 * _VECTOR) == 0
+    if x.shape[0] * x.shape[1] >= WORTH_FOLDING and weights is None and not is_full:
+        fold = _Fold.of([x] if out is None else [x, out], form)
+    if fold is None:
+        return _kernel(program, form, x, out, streams)(x, out, weights, inputs, kept)
+    rows = len(program.rows)
+    if rows:
+        inputs = *fold.widened(inputs[:rows]), *inputs[rows:]
+    if out is not None:
+        pairs = zip(fold.split(x), fold.split(out), strict=True)
+        return max(
+            [
+                _kernel(program, COLUMNS, some, into, streams)(some, into, None, inputs, None)
+                for some, into in pairs
+            ]
+        )
+    (terms,), totals = program.passes, []
+    loop = dense_kernel(program, COLUMNS, x.dtype, None)
+    assert isinstance(terms, Reduction)
+    for some in fold.split(x):
+        wide = np.empty(
+            (len(kept), some.shape[2] // (kept.shape[1] * fold.run), kept.shape[1], fold.run)
+        )
+        loop(some, None, None, inputs, wide.reshape(len(kept), -1))
+        totals.append(wide)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for ufunc, parts, total in zip(terms.totals.values(), np.hstack(totals), kept, strict=True):
+            ufunc.reduce(parts, axis=(0, 2), out=total)
+    return 0
+
+
+def _kernel(program: Program, form: str, x: Array, out: Array | None, streams: bool) -> Kernel:
+    if out is None:
+        return dense_kernel(program, form, x.dtype, None)
+    if streams and out.shape[2] >= limits.NARROW:  # Only whole, aligned cache lines gain.
+        steps = (stride for stride, n in zip(out.strides[:2], out.shape, strict=False) if n > 1)
+        if math.gcd(out.ctypes.data, *steps) % 16 == 0:
+            return dense_kernel(program, form, x.dtype, out.dtype, True)
+    return dense_kernel(program, form, x.dtype, out.dtype)
+
+
+def _run_transposed(program: Program, x: Array, out: Array, inputs: Arguments) -> int:
+    """Take a column at a time, so that its lookup table stays in the first-level cache."""
+    runs = transposed(x, exact_float(x.dtype))
+    results = runs if runs.dtype == out.dtype else np.empty(runs.shape, out.dtype)
+    loop, shape = dense_kernel(program, RUNS, runs.dtype, out.dtype), (-1, 1, x.shape[1])
+    reports = loop(runs.reshape(shape), results.reshape(shape, copy=False), None, inputs, None)
+    transpose_kernel(out.dtype, out.dtype)(results, out)
+    return reports
+
+
+def transposed(x: Array, dtype: DType, out: Array | None = None) -> Array:
+    """Return a copy with rows and width swapped. It may, or may not, be put in `out`."""
+    planes, rows, width = x.shape
+    if x.size < WORTH_TRANSPOSING or width < 4:
+        return x.transpose(0, 2, 1).astype(dtype, order="C")
+    if out is None:
+        # Rows a power of two apart would compete for the same cache sets.
+        pitch = rows if rows < 512 else (-(-rows // _VECTOR) | 1) * _VECTOR
+        out = np.empty((planes, width, pitch), dtype)[:, :, :rows]
+    transpose_kernel(x.dtype, out.dtype)(x, out)
+    return out
+
+
+def totals_of(terms: Reduction, form: str, x: Array) -> Array:
+    """Return the totals of one box, for terms that need no rows."""
+    kept = np.empty((len(terms.totals), len(x) * (x.shape[2] if form == COLUMNS else 1)))
+    run_box(program(terms, kept=terms.gives), form, x, None, None, (), kept)
+    return kept

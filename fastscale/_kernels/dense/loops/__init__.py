@@ -1,0 +1,14 @@
+"""The kernels, and what their loops and their drivers agree on. This module needs no Numba."""
+
+from __future__ import annotations
+
+from fastscale._compile.loading import kernels_of
+
+dense_kernel = kernels_of(__name__, "program.dense")
+move_rows_kernel = kernels_of(__name__, "rows.move_rows")
+transpose_kernel = kernels_of(__name__, "transposing.transpose")
+
+#: How the features of a dense block lie. `loops/dense.py` describes each form.
+COLUMNS, RUNS, TRANSPOSED = "columns", "runs", "transposed"
+#: The most values of a run that can be transposed on the stack.
+LONGEST_TRANSPOSED = 31

@@ -1,0 +1,72 @@
+"""Turning columns into runs and back: as a loop of its own, and within others."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fastscale._compile.arrays import Buffer, Lanes, array_type
+from fastscale._compile.bridge import Loop, vector_loop
+from fastscale._compile.control import least, span, vectors
+from fastscale._compile.simd import Vec
+from fastscale._types import DType
+
+_SIDE = 8
+#: Rows transposed together, so that each row of the result is written some cache lines at a time.
+_STRIP = 64
+
+
+def _transposed(rows: list[Vec]) -> list[Vec]:
+    """Transpose a square of vectors by swapping ever smaller off-diagonal blocks."""
+    size = len(rows)
+    for level in reversed(range(size.bit_length() - 1)):
+        half = 1 << level
+        upper = [size + lane - half if lane & half else lane for lane in range(size)]
+        lower = [size + lane if lane & half else lane + half for lane in range(size)]
+        rows = [
+            rows[r - half].shuffle(lower, row) if r & half else row.shuffle(upper, rows[r + half])
+            for r, row in enumerate(rows)
+        ]
+    return rows
+
+
+def transpose_square(x: Any, out: Any, across: Lanes, down: Lanes, is_padded: bool = False) -> None:
+    """Turn one square. At an edge, the last row or column stands in for those missing."""
+    rows = [x.load(down.position(k), at=across, into=out.element) for k in range(down.lanes)]
+    for k, column in reversed(list(enumerate(_transposed(rows)))):
+        if is_padded:
+            out.store(across.start + k, at=down.whole(), value=column)
+        else:
+            out.store(across.position(k), at=down, value=column)
+
+
+def transpose_into(
+    x: Buffer, out: Buffer, rows: Vec, width: Vec, ahead: Vec | int, *, is_padded: bool
+) -> None:
+    """Set `out[j, r] = x[r, j]`. One is on the stack, and the other is fetched some bytes ahead.
+
+    A padded `out` is the one on the stack, and has room for whole squares.
+    """
+    for down in vectors(0, rows, _SIDE):
+        for across in vectors(0, width, _SIDE):
+            far, side, along = (x, down, across) if is_padded else (out, across, down)
+            for k in range(_SIDE):
+                far.prefetch(side.start + k, at=along, ahead=ahead)
+            transpose_square(x, out, across, down, is_padded)
+
+
+def transpose(source: DType, target: DType) -> Loop:
+    """Build `loop(x, out)`, which sets `out[p, j, r] = x[p, r, j]`."""
+
+    def loop(x: Buffer, out: Buffer) -> None:
+        planes, rows, width = x.shape
+        for plane in span(0, planes):
+            given, into = x.without(0, plane), out.without(0, plane)
+            for top in span(0, rows, _STRIP):
+                for across in vectors(0, width, _SIDE):
+                    for down in vectors(top, least(rows, top + _STRIP), _SIDE):
+                        for k in range(_SIDE):
+                            given.prefetch(down.start + (_STRIP + k), at=across, ahead=0)
+                            into.prefetch(across.start + (2 * _SIDE + k), at=down, ahead=0)
+                        transpose_square(given, into, across, down)
+
+    return vector_loop(loop, array_type(source, 3), array_type(target, 3))

@@ -1,0 +1,119 @@
+"""Taking some rows of an array, and putting them back."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any, cast
+
+import numpy as np
+
+from fastscale._kernels import limits, threads
+from fastscale._kernels.dense.loops import move_rows_kernel
+from fastscale._kernels.dense.memory import aligned_empty
+from fastscale._model.dtypes import READABLE, exact_float, readable
+from fastscale._types import Array, Cells, DType, Index
+
+_BITS: dict[int, DType] = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+
+
+def row_dtype(rows: int) -> DType:
+    """Return the dtype in which kernels take the numbers of so many rows."""
+    return np.dtype(np.int32 if rows < 2**31 else np.int64)
+
+
+def as_slice(rows: Array) -> slice | None:
+    """Return rows that follow each other as a slice."""
+    first, stop = int(rows[0]), int(rows[-1]) + 1
+    is_run = stop - first == len(rows) and bool((rows[1:] > rows[:-1]).all())
+    return slice(first, stop) if is_run else None
+
+
+def _bits(array: Array) -> Array:
+    return array.view(_BITS[array.itemsize])
+
+
+def _is_table(cells: Cells) -> bool:
+    """Tell whether an array has a view with two dimensions, and values that are just bits."""
+    if type(cells) is not np.ndarray or cells.dtype.kind == "O" or cells.itemsize > 8:
+        return False
+    return cells.ndim <= 2 or cells.flags.c_contiguous
+
+
+def _contiguous_axis(table: Array) -> int | None:
+    axes = (1, 0) if table.shape[1] > 1 else (0,)
+    return next((a for a in axes if table.strides[a] == table.itemsize), None)
+
+
+def has_contiguous_rows(table: object) -> bool:
+    """Tell whether a kernel can work on a table, by its rows, as it is."""
+    if type(table) is not np.ndarray:
+        return False
+    return table.dtype in READABLE and table.strides[1] == table.itemsize
+
+
+def float_rows(table: Array) -> Array:
+    """Return a table as floats in contiguous rows: itself, if it is."""
+    table = readable(table)
+    if table.dtype.kind == "f" and (table.shape[1] == 1 or has_contiguous_rows(table)):
+        return table
+    return np.ascontiguousarray(table, exact_float(table.dtype))
+
+
+def move_rows(cells: Array, rows: Array, taken: Array, *, is_put: bool) -> None:
+    table, taken = (_bits(array).reshape(len(array), -1) for array in (cells, taken))
+    axes = _contiguous_axis(table), _contiguous_axis(taken)
+    contiguous = None if None in axes or axes == (0, 1) else axes
+    move_rows_kernel(taken.dtype, rows.dtype, is_put, contiguous)(table, rows, taken)
+
+
+def take_rows(cells: Cells, rows: Array, columns: slice = slice(None)) -> Array:
+    """Return `cells[rows, columns]`, sooner."""
+    if not isinstance(cells, np.ndarray):
+        return cast(Array, cells[cast(Index, (rows, columns))])
+    cells = cells[:, columns] if cells.ndim > 1 else cells
+    if not _is_table(cells):
+        return cells[rows]
+    taken = aligned_empty((len(rows), *cells.shape[1:]), cells.strides, cells.dtype)
+    move_rows(cells, rows, taken, is_put=False)
+    return taken
+
+
+@np.errstate(over="ignore")
+def put_rows(cells: Array, rows: Array, values: Array) -> None:
+    if _is_table(cells):
+        move_rows(cells, rows, values.astype(cells.dtype, copy=False), is_put=True)
+    else:
+        cells[rows] = values
+
+
+class Taken:
+    """Some rows of an array, behind a new first axis. They are moved a box at a time."""
+
+    def __init__(self, cells: Any, rows: Array) -> None:
+        self._cells, self._rows = cells, rows
+        self.dtype = cells.dtype
+        self.shape, self.strides = (1, len(rows), *cells.shape[1:]), (0, *cells.strides)
+
+    def __getitem__(self, where: Index) -> Array:
+        if len(where) == 3:
+            return take_rows(self._cells, self._rows[where[1]], where[2])[None]
+        return take_rows(self._cells[:, *where[2:]], self._rows[where[1]])[None]
+
+    def __setitem__(self, where: Index, values: Array) -> None:
+        put_rows(self._cells[:, *where[2:]], self._rows[where[1]], values[0])
+
+
+def stacked(parts: dict[int, list[Array]], features: int, fill: float) -> Array:
+    """Join the blocks of runs of features, keyed by their first feature, and pad the short rows."""
+    width = max(sum(block.shape[1] for block in blocks) for blocks in parts.values())
+    whole, stops = np.empty((features, width)), dict(itertools.pairwise([*sorted(parts), features]))
+
+    def copy_part(first: int) -> None:
+        rows, filled = whole[first : stops[first]], 0
+        for block in parts[first]:
+            rows[:, filled : filled + block.shape[1]] = block
+            filled += block.shape[1]
+        rows[:, filled:] = fill
+
+    threads.run(copy_part, list(parts), most_threads=whole.size // limits.LEAST_BOX)
+    return whole

@@ -1,0 +1,176 @@
+"""A dense input whose rows have labels. Its features are those of each group in turn."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from fastscale._expr.steps import NO_VALUES, Program, Values
+from fastscale._kernels import limits, threads
+from fastscale._kernels.dense.array import Dense
+from fastscale._kernels.dense.memory import plain
+from fastscale._kernels.dense.schedules import in_passes
+from fastscale._kernels.groups.codes import Coded
+from fastscale._kernels.groups.lookups import Lookups
+from fastscale._kernels.groups.segments import Segments, segments_of
+from fastscale._kernels.groups.stacks import Stack, Stacks, Work, is_better_sorted
+from fastscale._model.features import features_of
+from fastscale._model.inputs import Fill, InMemory
+from fastscale._model.labels import Labels
+from fastscale._model.output import NEW, Output
+from fastscale._types import Array, Writable
+
+
+def _schedule_in_place(whole: Dense, coded: Coded) -> Lookups | Segments | None:
+    """Return what runs the light steps of a large table without stacks, if anything does."""
+    if whole.axis != (0,) or len(whole.shape) > 2 or whole.size <= limits.LEAST_BOX:
+        return None
+    stretches = coded.of_stretches()
+    if stretches is None and Lookups.suits(whole, coded):
+        return Lookups(whole, coded)
+    return segments_of(whole, coded, stretches)
+
+
+class Grouped(InMemory):
+    is_grouped = is_short = True
+    groups: Labels
+
+    def __init__(self, ungrouped: Dense, coded: Coded, labelled_axis: int) -> None:
+        super().__init__(ungrouped.shape, ungrouped.axis)
+        vars(self).update(features_of(ungrouped), groups=coded.labels)
+        self.labelled_axis, self.keys = labelled_axis, None if self.by else coded.keys
+        self.dtype, self.mask = ungrouped.dtype, ungrouped.mask
+        self.container, self.keeps_kind = ungrouped, ungrouped.keeps_kind
+        self.ungrouped, self.coded = ungrouped, coded
+        # Both are made when they are first needed, and shared with copies.
+        self._in_place = functools.cache(functools.partial(_schedule_in_place, ungrouped, coded))
+        self._stacks = functools.cache(functools.partial(Stacks, ungrouped, coded, labelled_axis))
+        self.feature_shape = len(coded.labels), *ungrouped.feature_shape
+        self.n_features *= len(coded.labels)
+
+    def over(self, values: Array) -> Grouped:
+        """Return other values of this shape, in these groups."""
+        other = Dense(values, self.axis)
+        other.names = self.names
+        return Grouped(other, self.coded, self.labelled_axis)
+
+    def through(self, change: Callable[[InMemory], InMemory]) -> InMemory:
+        return Grouped(cast(Dense, change(self.ungrouped)), self.coded, self.labelled_axis)
+
+    def _pooled(self) -> Dense:
+        pooled = self.ungrouped.named(by=None).with_options(weights=self.weights)
+        return pooled.with_options(**self.piece_options)
+
+    def alike(self, result: Writable) -> InMemory:
+        return self.over(np.asarray(result))
+
+    def lengths(self) -> Array:
+        lengths = self.coded.sizes * (self.length // len(self.coded.codes))
+        return lengths.reshape(-1, *[1] * len(self.ungrouped.feature_shape))
+
+    def masked_counts(self) -> Array | int:
+        if self.mask is None:
+            return 0
+
+        def count(stack: InMemory) -> Array:
+            return np.asarray(cast(Dense, stack).values.sum(stack.axis)[None])
+
+        return np.asarray(self.over(self.mask).tabulate(count)[0])
+
+    def _each(self, work: Work, out: Writable | None = None, *, is_summed: bool = False) -> None:
+        stacks = self._stacks(is_better_sorted(self.ungrouped, self.coded, is_summed=is_summed))
+        weights_of = None if self.weights is None else stacks.weights_by_stack(self.weights)
+
+        def reading_as_this(stack: Stack, data: Dense, result: Writable | None) -> None:
+            data.admits_infinity = self.admits_infinity
+            data.weights = weights_of(stack, data) if weights_of else None
+            work(stack, data, result)
+
+        stacks.each(reading_as_this, out)
+
+    def _place(self, stack: Stack) -> tuple[Any, ...]:
+        """Return where a stack's features are, in a table shaped (rows, *feature shape)."""
+        return (slice(None), stack.groups, stack.features)[: 1 + len(self.feature_shape)]
+
+    def tabulate(self, measure: Callable[[InMemory], Array], *, is_summed: bool = False) -> Array:
+        """`is_summed` says that the last bits of the rows depend on how a stack lies."""
+        tables: dict[None, Array] = {}
+
+        def work(stack: Stack, data: Dense, _: object) -> None:
+            rows = measure(data)
+            if not tables:  # Whichever thread is first makes the table.
+                tables.setdefault(None, np.empty((len(rows), *self.feature_shape)))
+            tables[None][self._place(stack)] = rows
+
+        self._each(work, is_summed=is_summed)
+        return tables[None]
+
+    def run(
+        self,
+        program: Program,
+        values: Values = NO_VALUES,
+        out: Writable | None = None,
+        weights: Array | None = None,
+    ) -> tuple[int, Array]:
+        # A stack tells the steps the length of its groups, and has a weight for each value.
+        is_plain = weights is None and "length" not in program.constants and program.is_light
+        schedule = self._in_place() if is_plain else None
+        if isinstance(schedule, Segments):
+            reports, kept = schedule.run(program, values, plain(out))
+            return reports, self.flatten(kept)
+        if isinstance(schedule, Lookups):
+            return in_passes(self, program, values, out, None)
+        return self._run_on_stacks(program, values, out, weights)
+
+    def _run_on_stacks(
+        self, program: Program, values: Values, out: Writable | None, weights: Array | None
+    ) -> tuple[int, Array]:
+        kept, reports = np.empty((len(program.kept), *self.feature_shape)), set[int]()
+        rows = {name: np.reshape(values[name], (1, *self.feature_shape)) for name in program.rows}
+
+        def work(stack: Stack, data: Dense, result: Writable | None) -> None:
+            place, arguments = self._place(stack), {**values, "length": data.length}
+            for name, row in rows.items():
+                arguments[name] = np.ascontiguousarray(data.flatten(row[place])[0])
+            reported, table = data.run(program, arguments, result, data.weights)
+            reports.add(reported)
+            if program.kept:
+                kept[place] = data.unflatten(table)
+
+        self.with_options(weights=weights)._each(work, out, is_summed=program.reduces)
+        return threads.union(reports), self.flatten(kept)
+
+    def probe(self) -> Array:
+        return self.flatten(cast(Lookups, self._in_place()).probe())
+
+    def sweep(
+        self, program: Program, values: Values, out: Writable | None, weights: Array | None
+    ) -> tuple[int, Array]:
+        passes = cast(Lookups, self._in_place())
+        if out is None:
+            return 0, self.flatten(passes.totals(program, values))
+        if not self.ungrouped.is_viewable(plain(out)):
+            return self._run_on_stacks(program, values, out, None)
+        return passes.apply(program, values, plain(out)), np.empty((0, self.n_features))
+
+    def write(self, fill: Fill, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
+        """What needs whole axes gets each stack of groups apart."""
+        return super().write(functools.partial(self._by_stack, fill) if axes else fill, output)
+
+    def _by_stack(self, fill: Fill, _: InMemory, out: Writable) -> None:
+        if self.is_overwritten_by(out):
+            self.extrema()
+        self._each(lambda _, data, result: fill(data, cast(Writable, result)), out)
+
+    def erase(self, is_erased: Array, out: Writable) -> None:
+        """Make the results of some groups NaN."""
+        np.moveaxis(plain(out), self.labelled_axis, 0)[is_erased[self.coded.codes]] = np.nan
+
+    def allocate(self, output: Output) -> Any:
+        return self.ungrouped.allocate(output)
+
+    def is_overwritten_by(self, out: Writable | None) -> bool:
+        return self.ungrouped.is_overwritten_by(out)

@@ -1,0 +1,166 @@
+"""Passes that leave rows where they are, and look up each one's group in a table.
+
+Totals that merge need no stacks. Contiguous rows are taken whole, and otherwise a column at a time.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from fastscale._expr.steps import Arguments, Program, Reduction, Values, needs_of, program
+from fastscale._kernels import limits, threads
+from fastscale._kernels.dense.array import Dense
+from fastscale._kernels.dense.computed import Stage
+from fastscale._kernels.dense.layout import Box
+from fastscale._kernels.dense.rows import float_rows
+from fastscale._kernels.dense.schedules import evaluate
+from fastscale._kernels.groups.codes import Coded
+from fastscale._kernels.groups.loops import by_code_kernel
+from fastscale._kernels.sparse.loops import sparse_pass_kernel
+from fastscale._model.dtypes import READABLE, readable, writable_dtype
+from fastscale._model.inputs import InMemory
+from fastscale._types import Array, Writable
+
+#: Rows look up their groups in a table if all groups have no more features than this, and each has
+#: so many rows on average. The table then stays in the cache, and is little of the input.
+TABLED_FEATURES, TABLED_ROWS = 1 << 17, 64
+
+
+class _Part(NamedTuple):
+    rows: slice
+    columns: slice
+
+
+class _ByCode:
+    """One pass, on any rows and columns. Its table has the features of each group in turn."""
+
+    def __init__(self, program: Program, values: Values, coded: Coded, width: int) -> None:
+        self._program, self._arguments = program, program.arguments(values)
+        self._codes = coded.codes
+        self._shape, self._inputs = (len(coded.labels), width), dict[range, Arguments]()
+
+    def _inputs_of(self, columns: range) -> Arguments:
+        if columns not in self._inputs:
+            count, some = len(self._program.rows), slice(columns.start, columns.stop)
+            rows = (row.reshape(self._shape)[:, some].ravel() for row in self._arguments[:count])
+            self._inputs[columns] = *rows, *self._arguments[count:]
+        return self._inputs[columns]
+
+    def add(self, x: Array, where: _Part, totals: Array) -> None:
+        x, inputs = float_rows(x), self._inputs_of(range(self._shape[1])[where.columns])
+        loop = by_code_kernel(self._program, x.shape[1] == 1, x.dtype, None)
+        loop(x, self._codes[where.rows], inputs, totals)
+
+    def apply(self, x: Array, where: tuple[Any, ...], out: Array) -> int:
+        """The rows or the columns of `out` are contiguous."""
+        codes, columns = self._codes[where[0]], range(self._shape[1])[where[1]]
+        if out.strides[0] != out.itemsize:
+            loop = by_code_kernel(self._program, False, (x := float_rows(x)).dtype, out.dtype)
+            return loop(x, codes, self._inputs_of(columns), out)
+        # To the kernel of sparse matrices, a column is one segment whose indices are the codes.
+        x, ends, reports = float_rows(x.T), np.array([0, len(x)]), 0
+        loop = sparse_pass_kernel(self._program, True, x.dtype, codes.dtype, out.dtype)
+        for k, (column, into) in enumerate(zip(x, out.T, strict=True)):
+            reports |= loop((column, codes, ends), self._inputs_of(columns[k : k + 1]), into, None)
+        return reports
+
+
+def _padded(width: int) -> int:
+    """Return the length of a group's row of totals, which the kernel updates in whole vectors."""
+    return 1 if width == 1 else width + -width % 16
+
+
+class Lookups:
+    def __init__(self, whole: Dense, coded: Coded) -> None:
+        self._whole, self._coded, self._groups = whole, coded, len(coded.labels)
+        self._width = whole.n_features if whole.layout.in_columns else 1
+        self._usual_rows = limits.LARGEST_COPY // self._width + 1
+
+    @staticmethod
+    def suits(whole: Dense, coded: Coded) -> bool:
+        if not whole.layout.in_columns and coded.are_in_runs():
+            return False  # Each value of a column would wait for the totals of the one before.
+        width = _padded(whole.n_features) if whole.layout.in_columns else whole.n_features
+        most = min(TABLED_FEATURES / width, whole.length / TABLED_ROWS)
+        return len(whole.shape) == 2 and len(coded.labels) <= most
+
+    def _parts(self, length: int) -> list[_Part]:
+        rows = threads.slices(self._whole.length, length)
+        strips = threads.slices(self._whole.n_features, self._width)
+        return [_Part(some, columns) for columns in strips for some in rows]
+
+    def probe(self) -> Array:
+        """Return a row of each group from each third of a sample, or NaN if that has none."""
+        codes, picks = self._coded.codes, np.full((3, self._groups, self._whole.n_features), np.nan)
+        step = max(len(codes) // (24 * self._groups), 1) | 1
+        sample = np.arange(0, len(codes), step)
+        for third, rows in zip(picks, np.array_split(sample, 3), strict=True):
+            (last := np.full(self._groups, -1))[codes[rows]] = rows
+            third[last >= 0] = readable(self._whole.values[last[last >= 0], :])
+        return picks
+
+    def totals(self, program: Program, values: Values) -> Array:
+        """Return a reduction's totals, shaped (totals, groups, features)."""
+        terms, cells = cast(Reduction, program.passes[0]), self._whole.values
+        by_code = _ByCode(program, values, self._coded, self._whole.n_features)
+        padded = _padded(self._width)
+        totals = terms.empty_totals(self._groups * self._whole.n_features)
+        totals = totals.reshape(len(totals), self._groups, -1)
+
+        def work(part: _Part) -> Array:
+            table = np.empty((self._groups, len(totals), padded))
+            table[:] = np.array(terms.identities)[:, None]
+            by_code.add(cells[part.rows, part.columns], part, table)
+            return table.transpose(1, 0, 2)[..., : self._width]
+
+        # A group's rows in a part are so many that merging is little, and so few that their plain
+        # sum is accurate.
+        parts = self._parts(int(np.clip(self._usual_rows, 32 * self._groups, 8192 * self._groups)))
+        threads.run(work, parts, lambda part, more: terms.merge(totals[..., part.columns], more))
+        return totals
+
+    def apply(self, program: Program, values: Values, out: Array) -> int:
+        by_code = _ByCode(program, values, self._coded, self._whole.n_features)
+
+        def work(part: _Part) -> int:
+            where = part.rows, part.columns
+            return by_code.apply(self._whole.values[where], where, out[where])
+
+        return threads.any_of(work, self._parts(self._usual_rows))
+
+
+class StageInGroups(Stage):
+    """A stage on the columns of a table, whose features are those of each group in turn."""
+
+    def __init__(self, steps: Program, values: Values, data: Dense, coded: Coded, is_erased: Array):
+        """Groups that are erased get NaN."""
+        super().__init__(steps, values)
+        self._codes, self._is_erased = coded.codes, is_erased
+        # The rules run once for all groups, and each box then needs only the formula.
+        *rules, formula = steps.steps
+        rows = dict(values)
+        if made := tuple(name for name in needs_of([formula]) if name not in steps.inputs):
+            features = len(coded.labels) * data.n_features
+            _, table = evaluate(program(*rules, kept=made), values, features)
+            rows.update(zip(made, table, strict=True))
+        self._by_code = _ByCode(program(formula), rows, coded, data.n_features)
+
+    def apply(self, whole: Dense, where: tuple[Any, ...], box: Array, out: Array) -> int:
+        into = out if out.dtype in READABLE else np.empty_like(out, writable_dtype(out))
+        reports = self._by_code.apply(box, where, into)
+        if into is not out:
+            with np.errstate(over="ignore"):
+                out[...] = into
+        if self._is_erased.any():
+            out[self._is_erased[self._codes[where[0]]]] = np.nan
+        return reports
+
+    def run(self, data: InMemory, out: Writable) -> int:
+        assert isinstance(data, Dense)
+
+        def work(box: Box) -> int:
+            return self.apply(data, box.where, data.values[box.where], cast(Array, out)[box.where])
+
+        return threads.any_of(work, data.boxes(copied=True, threads=threads.get_num_threads()))

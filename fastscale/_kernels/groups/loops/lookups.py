@@ -1,0 +1,61 @@
+"""The loop that looks groups up."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastscale._compile.arrays import Buffer, array_type, picked
+from fastscale._compile.bridge import Loop, vector_loop
+from fastscale._compile.control import Variables, span, vectors
+from fastscale._compile.lowering import combiners, lower, precision, variant
+from fastscale._compile.simd import DOUBLE, Vec
+from fastscale._expr.steps import Formula, Program, Reduction
+from fastscale._kernels.dense.loops.stats import TileTable, input_types
+from fastscale._types import DType
+
+#: The same for its part of a table, which is in some cache.
+_TABLE_LEAD = 3
+
+
+def by_code(program: Program, is_column: bool, source: DType, target: DType | None) -> Loop:
+    """Build `loop(x, codes, inputs, out)`: one pass over rows whose codes name their groups.
+
+    The table has the features of each group in turn. A formula writes to `out`, and returns
+    whether it refuses any value. A reduction adds to `out`, shaped (groups, totals, padded width).
+    """
+    (step,) = program.passes
+
+    def loop(x: Buffer, codes: Buffer, inputs: Sequence[Buffer | Vec], out: Buffer) -> Vec:
+        rows, width = x.shape
+        table, seen = TileTable(program, inputs, rows.like(0), width, 0), Variables(rows < 0)
+        work = variant(step, out.element) if isinstance(step, Formula) else step
+        element, lanes = precision(work, x.element, *([] if program.reduces else [out.element]))
+        lanes, width = (1, width.like(1)) if is_column else (lanes, width)
+        for r in span(0, rows):
+            group, later = picked(codes, r), picked(codes, r + _TABLE_LEAD)
+            for at in vectors(0, width, lanes):
+                if not is_column:  # A column's table is small, and each value has little to do.
+                    x.prefetch(r, at=at, ahead=4096)
+                    for name in work.needs:
+                        table.prefetch(name, at.moved(later * width))
+                values = table.read(work.needs, at.moved(group * width), element, lanes)
+                given = x.load(r, at=at, into=element)
+                outputs = lower(work.graph, values | {"x": given})
+                if isinstance(work, Reduction):
+                    for k, join in enumerate(combiners(work)):
+                        if not is_column:
+                            out.prefetch(later, k, at=at, ahead=0)
+                        total = join(out.load(group, k, at=at.whole()), outputs[k].to(DOUBLE))
+                        out.update(group, k, at=at.whole(), value=total)
+                    continue
+                out.store(r, at=at, value=outputs[0])
+                if outputs[1] is not None:
+                    seen.set([seen.get()[0] | at.within(outputs[1]).any()])
+        return seen.get()[0]
+
+    out = array_type(np.float64, 3) if target is None else array_type(target, 2)
+    return vector_loop(
+        loop, array_type(source, 2), array_type(np.int32, 1), input_types(program), out
+    )

@@ -1,0 +1,181 @@
+"""Brackets around wanted ranks, and the pass that counts against them and keeps what is inside."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fastscale._kernels import threads
+from fastscale._kernels.dense.array import Dense
+from fastscale._kernels.dense.layout import Box
+from fastscale._kernels.order.loops import (
+    FILTER_BYTES,
+    FILTER_SPARE,
+    filter_columns_kernel,
+    filter_runs_kernel,
+)
+from fastscale._kernels.order.ranks import Probabilities, pick
+from fastscale._kernels.order.runs import runs_of, sort_rows
+from fastscale._model.dtypes import exact_float
+from fastscale._types import Array, DType
+
+#: Values that one thread sorts at a time.
+_SORT_TASK = 1 << 16
+#: The share of a feature that one bracket may span.
+_WIDEST_BRACKET = 1 / 8
+#: Columns are turned into runs in tiles that fit the second-level cache.
+_TILE_BYTES, _TILE_WIDTH = 1 << 19, 32
+
+
+class Filtered(NamedTuple):
+    """What a pass learned about each feature and bracket. It merges, as a summary does."""
+
+    #: (features, brackets, 2): the low and high edges.
+    edges: Array
+    #: (features,): the number of observed values.
+    observed: Array
+    #: (features, brackets, 3): how many are < low, <= low and <= high.
+    counts: Array
+    #: (features, brackets): how many are strictly inside, and (..., room) those values.
+    inside: Array
+    kept: Array
+
+    def merge(self, other: Filtered) -> Filtered:
+        inside = self.inside + other.inside
+        kept = np.empty((*inside.shape, inside.max()), np.result_type(self.kept, other.kept))
+        places = np.arange(kept.shape[2])
+        is_mine = places < self.inside[..., None]
+        kept[is_mine] = self.kept[self._is_used()]
+        kept[~is_mine & (places < inside[..., None])] = other.kept[other._is_used()]
+        return Filtered(
+            self.edges, self.observed + other.observed, self.counts + other.counts, inside, kept
+        )
+
+    def padded(self) -> Array:
+        """Return the kept values, with NaN in the unused room."""
+        return np.where(self._is_used(), self.kept, np.nan)
+
+    def _is_used(self) -> Array:
+        return np.arange(self.kept.shape[2]) < self.inside[..., None]
+
+    def resolve(self, ranks: Array, found: Array) -> None:
+        """Write to `found` the value of each rank, (..., features), that lies in a bracket."""
+        kept = np.require(self.kept, requirements=["C", "W"])
+        rows, used = kept.reshape(self.inside.size, -1), self.inside.ravel()
+        # The wanted places among the kept values of each feature and bracket.
+        places = ranks.reshape(-1, len(kept), 1) - self.counts[..., 1]
+        is_kept = (places >= 0) & (places < self.inside)
+        wanted = np.where(is_kept, places, -1).reshape(len(places), -1).T
+        bounds = np.array([0 * used, used * (wanted.max(axis=1) >= 0)]).T
+
+        def settle(part: slice) -> None:
+            floats = rows[part].astype(exact_float(rows.dtype), copy=False)
+            rows[part] = sort_rows(floats, bounds[part], wanted[part])
+
+        step = max(_SORT_TASK // max(rows.shape[1], 1), 1)
+        threads.run(settle, threads.slices(len(rows), step))
+        for w in range(self.edges.shape[1]):
+            (low, high), (below, to_low, to_high) = self.edges[:, w].T, self.counts[:, w].T
+            place = ranks - to_low
+            values = np.where(place < 0, low, high)
+            if kept.shape[2]:
+                within = pick(kept[:, w], place.clip(0, kept.shape[2] - 1))
+                values = np.where((place >= 0) & (place < self.inside[:, w]), within, values)
+            np.copyto(found, values, where=(ranks >= below) & (ranks < to_high))
+
+
+def kept_dtype(data: Dense) -> DType:
+    """Return the dtype of kept values. Small integers stay small."""
+    dtype: DType = data.values.dtype
+    is_small = dtype.kind in "iu" and dtype.itemsize <= 2 and not np.ma.isMaskedArray(data.values)
+    return np.dtype(dtype.type) if is_small else exact_float(dtype)
+
+
+def filter_values(
+    data: Dense, edges: Array, room: int, *, with_ties: bool = True, keep_all: bool = True
+) -> Filtered:
+    """Make one pass, and a second if more than `room` values fall inside some bracket."""
+    dtype = exact_float(data.values.dtype)
+    edges, narrow = edges.astype(dtype), kept_dtype(data)
+    features, count, _ = edges.shape
+    census, counts = np.zeros((features, 2), np.int64), np.zeros((features, count, 3), np.int64)
+    inside, kept = (
+        np.zeros((features, count), np.int64),
+        np.empty((features, count, room), narrow),
+    )
+
+    in_columns = data.layout.in_columns
+    tile_values = min(_TILE_BYTES, data.size * data.values.dtype.itemsize // 128) // dtype.itemsize
+
+    def work(box: Box) -> tuple[Array, Array]:
+        part, (_, rows, width) = box.features, box.shape
+        tallies = np.zeros(census[part].shape, np.int64), np.zeros(counts[part].shape, np.int64)
+        scratch = np.empty(FILTER_BYTES // dtype.itemsize + FILTER_SPARE, dtype)
+        shared = edges[part], *tallies, inside[part], kept[part], scratch
+        if in_columns:
+            x, down = data.read(box), min(rows, max(tile_values // min(width, _TILE_WIDTH), 1))
+            tile = np.empty(
+                (1, min(width, _TILE_WIDTH), -(-down // 128) * 128 + FILTER_SPARE), dtype
+            )
+            filter_columns_kernel(x.dtype, dtype, narrow, with_ties)(x, tile, *shared)
+        else:
+            filter_runs_kernel(dtype, narrow, with_ties)(runs_of(data, box), *shared)
+        return tallies
+
+    def collect(box: Box, tallies: tuple[Array, Array]) -> None:
+        census[box.features] += tallies[0]
+        counts[box.features] += tallies[1]
+
+    runs_are_copies = data.values.dtype != dtype or data.layout.shape[1] > 1
+    boxes = data.boxes(copied=runs_are_copies and not in_columns, widest=4 * _TILE_WIDTH)
+    data.each(work, boxes, collect)
+    data.refuse_infinite(census[:, 1] > 0)
+    if keep_all and inside.max() > room:
+        return filter_values(data, edges, int(inside.max()), with_ties=with_ties)
+    return Filtered(edges, census[:, 0], counts, inside, kept)
+
+
+def select(q: Probabilities, passes: Iterator[Filtered]) -> Array:
+    """Make passes until every wanted rank has fallen in some bracket."""
+    filtered = next(passes)
+    count = filtered.observed
+
+    def at_ranks(ranks: Array) -> Array:
+        nonlocal filtered
+        found = np.full(ranks.shape, np.nan)
+        while True:
+            filtered.resolve(ranks, found)
+            del filtered  # The next pass needs its memory.
+            if not (np.isnan(found) & (count > 0)).any():
+                return found
+            filtered = next(passes)
+
+    return q.quantiles(count, at_ranks)
+
+
+def brackets(p: Array, margin: Array | float) -> Array:
+    """Return (brackets, 2) spans of probability that cover `p`, joined and then cut to size."""
+    spans: list[list[float]] = []
+    for low, high in sorted(zip((p - margin).clip(0, 1), (p + margin).clip(0, 1), strict=True)):
+        if spans and low <= spans[-1][1]:
+            spans[-1][1] = max(spans[-1][1], high)
+        else:
+            spans.append([low, high])
+    cuts = [
+        np.linspace(a, b, 1 + max(int(np.ceil((b - a) / _WIDEST_BRACKET)), 1)) for a, b in spans
+    ]
+    return np.array([pair for ends in cuts for pair in itertools.pairwise(ends)])
+
+
+def edges_of(
+    spans: Array, widening: Array, count: Array, at_ranks: Callable[[Array], Array]
+) -> Array:
+    """Return (features, brackets, 2) values at the ends of spans. Past an end is infinity."""
+    low, high = spans[:, :1] - widening, spans[:, 1:] + widening
+    ranks = np.array([np.floor(low * count), np.ceil(high * count)]).astype(np.int64)
+    values = at_ranks(ranks.clip(0, np.maximum(count - 1, 0)))
+    is_open = (ranks <= 0) | (ranks >= count - 1)
+    return np.where(is_open, np.array([-np.inf, np.inf])[:, None, None], values).T

@@ -1,0 +1,144 @@
+"""The kernels that make one pass over the stored values of a CSR or CSC matrix.
+
+They run the same steps as the dense kernel. A *segment* is the stretch of values between two index
+pointers. Either each segment is a feature, or features are `indexed`: each value's index names its
+feature.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import types
+
+from fastscale._compile.arrays import Buffer, Lanes, array_type
+from fastscale._compile.bridge import Loop, vector_loop
+from fastscale._compile.control import Variables, least, span, vectors
+from fastscale._compile.lowering import combiners, emit, lower, precision, variant
+from fastscale._compile.simd import DOUBLE, INT64, Vec, at_most, interleaved, register_lanes
+from fastscale._expr.steps import Formula, Program, Reduction
+from fastscale._kernels.dense.loops.stats import TileTable, input_types
+from fastscale._kernels.sparse.loops import indexed_widths
+from fastscale._types import DType
+
+#: The values whose terms are worked out, in vectors, before they are added one by one.
+_BATCH = 128
+_PREFETCH_BYTES = 2048
+
+
+def _apply(
+    formula: Formula, indexed: bool, matrix: Sequence[Buffer], table: TileTable, out: Buffer
+) -> Vec:
+    x, indices, pointers = matrix
+    formula, seen = variant(formula, out.element), Variables(table.count < 0)
+    element, lanes = precision(formula, x.element, out.element)
+    for segment in span(0, table.count):
+        for at in vectors(pointers.item(segment), pointers.item(segment + 1), lanes):
+            x.prefetch(at=at, ahead=_PREFETCH_BYTES)
+            features = indices.load(at=at, into=INT64) if indexed else segment
+            parameters = table.read(formula.needs, features, element, lanes)
+            result, refused = lower(formula.graph, parameters | {"x": x.load(at=at, into=element)})
+            out.store(at=at, value=result)
+            if refused is not None:
+                seen.set([seen.get()[0] | at.within(refused).any()])
+    return seen.get()[0]
+
+
+def _reduce_segments(
+    terms: Reduction, matrix: Sequence[Buffer], table: TileTable, totals: Buffer, weights: Any
+) -> None:
+    (x, indices, pointers), lanes = matrix, terms.lanes
+    for segment in span(0, table.count):
+        parameters = table.read(terms.needs, segment, DOUBLE, lanes)
+        state = Variables(*map(segment.to(DOUBLE).splat(lanes).like, terms.identities))
+        for at in vectors(pointers.item(segment), pointers.item(segment + 1), lanes):
+            x.prefetch(at=at, ahead=_PREFETCH_BYTES)
+            values = at.padded(x.load(at=at), terms.padding)
+            weight = weights and weights.gather(positions=indices.load(at=at, into=INT64))
+            more = lower(terms.graph, parameters | {"x": values, "weight": weight})
+            state.set(emit(terms.combined, state.get(), more))
+        for k, total in enumerate(map(Vec.fold, state.get(), combiners(terms))):
+            totals.set_item(k, segment, value=total)
+
+
+class _Staged:
+    """Some terms of a batch of values, turned so that each value has a vector of its own."""
+
+    def __init__(self, builder: ir.IRBuilder, width: int, combine: Callable[..., Vec]) -> None:
+        self._room = Buffer.local(builder, DOUBLE, _BATCH * width)
+        self._width, self._combine = width, combine
+
+    def put(self, at: Lanes, terms: list[Vec]) -> None:
+        padded = [*terms, *terms[-1:] * (self._width - len(terms))]
+        place = Lanes(at.start * self._width, None, at.lanes * self._width)
+        self._room.store(at=place, value=interleaved(padded))
+
+    def add(self, value: Vec, totals: Buffer, start: Vec) -> None:
+        at = Lanes(start, None, self._width)
+        terms = self._room.load(at=Lanes(value * self._width, None, self._width))
+        totals.update(at=at, value=self._combine(totals.load(at=at), terms))
+
+
+def _reduce_indexed(
+    terms: Reduction, matrix: Sequence[Buffer], table: TileTable, totals: Buffer, weights: Any
+) -> None:
+    """Neighbours may share a feature, so values are added to their totals one at a time."""
+    (x, indices, pointers), lanes = matrix, register_lanes(8)
+    flat, ufuncs = totals.without(0, table.count.like(0)), list(terms.totals.values())
+    sums_width, ends_width = indexed_widths(ufuncs)
+    sums, ends = (
+        _Staged(x.builder, sums_width, operator.add),
+        _Staged(x.builder, ends_width, at_most),
+    )
+
+    def stage(segment: Vec, at: Lanes, in_batch: Lanes) -> None:
+        x.prefetch(at=at, ahead=_PREFETCH_BYTES)
+        values, weight = x.load(at=at), weights and weights.item(segment).splat(lanes)
+        parameters = table.read(terms.needs, indices.load(at=at, into=INT64), DOUBLE, lanes)
+        results = lower(terms.graph, parameters | {"x": values, "weight": weight})
+        pairs = list(zip(ufuncs, results, strict=True))
+        sums.put(in_batch, [values.like(1), *(term for ufunc, term in pairs if ufunc is np.add)])
+        if ends_width:
+            others = ((ufunc, term) for ufunc, term in pairs if ufunc is not np.add)
+            ends.put(in_batch, [term if ufunc is np.fmin else -term for ufunc, term in others])
+
+    for segment in span(0, table.count):
+        stop = pointers.item(segment + 1)
+        for start in span(pointers.item(segment), stop, _BATCH):
+            for at in vectors(0, batch := least(stop - start, _BATCH), lanes):
+                stage(segment, at.moved(start), at)
+            for i in span(0, batch):
+                feature = indices.load(at=Lanes(start + i, None, 1), into=INT64).first()
+                sums.add(i, flat, row := feature * (sums_width + ends_width))
+                if ends_width:
+                    ends.add(i, flat, row + sums_width)
+
+
+def sparse_pass(
+    program: Program, indexed: bool, source: DType, index: DType, target: DType
+) -> Loop:
+    """Build `loop((x, indices, pointers), inputs, out, weights)` for a program of one pass.
+
+    A formula writes values to `out`, and returns whether it refuses any. A reduction writes
+    its totals there, and has a weight for each index. If features are indexed, it has one for each
+    segment, and adds to a row for each feature: see `indexed_widths`.
+    """
+    (step,) = program.passes
+
+    def loop(matrix: Sequence[Buffer], inputs: Any, out: Buffer, weights: Any) -> Any:
+        segments = matrix[2].shape[0] - 1
+        table = TileTable(program, inputs, segments.like(0), segments, 0)
+        if isinstance(step, Formula):
+            return _apply(step, indexed, matrix, table, out)
+        assert isinstance(step, Reduction)
+        reduce = _reduce_indexed if indexed else _reduce_segments
+        return reduce(step, matrix, table, out, weights)
+
+    matrix = types.Tuple([array_type(dtype, 1) for dtype in (source, index, np.int64)])
+    out = array_type(np.float64, 2) if program.reduces else array_type(target, 1)
+    weights = array_type(np.float64, 1) if program.is_weighted else types.none
+    return vector_loop(loop, matrix, input_types(program), out, weights)

@@ -1,0 +1,238 @@
+"""A sparse matrix: passes over its stored values, with the zeros counted and never built."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from abc import abstractmethod
+from typing import Self, cast
+
+import numpy as np
+
+from fastscale._expr.steps import NO_VALUES, REFUSED, Arguments, Program, Reduction, Values, program
+from fastscale._kernels import limits, threads
+from fastscale._kernels.dense.array import Dense
+from fastscale._kernels.dense.memory import aligned_empty
+from fastscale._kernels.dense.schedules import in_passes, of_features
+from fastscale._kernels.sparse.formats import Regrouping, pieces_of
+from fastscale._kernels.sparse.loops import indexed_widths, scatter_kernel, sparse_pass_kernel
+from fastscale._model.dtypes import FLOAT32, FLOAT64
+from fastscale._model.inputs import InMemory
+from fastscale._model.moments import STORED_WEIGHT
+from fastscale._types import Array, Writable
+
+
+class Sparse(InMemory):
+    """Values, their indices and the pointers to each segment of them, as in CSR and CSC."""
+
+    is_sparse = True
+    #: Where order statistics are of the distances from it, each feature's centre.
+    center: Array | None = None
+
+    #: The stored values, as kernels read them.
+    values: Array
+    _indices: Array
+    _pointers: Array
+    #: Whether a value's index names its feature. Otherwise each segment is a feature.
+    _indexed: bool
+
+    @abstractmethod
+    def to_dense(self) -> Dense: ...
+
+    def stored_values(self, out: Array) -> tuple[Dense, Array]:
+        """Return the stored values as one dense feature, and the part of `out` that is for them."""
+        count = self._pointers[-1]
+        return Dense(self.values[:count], None).with_options(**self.piece_options), out[:count]
+
+    def by_feature(self) -> tuple[Array, Array]:
+        """Return the stored values, feature after feature, and where each starts, and the end."""
+        if not self._indexed:
+            return self.values[: self._pointers[-1]], self._pointers
+        values, _, pointers = self.regrouped(self.values)
+        return values, pointers
+
+    @functools.cached_property
+    def regrouped(self) -> Regrouping:
+        width = self.n_features if self._indexed else self.length
+        return Regrouping(self._indices, self._pointers, width)
+
+    def alike(self, result: Writable) -> Self:
+        (other := copy.copy(self)).values = cast(Array, result)
+        return other
+
+    def probe(self) -> Array:
+        return np.zeros((3, self.n_features))
+
+    def run(
+        self,
+        program: Program,
+        values: Values = NO_VALUES,
+        out: Writable | None = None,
+        weights: Array | None = None,
+    ) -> tuple[int, Array]:
+        return in_passes(self, program, values, out, weights)
+
+    def sweep(
+        self, program: Program, values: Values, out: Writable | None, weights: Array | None
+    ) -> tuple[int, Array]:
+        """`out` takes a result for each stored value."""
+        (terms,), inputs = program.passes, program.arguments(values)
+        if not isinstance(terms, Reduction):
+            return self._apply(program, inputs, cast(Array, out)), np.empty((0, self.n_features))
+        stored, totals = self._stored_totals(program, self.values, inputs, weights)
+        if not self.counts_zeros:
+            return 0, totals
+        zeros = self.length - stored if weights is None else self._unstored_weight(weights)
+        # The terms of one zero, counted as often as each feature leaves one out.
+        row = Dense(np.zeros((1, self.n_features)), 0)
+        _, of_zero = row.run(program, values, None, np.ones(1))
+        with np.errstate(over="ignore", invalid="ignore"):
+            for ufunc, total, term in zip(terms.totals.values(), totals, of_zero, strict=True):
+                ufunc(total, term * zeros if ufunc is np.add else term, out=total, where=zeros > 0)
+        return 0, totals
+
+    def apply_densely(self, program: Program, values: Values, out: Array) -> int | None:
+        """Write a formula's results to a dense array: those of zero, and over them the stored ones.
+
+        Return its reports. If it reports a zero, which a feature may not have, write nothing and
+        return None.
+        """
+        zeros = np.expand_dims(np.zeros(self.n_features, self.dtype), self.axis)
+        dtype = FLOAT64 if out.itemsize == FLOAT64.itemsize else FLOAT32
+        if Dense(zeros, self.axis).run(program, values, of_zero := np.empty(zeros.shape, dtype))[0]:
+            return None
+        reports, _ = self.run(program, values, stored := np.empty(len(self.values), dtype))
+        with np.errstate(over="ignore"):
+            stored, of_zero = (each.astype(out.dtype, copy=False) for each in (stored, of_zero))
+        slowest = int(abs(out.strides[1]) > abs(out.strides[0]))
+        lines, filling = (
+            np.moveaxis(a, slowest, 0) for a in (out, np.broadcast_to(of_zero, out.shape))
+        )
+        bands = threads.slices(len(lines), limits.LARGEST_BOX // lines.shape[1] + 1)
+        threads.run(lambda band: np.copyto(lines[band], filling[band]), bands)
+
+        bits = np.dtype(f"u{out.itemsize}")
+        segments = out.view(bits) if self._indexed == (self.axis == (0,)) else out.view(bits).T
+        loop = scatter_kernel(bits, self._indices.dtype)
+
+        def scatter(piece: slice) -> None:
+            pointers = self._pointers[piece.start : piece.stop + 1]
+            loop(stored.view(bits), self._indices, pointers, segments[piece])
+
+        threads.run(scatter, pieces_of(self._pointers, limits.LEAST_BOX))
+        return reports
+
+    def unstored(self) -> Array:
+        """Return the number of zeros that each feature leaves out."""
+        return self.length - (
+            self.regrouped.counts.sum(axis=0) if self._indexed else np.diff(self._pointers)
+        )
+
+    def _unstored_weight(self, weights: Array) -> Array:
+        """Return the weight of the zeros that each feature leaves out.
+
+        That is a difference of sums, which would cancel. So the weights are summed in slices of
+        their bits, each narrow enough for its sums to be exact.
+        """
+        ones, total, rest = np.ones(len(self.values), np.uint8), np.zeros(self.n_features), weights
+        while True:
+            unit = np.ldexp(1.0, np.frexp(rest.max())[1] + len(rest).bit_length() - 53)
+            lower = np.fmod(rest, max(unit, 5e-324))
+            head = rest - lower
+            total += head.sum() - self._stored_totals(program(STORED_WEIGHT), ones, (), head)[1][0]
+            rest = lower
+            if np.all(rest.sum() <= total * 2.0**-53):
+                return total
+
+    def _stored_totals(
+        self, program: Program, values: Array, inputs: Arguments, weights: Array | None
+    ) -> tuple[Array, Array]:
+        """Return the number of each feature's stored values, and their totals."""
+        terms = cast(Reduction, program.passes[0])
+        loop = sparse_pass_kernel(program, self._indexed, values.dtype, self._indices.dtype, None)
+        weights = (
+            np.ascontiguousarray(weights) if weights is not None and program.is_weighted else None
+        )
+        if not self._indexed:
+            totals = np.empty((len(terms.totals), self.n_features))
+
+            def reduce_segments(piece: slice) -> None:
+                matrix = values, self._indices, self._pointers[piece.start : piece.stop + 1]
+                loop(matrix, of_features(program, inputs, piece), totals[:, piece], weights)
+
+            threads.run(reduce_segments, pieces_of(self._pointers, limits.LEAST_BOX))
+            return np.diff(self._pointers), totals
+        table, inputs = _IndexedTotals(terms, self.n_features), self._shortened(program, inputs)
+
+        def reduce_indexed(piece: slice) -> Array:
+            pointers = self._pointers[piece.start : piece.stop + 1]
+            of_piece, partial = None if weights is None else weights[piece], table.empty()
+            ends = pointers[[0, -1]] if weights is None else pointers
+            loop((values, self._indices, ends), inputs, partial, of_piece)
+            return partial
+
+        size = max(limits.LEAST_BOX, 128 * self.n_features)
+        threads.run(
+            reduce_indexed, pieces_of(self._pointers, size), lambda _, more: table.add(more)
+        )
+        return table.counts_and_totals()
+
+    def _apply(self, program: Program, inputs: Arguments, out: Array) -> int:
+        loop = sparse_pass_kernel(
+            program, self._indexed, self.values.dtype, self._indices.dtype, out.dtype
+        )
+        inputs = self._shortened(program, inputs) if self._indexed else inputs
+
+        def work(piece: slice) -> int:
+            if self._indexed:
+                pointers, arguments = self._pointers[[piece.start, piece.stop]], inputs
+            else:
+                pointers = self._pointers[piece.start : piece.stop + 1]
+                arguments = of_features(program, inputs, piece)
+            return (
+                REFUSED if loop((self.values, self._indices, pointers), arguments, out, None) else 0
+            )
+
+        return threads.any_of(work, pieces_of(self._pointers, limits.LEAST_BOX))
+
+    def _shortened(self, program: Program, inputs: Arguments) -> Arguments:
+        """Cut each row that is the same for all features to one value, which needs no lookup."""
+
+        def short(row: Array) -> Array:
+            bits = row.view(np.int64)
+            return row[:1] if (bits == bits[:1]).all() else row
+
+        # Comparing the rows pays only where it spares many more lookups.
+        rows = len(program.rows) * (len(self.values) > max(limits.LEAST_BOX, self.n_features))
+        return *map(short, inputs[:rows]), *inputs[rows:]
+
+
+class _IndexedTotals:
+    """The totals of indexed features as the kernel keeps them, with a row for each feature."""
+
+    def __init__(self, terms: Reduction, features: int) -> None:
+        self._ufuncs, self._features = list(terms.totals.values()), features
+        self._sums, self._ends = indexed_widths(self._ufuncs)
+        self._table: Array | None = None
+
+    def empty(self) -> Array:
+        table = aligned_empty((self._features, self._sums + self._ends), (2, 1), FLOAT64)
+        table[:] = np.repeat([0, np.inf], [self._sums, self._ends])
+        return table
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def add(self, more: Array) -> None:
+        if self._table is None:
+            self._table = more
+            return
+        for ufunc, part in (np.add, np.s_[: self._sums]), (np.fmin, np.s_[self._sums :]):
+            ufunc(self._table.T[part], more.T[part], out=self._table.T[part], order="C")
+
+    def counts_and_totals(self) -> tuple[Array, Array]:
+        rows = cast(Array, self._table).T
+        sums, ends = iter(rows[1:]), iter(rows[self._sums :])
+        totals = (
+            next(sums) if ufunc is np.add else next(ends) if ufunc is np.fmin else -next(ends)
+            for ufunc in self._ufuncs
+        )
+        return rows[0], np.array(list(totals))

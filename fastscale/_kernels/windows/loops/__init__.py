@@ -1,0 +1,61 @@
+"""The kernels, and what their loops and their drivers agree on. This module needs no Numba."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple, TypeAlias
+
+from fastscale._compile.loading import kernels_of
+from fastscale._expr.graph import Expr, Graph, variable
+
+find_windows_kernel = kernels_of(__name__, "bounds.find_windows")
+slide_order_kernel = kernels_of(__name__, "order.slide_order")
+slide_kernel = kernels_of(__name__, "tallies.slide")
+accumulate_kernel = kernels_of(__name__, "tallies.accumulate")
+
+#: Series that `slide` takes down the rows together.
+SERIES_TILE = 32
+#: Suffixes that it holds at a time, so that they stay in the cache however long the window is.
+SUFFIXES = 128
+#: The fewest rows that share a sort in `slide_order`, and the rows of integers that it works in.
+FEWEST_SORTED, SCRATCH_ROWS = 256, 6
+
+
+class SlideForm(NamedTuple):
+    #: Whether each series is contiguous. Otherwise each row is.
+    is_transposed: bool
+    is_expanding: bool
+    #: How many of the result, the centre and the scale are written.
+    wanted: int
+
+
+State: TypeAlias = Sequence[Expr]
+
+
+class Tally(ABC):
+    """The summary of a moving window. It is made from one value, and merges with its neighbour."""
+
+    #: The state of no values. It starts with their count.
+    empty: ClassVar[tuple[float, ...]]
+
+    @abstractmethod
+    def single(self, x: Expr, decay: Expr) -> State:
+        """Return the state of one row, whose coming multiplies earlier weights by `decay`."""
+
+    @abstractmethod
+    def merged(self, earlier: State, later: State) -> State: ...
+
+    @abstractmethod
+    def rows(self, state: State) -> dict[str, Expr]:
+        """Return what the rules of the fits read."""
+
+    def __repr__(self) -> str:
+        """All that its machine code depends on."""
+        positions = range(len(self.empty))
+        earlier = [variable(f"earlier {k}") for k in positions]
+        later = [variable(f"later {k}") for k in positions]
+        rows = self.rows(earlier)
+        single = self.single(variable("x"), variable("decay"))
+        graph = Graph((*single, *self.merged(earlier, later), *rows.values()))
+        return repr((self.empty, list(rows), graph.text))

@@ -1,0 +1,1 @@
+"""What all layers speak of: inputs in the abstract, their features, labels and dtypes."""

@@ -1,1 +1,0 @@
-"""Immutable fitted transforms: one file a map."""

@@ -1,1 +1,0 @@
-"""Small, immutable, mergeable statistics: one file a summary."""

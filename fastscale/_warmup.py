@@ -34,7 +34,7 @@ from fastscale._methods.base import Method
 from fastscale._methods.linear import LinearMethod
 from fastscale._methods.rounded import RoundedLinearMap
 from fastscale._model.output import NEW, Output
-from fastscale._records.chains import Applied, fill_fused, scaled_as_read
+from fastscale._records.chains import Link, scaled_as_read, write_chained
 from fastscale._records.map import Map
 from fastscale._records.moments import Moments
 from fastscale._records.sketch import QuantileSketch
@@ -87,7 +87,7 @@ def _in_groups(X: Array) -> None:
 
 
 def _row_moves(X: Array) -> None:
-    """Which of these a call needs depends on how its last box happens to be cut."""
+    """Which of these a call needs depends on how its last block happens to be cut."""
     for is_put, contiguous in itertools.product([False, True], [None, (0, 0), (1, 0), (1, 1)]):
         move_rows_kernel(np.dtype(f"u{X.itemsize}"), np.dtype(np.int32), is_put, contiguous)
 
@@ -130,10 +130,10 @@ def _normalize(X: Array) -> None:
 
 def _plan(X: Array) -> None:
     """A plan reads a frame's columns so: through the maps before, and back through those after."""
-    maps = [Applied(fs.fit.winsor(X)), Applied(fs.fit.standard(X))]
+    maps = [Link(fs.fit.winsor(X)), Link(fs.fit.standard(X))]
     Moments._of(scaled_as_read(maps[:1], Dense(X, 0)))
     for is_inverse in False, True:
-        fill_fused(maps[::-1] if is_inverse else maps, is_inverse, Dense(X, 0), np.empty_like(X))
+        write_chained(maps[::-1] if is_inverse else maps, is_inverse, Dense(X, 0), np.empty_like(X))
 
 
 def _into_large_arrays(X: Array) -> None:

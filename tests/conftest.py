@@ -46,5 +46,5 @@ def panel(rng):
 
 
 @pytest.fixture
-def _short_stretches(monkeypatch):
-    set_limit(monkeypatch, "STRETCH", 24)
+def _short_sections(monkeypatch):
+    set_limit(monkeypatch, "SECTION", 24)

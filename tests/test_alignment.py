@@ -75,9 +75,11 @@ def test_coordinates_with_groups_repeats_and_several_levels(cube):
     xr.testing.assert_allclose(members, expected.expand_dims(member=3))
     lazy = fitted.transform(later.sortby("lat").expand_dims(member=3).chunk(member=2, time=3))
     xr.testing.assert_allclose(lazy, members)
-    stacked = cube.stack(cell=["lat", "lon"])
-    fitted = fs.fit.minmax(stacked, axis="time")
-    xr.testing.assert_equal(fitted.transform(stacked[:, ::-1]), fitted.transform(stacked)[:, ::-1])
+    joined_ranges = cube.stack(cell=["lat", "lon"])
+    fitted = fs.fit.minmax(joined_ranges, axis="time")
+    xr.testing.assert_equal(
+        fitted.transform(joined_ranges[:, ::-1]), fitted.transform(joined_ranges)[:, ::-1]
+    )
     repeats = cube.assign_coords(lat=[1, 1, 2])
     xr.testing.assert_equal(
         (fitted := fs.fit.minmax(repeats)).transform(repeats), fs.minmax_scale(repeats, axis="time")

@@ -40,13 +40,13 @@ def store(request, tmp_path):
 
 
 @pytest.fixture
-def small_boxes(monkeypatch):
-    for name, size in ("STORED_BOX", 3000), ("STORED_FEATURES", 6000), ("COPIED", 500):
+def small_blocks(monkeypatch):
+    for name, size in ("STORED_BLOCK", 3000), ("STORED_FEATURES", 6000), ("COPIED", 500):
         set_limit(monkeypatch, name, size)
     set_limit(monkeypatch, "LEAST_COPY", 1000)
 
 
-@pytest.mark.usefixtures("small_boxes")
+@pytest.mark.usefixtures("small_blocks")
 @pytest.mark.parametrize(
     ("shape", "chunks", "axis"),
     [
@@ -73,7 +73,7 @@ def test_a_store_gives_what_its_array_gives(rng, store, shape, chunks, axis):
     assert_allclose(held[...], ORACLES["scale"](X, axis), atol=1e-12)
 
 
-@pytest.mark.usefixtures("small_boxes")
+@pytest.mark.usefixtures("small_blocks")
 def test_a_refused_store_stays_whole(rng, store):
     X = rng.random((9000, 4))
     X[8000, 3] = np.inf

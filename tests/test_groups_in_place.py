@@ -13,8 +13,8 @@ from tests.support import extra_memory
 ROWS = 30_000
 
 
-def stretches(rng, rows=ROWS):
-    """Return labels in no order, each of one stretch of rows. Some have a single row."""
+def segments(rng, rows=ROWS):
+    """Return labels in no order, each of one segment of rows. Some have a single row."""
     ranks = np.cumsum(rng.random(rows) < 1 / 12)
     return rng.permutation(ranks[-1] + 1)[ranks]
 
@@ -44,9 +44,9 @@ HOLDINGS = {
 
 
 @pytest.mark.parametrize("holding", HOLDINGS)
-def test_stretches_however_they_are_held(holding):
+def test_segments_however_they_are_held(holding):
     rng = np.random.default_rng(0)
-    X, labels = table(rng), stretches(rng)
+    X, labels = table(rng), segments(rng)
     segments_kernel.cache_clear()
     result = fs.scale(held := HOLDINGS[holding](X), by=labels)
     assert segments_kernel.cache_info().currsize
@@ -60,7 +60,7 @@ def test_stretches_however_they_are_held(holding):
 @pytest.mark.parametrize("pattern", ["C", "F", "shuffled"])
 def test_any_shape_with_any_number_of_threads(shape, pattern):
     rng = np.random.default_rng(1)
-    X, labels = table(rng, shape[1], shape[0]), stretches(rng, shape[0])
+    X, labels = table(rng, shape[1], shape[0]), segments(rng, shape[0])
     X = np.asfortranarray(X) if pattern == "F" else X
     X = X[:, 0] if shape[1] == 1 else X
     labels = rng.permutation(labels) if pattern == "shuffled" else labels
@@ -73,7 +73,7 @@ def test_any_shape_with_any_number_of_threads(shape, pattern):
 @pytest.mark.parametrize("order", "CF")
 def test_any_out(order):
     rng = np.random.default_rng(2)
-    X, labels = table(rng).copy(order), stretches(rng)
+    X, labels = table(rng).copy(order), segments(rng)
     expected = fs.scale(X, by=labels)
     for out in np.empty(X.shape), np.empty(X.shape, ">f8", "F"), np.empty((ROWS, 10))[:, ::2], X:
         assert_array_equal(fs.scale(X, by=labels, out=out), expected)

@@ -173,8 +173,8 @@ def test_each_shard_is_written_once(rng, monkeypatch, shape, chunks, shards):
         ((300, 30, 70), 0),
     ],
 )
-def test_rolling_reads_a_store_a_stretch_at_a_time(rng, monkeypatch, shape, axis):
-    set_limit(monkeypatch, "STRETCHES_IN_LANES", 4)
+def test_rolling_reads_a_store_a_section_at_a_time(rng, monkeypatch, shape, axis):
+    set_limit(monkeypatch, "SECTIONS_IN_LANES", 4)
     X, sizes, read = rng.random(shape), [], StoreCells.__getitem__
 
     def counted(cells, where):

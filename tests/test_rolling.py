@@ -19,7 +19,7 @@ CASES = [(name, "window") for name in ("standard", "minmax", "robust", "rank")]
 CASES += [("standard", "expanding"), ("minmax", "expanding"), ("standard", "halflife")]
 
 
-pytestmark = pytest.mark.usefixtures("_short_stretches")
+pytestmark = pytest.mark.usefixtures("_short_sections")
 
 
 def statistics(name, past, weights, ddof):

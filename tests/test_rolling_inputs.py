@@ -18,7 +18,7 @@ import fastscale as fs
 from tests.support import KINDS, as_pandas, awkward_array
 
 SECOND = np.timedelta64(1, "s")
-pytestmark = pytest.mark.usefixtures("_short_stretches")
+pytestmark = pytest.mark.usefixtures("_short_sections")
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def test_bound_holds_after_any_merges(seed):
 @pytest.mark.parametrize("dtype", ["float64", "float32", "int32"])
 @pytest.mark.parametrize("order", "CF")
 def test_errors_are_unbiased_and_vary_no_more_than_the_bound_assumes(rng, dtype, order):
-    """The stream is long enough to be sampled with sorted stretches, and then without."""
+    """The stream is long enough to be sampled with sorted strata, and then without."""
     X = rng.permuted(np.arange(300_000).repeat(19).reshape(-1, 19), axis=0).astype(
         dtype, order=order
     )

@@ -66,7 +66,7 @@ def test_no_byte_is_touched_past_guard_pages(rng, dtype):
         check(rng, values, cells[-length:])
 
 
-def test_stretches_of_one_row_leave_the_rest_alone(rng):
+def test_ranges_of_one_row_leave_the_rest_alone(rng):
     values = rng.normal(size=900)
     expected = values.copy()
     expected[5:400].sort(), expected[400:407].sort()

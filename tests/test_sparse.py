@@ -123,7 +123,7 @@ def test_a_change_of_format_is_scipy_s(rng, container, index):
 
 
 @pytest.mark.parametrize("peaks", [[4.0], [4.0] * 9, [4.0] * 8 + [2.0], [2.0] + [4.0] * 8])
-@pytest.mark.parametrize("repeats", [1, limits.LEAST_BOX // 2])
+@pytest.mark.parametrize("repeats", [1, limits.LEAST_BLOCK // 2])
 def test_features_that_share_a_scale_and_one_that_does_not(peaks, repeats):
     X = np.tile([[1.0], [0.0], [-0.5], [0.25]], (repeats, 1)) * peaks
     S = sparse.csr_array(X)

@@ -15,7 +15,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastscale as fs
-from fastscale._inputs.pieces import Pieces
+from fastscale._inputs.pieces import RepeatableBatches
 from tests.support import FITS, KINDS, ORACLES, as_pandas, extra_memory, set_limit
 
 pytestmark = pytest.mark.filterwarnings("ignore:n_quantiles")
@@ -207,7 +207,9 @@ def test_a_map_of_an_iterator_is_lazy(trips):
 
 
 def test_file_to_file(flights, tmp_path, monkeypatch):
-    monkeypatch.setattr(Pieces, "most_kept", 1000)  # Selection has to narrow its windows, twice.
+    monkeypatch.setattr(
+        RepeatableBatches, "most_kept", 1000
+    )  # Selection has to narrow its windows, twice.
     set_limit(monkeypatch, "BATCH", 100_000)
     frame = pl.from_pandas(flights).with_columns(note=pl.lit("x"))
     frame.write_parquet(tmp_path / "in.parquet", row_group_size=50_000)

@@ -14,7 +14,17 @@ from numba.core import cgutils, types
 from numba.core.datamodel import default_manager
 
 from fastscale._compile.scratch import allocate
-from fastscale._compile.simd import DOUBLE, INT32, INT64, SINGLE, Vec, call, type_suffix, where
+from fastscale._compile.simd import (
+    DOUBLE,
+    INT32,
+    INT64,
+    SINGLE,
+    Vec,
+    call,
+    minimum,
+    type_suffix,
+    where,
+)
 
 _BYTE, _HALF_BITS = ir.IntType(8), ir.IntType(16)
 #: Numba has no float16 on the CPU. Two bytes stand in for one, and its own arithmetic refuses them.
@@ -43,9 +53,7 @@ class Lanes:
 
     def position(self, lane: int) -> Vec:
         """Return a lane's place, or the last one's if it lies past the end."""
-        return self.start + (
-            lane if self.count is None else (self.count - 1).intrinsic("smin", lane)
-        )
+        return self.start + (lane if self.count is None else minimum(self.count - 1, lane))
 
     def within(self, condition: Vec) -> Vec:
         return condition if self.count is None else condition & self.mask()
@@ -234,7 +242,7 @@ class Picked:
 
 
 def picked(rows: Buffer, k: Vec) -> Vec:
-    return rows.item(k.intrinsic("smin", rows.shape[0] - 1)).to(INT64)
+    return rows.item(minimum(k, rows.shape[0] - 1)).to(INT64)
 
 
 class _Halves(Buffer):

@@ -2,7 +2,7 @@
 
 Most of a kernel's local arrays are small, and lie on the stack. But the table of a wide tile can
 take 300 kB, which is more than the whole stack of some threads. So what exceeds a small allowance
-comes from one block of the heap, which the entry point allocates and frees.
+comes from one allocation on the heap, which the entry point allocates and frees.
 """
 
 from __future__ import annotations
@@ -25,14 +25,14 @@ _LEAST_HEAP_BYTES = 1 << 10
 
 
 class _Heap:
-    """A block of memory, whose size is known only once the whole loop has been emitted."""
+    """Memory from the heap, whose size is known only once the whole loop has been emitted."""
 
     def __init__(self, builder: ir.IRBuilder) -> None:
         self.stack_bytes = self.heap_bytes = 0
         self._size = cgutils.add_global_variable(builder.module, INT64, "heap_bytes")
         self._size.linkage, self._size.global_constant = "internal", True
         size, slot = builder.load(self._size), cgutils.alloca_once(builder, _BYTE.as_pointer())
-        # LLVM drops this branch and the next from a kernel that needs no block.
+        # LLVM drops this branch and the next from a kernel that needs none of it.
         self._is_needed = builder.icmp_unsigned(">", size, INT64(0))
         with builder.if_then(self._is_needed):
             padded = builder.add(size, INT64(_ALIGNMENT))
@@ -40,11 +40,11 @@ class _Heap:
             found.callee.return_value.add_attribute("noalias")
             with builder.if_then(cgutils.is_null(builder, found), likely=False):
                 builder.ret(call(builder, "PyErr_NoMemory", _BYTE.as_pointer()))
-        self._block = builder.load(slot)
+        self._memory = builder.load(slot)
         skipped = builder.and_(
-            builder.neg(builder.ptrtoint(self._block, INT64)), INT64(_ALIGNMENT - 1)
+            builder.neg(builder.ptrtoint(self._memory, INT64)), INT64(_ALIGNMENT - 1)
         )
-        self._start = builder.gep(self._block, [skipped])
+        self._start = builder.gep(self._memory, [skipped])
         # Addresses are worked out here, ahead of all code that may use them.
         self._prologue, body = builder.block, builder.append_basic_block()
         builder.branch(body)
@@ -59,12 +59,12 @@ class _Heap:
     def free(self, builder: ir.IRBuilder) -> None:
         self._size.initializer = INT64(self.heap_bytes)
         with builder.if_then(self._is_needed):
-            call(builder, "PyMem_Free", ir.VoidType(), self._block)
+            call(builder, "PyMem_Free", ir.VoidType(), self._memory)
 
 
 @contextlib.contextmanager
 def working_memory(builder: ir.IRBuilder) -> Iterator[None]:
-    """Let the code of this block use the heap. Python's lock has to be held at both its ends."""
+    """Let the code within use the heap. Python's lock has to be held at both its ends."""
     builder.heap = heap = _Heap(builder)
     yield
     heap.free(builder)

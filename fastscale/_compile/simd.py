@@ -221,6 +221,15 @@ def at_least(x: Vec, limit: VecLike) -> Vec:
     return where(x.like(limit) > x, limit, x)
 
 
+def minimum(a: Vec, b: Vec | int) -> Vec:
+    """Return the lesser of two signed integers."""
+    return a.intrinsic("smin", b)
+
+
+def maximum(a: Vec, b: Vec | int) -> Vec:
+    return a.intrinsic("smax", b)
+
+
 def is_number(x: Vec) -> Vec:
     return x.equals(x)
 

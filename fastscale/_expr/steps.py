@@ -29,7 +29,7 @@ Constant: TypeAlias = Expr
 #: What a kernel takes for a program: its rows, its constants and any lookup array.
 Arguments: TypeAlias = tuple[Any, ...]
 
-#: What steps report: a value that may have to be refused, too few values, or no spread.
+#: The status flags: a value that may have to be refused, too few values, and no spread.
 REFUSED, TOO_FEW, CONSTANT = 1, 2, 4
 
 _IDENTITY: dict[np.ufunc, float] = {np.add: 0.0, np.fmin: np.inf, np.fmax: -np.inf}
@@ -72,10 +72,10 @@ class Operation:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Rule(Operation):
-    """Returns the rows that it `gives`, and then, if it has a `report`, the lanes to report."""
+    """Returns the rows that it `gives`, and then, if it has a `flag`, the lanes that set it."""
 
     gives: tuple[str, ...] = ()
-    report: int = 0
+    flag: int = 0
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -142,9 +142,9 @@ class Probe:
 
 @dataclass(frozen=True)
 class Repeat:
-    """Totals and a rule, run again with the rule's new rows while it reports, up to three times.
+    """Totals and a rule, run again with the rule's new rows while it flags, up to three times.
 
-    For a feature that it did not report, the rule gives the same rows again. So no feature's
+    For a feature that it did not flag, the rule gives the same rows again. So no feature's
     result depends on its neighbours.
     """
 

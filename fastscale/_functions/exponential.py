@@ -154,7 +154,7 @@ def logit(x: Any, /, out: Writable | None = None, *, dtype: DTypeLike | None = N
     return _as_ufunc(_LOGIT, x, output_of(out, dtype))
 
 
-def _fill(steps: Program, data: InMemory, out: Writable) -> None:
+def _write_into(steps: Program, data: InMemory, out: Writable) -> None:
     is_narrow = steps is _SOFTMAX and out.dtype.itemsize == 2
     data.run(_NARROW_SOFTMAX if is_narrow else steps, NO_VALUES, out)
 
@@ -165,7 +165,7 @@ def _as_ufunc(steps: Program, x: object, output: Output) -> Any:
     data = read_data(x, None, allow_empty=True, sparse_refusal="the result would be full")
     if output is NEW and data.dtype == FLOAT16:
         output = Output(dtype=FLOAT64)
-    written = data.write(functools.partial(_fill, steps), output, axes=())
+    written = data.write(functools.partial(_write_into, steps), output, axes=())
     if output.out is not None or data.is_lazy:
         return written
     masked = masked_as(written, x)
@@ -224,5 +224,5 @@ def _over_slices(steps: Program, x: object, axis: Axis, output: Output) -> Any:
     data = read_data(x, axis, allow_empty=True, sparse_refusal="the result would be full")
     if not data.length:
         data.refuse_empty()
-    result = data.write(functools.partial(_fill, steps), output, data.axis)
+    result = data.write(functools.partial(_write_into, steps), output, data.axis)
     return result if data.shape or output.out is not None else result[()]

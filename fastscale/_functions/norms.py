@@ -81,7 +81,7 @@ def _norm_steps(norm: str) -> tuple[Step, ...]:
 _BY_NORM = Formula(_divide, for_float32=Formula(_multiply))
 
 
-#: A norm outside `least` and `most` is reported too. Only the patch narrows those.
+#: A norm outside `least` and `most` is flagged too. Only the patch narrows those.
 _CONSTANTS = {"one": 1.0, "least": 0.0, "most": np.inf}
 NORMS = "l1", "l2", "max"
 
@@ -150,14 +150,14 @@ def normalize_data(
     size = _median_norm(data, norm) if is_median else check_positive("target", target)
     norms = _norms(data, norm) if return_norm else None
     output = output.watched(data.dtype, size)
-    result = data.write(functools.partial(_fill, norm, size, within), output, data.axis)
+    result = data.write(functools.partial(_write_into, norm, size, within), output, data.axis)
     if norms is None:
         return result
     with np.errstate(over="ignore"):
         return result, norms.astype(output.dtype_or(data.dtype))
 
 
-def _fill(
+def _write_into(
     norm: str, target: float, within: tuple[float, float] | None, data: InMemory, out: Writable
 ) -> None:
     values, explain = {**_CONSTANTS, "target": target}, refuse_nonfinite
@@ -174,10 +174,10 @@ def _refuse_extreme_norms(data: InMemory) -> None:
 def _median_norm(data: Data, norm: str) -> float:
     if not isinstance(data, InMemory):
         raise ParameterError("target='median' needs the data in memory. Pass a number.")
-    reports, (totals, norms) = data.run(
+    status, (totals, norms) = data.run(
         program(*_norm_steps(norm), kept=("total", "norm")), _CONSTANTS
     )
-    if reports:
+    if status:
         refuse_nonfinite(data)
     median = float(np.median(norms[totals > 0])) if totals.any() else 1.0
     if median == np.inf:

@@ -14,7 +14,7 @@ from fastscale._inputs.reading import read_data
 from fastscale._inputs.weights import looked_up_weights, weighted
 from fastscale._inputs.xarray import like_quantiles
 from fastscale._kernels.dense.array import Dense
-from fastscale._kernels.dense.layout import Box
+from fastscale._kernels.dense.layout import Block
 from fastscale._kernels.order.ranking import assign
 from fastscale._kernels.order.ranks import Probabilities, has_infinity, observed, pick
 from fastscale._kernels.order.runs import runs_of, sort_rows
@@ -186,8 +186,8 @@ class Distribution(NamedTuple):
         return Distribution(values, samples)
 
 
-def _boxes(data: Dense) -> Sequence[Box]:
-    return data.feature_boxes(min(max(data.size // 32, 1 << 15), 1 << 18))
+def _blocks(data: Dense) -> Sequence[Block]:
+    return data.feature_blocks(min(max(data.size // 32, 1 << 15), 1 << 18))
 
 
 def _mean_distribution(data: InMemory) -> Distribution:
@@ -195,10 +195,10 @@ def _mean_distribution(data: InMemory) -> Distribution:
     infinite = np.zeros(data.n_features, bool)
     total = Distribution(np.full(data.length, np.nan), 0)
 
-    def work(box: Box) -> Distribution:
-        runs = sort_rows(runs_of(data, box, copy=True))
+    def work(block: Block) -> Distribution:
+        runs = sort_rows(runs_of(data, block, copy=True))
         count = observed(runs)
-        infinite[box.features] = has_infinity(runs, count)
+        infinite[block.features] = has_infinity(runs, count)
         if not count.all():
             runs, count = runs[count > 0], count[count > 0]
         if (is_short := count < data.length).any():
@@ -214,11 +214,11 @@ def _mean_distribution(data: InMemory) -> Distribution:
             mean = (runs / len(runs)).sum(axis=0, dtype=np.float64)
         return Distribution(mean, len(runs))
 
-    def collect(box: Box, part: Distribution) -> None:
+    def collect(block: Block, part: Distribution) -> None:
         nonlocal total
         total = total.merge(part)
 
     with np.errstate(all="ignore"):
-        data.each(work, _boxes(data), collect)
+        data.each(work, _blocks(data), collect)
     data.refuse_infinite(infinite)
     return total

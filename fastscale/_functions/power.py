@@ -300,12 +300,12 @@ def _at_lambda(
         fitted = _AtGivenLambda._plain(
             method, lambdas.reshape(data.feature_shape).copy(), axis=data.axis
         )
-    fill = functools.partial(_fill, fitted, inverse, nan_policy)
-    written = data.write(fill, output, spanned)
+    writer = functools.partial(_write_into, fitted, inverse, nan_policy)
+    written = data.write(writer, output, spanned)
     return written if data.shape or output.out is not None else written[()]
 
 
-def _fill(
+def _write_into(
     fitted: PowerMap, inverse: bool, nan_policy: str | None, data: InMemory, out: Writable
 ) -> None:
     if (

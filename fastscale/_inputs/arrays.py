@@ -21,7 +21,7 @@ from fastscale._kernels.dense.chunks import STORED_FEATURES
 from fastscale._kernels.dense.layout import packed_strides
 from fastscale._kernels.dense.memory import check_form, is_same_view
 from fastscale._model.dtypes import check_numeric
-from fastscale._model.inputs import Fill, InMemory
+from fastscale._model.inputs import InMemory, Writer
 from fastscale._model.output import NEW, Output
 from fastscale._types import Array, Axis, Index, Writable
 
@@ -48,9 +48,9 @@ def _class(module: str, name: str) -> Any:
 class ArrayInput(Dense):
     """A dense input of the user's, which may be a store, and whose result may go to one."""
 
-    def write(self, fill: Fill, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
+    def write(self, writer: Writer, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
         if output.out is None or not is_store(output.out):
-            return InMemory.write(self, fill, output)
+            return InMemory.write(self, writer, output)
         check_form(output.out, self.shape, output.dtype)
         target = StoreCells(output.out)
         chunks = target.shards
@@ -58,7 +58,7 @@ class ArrayInput(Dense):
             chunks = common_chunks(self.values.chunks, chunks, self.shape)
             if self.values.is_at(target):
                 target.share_lock_with(self.values)
-        self.in_chunks(chunks).fill_and_check(fill, target, output)
+        self.in_chunks(chunks).write_and_check(writer, target, output)
         return output.out
 
     def is_overwritten_by(self, out: Writable | None) -> bool:
@@ -90,7 +90,7 @@ def masked_as(result: Array, X: object) -> Any:
 def unwrapped(X: Any) -> tuple[Any, str | None]:
     """Return an array, which is masked only if it has a mask, and the name of any unit."""
     if isinstance(X, list | tuple):
-        return _stacked(X) if _holds_wrappers(X) else (np.asarray(X), None)
+        return _from_items(X) if _holds_wrappers(X) else (np.asarray(X), None)
     if not isinstance(X, tuple(_class(*where) for where in _WRAPPERS)):
         X = as_array(X)  # Some readers of files give a masked array.
     if isinstance(X, _class(*_PINT)):
@@ -125,7 +125,7 @@ def _holds_wrappers(items: Sequence[Any]) -> bool:
     return any(issubclass(kind, (*wrappers, _class("torch", "Tensor"))) for kind in kinds)
 
 
-def _stacked(items: Sequence[object]) -> tuple[Any, str | None]:
+def _from_items(items: Sequence[object]) -> tuple[Any, str | None]:
     arrays, units = zip(*map(unwrapped, items), strict=True)
     if len(known := sorted(set(units) - {None})) > 1:
         raise ValueError(f"The items of the list have different units: {known}. Convert them.")

@@ -15,7 +15,7 @@ from fastscale._inputs.libraries import PANDAS, column_library, frame_library
 from fastscale._inputs.libraries.base import SMALL_FRAME, Library
 from fastscale._inputs.sparse import SparseMatrix, is_sparse
 from fastscale._kernels import limits
-from fastscale._kernels.dense.columns import Columns, Converted
+from fastscale._kernels.dense.columns import ConvertedColumn, SeparateColumns
 from fastscale._kernels.dense.layout import SHORT_RUN, layout_of, packed_strides
 from fastscale._kernels.groups.grouped import Grouped
 from fastscale._model.dtypes import result_dtype
@@ -78,8 +78,8 @@ class Frame(ArrayInput):
     """`keys` name columns or index levels that are read apart, as labels. They pass through."""
 
     may_hide_integers = True
-    #: Whether its values are computed, and stand for one block that pandas would hold.
-    _is_cut_as_block = False
+    #: Whether its values are computed, and stand for one array that pandas would hold.
+    _is_cut_as_one_array = False
 
     def __init__(
         self,
@@ -97,7 +97,7 @@ class Frame(ArrayInput):
         is_all = chosen == names and not is_named
         positions = list(range(len(names))) if is_all else positions_of(chosen, names)
         held: list[Any] = []
-        values: Any = library.block(frame, positions)
+        values: Any = library.as_one_array(frame, positions)
         if values is None:
             held = library.columns(frame, positions)
             values = _joined(library, held, chosen, len(frame))
@@ -131,8 +131,8 @@ class Frame(ArrayInput):
         return data
 
     def as_result(self, cells: Cells) -> Self:
-        if self._library.keeps_block(self.frame, self.positions):
-            (data := self.alike(cells))._is_cut_as_block = True
+        if self._library.keeps_array(self.frame, self.positions):
+            (data := self.alike(cells))._is_cut_as_one_array = True
             return data
         strides = packed_strides(self.shape[::-1], cells.dtype.itemsize)[::-1]
         (data := copy.copy(self))._lay_out(cells, layout_of(self.shape, strides, cells.dtype, 0))
@@ -156,19 +156,19 @@ class Frame(ArrayInput):
         return cells.transpose(self.layout.order).ravel()
 
     @property
-    def is_block(self) -> bool:
-        return super().is_block or self._is_cut_as_block
+    def is_one_array(self) -> bool:
+        return super().is_one_array or self._is_cut_as_one_array
 
     def _largest_view(self) -> int:
         """Long columns are cut alike however they are held, so that they are summed alike."""
-        if self.layout.in_columns or (self.is_block and (self.axis != (0,) or self.is_short)):
-            return self.size if self._is_cut_as_block else super()._largest_view()
+        if self.layout.in_columns or (self.is_one_array and (self.axis != (0,) or self.is_short)):
+            return self.size if self._is_cut_as_one_array else super()._largest_view()
         if self.axis != (0,) or self.length < limits.LEAST_COPY:
             return 0
         return min(self.length, max(self.size // 48, SHORT_RUN), limits.LARGEST_COPY)
 
     def arrays(self) -> list[Array]:
-        return self.values.arrays if isinstance(self.values, Columns) else super().arrays()
+        return self.values.arrays if isinstance(self.values, SeparateColumns) else super().arrays()
 
 
 def needed_positions(data: InMemory) -> list[int]:
@@ -178,9 +178,13 @@ def needed_positions(data: InMemory) -> list[int]:
     return [*frame.positions, *frame.key_positions.values()]
 
 
-def _joined(library: Library, columns: list[Any], names: Names, rows: int) -> Array | Columns:
+def _joined(
+    library: Library, columns: list[Any], names: Names, rows: int
+) -> Array | SeparateColumns:
     pairs = zip(columns, names, strict=True)
-    values = Columns([library.values(column, f"Column {name!r}") for column, name in pairs], rows)
+    values = SeparateColumns(
+        [library.values(column, f"Column {name!r}") for column, name in pairs], rows
+    )
     if rows * len(columns) >= SMALL_FRAME:
         return values
     joined = values[:, :].astype(values.dtype, copy=False).view()
@@ -195,7 +199,7 @@ class Column(ArrayInput):
 
     def __init__(self, column: Any, axis: Axis, library: Library) -> None:
         values = library.values(column, "The input")
-        if isinstance(values, Converted):
+        if isinstance(values, ConvertedColumn):
             values = values[:].astype(result_dtype(values.dtype), copy=False)
         super().__init__(values, axis)
         self._column, self._library = column, library

@@ -18,13 +18,13 @@ from fastscale._kernels.dense.array import Dense
 from fastscale._model.features import features_of
 from fastscale._model.inputs import (
     UNKNOWN,
-    ColumnFill,
+    ColumnWriter,
     Data,
-    Fill,
     InMemory,
     InPieces,
     Measure,
     Merged,
+    Writer,
 )
 from fastscale._model.output import NEW, Output
 from fastscale._types import Axis, ColumnsLike
@@ -33,7 +33,7 @@ from fastscale._types import Axis, ColumnsLike
 BATCH, FEWEST_IN_BATCH = 1 << 19, 1024
 
 
-class Pieces(InPieces):
+class RepeatableBatches(InPieces):
     """Batches that a function yields as often as it is called."""
 
     most_kept, finest_guide, length = 1 << 20, 0.01, UNKNOWN
@@ -72,7 +72,7 @@ def in_batches(X: Any, function: Callable[[Any], Any], *, is_streamed: bool) -> 
     )
 
 
-class LazyFrame(Pieces, Data):
+class LazyFrame(RepeatableBatches, Data):
     def __init__(
         self, X: Any, axis: Axis, read: Callable[..., InMemory], columns: ColumnsLike, by: object
     ) -> None:
@@ -112,7 +112,7 @@ class LazyFrame(Pieces, Data):
 
     def summarize_whole_features(self, measure: Measure[Merged]) -> Merged:
         if not self.has_whole_features:
-            return Pieces(self._whole, self._read).summarize(measure)
+            return RepeatableBatches(self._whole, self._read).summarize(measure)
         summaries = (measure(self._read(batch), None, None) for batch in self._in_batches())
         return functools.reduce(lambda first, second: first.merge(second), summaries)
 
@@ -121,31 +121,34 @@ class LazyFrame(Pieces, Data):
             raise ParameterError("A LazyFrame's result is lazy and takes no out. Sink it instead.")
         output.dtype_or(self.dtype)
 
-    def write(self, fill: Fill, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
+    def write(self, writer: Writer, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
         self.check_output(output)
         output = output.for_pieces(self.dtype)
 
         def task(frame: Any) -> Any:
             data = self._read(frame).with_options(keeps_kind=True)
-            return data.write(fill if len(frame) else lambda data, out: None, output)
+            return data.write(writer if len(frame) else lambda data, out: None, output)
 
         is_streamed = not self.has_whole_features if axes is None else 0 not in axes
         return in_batches(self._X, task, is_streamed=is_streamed)
 
-    def write_by_column(self, fill: Fill, of_column: ColumnFill, output: Output) -> Any:
+    def write_by_column(self, writer: Writer, of_column: ColumnWriter, output: Output) -> Any:
         """Each column gets an expression, past which polars can push filters and selections."""
         self.check_output(output)
         polars, output = POLARS.module, output.for_pieces(self.dtype)
-        keys, fill_of = self._positions[len(self._chosen) :], functools.cache(of_column)
+        keys, writer_of = self._positions[len(self._chosen) :], functools.cache(of_column)
 
         def task(feature: int, values: Any) -> Any:
-            name, fill = self._chosen[feature], fill_of(feature) if len(values) else lambda *_: None
+            name, writer = (
+                self._chosen[feature],
+                writer_of(feature) if len(values) else lambda *_: None,
+            )
             if keys:
                 data = self._read_table(values.struct.unnest(), 0, [name], self.by)
-                return data.write(fill, output).to_series()
+                return data.write(writer, output).to_series()
             data = Dense(POLARS.values(values, f"Column {name!r}")[:][:, None], 0)
             data.names = (name,)
-            return POLARS.column_like(values, data.write(fill, output)[:, 0])
+            return POLARS.column_like(values, data.write(writer, output)[:, 0])
 
         common_type, result_type = (
             polars.Series(np.empty(0, dtype)).dtype for dtype in (self.dtype, output.dtype)

@@ -18,7 +18,7 @@ from fastscale._kernels.sparse.loops import find_duplicates_kernel
 from fastscale._kernels.sparse.matrix import Sparse
 from fastscale._model.dtypes import FLOAT32, FLOAT64, check_numeric, chosen_dtype, readable
 from fastscale._model.features import features_of
-from fastscale._model.inputs import Fill
+from fastscale._model.inputs import Writer
 from fastscale._model.output import NEW, Output
 from fastscale._types import Array, Axis, DType, Index, Writable
 
@@ -56,14 +56,14 @@ class _DenseCells:
         stored = (array[pointers[0] : pointers[-1]] for array in (rows.data, rows.indices))
         some = type(rows)((*stored, pointers - pointers[0]), shape=(stop - first, rows.shape[1]))
         is_whole = where[1].indices(rows.shape[1])[:2] == (0, rows.shape[1])
-        box: Array = (
+        block: Array = (
             (some if is_whole else some[:, where[1]]).toarray().astype(self.dtype, copy=False)
         )
-        return box if self._is_by_rows else box.T
+        return block if self._is_by_rows else block.T
 
 
 class _Densified(ArrayInput):
-    """A matrix as a dense input. Passes make it dense a box at a time, unless they only map it."""
+    """A matrix as a dense input. A pass that does more than map it makes it dense by blocks."""
 
     def __init__(self, cells: _DenseCells, sparse: Sparse, memory: list[Array]) -> None:
         super().__init__(cells, sparse.axis)
@@ -77,9 +77,9 @@ class _Densified(ArrayInput):
     ) -> tuple[int, Array]:
         is_map = isinstance(self.values, _DenseCells) and not (program.reduces or program.kept)
         if is_map and isinstance(out, np.ndarray) and self.size:
-            reports = self._sparse.apply_densely(program, values, np.asarray(out))
-            if reports is not None:
-                return reports, np.empty((0, self.n_features))
+            status = self._sparse.apply_densely(program, values, np.asarray(out))
+            if status is not None:
+                return status, np.empty((0, self.n_features))
         return super().sweep(program, values, out, weights)
 
 
@@ -113,14 +113,14 @@ class SparseMatrix(Sparse):
         vars(data).update(features_of(self), **self.piece_options)
         return data
 
-    def write(self, fill: Fill, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
+    def write(self, writer: Writer, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
         if output.out is not None:
-            return self.densified().write(fill, output)
-        self.fill_and_check(fill, values := self.allocate(output), output)
+            return self.densified().write(writer, output)
+        self.write_and_check(writer, values := self.allocate(output), output)
         matrix = self._matrix
         if self.sparse_format not in (None, matrix.format):
             kind = type(type(matrix)((1, 1)).asformat(self.sparse_format))
-            result = kind(self.regrouped(values), shape=self.shape)
+            result = kind(self.format_change(values), shape=self.shape)
         elif values is matrix.data:
             result = matrix
         else:

@@ -125,15 +125,15 @@ def slices(length: int, size: int) -> list[slice]:
     return [slice(first, first + size) for first in range(0, length, size)]
 
 
-def union(reports: Iterable[int]) -> int:
-    return functools.reduce(operator.or_, reports, 0)
+def union(status: Iterable[int]) -> int:
+    return functools.reduce(operator.or_, status, 0)
 
 
-def any_of(work: Callable[[Item], int], items: Sequence[Item]) -> int:
-    """Call `work` on each item, and return all the bits that any call reported."""
-    reports: set[int] = set()
-    run(work, items, lambda _, reported: reports.add(reported))
-    return union(reports)
+def union_of(work: Callable[[Item], int], items: Sequence[Item]) -> int:
+    """Call `work` on each item, and return all the bits that any call set."""
+    status: set[int] = set()
+    run(work, items, lambda _, more: status.add(more))
+    return union(status)
 
 
 class _Job(Generic[Item, Result]):

@@ -65,7 +65,7 @@ class Method(ABC, Generic[Fitted]):
     #: Whether its map can hold groups.
     keeps_groups = True
     #: Whether a one-shot call takes each stack of groups apart, and makes no map of them all.
-    fills_by_stack = False
+    writes_by_stack = False
 
     @abstractmethod
     def learn(self, source: Measured) -> Fitted:
@@ -160,18 +160,18 @@ class Method(ABC, Generic[Fitted]):
     def write(self, data: Data, output: Output) -> Any:
         output = output.watched(data.dtype, self.largest_result)
         if self.is_fixed:
-            return data.write(self.fill, output, ())
+            return data.write(self.write_into, output, ())
         if data.is_lazy and not data.has_whole_features:
             return self._fit_then_write(data, output)
         return data.write(
-            self.fill, output, data.axis if data.is_lazy or self.fills_by_stack else None
+            self.write_into, output, data.axis if data.is_lazy or self.writes_by_stack else None
         )
 
-    def fill(self, data: InMemory, out: Writable) -> None:
+    def write_into(self, data: InMemory, out: Writable) -> None:
         if self.is_fixed:
             if isinstance(data, Sparse):  # A map of its features could be far larger than it is.
                 data, out = data.stored_values(cast(Array, out))
-            self.learn(data)._fill(data, out, inverse=False)
+            self.learn(data)._write_into(data, out, inverse=False)
         else:
             self.learn(self.measure(data))._run(data, out)
 

@@ -58,7 +58,7 @@ class MinMax(LinearMethod):
         if quantile_range is None:
             self.largest_result = max(abs(low), abs(high))
             return
-        self.summary, self.fills_by_stack = QuantileSketch, True
+        self.summary, self.writes_by_stack = QuantileSketch, True
         self.probabilities = first, last = check_quantile_range(quantile_range)
         if first == last or last <= 0.01:
             raise bad_parameter(

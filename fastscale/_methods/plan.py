@@ -18,7 +18,7 @@ from fastscale._inputs.reading import is_out_of_memory, read_data
 from fastscale._kernels.groups.grouped import Grouped
 from fastscale._methods.base import options_seen
 from fastscale._model.inputs import InMemory, InPieces
-from fastscale._records.chains import can_fuse, fuses_groups, scaled_as_read, with_labels
+from fastscale._records.chains import can_chain, chains_groups, scaled_as_read, with_groups
 from fastscale._records.map import Map
 from fastscale._records.plan import FEW_STEPS, Plan, rounds_of, scaled_dtype
 from fastscale._types import DType, Name, Names
@@ -172,7 +172,7 @@ def _named(namer: KeyNamer, fitted: Map, by: object) -> Map:
 
 
 class _Scaled:
-    """A frame, and the maps so far. One is applied only if a later step cannot fuse with it."""
+    """A frame, and the maps so far. One is applied only if a later step cannot be chained to it."""
 
     def __init__(self, frame: AnyFrame, steps: list[_Step]) -> None:
         self.frame, self._namer = frame, KeyNamer(frame)
@@ -184,7 +184,7 @@ class _Scaled:
 
     def fit(self, steps: list[_Step]) -> list[Map]:
         """Fit steps of different columns."""
-        needed = {name for step in steps if not self._fuses(step) for name in step.columns}
+        needed = {name for step in steps if not self._chains(step) for name in step.columns}
         if due := [columns for columns in self._pending if needed.intersection(columns)]:
             earlier = [fitted for columns in due for fitted in self._pending.pop(columns)]
             self.frame = AnyFrame(self._applied(earlier))
@@ -221,15 +221,15 @@ class _Scaled:
         keys = list(self._labels(fitted.keys or ()).values())
         return keys if len(keys) > 1 else next(iter(keys), None)
 
-    def _fuses(self, step: _Step) -> bool:
+    def _chains(self, step: _Step) -> bool:
         earlier, X = self._pending.get(step.columns, []), self.frame.frame
-        if not (earlier and step.is_by_column and all(can_fuse(fitted, X) for fitted in earlier)):
+        if not (earlier and step.is_by_column and all(can_chain(fitted, X) for fitted in earlier)):
             return False
         if len(earlier) > _MOST_PENDING and not is_out_of_memory(X):
             return False
         if step.options.get("by") is None:
             return not step.aside(self.frame)
-        return step.options.get("sample_weight") is None and fuses_groups(X, step.columns)
+        return step.options.get("sample_weight") is None and chains_groups(X, step.columns)
 
     def _through(self, maps: list[Map], X: object, by: object) -> object:
         """Return the maps' columns of a frame, to be scaled by them as they are read."""
@@ -237,7 +237,7 @@ class _Scaled:
         columns = data.ungrouped if isinstance(data, Grouped) else data
         if columns.is_held_sparse:  # Their result is small, and has to stay so.
             return self._applied(maps)
-        labelled = with_labels(maps, self.frame.frame, self._by_of)
+        labelled = with_groups(maps, self.frame.frame, self._by_of)
         return cast(InMemory | InPieces, data).through(functools.partial(scaled_as_read, labelled))
 
 

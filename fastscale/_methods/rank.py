@@ -45,8 +45,8 @@ class Rank:
         ):
             given, data = data, data.over(ranks)
             data.container, data.keeps_kind = given, given.keeps_kind
-        fill = functools.partial(assign, offset=self._offset, finish=self._finished)
-        return data.write(fill, output, data.axis)
+        writer = functools.partial(assign, offset=self._offset, finish=self._finished)
+        return data.write(writer, output, data.axis)
 
     def in_windows(self, window: Window) -> Runner:
         return Ordered(window, (self._offset,), lambda x, found, _: [self._finished(found[0])])

@@ -53,7 +53,7 @@ _BY_RANGE, _BY_MAD = Rule(_robust, LINEAR_ROWS), Rule(_mad, LINEAR_ROWS)
 
 
 class Robust(LinearMethod):
-    name, summary, fills_by_stack, takes_weights = "robust", QuantileSketch, True, True
+    name, summary, writes_by_stack, takes_weights = "robust", QuantileSketch, True, True
     variants = {}, {"spread": "mad"}
 
     def __init__(

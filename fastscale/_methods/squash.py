@@ -124,7 +124,7 @@ def _finite_part(data: InMemory) -> InMemory:
 
 
 class Squash(Method[SquashMap]):
-    name, summary, fills_by_stack, admits_infinity = "squash", QuantileSketch, True, True
+    name, summary, writes_by_stack, admits_infinity = "squash", QuantileSketch, True, True
     sparse_refusal, fits_sparse = "subtracting the median may fill it. Pass a dense out", True
 
     def __init__(
@@ -164,9 +164,9 @@ class Squash(Method[SquashMap]):
             else self._quantiles(source)
         )
         rows = dict(zip(_SCALE.needs, np.ascontiguousarray(found.reshape(5, -1)), strict=True))
-        table = evaluate(program(_SCALE, kept=LINEAR_ROWS), rows, found[0].size)[1]
+        stats = evaluate(program(_SCALE, kept=LINEAR_ROWS), rows, found[0].size)[1]
         return SquashMap._from_rows(
-            table.reshape(-1, *found.shape[1:]),
+            stats.reshape(-1, *found.shape[1:]),
             max_absolute_value=self._bound,
             **features_of(source),
         )

@@ -77,8 +77,8 @@ class Standard(LinearMethod):
         if with_mean and with_std:
             self.largest_result = _LARGEST_SCORE
 
-    def explain(self, reports: int, source: Measured) -> None:
-        if reports & TOO_FEW:
+    def explain(self, status: int, source: Measured) -> None:
+        if status & TOO_FEW:
             cast(Moments, source).var(self.constants["ddof"])  # It warns.
 
     def write(self, data: Data, output: Output) -> Any:
@@ -152,17 +152,17 @@ class ZScore(Standard):
         count = np.where(has_nan & (not self.constants["omits"]), data.lengths(), moments.count)
         return moments._replaced(count=count, mean=mean.reshape(moments.shape))
 
-    def explain(self, reports: int, source: Measured) -> None:
-        if reports & CONSTANT:
+    def explain(self, status: int, source: Measured) -> None:
+        if status & CONSTANT:
             warn(
                 "Precision loss occurred: a feature is constant, or nearly, so its scores are NaN.",
                 RuntimeWarning,
             )
-        super().explain(reports, source)
+        super().explain(status, source)
 
-    def fill(self, data: InMemory, out: Writable) -> None:
+    def write_into(self, data: InMemory, out: Writable) -> None:
         if data.mask is not None:  # A masked cell is no NaN, which one kernel could not tell.
-            return Method.fill(self, data, out)
+            return Method.write_into(self, data, out)
         run = fit_and_apply(
             (*Moments._steps, _LOST_TO_NAN, *self.rules), linear_steps(ranged=False)
         )

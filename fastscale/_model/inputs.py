@@ -20,9 +20,9 @@ from fastscale._model.output import NEW, Output
 from fastscale._types import Array, Axis, DType, Writable
 
 #: Writes the result for an input in memory to an array of its shape.
-Fill: TypeAlias = Callable[["InMemory", Writable], object]
-#: Gives the fill of one column, by its position.
-ColumnFill: TypeAlias = Callable[[int], Fill]
+Writer: TypeAlias = Callable[["InMemory", Writable], object]
+#: Gives the writer of one column, by its position.
+ColumnWriter: TypeAlias = Callable[[int], Writer]
 
 #: A length that a lazy input does not know yet, as Dask writes it.
 UNKNOWN = cast(int, math.nan)
@@ -169,12 +169,12 @@ class Data(Source, Named):
         return changed
 
     @abstractmethod
-    def write(self, fill: Fill, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
-        """Return the result of `fill`, which needs all of some axes at once, or all features."""
+    def write(self, writer: Writer, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
+        """Return the result of `writer`, which needs all of some axes at once, or all features."""
 
-    def write_by_column(self, fill: Fill, of_column: ColumnFill, output: Output) -> Any:
-        """Do the same for a fill that can also be had for each named column alone."""
-        return self.write(fill, output)
+    def write_by_column(self, writer: Writer, of_column: ColumnWriter, output: Output) -> Any:
+        """Do the same for a writer that can also be had for each named column alone."""
+        return self.write(writer, output)
 
     def check_output(self, output: Output) -> None:
         """Refuse, before a long fit, what `write` would refuse after it."""
@@ -221,12 +221,12 @@ class InMemory(Data):
     def through(self, change: Callable[[InMemory], InMemory]) -> InMemory:
         return change(self)
 
-    def write(self, fill: Fill, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
-        self.fill_and_check(fill, result := self.allocate(output), output)
+    def write(self, writer: Writer, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
+        self.write_and_check(writer, result := self.allocate(output), output)
         return self.in_kind(result) if self.keeps_kind and output.out is None else result
 
-    def fill_and_check(self, fill: Fill, out: Writable, output: Output) -> None:
-        fill(self, out)
+    def write_and_check(self, writer: Writer, out: Writable, output: Output) -> None:
+        writer(self, out)
         if output.may_overflow and 0 not in self.shape:
             self.warn_of_overflow(out)
 
@@ -284,8 +284,8 @@ class InMemory(Data):
 
     def extrema(self) -> Array:
         """Return the count, minimum and maximum of each feature, or refuse an infinity."""
-        reports, totals = self.run(_EXTREMA)
-        if reports:
+        status, totals = self.run(_EXTREMA)
+        if status:
             self.refuse_infinite(np.isinf(totals[1]) | np.isinf(totals[2]))
         return totals
 
@@ -297,7 +297,7 @@ class InMemory(Data):
         out: Writable | None = None,
         weights: Array | None = None,
     ) -> tuple[int, Array]:
-        """Write a program's results to `out`. Return its reports, and the rows that it keeps."""
+        """Write a program's results to `out`. Return its status, and the rows that it keeps."""
 
     def sweep(
         self, program: Program, values: Values, out: Writable | None, weights: Array | None

@@ -157,7 +157,7 @@ def _rank(label: Label) -> tuple[object, ...]:
 
 def in_order(labels: Iterable[Label]) -> Labels:
     """Return canonical labels sorted, each once."""
-    distinct = dict.fromkeys(labels)  # It keeps sorted stretches, which the sort then only merges.
+    distinct = dict.fromkeys(labels)  # It keeps sorted ranges, which the sort then only merges.
     if {*map(type, distinct)} in ({int}, {float}, {str}):
         return tuple(sorted(distinct))
     return tuple(sorted(distinct, key=_rank))

@@ -136,7 +136,7 @@ def merged_in_unit(unit: Expr, *sides: Sequence[Expr]) -> tuple[Expr, ...]:
 def _moments(
     count: Expr, total: Expr, squares: Expr, min: Expr, max: Expr, shift: Expr, factor: Expr
 ) -> tuple[Expr, ...]:
-    """Also give a better shift and factor, and report the features that need them."""
+    """Also give a better shift and factor, and flag the features that need them."""
     offset, unit = total / count, working_unit(min, max)
     mean, mean_square = shift + offset, fma(-offset, offset, squares / count)
     residual = rounding_error(shift, offset, mean)
@@ -203,7 +203,7 @@ def _variance(mean_square: Expr, correction: Expr) -> tuple[Expr]:
     return (mean_square * correction,)
 
 
-#: In the square of the unit. They report a count that is not above ddof.
+#: In the square of the unit. They flag a count that is not above ddof.
 VARIANCE = Rule(_correction, ("correction",), TOO_FEW), Rule(_variance, ("variance",))
 
 

@@ -26,8 +26,8 @@ def public(cls: Class) -> Class:
 #: A field with a value for each feature. One that a later version adds is 0 in earlier files.
 statistic = functools.partial(stored, "floats", role="statistic")
 #: Any other array, and one whose last axes are the features'.
-table = functools.partial(stored, role="table")
-table_of_features = functools.partial(stored, role="table of features")
+array_field = functools.partial(stored, role="array")
+array_of_features = functools.partial(stored, role="array of features")
 #: A plain value, which the record's printed table shows.
 option = functools.partial(stored, role="option")
 
@@ -43,8 +43,8 @@ def record(cls: Class) -> Class:
 
     made._stored = {name: facts["stored"] for name, facts in declared.items()}
     made._statistics, made._options = in_role("statistic"), in_role("option")
-    made._tables_of_features = in_role("table of features")
-    made._tables = in_role("table") + made._tables_of_features
+    made._arrays_of_features = in_role("array of features")
+    made._arrays = in_role("array") + made._arrays_of_features
     return cls
 
 
@@ -72,8 +72,8 @@ class Record(Features, Savable):
     """Read-only arrays with a value for each feature, and a few plain options."""
 
     _statistics: ClassVar[tuple[str, ...]]
-    _tables: ClassVar[tuple[str, ...]]
-    _tables_of_features: ClassVar[tuple[str, ...]]
+    _arrays: ClassVar[tuple[str, ...]]
+    _arrays_of_features: ClassVar[tuple[str, ...]]
     _options: ClassVar[tuple[str, ...]]
     #: The arrays that may hold infinity.
     _unbounded: ClassVar[tuple[str, ...]] = ()
@@ -85,12 +85,12 @@ class Record(Features, Savable):
         for name in self._statistics:
             if state.get(name) is None:  # An earlier version of the format had none.
                 state[name] = np.zeros(np.shape(state[self._statistics[0]]))
-        for name in self._present(self._statistics + self._tables):
+        for name in self._present(self._statistics + self._arrays):
             state[name] = np.asarray(state[name])
             state[name].setflags(write=False)
 
     def _present(self, names: Iterable[str]) -> list[str]:
-        """Leave out the names of optional tables that this record does not have."""
+        """Leave out the names of optional arrays that this record does not have."""
         return [name for name in names if getattr(self, name) is not None]
 
     @classmethod
@@ -137,14 +137,14 @@ class Record(Features, Savable):
 
     def _changed(self, change: Callable[[Array], Array], **fields: object) -> Self:
         """Return the record with a change to each array that ends in the features' axes."""
-        names = self._present(self._statistics + self._tables_of_features)
+        names = self._present(self._statistics + self._arrays_of_features)
         return self._replaced(**{name: change(getattr(self, name)) for name in names} | fields)
 
     def _side_by_side(self, others: Sequence[Self], *, axis: int, **fields: object) -> Self:
         """Return one record of this and others, joined along an axis of the features."""
         arrays = {
             name: np.concatenate([getattr(part, name) for part in (self, *others)], axis)
-            for name in self._present(self._statistics + self._tables_of_features)
+            for name in self._present(self._statistics + self._arrays_of_features)
         }
         return self._replaced(**arrays | fields)
 
@@ -178,7 +178,7 @@ class Record(Features, Savable):
         """Return the features that each remark of its table is for."""
         return dict(zip(("no values", "no spread"), self._degenerate(), strict=True))
 
-    def _table(self) -> Printed:
+    def _printed(self) -> Printed:
         options = {name: getattr(self, name) for name in self._options}
         return printed(self, self.shape, options, self._numbers(), self._marks())
 
@@ -193,10 +193,10 @@ class Record(Features, Savable):
         return as_frame(self, self.shape, self._numbers(), self._marks())
 
     def __repr__(self) -> str:
-        return self._table().text()
+        return self._printed().text()
 
     def _repr_html_(self) -> str:
-        return self._table().html()
+        return self._printed().html()
 
     @property
     def _feature_shape(self) -> tuple[int, ...]:
@@ -205,7 +205,7 @@ class Record(Features, Savable):
 
     def _is_consistent(self) -> bool:
         dimensions = len(self._feature_shape) + len(self.axis)
-        bounded = set(self._present(self._statistics + self._tables)) - set(self._unbounded)
+        bounded = set(self._present(self._statistics + self._arrays)) - set(self._unbounded)
         return (
             all(getattr(self, name).shape == self.shape for name in self._statistics)
             and not any(np.isinf(getattr(self, name)).any() for name in bounded)
@@ -215,7 +215,7 @@ class Record(Features, Savable):
             and (self.columns is None or len(set(self.columns)) == len(self.columns) > 0)
             and (self.columns is None or self.names in (None, self.columns))
             and (self.groups is None or self.shape[:1] == (len(self.groups),) != (0,))
-            and (self.groups is None or (self.groups == in_order(self.groups) and not self._tables))
+            and (self.groups is None or (self.groups == in_order(self.groups) and not self._arrays))
             and (self.by is None or (self.groups is not None and len(self.by) > 0))
             and (self.keys is None or (self.groups is not None and len(self.keys) > 0))
             and (self.coords is None or self._has_coords_of_its_shape())

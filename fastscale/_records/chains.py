@@ -17,13 +17,13 @@ from fastscale._kernels.dense.computed import Computed, Stage
 from fastscale._kernels.groups.codes import Coded
 from fastscale._kernels.groups.grouped import Grouped
 from fastscale._kernels.groups.lookups import StageInGroups
-from fastscale._model.inputs import Fill, InMemory
+from fastscale._model.inputs import InMemory, Writer
 from fastscale._model.output import NEW
 from fastscale._records.map import Map
 from fastscale._types import Names, Writable
 
 
-class Applied(NamedTuple):
+class Link(NamedTuple):
     """A map, and for one with groups the labels of the rows at hand."""
 
     fitted: Map
@@ -36,51 +36,53 @@ class Applied(NamedTuple):
         return StageInGroups(*fitted._steps_for(data.dtype, inverse), data, self.coded, is_erased)
 
 
-def fuses_groups(X: Any, columns: Names) -> bool:
+def chains_groups(X: Any, columns: Names) -> bool:
     """Tell whether a result would be large. That of a lazy frame is made in pieces anyway."""
-    return not is_out_of_memory(X) and len(X) * len(columns) > limits.LEAST_BOX
+    return not is_out_of_memory(X) and len(X) * len(columns) > limits.LEAST_BLOCK
 
 
-def can_fuse(fitted: Map, X: object) -> bool:
-    """Tell whether a map of a frame is to be applied to each box as that is read."""
+def can_chain(fitted: Map, X: object) -> bool:
+    """Tell whether a map of a frame is to be applied to each block as that is read."""
     if not fitted.columns or fitted.axis != (0,):
         return False
-    return fitted.groups is None or fuses_groups(X, fitted.columns)
+    return fitted.groups is None or chains_groups(X, fitted.columns)
 
 
-def with_labels(maps: Sequence[Map], X: object, by_of: Callable[[Map], object]) -> list[Applied]:
+def with_groups(maps: Sequence[Map], X: object, by_of: Callable[[Map], object]) -> list[Link]:
     """Code the labels that maps have for a frame's rows. Those with the same keys share them."""
     read, applied = dict[object, Grouped](), []
     for fitted in maps:
         if fitted.groups is None:
-            applied.append(Applied(fitted))
+            applied.append(Link(fitted))
             continue
         if (keys := (fitted.by, fitted.keys)) not in read:
             read[keys] = cast(Grouped, read_as_fitted(X, by_of(fitted), fitted, 1))
         fitted._check_features(read[keys])
-        applied.append(Applied(fitted, read[keys].coded))
+        applied.append(Link(fitted, read[keys].coded))
     return applied
 
 
-def scaled_as_read(maps: Sequence[Applied], data: InMemory) -> InMemory:
+def scaled_as_read(maps: Sequence[Link], data: InMemory) -> InMemory:
     """Return what some maps make of an input, without making it yet."""
     assert isinstance(data, Dense)
     return data.as_result(Computed(data, [each.stage(data, False) for each in maps], data.dtype))
 
 
-def fill_fused(maps: Sequence[Applied], inverse: bool, data: InMemory, out: Writable) -> None:
+def write_chained(maps: Sequence[Link], inverse: bool, data: InMemory, out: Writable) -> None:
     assert isinstance(data, Dense)
     *stages, last = (each.stage(data, inverse) for each in maps)
     earlier = Computed(data, stages, data.dtype)
-    if last.run(data.alike(earlier), out) or any(earlier.reports):
-        # One by one, the map that reported words its error or warning. In place, it could not
+    if last.run(data.alike(earlier), out) or any(earlier.status):
+        # One by one, the map that set a flag words its error or warning. In place, it could not
         # tell which values were lost.
         for position, (fitted, coded) in enumerate(maps):
             given = data.alike(np.array(out)) if position else data
-            fitted._fill(given if coded is None else Grouped(given, coded, 0), out, inverse=inverse)
+            fitted._write_into(
+                given if coded is None else Grouped(given, coded, 0), out, inverse=inverse
+            )
 
 
-def apply_fused(
+def apply_chained(
     maps: Sequence[Map], X: object, by_of: Callable[[Map], object], *, inverse: bool
 ) -> object:
     data = read_data(X, 0, maps[0].columns, allow_empty=True)
@@ -89,11 +91,11 @@ def apply_fused(
             X = fitted._map(X, by_of(fitted), NEW, inverse=inverse)
         return X
 
-    def of_column(position: int) -> Fill:
+    def of_column(position: int) -> Writer:
         column = slice(position, position + 1)
         return functools.partial(
-            fill_fused, [Applied(m._of_columns(column)) for m in maps], inverse
+            write_chained, [Link(m._of_columns(column)) for m in maps], inverse
         )
 
-    fill = functools.partial(fill_fused, with_labels(maps, X, by_of), inverse)
-    return data.write_by_column(fill, of_column, NEW.watched(data.dtype, math.inf))
+    writer = functools.partial(write_chained, with_groups(maps, X, by_of), inverse)
+    return data.write_by_column(writer, of_column, NEW.watched(data.dtype, math.inf))

@@ -106,7 +106,7 @@ def as_frame(
     return pandas.DataFrame(columns, index, copy=True)
 
 
-def stacked_frames(frames: list[Any], kinds: list[str]) -> Any:
+def joined_frames(frames: list[Any], kinds: list[str]) -> Any:
     """Return the tables of a plan's steps as one. A step has None for a key that it lacks."""
     pandas, lengths = import_extra("pandas"), list(map(len, frames))
     keys = dict.fromkeys(name for frame in frames for name in frame.index.names[:-1])

@@ -33,7 +33,7 @@ from fastscale._model.features import (
     positions_of,
     without_groups,
 )
-from fastscale._model.inputs import Data, Fill, InMemory
+from fastscale._model.inputs import Data, InMemory, Writer
 from fastscale._model.labels import Label, Labels, matched, numbered, places_of, places_of_coords
 from fastscale._model.output import NEW, Output, output_of
 from fastscale._records.base import Record, record
@@ -52,7 +52,7 @@ class Map(Record, ABC):
     #: Whether it was fitted on float32 or float16, whose values an export in float32 tells apart.
     fitted_on_float32: bool | None = stored("true", since=4, is_optional=True, default=None)
 
-    #: Why its formula makes NaN of a number that it reports, and the warning for that.
+    #: Why its formula makes NaN of a number that it flags, and the warning for that.
     _loss: ClassVar[str] = "have no result"
     _loss_category: ClassVar[type[Warning]] = UserWarning
 
@@ -243,22 +243,22 @@ class Map(Record, ABC):
     ) -> Any:
         """The data that the map was fitted on needs no `checks`."""
 
-        def fill_by(fitted: Map) -> Fill:
-            return functools.partial(fitted._fill if checks else fitted._run, inverse=inverse)
+        def writer_of(fitted: Map) -> Writer:
+            return functools.partial(fitted._write_into if checks else fitted._run, inverse=inverse)
 
-        def of_column(position: int) -> Fill:
-            return fill_by(self._of_columns(slice(position, position + 1)))
+        def of_column(position: int) -> Writer:
+            return writer_of(self._of_columns(slice(position, position + 1)))
 
         output = output.watched(data.dtype, self._largest_result(inverse))
         if data.names is None or not self._feature_shape:
-            return data.write(fill_by(self), output)
-        return data.write_by_column(fill_by(self), of_column, output)
+            return data.write(writer_of(self), output)
+        return data.write_by_column(writer_of(self), of_column, output)
 
-    def _fill(self, data: InMemory, out: Writable, *, inverse: bool) -> None:
+    def _write_into(self, data: InMemory, out: Writable, *, inverse: bool) -> None:
         if not inverse:
             check_units(self.units, data.units)
         if isinstance(data, Grouped) and self.groups is not data.groups:
-            self._fill_by_label(data, out, inverse=inverse)
+            self._write_by_label(data, out, inverse=inverse)
             return
         if in_place := data.is_overwritten_by(out):
             self._check_values(data, inverse=inverse)
@@ -267,9 +267,9 @@ class Map(Record, ABC):
                 self._check_values(data, inverse=inverse)
             self._warn_of_results(data, out)
 
-    def _fill_by_label(self, data: Grouped, out: Writable, *, inverse: bool) -> None:
+    def _write_by_label(self, data: Grouped, out: Writable, *, inverse: bool) -> None:
         fitted, is_erased = self._of_labels(data.groups)
-        fitted._fill(data, out, inverse=inverse)
+        fitted._write_into(data, out, inverse=inverse)
         if is_erased.any():
             data.erase(is_erased, out)
 

@@ -98,29 +98,27 @@ class Moments(Summary):
 
     def _spread(self, name: str, ddof: float) -> Array:
         values = self._rows | {"ddof": check_number("ddof", ddof)}
-        reports, table = evaluate(
-            program(*VARIANCE, SPREADS, kept=(name,)), values, self.count.size
-        )
-        if reports:
-            is_short = np.isnan(table.reshape(self.shape)) & (self.count > 0)
+        status, stats = evaluate(program(*VARIANCE, SPREADS, kept=(name,)), values, self.count.size)
+        if status:
+            is_short = np.isnan(stats.reshape(self.shape)) & (self.count > 0)
             warn(
                 f"The count, or total weight, of {name_feature(is_short, self)} is not above "
                 f"ddof={ddof}, so its variance is NaN. A weight is a number of repeats.",
                 RuntimeWarning,
             )
-        return table.reshape(self.shape)[()]
+        return stats.reshape(self.shape)[()]
 
     @classmethod
     def _measure(cls, data: InMemory, weights: Array | None = None) -> Self:
         unit = 1.0 if weights is None else weight_unit(weights)
         scaled = weights if weights is None or unit == 1 else weights / unit
-        reports, table = data.run(_MEASURING[weights is not None], weights=scaled)
-        if reports and not data.admits_infinity:
+        status, stats = data.run(_MEASURING[weights is not None], weights=scaled)
+        if status and not data.admits_infinity:
             data.extrema()
         if unit != 1:
             with np.errstate(over="ignore"):
-                table[0] *= unit
-        return cls._from_table(data.unflatten(table), features_of(data), weights is not None)
+                stats[0] *= unit
+        return cls._from_stats(data.unflatten(stats), features_of(data), weights is not None)
 
     def _numbers(self) -> dict[str, Array]:
         return super()._numbers() | {"mean": self.mean, "std": self.std()}

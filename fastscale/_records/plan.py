@@ -16,8 +16,8 @@ from fastscale._model.dtypes import FLOAT64, common_dtype, result_dtype
 from fastscale._model.features import as_name, key_names
 from fastscale._model.output import NEW
 from fastscale._records.base import Savable, public, record
-from fastscale._records.chains import apply_fused, can_fuse
-from fastscale._records.display import ends_of, stacked_frames
+from fastscale._records.chains import apply_chained, can_chain
+from fastscale._records.display import ends_of, joined_frames
 from fastscale._records.map import Map
 from fastscale._types import DType, Names, stored
 
@@ -160,12 +160,12 @@ class Plan(Savable):
         def by_of(fitted: Map) -> object:
             return None if fitted.groups is None else labels.get(key_names(fitted), by)
 
-        def fusing_key(fitted: Map, frame: object = X) -> object:
-            return fitted.columns if can_fuse(fitted, frame) else object()
+        def chain_key(fitted: Map, frame: object = X) -> object:
+            return fitted.columns if can_chain(fitted, frame) else object()
 
-        for _, (first, *rest) in itertools.groupby(maps, fusing_key):
+        for _, (first, *rest) in itertools.groupby(maps, chain_key):
             if rest:
-                X = apply_fused([first, *rest], X, by_of, inverse=inverse)
+                X = apply_chained([first, *rest], X, by_of, inverse=inverse)
             else:
                 X = first._map(X, by_of(first), NEW, inverse=inverse)
         return X
@@ -230,7 +230,7 @@ class Plan(Savable):
             holds the kind of map, and a number that a map lacks is NaN.
         """
         kinds = [type(fitted).__name__ for fitted in self.maps]
-        return stacked_frames([fitted.to_frame() for fitted in self.maps], kinds)
+        return joined_frames([fitted.to_frame() for fitted in self.maps], kinds)
 
     def __repr__(self) -> str:
         tables = ("..." if k is None else repr(self.maps[k]) for k in ends_of(len(self.maps), 4))

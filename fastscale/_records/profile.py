@@ -10,7 +10,7 @@ from fastscale._inputs.reading import read
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.power.binning import Points, pooled_points, profile_of
 from fastscale._model.inputs import InMemory
-from fastscale._records.base import public, record, table
+from fastscale._records.base import array_field, public, record
 from fastscale._records.summary import Summary
 from fastscale._types import Array, Axis
 
@@ -33,8 +33,8 @@ class PowerProfile(Summary):
     """
 
     #: Both (*features, points). Padding has the value NaN and the weight 0.
-    points: Array = table("floats")
-    weights: Array = table("floats")
+    points: Array = array_field("floats")
+    weights: Array = array_field("floats")
 
     @classmethod
     def of(cls, X: Any, axis: Axis = 0, *, progress: bool = False) -> Self:
@@ -62,12 +62,12 @@ class PowerProfile(Summary):
         points, weights = (np.moveaxis(data.unflatten(rows.T), 0, -1) for rows in tables)
         return cls._from_totals(data, extrema, points=points, weights=weights)
 
-    def _tables_by_feature(self) -> Points:
+    def _points_by_feature(self) -> Points:
         shape = self.count.size, self.points.shape[-1]
         return self.points.reshape(shape), self.weights.reshape(shape)
 
     def _merged(self, other: Self, common: Summary) -> dict[str, Any]:
-        points, weights = pooled_points([self._tables_by_feature(), other._tables_by_feature()])
+        points, weights = pooled_points([self._points_by_feature(), other._points_by_feature()])
         shape = *self.shape, points.shape[1]
         return {"points": points.reshape(shape), "weights": weights.reshape(shape)}
 

@@ -12,7 +12,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from fastscale._inputs.pieces import Pieces
+from fastscale._inputs.pieces import RepeatableBatches
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.dense.chunks import STORED_FEATURES, ChunkedLayout
 from fastscale._kernels.order.brackets import Filtered, brackets, edges_of, filter_values, select
@@ -66,10 +66,10 @@ def _stored_quantiles(data: Dense, q: Probabilities) -> Array:
         (piece := Dense(data.values[where], data.axis)).whole = data
         return piece
 
-    for box in layout.whole_feature_boxes(_GUIDED_TOGETHER):
-        pieces = Pieces(functools.partial(iter, layout.parts_of(box)), read)
+    for block in layout.whole_feature_blocks(_GUIDED_TOGETHER):
+        pieces = RepeatableBatches(functools.partial(iter, layout.parts_of(block)), read)
         found = _lazy_quantiles(pieces.with_options(**data.piece_options), q)
-        flat[:, box.features] = found.reshape(len(flat), -1)
+        flat[:, block.features] = found.reshape(len(flat), -1)
     return data.unflatten(flat)
 
 

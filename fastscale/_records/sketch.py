@@ -26,7 +26,7 @@ from fastscale._kernels.order.sketching import (
 )
 from fastscale._model.features import features_of
 from fastscale._model.inputs import InMemory, Source
-from fastscale._records.base import option, public, record, table
+from fastscale._records.base import array_field, option, public, record
 from fastscale._records.summary import Extrema, Summary
 from fastscale._types import Array, Axis
 
@@ -61,8 +61,8 @@ class QuantileSketch(Summary):
 
     rank_error: float = option("number")
     #: (*features, points), padded with NaN. Point j stands for `2**levels[j]` values.
-    points: Array = table("floats")
-    levels: Array = table("numbers")
+    points: Array = array_field("floats")
+    levels: Array = array_field("numbers")
 
     @classmethod
     def of(

@@ -51,13 +51,13 @@ class Summary(Record, ABC):
     def _measure(cls, data: InMemory, weights: Array | None = None) -> Self: ...
 
     @classmethod
-    def _from_table(
-        cls, table: Array, features: dict[str, object], is_weighted: bool = False
+    def _from_stats(
+        cls, stats: Array, features: dict[str, object], is_weighted: bool = False
     ) -> Self:
         """Build a summary of its `_statistics`, shaped (statistics, *features)."""
-        count = table[0, ...].astype(float if is_weighted else np.int64, copy=False)
+        count = stats[0, ...].astype(float if is_weighted else np.int64, copy=False)
         count.setflags(write=False)
-        return cls._from_rows(table, count=count, **features)
+        return cls._from_rows(stats, count=count, **features)
 
     @classmethod
     def _from_totals(cls, data: InMemory, extrema: Array, **rest: Any) -> Self:
@@ -94,12 +94,12 @@ class Summary(Record, ABC):
         features = self._features_with(other.shape, other)
         rows = self._rows.copy()
         rows.update(zip(others(self._statistics), other._rows.values(), strict=True))
-        overflows, table = evaluate(self._merging, rows, self.count.size)
+        overflows, stats = evaluate(self._merging, rows, self.count.size)
         if overflows:
             raise ValueError("The sum of sample_weight overflows. Divide it by a constant.")
         is_weighted = "f" in (self.count.dtype.kind, other.count.dtype.kind)
-        merged = self._from_table(table.reshape(len(table), *self.shape), features, is_weighted)
-        if self._tables:
+        merged = self._from_stats(stats.reshape(len(stats), *self.shape), features, is_weighted)
+        if self._arrays:
             vars(merged).update(self._merged(other, merged))
             merged.__post_init__()
         return merged
@@ -149,7 +149,7 @@ class Summary(Record, ABC):
             )
 
     def _merged(self, other: Self, common: Summary) -> dict[str, Any]:
-        """Return the merged tables and options, given the merged statistics."""
+        """Return the merged arrays and options, given the merged statistics."""
         raise NotImplementedError
 
     @np.errstate(all="ignore")
@@ -206,4 +206,4 @@ class Extrema(Summary):
 
     @classmethod
     def _measure(cls, data: InMemory, weights: Array | None = None) -> Self:
-        return cls._from_table(data.unflatten(data.extrema()), features_of(data))
+        return cls._from_stats(data.unflatten(data.extrema()), features_of(data))

@@ -15,7 +15,7 @@ from fastscale._model.labels import numbered
 from fastscale._records.map import Map
 from fastscale._records.plan import Plan, joined_maps, rounds_of
 from fastscale._types import Array
-from fastscale.export._expansions import Target
+from fastscale.export._expansions import Backend
 from fastscale.export._portable import ARRAY_FUNCTIONS, operands_of, value_of
 from fastscale.export._precision import float32_refusal
 from fastscale.export._steps import Reader, maps_of
@@ -33,7 +33,7 @@ class Instruction(NamedTuple):
 class Routine:
     """A fit as a flat list of instructions, which a tracing compiler can follow."""
 
-    def __init__(self, fitted: Map | Plan, inverse: bool, target: Target) -> None:
+    def __init__(self, fitted: Map | Plan, inverse: bool, backend: Backend) -> None:
         maps = maps_of(fitted, inverse)
         if any(each.groups is not None for each in maps):
             raise ParameterError(
@@ -42,7 +42,7 @@ class Routine:
             )
         #: The lengths of an input's axes, with None for any. None if it may have any axes.
         self.shape = _input_shape(fitted)
-        nodes = nodes_of([_graph(fitted, inverse, target)], operands_of)
+        nodes = nodes_of([_graph(fitted, inverse, backend)], operands_of)
         places = numbered(node.serial for node in nodes)
         operands = [tuple(places[each.serial] for each in operands_of(node)) for node in nodes]
         last_reader = {read: k for k, some in enumerate(operands) for read in some}
@@ -55,7 +55,7 @@ class Routine:
             instructions.append(Instruction(node.operation, operands[k], releases, part))
         self.instructions = tuple(instructions)
         with np.errstate(over="ignore"):
-            dtype = np.float32 if target.computes_in_float32 else np.float64
+            dtype = np.float32 if backend.computes_in_float32 else np.float64
             #: All its constants as one array, so that one copy takes them to a device.
             self.numbers: Array = np.concatenate(constants).astype(dtype)
 
@@ -113,8 +113,8 @@ def _input_shape(fitted: Map | Plan) -> tuple[int | None, ...] | None:
     return tuple(None if a in fitted.axis else next(lengths) for a in axes)
 
 
-def _graph(fitted: Map | Plan, inverse: bool, target: Target) -> Expr:
-    reader, x, maps = Reader(target, inverse), variable("X"), maps_of(fitted, inverse)
+def _graph(fitted: Map | Plan, inverse: bool, backend: Backend) -> Expr:
+    reader, x, maps = Reader(backend, inverse), variable("X"), maps_of(fitted, inverse)
     rounded = functools.partial(Expr, "rounded")
 
     def applied(step: Map, x: Expr, *, is_first_step: bool) -> Expr:
@@ -153,7 +153,7 @@ class ArrayFunction:
 
     def __init__(self, fitted: Map | Plan, inverse: bool) -> None:
         self.in_float64, self.in_float32 = (
-            Routine(fitted, inverse, Target(is_differentiable=True, computes_in_float32=is_single))
+            Routine(fitted, inverse, Backend(is_differentiable=True, computes_in_float32=is_single))
             for is_single in (False, True)
         )
         # An inverse rounds only its results, as any float32 function does.

@@ -18,7 +18,7 @@ from fastscale._model.labels import Label, Labels
 from fastscale._records.map import Map
 from fastscale._records.plan import Plan
 from fastscale._types import Array
-from fastscale.export._expansions import Target
+from fastscale.export._expansions import Backend
 from fastscale.export._portable import known, operands_of, value_of
 from fastscale.export._steps import Reader, maps_of
 
@@ -42,12 +42,12 @@ class Grouping(NamedTuple):
 
 
 class ColumnGraphs:
-    def __init__(self, fitted: Map | Plan, inverse: bool, target: Target) -> None:
+    def __init__(self, fitted: Map | Plan, inverse: bool, backend: Backend) -> None:
         #: The result for each column. Inside, a missing value stands for NaN.
         self.results: dict[str, Expr] = {}
         #: By the names that parameters have for them.
         self.groupings: dict[str, Grouping] = {}
-        self._reader, self._names = Reader(target, inverse), dict[Grouping, str]()
+        self._reader, self._names = Reader(backend, inverse), dict[Grouping, str]()
         maps = maps_of(fitted, inverse)
         #: Only ties depend on how the steps before them were rounded.
         self._has_ties = any(step._forward[0].looks_up for step in maps)
@@ -126,14 +126,14 @@ def layers_of(results: Iterable[Expr], *, names_tables: bool = False) -> list[li
     return list(layers.values())
 
 
-def one_type(key: str, labels: Labels, allowed: tuple[type, ...], target: str) -> type | None:
+def one_type(key: str, labels: Labels, allowed: tuple[type, ...], engine: str) -> type | None:
     """Return the type that all of a key's labels have, unless they are all missing."""
     kinds = {type(label) for label in labels if label is not None}
     kinds = {float} if kinds == {int, float} else kinds
     if len(kinds) > 1 or not kinds <= set(allowed):
         example: Label = [label for label in labels if label is not None][-1]
         raise ValueError(
-            f"{target} cannot match the labels of {key!r}, such as {example!r}, whose types are "
+            f"{engine} cannot match the labels of {key!r}, such as {example!r}, whose types are "
             f"{sorted(kind.__name__ for kind in kinds)}. Fit on text, numbers or dates."
         )
     return next(iter(kinds), None)

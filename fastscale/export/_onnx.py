@@ -10,7 +10,7 @@ import fastscale
 from fastscale._records.map import Map
 from fastscale._records.plan import Plan
 from fastscale.export._arrays import Routine
-from fastscale.export._expansions import Target
+from fastscale.export._expansions import Backend
 from fastscale.export._steps import maps_of
 
 #: Protocol Buffers hold no more in one message.
@@ -18,7 +18,7 @@ _MOST_BYTES = 2**31 - 2**24
 
 
 def model_of(fitted: Map | Plan, inverse: bool, dtype: str) -> Any:
-    routine = Routine(fitted, inverse, Target())
+    routine = Routine(fitted, inverse, Backend())
     if routine.numbers.nbytes > _MOST_BYTES:
         raise ValueError(
             f"The fit's tables take {routine.numbers.nbytes:,} bytes, and ONNX holds 2 GB. "

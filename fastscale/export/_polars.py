@@ -14,7 +14,7 @@ from fastscale._model.labels import Labels, numbered
 from fastscale._records.map import Map
 from fastscale._records.plan import Plan
 from fastscale.export._columns import ColumnGraphs, Grouping, layers_of, one_type
-from fastscale.export._expansions import Target
+from fastscale.export._expansions import Backend
 from fastscale.export._portable import operands_of, value_of
 
 #: Earlier versions refuse these fields, or write each out again wherever it is read.
@@ -54,7 +54,7 @@ _KEY_TYPES: dict[type | None, Any] = {
 def expressions_of(fitted: Map | Plan, inverse: bool) -> list[pl.Expr]:
     if tuple(map(int, pl.__version__.split(".")[:2])) < _LEAST_VERSION:
         raise ImportError(f"This needs polars 1.41 or later, and {pl.__version__} is installed.")
-    graphs = ColumnGraphs(fitted, inverse, Target())
+    graphs = ColumnGraphs(fitted, inverse, Backend())
     codes = {name: _group_codes(grouping) for name, grouping in graphs.groupings.items()}
     return [
         _in_layers(result, codes).cast(_float_type([name])).alias(name)

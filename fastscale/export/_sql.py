@@ -14,7 +14,7 @@ from fastscale._records.map import Map
 from fastscale._records.plan import Plan
 from fastscale.export._columns import ColumnGraphs, layers_of
 from fastscale.export._dialects import SPELLINGS, Dialect, Key, Sql, array_join, case, double
-from fastscale.export._expansions import Target
+from fastscale.export._expansions import Backend
 from fastscale.export._portable import COMPARISONS, operands_of, value_of
 
 _SOURCE = "t"
@@ -30,8 +30,8 @@ def _column(name: str, table: str = _SOURCE) -> Sql:
 class Query:
     def __init__(self, fitted: Map | Plan, inverse: bool, dialect: Dialect) -> None:
         self._dialect = dialect
-        target = Target(is_query=True, has_arrays=dialect.has_arrays)
-        self._graphs = ColumnGraphs(fitted, inverse, target)
+        backend = Backend(is_query=True, has_arrays=dialect.has_arrays)
+        self._graphs = ColumnGraphs(fitted, inverse, backend)
         #: What the layers so far have called their nodes.
         self._names: dict[int, str] = {}
 

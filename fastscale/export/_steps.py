@@ -17,7 +17,7 @@ from fastscale._model.dtypes import FLOAT32, FLOAT64
 from fastscale._records.map import Map
 from fastscale._records.plan import Plan
 from fastscale._types import Array
-from fastscale.export._expansions import Target, expansions
+from fastscale.export._expansions import Backend, expansions
 from fastscale.export._portable import Simplifier, known
 
 #: Another library's `log` gives other last bits, which must not break a later step's ties. This is
@@ -43,9 +43,9 @@ def maps_of(fitted: Map | Plan, inverse: bool) -> tuple[Map, ...]:
 
 
 class Reader(Simplifier):
-    def __init__(self, target: Target, inverse: bool) -> None:
-        self._target, self._inverse = target, inverse
-        super().__init__(expansions(target))
+    def __init__(self, backend: Backend, inverse: bool) -> None:
+        self._backend, self._inverse = backend, inverse
+        super().__init__(expansions(backend))
 
     def applied(
         self,
@@ -61,10 +61,10 @@ class Reader(Simplifier):
         `lay_out` takes a flat row of the map to the numbers that go with x.
         """
         if not (is_first_step or self._inverse):
-            fitted = fitted._with_slack(_SLACK[self._target.computes_in_float32])
+            fitted = fitted._with_slack(_SLACK[self._backend.computes_in_float32])
         steps, values = fitted._steps_for(FLOAT64, self._inverse)
         for_float32 = fitted._undoing(FLOAT32)[1] if self._inverse else values
-        is_float64 = rounded(known(0.1)).equals(0.1) & known(not self._target.computes_in_float32)
+        is_float64 = rounded(known(0.1)).equals(0.1) & known(not self._backend.computes_in_float32)
         rows = {name: known(lay_out(np.asarray(values[name]))) for name in steps.rows}
         for name in steps.constants:
             rows[name] = where(is_float64, known(values[name]), known(for_float32[name]))

@@ -19,7 +19,7 @@ from fastscale._inputs.reading import frame_of, is_out_of_memory
 from fastscale._inputs.series import Timeline, read_series
 from fastscale._kernels import limits, threads
 from fastscale._kernels.order.ranking import has_large_integers
-from fastscale._kernels.windows.window import Spans, check_order
+from fastscale._kernels.windows.window import Bounds, check_order
 from fastscale._model.dtypes import FLOAT64, chosen_dtype, readable
 from fastscale._model.features import Features, features_of, merged_features
 from fastscale._model.labels import in_order, matched
@@ -207,13 +207,13 @@ class Stream(Savable):
             check_order(
                 times, np.append(firsts, len(x)), lambda at: rows_at[places.searchsorted(at)]
             )
-        spans, carried = window.spans(places, firsts[groups], groups, times), None
+        bounds, carried = window.bounds(places, firsts[groups], groups, times), None
         if window.length is None:
             (empty,) = self._runner.no_rows(1, x.shape[1])
             carried = np.array([empty if past.tally is None else past.tally for past in pasts])
-            np.add(spans.lows, np.maximum(lengths - window.lag, 0)[groups], out=spans.lows)
+            np.add(bounds.lows, np.maximum(lengths - window.lag, 0)[groups], out=bounds.lows)
         outs = [np.empty(new.shape) for _ in results]
-        if self._run(x, spans, window.decay(times, 0, len(x)), carried, outs) & REFUSED:
+        if self._run(x, bounds, window.decay(times, 0, len(x)), carried, outs) & REFUSED:
             refuse_infinity(timeline)
         for result, out in zip(results, outs, strict=True):
             target = _rows_first(result, axis)
@@ -224,7 +224,7 @@ class Stream(Savable):
             last = ends[k + 1] - 1
             # Without an end, only the lag's rows wait to be tallied. One more keeps the last time.
             first = (
-                spans.lows[last] if carried is None else max(places[last] - window.lag, firsts[k])
+                bounds.lows[last] if carried is None else max(places[last] - window.lag, firsts[k])
             )
             part = slice(first, places[last] + 1)
             kept[label] = _Past(
@@ -235,17 +235,17 @@ class Stream(Savable):
         return kept
 
     def _run(
-        self, x: Array, spans: Spans, decay: Array, carried: Array | None, outs: list[Array]
+        self, x: Array, bounds: Bounds, decay: Array, carried: Array | None, outs: list[Array]
     ) -> int:
         run: Callable[..., int] = self._runner.run
-        if x.size <= limits.LEAST_BOX:
-            return run(x, spans, decay, carried, tuple(outs))
+        if x.size <= limits.LEAST_BLOCK:
+            return run(x, bounds, decay, carried, tuple(outs))
 
         def work(series: slice) -> int:
             tallies = None if carried is None else carried[:, :, series]
-            return run(x[:, series], spans, decay, tallies, tuple(out[:, series] for out in outs))
+            return run(x[:, series], bounds, decay, tallies, tuple(out[:, series] for out in outs))
 
-        return threads.any_of(work, threads.slices(x.shape[1], 8))
+        return threads.union_of(work, threads.slices(x.shape[1], 8))
 
     def __getstate__(self) -> dict[str, Any]:
         """The fields of the stored format."""

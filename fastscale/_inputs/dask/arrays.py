@@ -76,8 +76,8 @@ class DaskArray(Collection):
         of_chunks = labels = [None] * len(chunks)
         if weights is not None:
             first = self.axis[0]
-            stretches = self._weights_of(weights, _sized(X).chunks[first])
-            of_chunks = [stretches[index[first]] for index in np.ndindex(X.numblocks)]
+            of_ranges = self._weights_of(weights, _sized(X).chunks[first])
+            of_chunks = [of_ranges[index[first]] for index in np.ndindex(X.numblocks)]
         if self._labels is not None:
             labels = list(np.broadcast_to(self._labels_like(X).to_delayed(), X.numblocks).ravel())
         return zip(chunks, of_chunks, labels, strict=True)

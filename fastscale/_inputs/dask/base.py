@@ -22,7 +22,7 @@ from fastscale._inputs.xarray import is_labelled
 from fastscale._kernels import threads
 from fastscale._kernels.sparse.matrix import Sparse
 from fastscale._model.features import Naming
-from fastscale._model.inputs import Data, Fill, InMemory, InPieces, Measure, Merged, ReadOptions
+from fastscale._model.inputs import Data, InMemory, InPieces, Measure, Merged, ReadOptions, Writer
 from fastscale._model.output import NEW, Output
 from fastscale._types import Axis, DType
 
@@ -94,7 +94,7 @@ class Collection(InPieces, Data):
         return summary
 
     def _weights_of(self, weights: Any, lengths: Sequence[int]) -> list[Any]:
-        """Cut weights into stretches of some lengths. A Series keeps its index, to be checked."""
+        """Cut weights into ranges of some lengths. A Series keeps its index, to be checked."""
         check_aligned(weights, data_axes(self, self.axis[:1]), "sample_weight")
         weights = weights.data if is_labelled(weights) else weights
         if not is_dask(weights) and column_library(weights) is not PANDAS:
@@ -110,22 +110,22 @@ class Collection(InPieces, Data):
                 f"sample_weight has shape {shape}, but there are {sum(lengths)} samples."
             )
         join = sys.modules["dask"].delayed(_rows_among) if is_dask(weights) else _rows_among
-        stretches = []
+        of_ranges = []
         for start, stop in itertools.pairwise(np.cumsum([0, *lengths]).tolist()):
             first = min(starts.searchsorted(start, "right"), len(parts)) - 1
             covering = parts[first : max(starts.searchsorted(stop), first + 1)]
-            stretches.append(join(covering, int(start - starts[first]), stop - start))
-        return stretches
+            of_ranges.append(join(covering, int(start - starts[first]), stop - start))
+        return of_ranges
 
     def check_output(self, output: Output) -> None:
         if output.out is not None:
             raise ParameterError("A Dask result is lazy and takes no out. Store it with Dask.")
         output.dtype_or(self.dtype)
 
-    def write(self, fill: Fill, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
+    def write(self, writer: Writer, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
         self.check_output(output)
         read = functools.partial(_read_chunk, self._read, self.axis)
-        task = functools.partial(_fill_chunk, fill, read, output.for_pieces(self.dtype))
+        task = functools.partial(_write_chunk, writer, read, output.for_pieces(self.dtype))
         whole_axes = self._feature_axes if axes is None else axes
         return self._mapped(task, whole_axes, output.dtype_or(self.dtype))
 
@@ -167,10 +167,12 @@ def _merge(*summaries: Merged | None) -> Merged | None:
         return functools.reduce(lambda a, b: a.merge(b), present) if present else None
 
 
-def _fill_chunk(fill: Fill, read: Reader, output: Output, chunk: Any, labels: object = None) -> Any:
+def _write_chunk(
+    writer: Writer, read: Reader, output: Output, chunk: Any, labels: object = None
+) -> Any:
     data = read(chunk, labels)
     with threads.single_threaded():
-        result = data.write(fill if all(data.shape) else lambda data, out: None, output)
+        result = data.write(writer if all(data.shape) else lambda data, out: None, output)
     if data.is_sparse:
         return result.asformat(chunk.format)
     return result if data.keeps_kind else like_pandas(result, chunk)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastscale._inputs.libraries.base import NO_NUMBERS, Library, holds_nan
-from fastscale._kernels.dense.columns import Converted
+from fastscale._kernels.dense.columns import ConvertedColumn
 from fastscale._model.dtypes import FLOAT64, exact_float
 from fastscale._model.labels import Interval
 from fastscale._types import Array, DType, Names
@@ -65,7 +65,7 @@ class Arrow(Library):
     def dtypes(self, frame: Any) -> list[DType]:
         return list(map(self.numpy_dtype, frame.schema.types))
 
-    def numbers(self, column: Any) -> Array | Converted | None:
+    def numbers(self, column: Any) -> Array | ConvertedColumn | None:
         arrow, kind = self.module, (column := self._unpacked(column)).type
         if not (self.is_numeric(kind) or kind in (arrow.bool_(), arrow.null())):
             return None
@@ -80,7 +80,7 @@ class Arrow(Library):
                 part = part.cast("string")
             return np.asarray(part.cast(into, safe=False))
 
-        return Converted(dtype, convert)
+        return ConvertedColumn(dtype, convert)
 
     def null_count(self, column: Any) -> int:
         return int(column.null_count)

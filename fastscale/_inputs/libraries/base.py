@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastscale._kernels import limits, threads
-from fastscale._kernels.dense.columns import Converted
+from fastscale._kernels.dense.columns import ConvertedColumn
 from fastscale._model.dtypes import FLOAT64, result_dtype
 from fastscale._types import Array, DType, Names
 
@@ -58,11 +58,11 @@ class Library(ABC):
     def selected(self, frame: Any, positions: list[int]) -> Any:
         """Return a frame of some columns, in a time that does not grow with the others."""
 
-    def block(self, frame: Any, positions: list[int]) -> Array | None:
+    def as_one_array(self, frame: Any, positions: list[int]) -> Array | None:
         """Return some columns as one array, if that is quicker than one by one."""
         return None
 
-    def keeps_block(self, frame: Any, positions: list[int]) -> bool:
+    def keeps_array(self, frame: Any, positions: list[int]) -> bool:
         """Tell whether `replaced` takes its array as it lies, and not column by column."""
         return False
 
@@ -74,12 +74,12 @@ class Library(ABC):
     def dtypes(self, frame: Any) -> list[DType]:
         """Return the dtype that NumPy would give each column's numbers, or else float64."""
 
-    def values(self, column: Any, subject: str) -> Array | Converted:
+    def values(self, column: Any, subject: str) -> Array | ConvertedColumn:
         """Return a column with NaN for null, or refuse it as the subject of a message."""
         if (numbers := self.numbers(column)) is not None:
             return numbers
         if self.null_count(column) == len(column):  # A reader had nothing to infer its type from.
-            return Converted(
+            return ConvertedColumn(
                 FLOAT64, lambda rows: np.broadcast_to(np.nan, len(column))[rows].copy()
             )
         dtype = getattr(column, "dtype", None) or column.type
@@ -95,7 +95,7 @@ class Library(ABC):
         )
 
     @abstractmethod
-    def numbers(self, column: Any) -> Array | Converted | None:
+    def numbers(self, column: Any) -> Array | ConvertedColumn | None:
         """Return a column with NaN for null, if it holds numbers or booleans."""
 
     @abstractmethod
@@ -136,7 +136,7 @@ class Library(ABC):
         def work(k: int) -> None:  # Looking for NaN takes a pass.
             columns[positions[k]] = self.column_like(before[k], numbers[k], keeps_nans)
 
-        is_long = len(values) > limits.LEAST_BOX
+        is_long = len(values) > limits.LEAST_BLOCK
         threads.run(work, range(len(positions)), most_threads=len(positions) if is_long else 1)
         return self.with_columns(frame, columns)
 

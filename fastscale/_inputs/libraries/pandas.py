@@ -1,4 +1,4 @@
-"""pandas. A Series costs tens of microseconds to make, so wide frames go a block at a time."""
+"""pandas. A Series costs tens of microseconds to make, so wide frames go many columns at a time."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ import numpy as np
 from fastscale._inputs.libraries.arrow import Arrow
 from fastscale._inputs.libraries.base import SMALL_FRAME, Library
 from fastscale._kernels import threads
-from fastscale._kernels.dense.columns import Converted
+from fastscale._kernels.dense.columns import ConvertedColumn
 from fastscale._model.dtypes import FLOAT64, check_numeric, common_dtype, exact_float, readable
 from fastscale._model.features import as_name
 from fastscale._types import Array, DType, Names
 
 #: pandas frames of no more rows are converted whole too: a copy takes less than making a Series.
 SHORT_FRAME = 1 << 12
-#: Up to so many columns of a pandas frame are replaced one by one, and more as a block.
+#: Up to so many columns of a pandas frame are replaced one by one, and more as one array.
 FEW_COLUMNS = 16
 
 _OBJECT = np.dtype(object)
@@ -72,7 +72,7 @@ class Pandas(Library):
             return frame if len(positions) == frame.shape[1] else frame.iloc[:, run]
         return frame.iloc[:, positions]
 
-    def block(self, frame: Any, positions: list[int]) -> Array | None:
+    def as_one_array(self, frame: Any, positions: list[int]) -> Array | None:
         rows = len(frame)
         may_copy = rows * len(positions) < SMALL_FRAME or rows <= SHORT_FRAME
         if not (may_copy or _as_slice(positions)):
@@ -112,17 +112,19 @@ class Pandas(Library):
         converted = {dtype: _numpy_dtype(dtype) for dtype in set(dtypes)}
         return [converted[dtype] for dtype in dtypes]
 
-    def values(self, column: Any, subject: str) -> Array | Converted:
+    def values(self, column: Any, subject: str) -> Array | ConvertedColumn:
         if column.dtype.kind == "c":
             check_numeric(column.dtype, subject)
         return super().values(column, subject)
 
-    def numbers(self, column: Any) -> Array | Converted | None:
+    def numbers(self, column: Any) -> Array | ConvertedColumn | None:
         dtype = column.dtype
         if dtype.name == "category":
             if dtype.categories.dtype.kind not in "biuf":
                 return None
-            return Converted(FLOAT64, lambda rows: np.asarray(column.array[rows].astype(FLOAT64)))
+            return ConvertedColumn(
+                FLOAT64, lambda rows: np.asarray(column.array[rows].astype(FLOAT64))
+            )
         if isinstance(dtype, np.dtype) and dtype.kind in "biufO":
             values: Array = column.to_numpy()
             try:
@@ -134,7 +136,7 @@ class Pandas(Library):
         if isinstance(dtype, self.module.ArrowDtype):
             return Arrow().numbers(sys.modules["pyarrow"].array(column))
         into = exact_float(_numpy_dtype(dtype))
-        return Converted(
+        return ConvertedColumn(
             _numpy_dtype(dtype), lambda rows: column.array[rows].to_numpy(into, na_value=np.nan)
         )
 
@@ -187,17 +189,17 @@ class Pandas(Library):
             return column.array.codes, lambda rows: self.keys(column.iloc[rows].astype(kind))[0]
         return column.array.codes, lambda rows: column.iloc[rows].tolist()
 
-    def keeps_block(self, frame: Any, positions: list[int]) -> bool:
+    def keeps_array(self, frame: Any, positions: list[int]) -> bool:
         is_all = len(positions) == frame.shape[1] > FEW_COLUMNS and _as_slice(positions)
         return bool(is_all) and all(isinstance(kind, np.dtype) for kind in frame.dtypes.tolist())
 
     def replaced(self, frame: Any, positions: list[int], values: Array, keeps_nans: bool) -> Any:
-        if self.keeps_block(frame, positions):
+        if self.keeps_array(frame, positions):
             return self.like(frame, positions, values).__finalize__(frame)
         dtypes = frame.dtypes.tolist()
         are_plain = [isinstance(dtypes[position], np.dtype) for position in positions]
         if len(positions) > FEW_COLUMNS and all(are_plain) and len(frame) <= SHORT_FRAME:
-            return _with_block(frame, positions, values)
+            return _with_array(frame, positions, values)
         triples = zip(positions, np.ascontiguousarray(values.T), are_plain, strict=True)
         columns = {
             k: numbers if is_plain else self.column_like(frame.iloc[:, k], numbers, keeps_nans)
@@ -211,7 +213,7 @@ class Pandas(Library):
             return super().through(frame, positions, scale)
         # Even as objects, all of a few cells come out sooner than a selection of them.
         values = frame.to_numpy(object)[:, positions].astype(FLOAT64)
-        return _with_block(frame, positions, scale(values))
+        return _with_array(frame, positions, scale(values))
 
     def with_columns(self, frame: Any, columns: dict[int, Any]) -> Any:
         def as_series(column: Any) -> Any:
@@ -244,15 +246,15 @@ class Pandas(Library):
         return arrays.FloatingArray(numbers, is_null)
 
     def like(self, frame: Any, positions: list[int], values: Array) -> Any:
-        """One block of floats, in which NaN is pandas' null."""
+        """One array of floats, in which NaN is pandas' null."""
         return self.module.DataFrame(values, index=frame.index, columns=frame.columns, copy=False)
 
 
-def _with_block(frame: Any, positions: list[int], values: Array) -> Any:
+def _with_array(frame: Any, positions: list[int], values: Array) -> Any:
     if positions != (rising := sorted(positions)):  # pandas 2 would mix up the columns.
         values = values[:, np.argsort(positions)]
     result = frame.copy(deep=False)
-    result.isetitem(rising, np.asfortranarray(values))  # pandas copies the block.
+    result.isetitem(rising, np.asfortranarray(values))  # pandas copies the array.
     return result
 
 

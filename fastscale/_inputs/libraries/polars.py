@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastscale._inputs.libraries.base import NO_NUMBERS, Library
-from fastscale._kernels.dense.columns import Converted
+from fastscale._kernels.dense.columns import ConvertedColumn
 from fastscale._model.dtypes import FLOAT32, FLOAT64, exact_float
 from fastscale._types import Array, DType, Names
 
@@ -58,7 +58,7 @@ class Polars(Library):
     def dtypes(self, frame: Any) -> list[DType]:
         return list(map(_numpy_dtype, frame.dtypes))
 
-    def numbers(self, column: Any) -> Array | Converted | None:
+    def numbers(self, column: Any) -> Array | ConvertedColumn | None:
         polars, dtype = self.module, column.dtype
         if not (dtype.is_numeric() or dtype in (polars.Boolean, polars.Null)):
             return None
@@ -72,7 +72,7 @@ class Polars(Library):
             # This is several times as quick as `to_numpy`'s own way with nulls.
             return column[rows].cast(cast).zip_with(is_known[rows], nan).to_numpy()
 
-        return Converted(_numpy_dtype(dtype), convert)
+        return ConvertedColumn(_numpy_dtype(dtype), convert)
 
     def null_count(self, column: Any) -> int:
         return int(column.null_count())

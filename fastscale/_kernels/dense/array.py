@@ -1,4 +1,4 @@
-"""Running a program on a dense array, a box at a time, on all threads."""
+"""Running a program on a dense array, a block at a time, on all threads."""
 
 from __future__ import annotations
 
@@ -15,15 +15,15 @@ from fastscale._expr.steps import (
     Values,
 )
 from fastscale._kernels import limits, threads
-from fastscale._kernels.dense.boxes import Boxed
+from fastscale._kernels.dense.blocks import InBlocks
 from fastscale._kernels.dense.chunks import ChunkedLayout
 from fastscale._kernels.dense.folding import (
     LOOKED_UP_TOGETHER,
     WORTH_LOOKING_UP,
-    run_box,
+    run_block,
     transposed,
 )
-from fastscale._kernels.dense.layout import SHORT_COLUMN, SHORT_TABLE, Box, Layout, layout_of
+from fastscale._kernels.dense.layout import SHORT_COLUMN, SHORT_TABLE, Block, Layout, layout_of
 from fastscale._kernels.dense.loops import COLUMNS, RUNS, TRANSPOSED, dense_kernel
 from fastscale._kernels.dense.memory import (
     aligned_empty,
@@ -42,7 +42,7 @@ from fastscale._types import Array, Axis, Cells, Writable
 STREAMED_BYTES = 1 << 26
 
 
-class Dense(Boxed):
+class Dense(InBlocks):
     """A NumPy array, or cells that give an array for an index. Adapters subclass it."""
 
     #: Whether `integers` may find some, although the values are read as floats.
@@ -118,77 +118,79 @@ class Dense(Boxed):
         if 0 < self.size <= limits.LEAST_COPY and not self.shows_progress:
             return self._run(program, self.layout.whole, out, weights, inputs, kept), kept
 
-        def work(box: Box) -> int:
-            arguments = of_features(program, inputs, box.features)
-            return self._run(program, box, out, weights, arguments, kept[:, box.features])
+        def work(block: Block) -> int:
+            arguments = of_features(program, inputs, block.features)
+            return self._run(program, block, out, weights, arguments, kept[:, block.features])
 
-        reports: set[int] = set()
+        status: set[int] = set()
         is_transposed = (
             program.looks_up and self.layout.in_columns and self.length >= WORTH_LOOKING_UP
         )
-        boxes = self.boxes(
+        blocks = self.blocks(
             copied=is_transposed
             or not (out is None or self.is_viewable(out))
             or self._copies(weights),
             widest=LOOKED_UP_TOGETHER if is_transposed else limits.WIDEST,
             whole_features=self.is_short and (program.reduces or self.length <= SHORT_COLUMN),
             threads=threads.get_num_threads(),
-            least=self._least_box(program),
+            least=self._least_block(program),
         )
-        self.each(work, boxes, lambda _, reported: reports.add(reported))
-        return threads.union(reports), kept
+        self.each(work, blocks, lambda _, more: status.add(more))
+        return threads.union(status), kept
 
     def _totals(self, program: Program, inputs: Arguments, weights: Array | None) -> Array:
         (terms,) = program.passes
         assert isinstance(terms, Reduction)
         totals = terms.empty_totals(self.n_features)
 
-        def work(box: Box) -> Array:
-            part = np.empty_like(totals[:, box.features], order="C")
-            self._run(program, box, None, weights, of_features(program, inputs, box.features), part)
+        def work(block: Block) -> Array:
+            part = np.empty_like(totals[:, block.features], order="C")
+            self._run(
+                program, block, None, weights, of_features(program, inputs, block.features), part
+            )
             return part
 
-        boxes = self.boxes(copied=self._copies(weights), least=self._least_box(program))
-        self.each(work, boxes, lambda box, part: terms.merge(totals[:, box.features], part))
+        blocks = self.blocks(copied=self._copies(weights), least=self._least_block(program))
+        self.each(work, blocks, lambda block, part: terms.merge(totals[:, block.features], part))
         return totals
 
     def _run(
         self,
         program: Program,
-        box: Box,
+        block: Block,
         out: Writable | None,
         weights: Array | None,
         inputs: Arguments,
         kept: Array,
     ) -> int:
-        x, form, into, view = self.read(box), self.layout.form, None, None
+        x, form, into, view = self.read(block), self.layout.form, None, None
         if weights is not None:
-            weights, form = self.weights_of(box, weights), RUNS if form == TRANSPOSED else form
+            weights, form = self.weights_of(block, weights), RUNS if form == TRANSPOSED else form
             if form == COLUMNS and weights.strides[2] and x.shape[2] > 1:
                 # A vector of columns has one weight, and these differ.
                 pair = x, np.ascontiguousarray(weights)
                 x, weights = (transposed(a, FLOAT64).reshape(-1, 1, x.shape[1]) for a in pair)
                 form = RUNS
         if out is not None:
-            into = view = self.view_of(out, box)
+            into = view = self.view_of(out, block)
             if view is None:
-                into = np.empty(box.shape, writable_dtype(out))
+                into = np.empty(block.shape, writable_dtype(out))
         if program.reduces and self.is_short:
             loop = dense_kernel(program, form, x.dtype, None if into is None else into.dtype)
-            reports = loop(x, into, weights, inputs, kept)
+            status = loop(x, into, weights, inputs, kept)
         else:
             streams = self._streams and view is not None and program.is_light
-            reports = run_box(program, form, x, into, weights, inputs, kept, streams)
+            status = run_block(program, form, x, into, weights, inputs, kept, streams)
         if out is not None and into is not None and view is None:
-            self.store(box, into, out)
-        return reports
+            self.store(block, into, out)
+        return status
 
-    def _least_box(self, program: Program) -> int:
+    def _least_block(self, program: Program) -> int:
         # Threads that shared out a few short columns would share cache lines.
         is_narrow = self.layout.in_columns and self.n_features < limits.NARROW
         if self.size <= SHORT_TABLE and (program.is_light or (is_narrow and program.reduces)):
             return self.size
-        return limits.LEAST_LIGHT_BOX if program.is_light else limits.LEAST_BOX
+        return limits.LEAST_LIGHT_BLOCK if program.is_light else limits.LEAST_BLOCK
 
     def _copies(self, weights: Array | None) -> bool:
         if weights is not None and weights.ndim > 1 and all(weights.strides):
@@ -196,15 +198,15 @@ class Dense(Boxed):
             return not (is_in_runs and self.is_viewable(weights))
         return weights is not None and len(self.axis) > 1
 
-    def weights_of(self, box: Box, weights: Array) -> Array:
-        """Return a weight for each value of a box."""
+    def weights_of(self, block: Block, weights: Array) -> Array:
+        """Return a weight for each value of a block."""
         if weights.shape != self.shape:
             first = self.axis[0] if self.axis else 0
             along_first = weights.reshape(-1, *[1] * (len(self.shape) - first - 1))
             weights = np.broadcast_to(along_first, self.shape)
         if self.layout.form == COLUMNS:
-            return np.reshape(weights[box.where].transpose(self.layout.order), box.shape)
-        return self.view_or_copy(weights[box.where], box)
+            return np.reshape(weights[block.where].transpose(self.layout.order), block.shape)
+        return self.view_or_copy(weights[block.where], block)
 
     def allocate(self, output: Output) -> Any:
         if output.out is not None:
@@ -217,7 +219,7 @@ class Dense(Boxed):
             may_write = not output.copy and values.flags.writeable and not overlaps_itself(values)
             if may_write and values.dtype.type is dtype.type:
                 return values
-            if self.size < limits.LEAST_BOX:
+            if self.size < limits.LEAST_BLOCK:
                 return np.empty_like(values, dtype)
         return aligned_empty(self.shape, values.strides, dtype)
 
@@ -236,7 +238,7 @@ class Dense(Boxed):
         return self.values.dtype.kind in "biu"
 
     @property
-    def is_block(self) -> bool:
+    def is_one_array(self) -> bool:
         """Tell whether its values are one array, or are to be cut as if they were."""
         return isinstance(self.values, np.ndarray)
 

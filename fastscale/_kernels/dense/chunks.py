@@ -8,15 +8,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastscale._kernels.dense.layout import Box, Layout, as_index, packed_strides
+from fastscale._kernels.dense.layout import Block, Layout, as_index, packed_strides
 from fastscale._types import Array, Axis, DType, Index
 
-#: A box of a store, unless one chunk is larger; and a box of its whole features.
-STORED_BOX, STORED_FEATURES = 1 << 19, 1 << 20
+#: A block of a store, unless one chunk is larger; and a block of its whole features.
+STORED_BLOCK, STORED_FEATURES = 1 << 19, 1 << 20
 
 
 class ChunkedLayout(Layout):
-    """Each box is a few whole chunks. Features, and positions, are numbered box by box."""
+    """Each block is a few whole chunks. Features, and positions, are numbered block by block."""
 
     is_chunked = True
 
@@ -27,7 +27,7 @@ class ChunkedLayout(Layout):
         kept = [a for a in range(len(shape)) if a not in self.axis]
         extent = [max(min(pair), 1) for pair in zip(chunks, shape, strict=True)]
         for a in reversed(range(len(shape))):
-            times = max(STORED_BOX // math.prod(extent), 1)
+            times = max(STORED_BLOCK // math.prod(extent), 1)
             extent[a] = max(min(extent[a] * times, shape[a]), 1)
         self._extent = extent
         #: The features that are read together.
@@ -61,18 +61,18 @@ class ChunkedLayout(Layout):
         ordered = flat.take(self._places, axis=-1)
         return ordered.reshape(flat.shape[:-1] + self.feature_shape)
 
-    def cut(self, size: int, *, whole_features: bool, widest: int) -> list[Box]:
+    def cut(self, size: int, *, whole_features: bool, widest: int) -> list[Block]:
         if whole_features and len(self._down) > 1:
-            return self.whole_feature_boxes(max(size, STORED_FEATURES) // self.length)
+            return self.whole_feature_blocks(max(size, STORED_FEATURES) // self.length)
         return [
-            self._boxed(across | down, features, positions)
+            self._block_at(across | down, features, positions)
             for across, features in self._across
             for down, positions in self._down
         ]
 
-    def whole_feature_boxes(self, most: int) -> list[Box]:
-        """Return boxes of whole features. Chunks with more than `most` are read several times."""
-        boxes, down = [], {a: slice(0, self._shape[a]) for a in self.axis}
+    def whole_feature_blocks(self, most: int) -> list[Block]:
+        """Return blocks of whole features. Chunks with more than `most` are read several times."""
+        blocks, down = [], {a: slice(0, self._shape[a]) for a in self.axis}
         for across, features in self._across:
             lengths = tuple(s.stop - s.start for s in across.values())
             inner = Layout(lengths, packed_strides(lengths, 1), np.dtype("u1"), None)
@@ -83,15 +83,17 @@ class ChunkedLayout(Layout):
                 first, last = (
                     features.start + i for i in (part.positions.start, part.positions.stop)
                 )
-                boxes.append(self._boxed(index | down, slice(first, last), self.whole.positions))
-        return boxes
+                blocks.append(
+                    self._block_at(index | down, slice(first, last), self.whole.positions)
+                )
+        return blocks
 
-    def parts_of(self, box: Box) -> list[Index]:
-        """Return the index of each part of a box of whole features that lies in one usual box."""
-        return [tuple(part.get(a, s) for a, s in enumerate(box.where)) for part, _ in self._down]
+    def parts_of(self, block: Block) -> list[Index]:
+        """Cut a block of whole features along the usual blocks, and return each part's index."""
+        return [tuple(part.get(a, s) for a, s in enumerate(block.where)) for part, _ in self._down]
 
-    def _boxed(self, index: dict[int, slice], features: slice, positions: slice) -> Box:
+    def _block_at(self, index: dict[int, slice], features: slice, positions: slice) -> Block:
         planes, rows, width = (
             math.prod(index[a].stop - index[a].start for a in role) for role in self._roles
         )
-        return Box(as_index(index), (planes, rows, width), features, positions)
+        return Block(as_index(index), (planes, rows, width), features, positions)

@@ -1,4 +1,4 @@
-"""Columns that stand for an array, and are joined or converted a box at a time."""
+"""Columns that stand for an array, and are joined or converted a block at a time."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from fastscale._model.dtypes import READABLE, common_dtype, readable, result_dty
 from fastscale._types import Array, DType
 
 
-class Converted:
+class ConvertedColumn:
     """A column that has no NumPy view, converted to floats some rows at a time.
 
     Its dtype is the one that NumPy would give its values.
@@ -25,10 +25,10 @@ class Converted:
         return self._convert(rows)
 
 
-class Columns:
+class SeparateColumns:
     """Separate columns that are read as one Fortran-ordered array, without being joined."""
 
-    def __init__(self, columns: Sequence[Array | Converted], rows: int) -> None:
+    def __init__(self, columns: Sequence[Array | ConvertedColumn], rows: int) -> None:
         self._columns = columns
         self.arrays: list[Array] = [c for c in columns if isinstance(c, np.ndarray)]
         self.are_arrays = len(self.arrays) == len(columns) and all(

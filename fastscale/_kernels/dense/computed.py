@@ -24,14 +24,14 @@ class Stage:
     def run(self, data: InMemory, out: Writable) -> int:
         return data.run(self.steps, data.in_own_order(self.steps, self.values), out)[0]
 
-    def apply(self, whole: Dense, where: tuple[Any, ...], box: Array, out: Array) -> int:
-        """Do the same for the box at an index of an input."""
+    def apply(self, whole: Dense, where: tuple[Any, ...], block: Array, out: Array) -> int:
+        """Do the same for the block at an index of an input."""
         features = tuple(part for a, part in enumerate(where) if a not in whole.axis)
         rows = {
             name: np.reshape(self.values[name], whole.feature_shape)[features].ravel()
             for name in self.steps.rows
         }
-        return Stage(self.steps, {**self.values, **rows}).run(Dense(box, whole.axis), out)
+        return Stage(self.steps, {**self.values, **rows}).run(Dense(block, whole.axis), out)
 
 
 class Computed:
@@ -43,16 +43,16 @@ class Computed:
     def __init__(self, data: Dense, stages: Sequence[Stage], dtype: DType) -> None:
         self.data, self._stages = data, stages
         self.shape, self.strides, self.dtype = data.shape, data.values.strides, dtype
-        #: What the stages have reported of the boxes so far.
-        self.reports: set[int] = set()
+        #: The status flags of the blocks so far.
+        self.status: set[int] = set()
 
     def __getitem__(self, where: tuple[Any, ...]) -> Array:
-        """Compute a box, which stays in the cache from stage to stage. Its rows may be listed."""
+        """Compute a block, which stays in the cache from stage to stage. Its rows may be listed."""
         cells = self.data.values
         is_listed = isinstance(where[0], np.ndarray)
-        box = take_rows(cells, *where) if is_listed else cells[where]
-        result: Array = Dense(box, self.data.axis).allocate(Output(dtype=self.dtype))
+        block = take_rows(cells, *where) if is_listed else cells[where]
+        result: Array = Dense(block, self.data.axis).allocate(Output(dtype=self.dtype))
         for stage in self._stages:
-            self.reports.add(stage.apply(self.data, where, box, result))
-            box = result
+            self.status.add(stage.apply(self.data, where, block, result))
+            block = result
         return result

@@ -49,5 +49,5 @@ def run_directly(
     if (direct := _direct_kernel(program, axis, features, X.shape, X.strides, X.dtype)) is None:
         return None
     (loop, shape), out = direct, np.empty(X.shape, X.dtype)
-    reports = loop(X.reshape(shape), out.reshape(shape), None, program.arguments(values), None)
-    return None if reports else out
+    status = loop(X.reshape(shape), out.reshape(shape), None, program.arguments(values), None)
+    return None if status else out

@@ -1,4 +1,4 @@
-"""Calling the dense kernel on one box. A narrow one is folded into wide rows, to fill vectors."""
+"""Calling the dense kernel on one block. A narrow one is folded into wide rows, to fill vectors."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from fastscale._kernels.dense.loops import COLUMNS, RUNS, dense_kernel, transpos
 from fastscale._model.dtypes import exact_float
 from fastscale._types import Array, DType
 
-#: The rows of a box, and its values, below which folding and transposing cost more than they save.
+#: The rows of a block, and its values, below which folding and transposing do not pay.
 WORTH_FOLDING, WORTH_TRANSPOSING = 3000, 1 << 13
 #: The rows from which a formula with a table for each feature takes a few columns at a time, and
 #: how many.
@@ -56,7 +56,7 @@ class _Fold(NamedTuple):
         return wide.reshape(len(rows), -1)
 
 
-def run_box(
+def run_block(
     program: Program,
     form: str,
     x: Array,
@@ -116,9 +116,9 @@ def _run_transposed(program: Program, x: Array, out: Array, inputs: Arguments) -
     runs = transposed(x, exact_float(x.dtype))
     results = runs if runs.dtype == out.dtype else np.empty(runs.shape, out.dtype)
     loop, shape = dense_kernel(program, RUNS, runs.dtype, out.dtype), (-1, 1, x.shape[1])
-    reports = loop(runs.reshape(shape), results.reshape(shape, copy=False), None, inputs, None)
+    status = loop(runs.reshape(shape), results.reshape(shape, copy=False), None, inputs, None)
     transpose_kernel(out.dtype, out.dtype)(results, out)
-    return reports
+    return status
 
 
 def transposed(x: Array, dtype: DType, out: Array | None = None) -> Array:
@@ -135,7 +135,7 @@ def transposed(x: Array, dtype: DType, out: Array | None = None) -> Array:
 
 
 def totals_of(terms: Reduction, form: str, x: Array) -> Array:
-    """Return the totals of one box, for terms that need no rows."""
+    """Return the totals of one block, for terms that need no rows."""
     kept = np.empty((len(terms.totals), len(x) * (x.shape[2] if form == COLUMNS else 1)))
-    run_box(program(terms, kept=terms.gives), form, x, None, None, (), kept)
+    run_block(program(terms, kept=terms.gives), form, x, None, None, (), kept)
     return kept

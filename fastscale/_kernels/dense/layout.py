@@ -1,4 +1,4 @@
-"""How an N-D array is seen as (planes, rows, width), and cut into boxes for the threads.
+"""How an N-D array is seen as (planes, rows, width), and cut into blocks for the threads.
 
 Cuts depend on the array alone, never on the number of threads.
 """
@@ -43,7 +43,7 @@ def packed_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     return tuple(itemsize * math.prod(shape[a + 1 :]) for a in range(len(shape)))
 
 
-class Box(NamedTuple):
+class Block(NamedTuple):
     """A piece of an array."""
 
     #: Selects it from the array.
@@ -78,7 +78,7 @@ class Layout:
         self._shape, self._strides, self._roles = shape, strides, (planes, rows, width)
         self.order = (*planes, *rows, *width)
         self.shape = tuple(math.prod(shape[a] for a in role) for role in self._roles)
-        self.whole = self._box(
+        self.whole = self._block(
             [
                 (tuple(slice(None) for _ in role), 0, size)
                 for role, size in zip(self._roles, self.shape, strict=True)
@@ -136,8 +136,8 @@ class Layout:
         lead = flat.ndim - 1
         return statistics.transpose(*range(lead), *(lead + np.argsort(self._feature_order)))
 
-    def cut(self, size: int, *, whole_features: bool, widest: int) -> list[Box]:
-        """Return boxes of about `size` values, in the order of memory."""
+    def cut(self, size: int, *, whole_features: bool, widest: int) -> list[Block]:
+        """Return blocks of about `size` values, in the order of memory."""
         planes, rows, width = self.shape
         if planes * rows * width <= size:
             return [self.whole]
@@ -155,7 +155,7 @@ class Layout:
             rows = min(rows, max(size // (width * between), 1))
         planes = max(size // (rows * width), 1) if width == self.shape[2] else 1
         tilings = map(self._tiles, self._roles, (planes, rows, width))
-        return sorted(map(self._box, itertools.product(*tilings)), key=self._offset)
+        return sorted(map(self._block, itertools.product(*tilings)), key=self._offset)
 
     def _planes_lie_within_rows(self) -> bool:
         planes, rows, _ = self._roles
@@ -185,7 +185,7 @@ class Layout:
             for i in range(0, length, step)
         ]
 
-    def _box(self, tiles: Sequence[_Tile]) -> Box:
+    def _block(self, tiles: Sequence[_Tile]) -> Block:
         (in_planes, g, g_stop), (in_rows, r, r_stop), (in_width, w, w_stop) = tiles
         index = dict(zip(self.order, in_planes + in_rows + in_width, strict=True))
         width = self.shape[2]
@@ -195,10 +195,10 @@ class Layout:
         else:
             features = slice(g, g_stop)
             positions = slice(r * width + w, (r_stop - 1) * width + w_stop)
-        return Box(as_index(index), (g_stop - g, r_stop - r, w_stop - w), features, positions)
+        return Block(as_index(index), (g_stop - g, r_stop - r, w_stop - w), features, positions)
 
-    def _offset(self, box: Box) -> int:
-        return sum((s.start or 0) * abs(n) for s, n in zip(box.where, self._strides, strict=True))
+    def _offset(self, block: Block) -> int:
+        return sum((s.start or 0) * abs(n) for s, n in zip(block.where, self._strides, strict=True))
 
 
 #: Groups bring a layout for each size that they have.
@@ -206,9 +206,9 @@ layout_of = functools.lru_cache(maxsize=2048)(Layout)
 
 
 @functools.lru_cache(maxsize=32)
-def boxes_of(
+def blocks_of(
     layout: Layout, size: int, *, whole_features: bool = False, widest: int = limits.WIDEST
-) -> list[Box]:
+) -> list[Block]:
     return layout.cut(size, whole_features=whole_features, widest=widest)
 
 

@@ -36,7 +36,7 @@ def aligned_empty(shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType
 
 def copied(array: Array) -> Array:
     """Return a copy. Most of a large one's time goes to new pages, which threads share out."""
-    if array.size <= limits.LEAST_BOX or array.ndim != 1:
+    if array.size <= limits.LEAST_BLOCK or array.ndim != 1:
         return array.copy()
     result, size = np.empty_like(array), -(-len(array) // threads.get_num_threads())
     threads.run(lambda part: np.copyto(result[part], array[part]), threads.slices(len(array), size))

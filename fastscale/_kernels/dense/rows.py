@@ -87,7 +87,7 @@ def put_rows(cells: Array, rows: Array, values: Array) -> None:
 
 
 class Taken:
-    """Some rows of an array, behind a new first axis. They are moved a box at a time."""
+    """Some rows of an array, behind a new first axis. They are moved a block at a time."""
 
     def __init__(self, cells: Any, rows: Array) -> None:
         self._cells, self._rows = cells, rows
@@ -103,17 +103,17 @@ class Taken:
         put_rows(self._cells[:, *where[2:]], self._rows[where[1]], values[0])
 
 
-def stacked(parts: dict[int, list[Array]], features: int, fill: float) -> Array:
-    """Join the blocks of runs of features, keyed by their first feature, and pad the short rows."""
-    width = max(sum(block.shape[1] for block in blocks) for blocks in parts.values())
+def joined_ranges(parts: dict[int, list[Array]], features: int, padding: float) -> Array:
+    """Join the arrays of ranges of features, keyed by their first feature. Pad short rows."""
+    width = max(sum(array.shape[1] for array in arrays) for arrays in parts.values())
     whole, stops = np.empty((features, width)), dict(itertools.pairwise([*sorted(parts), features]))
 
     def copy_part(first: int) -> None:
         rows, filled = whole[first : stops[first]], 0
-        for block in parts[first]:
-            rows[:, filled : filled + block.shape[1]] = block
-            filled += block.shape[1]
-        rows[:, filled:] = fill
+        for array in parts[first]:
+            rows[:, filled : filled + array.shape[1]] = array
+            filled += array.shape[1]
+        rows[:, filled:] = padding
 
-    threads.run(copy_part, list(parts), most_threads=whole.size // limits.LEAST_BOX)
+    threads.run(copy_part, list(parts), most_threads=whole.size // limits.LEAST_BLOCK)
     return whole

@@ -39,7 +39,7 @@ def of_features(program: Program, inputs: Arguments, features: slice) -> Argumen
 
 
 def evaluate(rules: Program, values: Values, features: int) -> tuple[int, Array]:
-    """Run rules alone, and return their reports and the rows that they keep."""
+    """Run rules alone, and return their status and the rows that they keep."""
     loop, inputs = dense_kernel(rules, None, None, None), rules.arguments(values)
     kept = np.empty((len(rules.kept), features))
     if features <= RULE_SHARE:
@@ -49,66 +49,66 @@ def evaluate(rules: Program, values: Values, features: int) -> tuple[int, Array]
     def work(part: slice) -> int:
         return loop(None, None, None, of_features(rules, inputs, part), kept[:, part])
 
-    return threads.any_of(work, threads.slices(features, size)), kept
+    return threads.union_of(work, threads.slices(features, size)), kept
 
 
 @functools.cache
-def _stages(steps: tuple[Step, ...]) -> list[Program]:
+def _phases(steps: tuple[Step, ...]) -> list[Program]:
     """Return a program for each pass, and for each sequence of rules."""
-    stages = []
+    phases = []
     for are_rules, grouped in itertools.groupby(steps, lambda step: isinstance(step, Rule)):
         for some in [tuple(grouped)] if are_rules else zip(grouped):
             gives = dict.fromkeys(name for step in some for name in step.gives)
-            stages.append(program(*some, kept=tuple(gives)))
-    return stages
+            phases.append(program(*some, kept=tuple(gives)))
+    return phases
 
 
-def _run_stages(
+def _run_phases(
     data: InMemory,
     steps: tuple[Step, ...],
     rows: dict[str, Array | float],
     out: Writable | None,
     weights: Array | None,
 ) -> int:
-    reports = 0
-    for stage in _stages(steps):
-        step, more = stage.steps[0], 0
+    status = 0
+    for phase in _phases(steps):
+        step, more = phase.steps[0], 0
         if isinstance(step, Repeat):
             for _ in range(step.TIMES):
-                if not _run_stages(data, (step.terms, step.rule), rows, out, weights):
+                if not _run_phases(data, (step.terms, step.rule), rows, out, weights):
                     break
             continue
         if isinstance(step, Probe):
             kept = data.probe()
         elif isinstance(step, Rule):
-            more, kept = evaluate(stage, rows, data.n_features)
+            more, kept = evaluate(phase, rows, data.n_features)
         else:
             more, kept = data.sweep(
-                stage, rows, out if isinstance(step, Formula) else None, weights
+                phase, rows, out if isinstance(step, Formula) else None, weights
             )
         if isinstance(step, Formula) and step is not steps[-1] and out is not None:
             data = data.alike(out)
-        rows.update(zip(stage.kept, kept, strict=True))
-        reports |= more
-    return reports
+        rows.update(zip(phase.kept, kept, strict=True))
+        status |= more
+    return status
 
 
 def in_passes(
     data: InMemory, whole: Program, values: Values, out: Writable | None, weights: Array | None
 ) -> tuple[int, Array]:
     rows = dict(values)
-    reports = _run_stages(data, whole.steps, rows, out, weights)
-    return reports, np.array([rows[name] for name in whole.kept])
+    status = _run_phases(data, whole.steps, rows, out, weights)
+    return status, np.array([rows[name] for name in whole.kept])
 
 
-def _reporting(steps: tuple[Step, ...]) -> list[Step]:
-    """Return only the steps that the reports depend on."""
+def _flagging(steps: tuple[Step, ...]) -> list[Step]:
+    """Return only the steps that the status flags depend on."""
     needed: list[Step] = []
     for step in reversed(steps):
         wanted = set(needs_of(needed))
         if isinstance(step, Repeat) and wanted.isdisjoint(step.rule.gives):
             step = step.terms
-        if getattr(step, "report", 0) or not wanted.isdisjoint(step.gives):
+        if getattr(step, "flag", 0) or not wanted.isdisjoint(step.gives):
             needed.insert(0, step)
     return needed
 
@@ -120,7 +120,7 @@ class FitAndApply:
         gives = {name for step in fitting for name in step.gives}
         handed = tuple(name for name in needs_of(applying) if name in gives)
         self._checking, self._fitting = (
-            program(*_reporting(fitting)),
+            program(*_flagging(fitting)),
             program(*fitting, kept=handed),
         )
         self._applying, self._both = program(*applying), program(*fitting, *applying)
@@ -128,10 +128,10 @@ class FitAndApply:
     def __call__(
         self, values: Values, explain: Callable[[InMemory], object], data: InMemory, out: Writable
     ) -> None:
-        """`explain` words what the fit reports, or raises, before the input is overwritten."""
+        """`explain` words what the fit flags, or raises, before the input is overwritten."""
         if not data.is_short:
-            reports, kept = data.run(self._fitting, values)
-            if reports:
+            status, kept = data.run(self._fitting, values)
+            if status:
                 explain(data)
             data.run(
                 self._applying, {**values, **dict(zip(self._fitting.kept, kept, strict=True))}, out

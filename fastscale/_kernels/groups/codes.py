@@ -35,8 +35,8 @@ class Coded(NamedTuple):
         early = self.codes[: limits.LEAST_COPY]
         return bool(16 * np.count_nonzero(early[1:] != early[:-1]) < len(early))
 
-    def of_stretches(self) -> Array | None:
-        """Return the groups in the order of the rows, if each is one stretch of those."""
+    def segment_order(self) -> Array | None:
+        """Return the groups in the order of the rows, if each is one segment of those."""
         for codes in self.codes[: 4 * len(self.sizes)], self.codes:  # The first tells soon.
             if np.count_nonzero(is_new := codes[1:] != codes[:-1]) >= len(self.sizes):
                 return None
@@ -108,8 +108,8 @@ class _Numbering:
 
     def __init__(self, keys: Array) -> None:
         keys, self._codes, found = _as_bits(keys), np.empty(len(keys), np.int32), list[Array]()
-        count = threads.get_num_threads() if len(keys) > limits.LEAST_BOX else 1
-        size = max(-(-len(keys) // count), limits.LEAST_BOX)
+        count = threads.get_num_threads() if len(keys) > limits.LEAST_BLOCK else 1
+        size = max(-(-len(keys) // count), limits.LEAST_BLOCK)
         self._parts = threads.slices(max(len(keys), 1), size)
         threads.run(
             lambda part: _number(keys[part], self._codes[part]) + part.start,

@@ -18,7 +18,7 @@ from fastscale._kernels.groups.lookups import Lookups
 from fastscale._kernels.groups.segments import Segments, segments_of
 from fastscale._kernels.groups.stacks import Stack, Stacks, Work, is_better_sorted
 from fastscale._model.features import features_of
-from fastscale._model.inputs import Fill, InMemory
+from fastscale._model.inputs import InMemory, Writer
 from fastscale._model.labels import Labels
 from fastscale._model.output import NEW, Output
 from fastscale._types import Array, Writable
@@ -26,12 +26,12 @@ from fastscale._types import Array, Writable
 
 def _schedule_in_place(whole: Dense, coded: Coded) -> Lookups | Segments | None:
     """Return what runs the light steps of a large table without stacks, if anything does."""
-    if whole.axis != (0,) or len(whole.shape) > 2 or whole.size <= limits.LEAST_BOX:
+    if whole.axis != (0,) or len(whole.shape) > 2 or whole.size <= limits.LEAST_BLOCK:
         return None
-    stretches = coded.of_stretches()
-    if stretches is None and Lookups.suits(whole, coded):
+    segment_order = coded.segment_order()
+    if segment_order is None and Lookups.suits(whole, coded):
         return Lookups(whole, coded)
-    return segments_of(whole, coded, stretches)
+    return segments_of(whole, coded, segment_order)
 
 
 class Grouped(InMemory):
@@ -119,8 +119,8 @@ class Grouped(InMemory):
         is_plain = weights is None and "length" not in program.constants and program.is_light
         schedule = self._in_place() if is_plain else None
         if isinstance(schedule, Segments):
-            reports, kept = schedule.run(program, values, plain(out))
-            return reports, self.flatten(kept)
+            status, kept = schedule.run(program, values, plain(out))
+            return status, self.flatten(kept)
         if isinstance(schedule, Lookups):
             return in_passes(self, program, values, out, None)
         return self._run_on_stacks(program, values, out, weights)
@@ -128,20 +128,20 @@ class Grouped(InMemory):
     def _run_on_stacks(
         self, program: Program, values: Values, out: Writable | None, weights: Array | None
     ) -> tuple[int, Array]:
-        kept, reports = np.empty((len(program.kept), *self.feature_shape)), set[int]()
+        kept, status = np.empty((len(program.kept), *self.feature_shape)), set[int]()
         rows = {name: np.reshape(values[name], (1, *self.feature_shape)) for name in program.rows}
 
         def work(stack: Stack, data: Dense, result: Writable | None) -> None:
             place, arguments = self._place(stack), {**values, "length": data.length}
             for name, row in rows.items():
                 arguments[name] = np.ascontiguousarray(data.flatten(row[place])[0])
-            reported, table = data.run(program, arguments, result, data.weights)
-            reports.add(reported)
+            more, table = data.run(program, arguments, result, data.weights)
+            status.add(more)
             if program.kept:
                 kept[place] = data.unflatten(table)
 
         self.with_options(weights=weights)._each(work, out, is_summed=program.reduces)
-        return threads.union(reports), self.flatten(kept)
+        return threads.union(status), self.flatten(kept)
 
     def probe(self) -> Array:
         return self.flatten(cast(Lookups, self._in_place()).probe())
@@ -156,14 +156,14 @@ class Grouped(InMemory):
             return self._run_on_stacks(program, values, out, None)
         return passes.apply(program, values, plain(out)), np.empty((0, self.n_features))
 
-    def write(self, fill: Fill, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
+    def write(self, writer: Writer, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
         """What needs whole axes gets each stack of groups apart."""
-        return super().write(functools.partial(self._by_stack, fill) if axes else fill, output)
+        return super().write(functools.partial(self._by_stack, writer) if axes else writer, output)
 
-    def _by_stack(self, fill: Fill, _: InMemory, out: Writable) -> None:
+    def _by_stack(self, writer: Writer, _: InMemory, out: Writable) -> None:
         if self.is_overwritten_by(out):
             self.extrema()
-        self._each(lambda _, data, result: fill(data, cast(Writable, result)), out)
+        self._each(lambda _, data, result: writer(data, cast(Writable, result)), out)
 
     def erase(self, is_erased: Array, out: Writable) -> None:
         """Make the results of some groups NaN."""

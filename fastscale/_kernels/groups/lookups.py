@@ -13,7 +13,7 @@ from fastscale._expr.steps import Arguments, Program, Reduction, Values, needs_o
 from fastscale._kernels import limits, threads
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.dense.computed import Stage
-from fastscale._kernels.dense.layout import Box
+from fastscale._kernels.dense.layout import Block
 from fastscale._kernels.dense.rows import float_rows
 from fastscale._kernels.dense.schedules import evaluate
 from fastscale._kernels.groups.codes import Coded
@@ -33,7 +33,7 @@ class _Part(NamedTuple):
     columns: slice
 
 
-class _ByCode:
+class _LookupPass:
     """One pass, on any rows and columns. Its table has the features of each group in turn."""
 
     def __init__(self, program: Program, values: Values, coded: Coded, width: int) -> None:
@@ -60,11 +60,11 @@ class _ByCode:
             loop = by_code_kernel(self._program, False, (x := float_rows(x)).dtype, out.dtype)
             return loop(x, codes, self._inputs_of(columns), out)
         # To the kernel of sparse matrices, a column is one segment whose indices are the codes.
-        x, ends, reports = float_rows(x.T), np.array([0, len(x)]), 0
+        x, ends, status = float_rows(x.T), np.array([0, len(x)]), 0
         loop = sparse_pass_kernel(self._program, True, x.dtype, codes.dtype, out.dtype)
         for k, (column, into) in enumerate(zip(x, out.T, strict=True)):
-            reports |= loop((column, codes, ends), self._inputs_of(columns[k : k + 1]), into, None)
-        return reports
+            status |= loop((column, codes, ends), self._inputs_of(columns[k : k + 1]), into, None)
+        return status
 
 
 def _padded(width: int) -> int:
@@ -104,16 +104,16 @@ class Lookups:
     def totals(self, program: Program, values: Values) -> Array:
         """Return a reduction's totals, shaped (totals, groups, features)."""
         terms, cells = cast(Reduction, program.passes[0]), self._whole.values
-        by_code = _ByCode(program, values, self._coded, self._whole.n_features)
+        by_code = _LookupPass(program, values, self._coded, self._whole.n_features)
         padded = _padded(self._width)
         totals = terms.empty_totals(self._groups * self._whole.n_features)
         totals = totals.reshape(len(totals), self._groups, -1)
 
         def work(part: _Part) -> Array:
-            table = np.empty((self._groups, len(totals), padded))
-            table[:] = np.array(terms.identities)[:, None]
-            by_code.add(cells[part.rows, part.columns], part, table)
-            return table.transpose(1, 0, 2)[..., : self._width]
+            stats = np.empty((self._groups, len(totals), padded))
+            stats[:] = np.array(terms.identities)[:, None]
+            by_code.add(cells[part.rows, part.columns], part, stats)
+            return stats.transpose(1, 0, 2)[..., : self._width]
 
         # A group's rows in a part are so many that merging is little, and so few that their plain
         # sum is accurate.
@@ -122,13 +122,13 @@ class Lookups:
         return totals
 
     def apply(self, program: Program, values: Values, out: Array) -> int:
-        by_code = _ByCode(program, values, self._coded, self._whole.n_features)
+        by_code = _LookupPass(program, values, self._coded, self._whole.n_features)
 
         def work(part: _Part) -> int:
             where = part.rows, part.columns
             return by_code.apply(self._whole.values[where], where, out[where])
 
-        return threads.any_of(work, self._parts(self._usual_rows))
+        return threads.union_of(work, self._parts(self._usual_rows))
 
 
 class StageInGroups(Stage):
@@ -138,29 +138,31 @@ class StageInGroups(Stage):
         """Groups that are erased get NaN."""
         super().__init__(steps, values)
         self._codes, self._is_erased = coded.codes, is_erased
-        # The rules run once for all groups, and each box then needs only the formula.
+        # The rules run once for all groups, and each block then needs only the formula.
         *rules, formula = steps.steps
         rows = dict(values)
         if made := tuple(name for name in needs_of([formula]) if name not in steps.inputs):
             features = len(coded.labels) * data.n_features
-            _, table = evaluate(program(*rules, kept=made), values, features)
-            rows.update(zip(made, table, strict=True))
-        self._by_code = _ByCode(program(formula), rows, coded, data.n_features)
+            _, stats = evaluate(program(*rules, kept=made), values, features)
+            rows.update(zip(made, stats, strict=True))
+        self._by_code = _LookupPass(program(formula), rows, coded, data.n_features)
 
-    def apply(self, whole: Dense, where: tuple[Any, ...], box: Array, out: Array) -> int:
+    def apply(self, whole: Dense, where: tuple[Any, ...], block: Array, out: Array) -> int:
         into = out if out.dtype in READABLE else np.empty_like(out, writable_dtype(out))
-        reports = self._by_code.apply(box, where, into)
+        status = self._by_code.apply(block, where, into)
         if into is not out:
             with np.errstate(over="ignore"):
                 out[...] = into
         if self._is_erased.any():
             out[self._is_erased[self._codes[where[0]]]] = np.nan
-        return reports
+        return status
 
     def run(self, data: InMemory, out: Writable) -> int:
         assert isinstance(data, Dense)
 
-        def work(box: Box) -> int:
-            return self.apply(data, box.where, data.values[box.where], cast(Array, out)[box.where])
+        def work(block: Block) -> int:
+            return self.apply(
+                data, block.where, data.values[block.where], cast(Array, out)[block.where]
+            )
 
-        return threads.any_of(work, data.boxes(copied=True, threads=threads.get_num_threads()))
+        return threads.union_of(work, data.blocks(copied=True, threads=threads.get_num_threads()))

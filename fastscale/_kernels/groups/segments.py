@@ -1,6 +1,6 @@
 """Running all steps on each group in one visit, with its rows left where they lie.
 
-That takes rows which are contiguous, or columns which are and in which each group is one stretch.
+That takes rows which are contiguous, or columns which are and in which each group is one segment.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from fastscale._kernels.groups.sorting import GroupSorter
 from fastscale._model.dtypes import writable_dtype
 from fastscale._types import Array
 
-#: Groups that are stretches of a column stay there if they have so many rows on average.
+#: Groups that are segments of a column stay there if they have so many rows on average.
 SEGMENT_ROWS = 8
 
 
@@ -54,12 +54,12 @@ class Segments(ABC):
     #: In which order its kernel numbers the features of (segments, columns).
     _order: ClassVar[Literal["C", "F"]]
 
-    def __init__(self, whole: Dense, coded: Coded, stretches: Array | None) -> None:
-        """`stretches` are those of `Coded.of_stretches`."""
+    def __init__(self, whole: Dense, coded: Coded, segment_order: Array | None) -> None:
+        """`segment_order` are those of `Coded.segment_order`."""
         self._cells: Any = whole.values if len(whole.shape) == 2 else whole.values[:, None]
         self._whole = whole
         #: The group of each segment.
-        self._groups = np.arange(len(coded.labels)) if stretches is None else stretches
+        self._groups = np.arange(len(coded.labels)) if segment_order is None else segment_order
         self._bounds = np.append(0, coded.sizes[self._groups].cumsum())
 
     @abstractmethod
@@ -73,14 +73,14 @@ class Segments(ABC):
     def _cuts(self) -> list[tuple[slice, tuple[int, int]]]:
         """Return the columns of each part, and its first segment and the stop."""
         rows, columns = self._whole.length, self._whole.n_features
-        size = min(max(self._whole.size // 32, limits.LEAST_COPY), limits.LEAST_LIGHT_BOX)
+        size = min(max(self._whole.size // 32, limits.LEAST_COPY), limits.LEAST_LIGHT_BLOCK)
         width = min(self._widest(size), columns)
         ends = self._bounds.searchsorted([*range(0, rows, size // width), rows])
         pairs = itertools.pairwise(np.unique(ends).tolist())
         return list(itertools.product(threads.slices(columns, width), pairs))
 
     def run(self, program: Program, values: Values, out: Array | None) -> tuple[int, Array]:
-        """Return the reports, and the rows that are kept, shaped (rows, groups, columns)."""
+        """Return the status, and the rows that are kept, shaped (rows, groups, columns)."""
         shape, arguments = (len(self._groups), self._whole.n_features), program.arguments(values)
         tables = [np.reshape(row, shape) for row in arguments[: len(program.rows)]]
         kept, constants = np.empty((len(program.kept), *shape)), arguments[len(tables) :]
@@ -93,16 +93,16 @@ class Segments(ABC):
             found = np.empty((len(kept), len(groups) * len(range(shape[1])[columns])))
             span = slice(bounds[0], bounds[-1])
             part = _Part(span, bounds - bounds[0], columns, program, inputs, found)
-            reports = self._run(part, None if target is None else target[:, columns])
+            status = self._run(part, None if target is None else target[:, columns])
             for table, row in zip(kept, found, strict=True):
                 table[groups, columns] = row.reshape(len(groups), -1, order=self._order)
-            return reports
+            return status
 
-        return threads.any_of(work, self._cuts()), kept
+        return threads.union_of(work, self._cuts()), kept
 
 
 class _OfColumns(Segments):
-    """Each group is one stretch of each contiguous column."""
+    """Each group is one segment of each contiguous column."""
 
     _order = "F"
 
@@ -113,10 +113,10 @@ class _OfColumns(Segments):
         x = float_rows(self._cells[part.span, part.columns].T)
         if out is None or has_contiguous_rows(out.T):
             return part.run(x, None if out is None else out[part.span].T)
-        reports = part.run(x, results := np.empty(x.shape, writable_dtype(out)))
+        status = part.run(x, results := np.empty(x.shape, writable_dtype(out)))
         with np.errstate(over="ignore"):
             out[part.span] = results.T
-        return reports
+        return status
 
 
 class _OfRows(Segments):
@@ -124,9 +124,9 @@ class _OfRows(Segments):
 
     _order = "C"
 
-    def __init__(self, whole: Dense, coded: Coded, stretches: Array | None) -> None:
-        super().__init__(whole, coded, stretches)
-        if stretches is not None:
+    def __init__(self, whole: Dense, coded: Coded, segment_order: Array | None) -> None:
+        super().__init__(whole, coded, segment_order)
+        if segment_order is not None:
             self._rows: Array = np.arange(whole.length, dtype=row_dtype(whole.length))
         else:
             self._rows = GroupSorter(coded, self._groups).rows()
@@ -140,19 +140,23 @@ class _OfRows(Segments):
             return part.run(self._cells[:, part.columns], out, rows)
         x = float_rows(take_rows(self._cells, rows, part.columns))
         results = None if out is None else np.empty(x.shape, writable_dtype(out))
-        reports = part.run(x, results, np.arange(len(rows), dtype=rows.dtype))
+        status = part.run(x, results, np.arange(len(rows), dtype=rows.dtype))
         if out is not None and results is not None:
             put_rows(out, rows, results)
-        return reports
+        return status
 
 
-def segments_of(whole: Dense, coded: Coded, stretches: Array | None) -> Segments | None:
+def segments_of(whole: Dense, coded: Coded, segment_order: Array | None) -> Segments | None:
     """Return a table's segments, if each stays in the cache, and in a column fills a vector."""
     longest = coded.sizes.max()
     if whole.layout.in_columns and whole.n_features > 1:
         width = min(max(whole.n_features, 16), limits.WIDEST)  # Narrow rows leave vectors empty.
-        return _OfRows(whole, coded, stretches) if longest * width <= limits.LARGEST_BOX else None
+        return (
+            _OfRows(whole, coded, segment_order)
+            if longest * width <= limits.LARGEST_BLOCK
+            else None
+        )
     is_long = whole.length >= SEGMENT_ROWS * len(coded.labels)
-    if stretches is not None and is_long and longest <= limits.LARGEST_BOX:
-        return _OfColumns(whole, coded, stretches)
+    if segment_order is not None and is_long and longest <= limits.LARGEST_BLOCK:
+        return _OfColumns(whole, coded, segment_order)
     return None

@@ -30,7 +30,7 @@ class GroupSorter:
         self._codes = codes = coded.codes
         self._index = row_dtype(len(codes))
         count = min(max(len(codes) // (32 * len(coded.sizes)), 2), SORTING_THREADS)
-        self._parts = threads.slices(len(codes), max(-(-len(codes) // count), limits.LEAST_BOX))
+        self._parts = threads.slices(len(codes), max(-(-len(codes) // count), limits.LEAST_BLOCK))
 
         # Each part has a cursor for each group, which starts where the part before it stops.
         self._cursors = np.zeros((len(self._parts), len(coded.sizes)), np.int64)
@@ -59,12 +59,15 @@ class GroupSorter:
         return aligned_empty((rows + _APART * len(self._parts), width), (2, 1), dtype)
 
     def _each(self, move: Callable[[int, slice, Array], object], width: int) -> None:
-        block, loop = max(limits.LEAST_BOX // width, limits.NARROW), place_rows_kernel(self._index)
+        rows_at_once, loop = (
+            max(limits.LEAST_BLOCK // width, limits.NARROW),
+            place_rows_kernel(self._index),
+        )
 
         def work(part: int) -> None:
             cursors, some = self._cursors[part].copy(), range(len(self._codes))[self._parts[part]]
-            for first in some[::block]:
-                codes = self._codes[rows := slice(first, min(first + block, some.stop))]
+            for first in some[::rows_at_once]:
+                codes = self._codes[rows := slice(first, min(first + rows_at_once, some.stop))]
                 loop(codes, cursors, places := np.empty(len(codes), self._index))
                 move(part, rows, places)
 

@@ -34,7 +34,7 @@ FETCHED_COLUMNS = 64
 
 
 class Stack(NamedTuple):
-    """Its groups, and the rows of each. Its own rows are a stretch of those of all stacks."""
+    """Its groups, and the rows of each. Its own rows are a range of those of all stacks."""
 
     groups: Array
     length: int
@@ -76,7 +76,7 @@ def is_better_sorted(whole: Dense, coded: Coded, *, is_summed: bool) -> bool:
     if len(whole.shape) != 2 or len(whole.axis) != 1:
         return False
     are_in_runs = coded.are_in_runs()
-    if whole.is_block:
+    if whole.is_one_array:
         is_wide = whole.n_features >= SORTED_FRACTION
         return is_wide and not whole.layout.in_columns and not are_in_runs
     if is_summed:  # A frame's sums must not depend on how its columns are held.
@@ -142,7 +142,7 @@ class Stacks:
     def _each_sorted(self, work: Work, target: Array | None) -> None:
         columns = self._whole.values[:, :].T if self._along else self._whole.values
         sorter, parts = GroupSorter(self._coded, self._by_size), [self._stacks]
-        if target is None and self._whole.size > limits.LARGEST_BOX:  # A fit takes little memory.
+        if target is None and self._whole.size > limits.LARGEST_BLOCK:  # A fit takes little memory.
             middle = sum(2 * stack.rows.stop <= len(self._coded.codes) for stack in self._stacks)
             parts = [part for part in (self._stacks[:middle], self._stacks[middle:]) if part]
         rows = max(part[-1].rows.stop - part[0].start for part in parts)
@@ -172,7 +172,7 @@ class Stacks:
         return stack.length * self._width > max(self._whole.size // 16, STACK)
 
     def _run(self, work: Callable[[Stack], object], stacks: list[Stack]) -> None:
-        """Threads share out the stacks, and then the boxes of each giant group."""
+        """Threads share out the stacks, and then the blocks of each giant group."""
         if usual := [stack for stack in stacks if not self._is_giant(stack)]:
             largest = max(usual[-1].length * self._width, STACK)
             threads.run(work, usual, most_threads=max(self._whole.size // (8 * largest), 2))

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastscale._kernels import threads
 from fastscale._kernels.dense.array import Dense
-from fastscale._kernels.dense.layout import Box
+from fastscale._kernels.dense.layout import Block
 from fastscale._kernels.order.loops import (
     FILTER_BYTES,
     FILTER_SPARE,
@@ -110,28 +110,28 @@ def filter_values(
     in_columns = data.layout.in_columns
     tile_values = min(_TILE_BYTES, data.size * data.values.dtype.itemsize // 128) // dtype.itemsize
 
-    def work(box: Box) -> tuple[Array, Array]:
-        part, (_, rows, width) = box.features, box.shape
+    def work(block: Block) -> tuple[Array, Array]:
+        part, (_, rows, width) = block.features, block.shape
         tallies = np.zeros(census[part].shape, np.int64), np.zeros(counts[part].shape, np.int64)
         scratch = np.empty(FILTER_BYTES // dtype.itemsize + FILTER_SPARE, dtype)
         shared = edges[part], *tallies, inside[part], kept[part], scratch
         if in_columns:
-            x, down = data.read(box), min(rows, max(tile_values // min(width, _TILE_WIDTH), 1))
+            x, down = data.read(block), min(rows, max(tile_values // min(width, _TILE_WIDTH), 1))
             tile = np.empty(
                 (1, min(width, _TILE_WIDTH), -(-down // 128) * 128 + FILTER_SPARE), dtype
             )
             filter_columns_kernel(x.dtype, dtype, narrow, with_ties)(x, tile, *shared)
         else:
-            filter_runs_kernel(dtype, narrow, with_ties)(runs_of(data, box), *shared)
+            filter_runs_kernel(dtype, narrow, with_ties)(runs_of(data, block), *shared)
         return tallies
 
-    def collect(box: Box, tallies: tuple[Array, Array]) -> None:
-        census[box.features] += tallies[0]
-        counts[box.features] += tallies[1]
+    def collect(block: Block, tallies: tuple[Array, Array]) -> None:
+        census[block.features] += tallies[0]
+        counts[block.features] += tallies[1]
 
     runs_are_copies = data.values.dtype != dtype or data.layout.shape[1] > 1
-    boxes = data.boxes(copied=runs_are_copies and not in_columns, widest=4 * _TILE_WIDTH)
-    data.each(work, boxes, collect)
+    blocks = data.blocks(copied=runs_are_copies and not in_columns, widest=4 * _TILE_WIDTH)
+    data.each(work, blocks, collect)
     data.refuse_infinite(census[:, 1] > 0)
     if keep_all and inside.max() > room:
         return filter_values(data, edges, int(inside.max()), with_ties=with_ties)

@@ -50,7 +50,7 @@ def forward_tables(
             level(tied, knots, margins.T, references, levels_ends, tables, into)
         index_knots_kernel(depth)(count, tables[part], indexed[:, part])
 
-    threads.run(fill, threads.slices(features, max(limits.LEAST_BOX // size, 1)))
+    threads.run(fill, threads.slices(features, max(limits.LEAST_BLOCK // size, 1)))
     heights = np.where(has_ties, pairs_start + ties_before[:-1] * 2.0 * padded, shared_start)
     parameters = (
         Knots._fields,

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fastscale._kernels.dense.array import Dense
-from fastscale._kernels.dense.layout import Box
+from fastscale._kernels.dense.layout import Block
 from fastscale._kernels.dense.memory import plain
 from fastscale._kernels.order.loops import assign_by_rank_kernel
 from fastscale._kernels.order.ranks import has_infinity, observed, pick
@@ -31,23 +31,23 @@ def assign(
     if data.is_overwritten_by(out):
         data.extrema()
 
-    def work(box: Box) -> None:
-        ordered = runs_of(data, box, copy=True)
+    def work(block: Block) -> None:
+        ordered = runs_of(data, block, copy=True)
         if data.length >= 2**31:  # Positions are as wide as the values.
             ordered = ordered.astype(FLOAT64, copy=False)
         positions, count = sort_noting_positions(ordered), observed(ordered)
         if has_infinity(ordered, count).any():
             data.extrema()  # It names the feature.
-        _part_large_integers(data, box, ordered, positions, count)
+        _part_large_integers(data, block, ordered, positions, count)
         result = np.empty(ordered.shape)
         assign_by_rank_kernel(ordered.dtype)(ordered, positions, count, target, offset, result)
-        store_runs(data, box, finish(result), plain(out))
+        store_runs(data, block, finish(result), plain(out))
 
     # Long columns come a few at a time, since each takes three times its own memory.
     size = max(
         min(max(data.fraction(32), 1 << 15), 1 << 17), min(data.fraction(16), 8 * data.length)
     )
-    data.each(work, data.feature_boxes(size), copies=True)
+    data.each(work, data.feature_blocks(size), copies=True)
 
 
 def has_large_integers(data: Dense) -> bool:
@@ -69,12 +69,12 @@ def ranks_of_large_integers(data: Dense) -> Array | None:
 
 
 def _part_large_integers(
-    data: Dense, box: Box, ordered: Array, positions: Array, count: Array
+    data: Dense, block: Block, ordered: Array, positions: Array, count: Array
 ) -> None:
     """Past 2**53, different integers may have become one float. Those features are sorted again."""
     largest = np.maximum(-ordered[:, 0], pick(ordered, count - 1))
     for f in np.flatnonzero(largest >= 2**53).tolist():
-        if (integers := data.integers(box.features.start + f)) is not None:
+        if (integers := data.integers(block.features.start + f)) is not None:
             rows = positions[f, : count[f]]
             rows[:] = rows[np.argsort(integers[rows], kind="stable")]
             ordered[f, : count[f]] = np.unique(integers[rows], return_inverse=True)[1]

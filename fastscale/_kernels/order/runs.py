@@ -8,9 +8,9 @@ from fastscale._expr.statistics import COPY
 from fastscale._expr.steps import program
 from fastscale._kernels import threads
 from fastscale._kernels.dense.array import Dense
-from fastscale._kernels.dense.columns import Columns
+from fastscale._kernels.dense.columns import SeparateColumns
 from fastscale._kernels.dense.folding import transposed
-from fastscale._kernels.dense.layout import Box
+from fastscale._kernels.dense.layout import Block
 from fastscale._kernels.dense.loops import RUNS, dense_kernel
 from fastscale._kernels.dense.memory import aligned_empty
 from fastscale._kernels.dense.rows import move_rows, row_dtype
@@ -29,9 +29,9 @@ NETWORK_COLUMN, NETWORK_RUN, NETWORK_FEATURES = 100, 24, 256
 
 
 def sort_rows(x: Array, bounds: Array | None = None, ranks: Array | None = None) -> Array:
-    """Sort each contiguous row in place, or the stretch between its two `bounds`.
+    """Sort each contiguous row in place, or the range between its two `bounds`.
 
-    One row may hold all stretches. Given `ranks`, a row of them for each stretch, only those places
+    One row may hold all ranges. Given `ranks`, a row of them for each range, only those places
     are sure to be right.
     """
     bounds = np.broadcast_to([0, x.shape[1]], (len(x), 2)) if bounds is None else bounds
@@ -60,7 +60,7 @@ def take(x: Array, positions: Array, dtype: DType, *, in_columns: bool) -> Array
 
 
 def as_runs(x: Array, dtype: DType, *, in_columns: bool, copy: bool = False) -> Array:
-    """Return a box as (features, values), each feature contiguous."""
+    """Return a block as (features, values), each feature contiguous."""
     if in_columns:
         return transposed(x, dtype).reshape(-1, x.shape[1])
     if x.dtype == FLOAT16:  # NumPy converts these one by one.
@@ -72,47 +72,47 @@ def as_runs(x: Array, dtype: DType, *, in_columns: bool, copy: bool = False) -> 
 
 
 def as_rows(x: Array, *, in_columns: bool) -> Array:
-    """Return a box as (features, values), with either axis contiguous: a view if possible."""
+    """Return a block as (features, values), with either axis contiguous: a view if possible."""
     by_feature = x.transpose(0, 2, 1) if in_columns else x
     rows = by_feature.reshape(len(x) * (x.shape[2] if in_columns else 1), -1)
     return rows if rows.itemsize in rows.strides else rows.copy()
 
 
-def runs_of(data: Dense, box: Box, *, copy: bool = False) -> Array:
-    """Return a box as floats shaped (features, values), each feature contiguous."""
+def runs_of(data: Dense, block: Block, *, copy: bool = False) -> Array:
+    """Return a block as floats shaped (features, values), each feature contiguous."""
     dtype = exact_float(data.values.dtype)
-    return as_runs(data.read(box), dtype, in_columns=data.layout.in_columns, copy=copy)
+    return as_runs(data.read(block), dtype, in_columns=data.layout.in_columns, copy=copy)
 
 
-def store_runs(data: Dense, box: Box, runs: Array, out: Writable) -> None:
-    planes, rows, width = box.shape
+def store_runs(data: Dense, block: Block, runs: Array, out: Writable) -> None:
+    planes, rows, width = block.shape
     if data.layout.in_columns:
-        view = data.view_of(out, box)
+        view = data.view_of(out, block)
         runs = transposed(runs.reshape(planes, width, rows), runs.dtype, view)
         if runs is view:
             return
-    data.store(box, runs, out)
+    data.store(block, runs, out)
 
 
 def sample_of(data: Dense, positions: Array) -> Dense:
     """Return some sorted positions of each feature, as floats shaped (features, values)."""
     taken = np.empty((data.n_features, len(positions)), exact_float(data.values.dtype))
 
-    def work(box: Box) -> None:
-        first, last = np.searchsorted(positions, (box.positions.start, box.positions.stop))
+    def work(block: Block) -> None:
+        first, last = np.searchsorted(positions, (block.positions.start, block.positions.stop))
         if first < last:
-            within = positions[first:last] - box.positions.start
-            taken[box.features, first:last] = take(
-                data.read(box), within, taken.dtype, in_columns=data.layout.in_columns
+            within = positions[first:last] - block.positions.start
+            taken[block.features, first:last] = take(
+                data.read(block), within, taken.dtype, in_columns=data.layout.in_columns
             )
 
     def work_on_column(feature: int) -> None:
         taken[feature] = data.values[positions, feature : feature + 1][:, 0]
 
-    if isinstance(data.values, Columns) and data.axis == (0,):  # It converts no other rows.
+    if isinstance(data.values, SeparateColumns) and data.axis == (0,):  # It converts no other rows.
         threads.run(work_on_column, range(data.n_features))
     else:
-        data.each(work, data.boxes())
+        data.each(work, data.blocks())
     return Dense(taken, 1).with_options(**data.piece_options)
 
 
@@ -122,9 +122,9 @@ def has_network(data: Dense) -> bool:
     return data.length <= longest and data.n_features >= NETWORK_FEATURES
 
 
-def sorted_side_by_side(data: Dense, box: Box) -> Array:
-    """Return a box as (values, features), each feature in order with its NaNs last."""
-    x, dtype, length = data.read(box), exact_float(data.values.dtype), data.length
+def sorted_side_by_side(data: Dense, block: Block) -> Array:
+    """Return a block as (values, features), each feature in order with its NaNs last."""
+    x, dtype, length = data.read(block), exact_float(data.values.dtype), data.length
     features = x.size // length
     if data.layout.in_columns:
         columns = x.transpose(1, 0, 2).reshape(length, features)

@@ -1,6 +1,6 @@
-"""The first stage of a quantile sketch, which keeps a few values of each stretch of a box.
+"""The first stage of a quantile sketch, which keeps a few values of each stratum of a block.
 
-A stretch keeps every t-th of its values in order, from a random start, and is charged t**2.
+A stratum keeps every t-th of its values in order, from a random start, and is charged t**2.
 docs/design.md derives the bound from the sum of those charges.
 """
 
@@ -16,15 +16,15 @@ import numpy as np
 from fastscale._expr.statistics import EXTREMA
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.dense.folding import totals_of
-from fastscale._kernels.dense.layout import Box
-from fastscale._kernels.order.loops import SORTED_STRETCH, thin_stretches_kernel
+from fastscale._kernels.dense.layout import Block
+from fastscale._kernels.order.loops import SORTED_STRATUM, thin_strata_kernel
 from fastscale._kernels.order.runs import as_rows, as_runs, take
 from fastscale._model.dtypes import exact_float
 from fastscale._types import Array
 
-#: From this allowance on, stretches as short as their step need no sort, and keep few enough.
+#: From this allowance on, strata as short as their step need no sort, and keep few enough.
 _UNSORTED = 4
-#: What sorted stretches may spend of it. The rest makes sure that their points are thinned again.
+#: What sorted strata may spend of it. The rest makes sure that their points are thinned again.
 _SPENT = 7 / 8
 
 
@@ -53,7 +53,7 @@ class Sample(NamedTuple):
     #: Shaped (features, points). Each stands for 2**level values.
     points: Array
     level: int
-    #: The step at which the rest of the allowance thins those, as one stretch.
+    #: The step at which the rest of the allowance thins those, as one stratum.
     next_step: float
 
 
@@ -62,23 +62,23 @@ class Sampler:
         """The `allowance` is the charge that each value of a feature pays for."""
         self._data, self._allowance, self._seed = data, allowance, seed
         self.sorts = allowance < _UNSORTED
-        # Boxes of other features have the same positions.
+        # Blocks of other features have the same positions.
         self._one_of_each = functools.lru_cache(maxsize=16)(_one_of_each)
 
-    def sample(self, box: Box) -> Sample:
-        x, length = self._data.read(box), box.positions.stop - box.positions.start
+    def sample(self, block: Block) -> Sample:
+        x, length = self._data.read(block), block.positions.stop - block.positions.start
         layout, dtype = self._data.layout, exact_float(self._data.values.dtype)
-        stretches, allowed = -(-length // SORTED_STRETCH), self._allowance * length
-        longest = math.sqrt(_SPENT * allowed / stretches) if self.sorts else self._allowance
-        # Many steps to a box, so that the last, partial one adds little error.
+        strata, allowed = -(-length // SORTED_STRATUM), self._allowance * length
+        longest = math.sqrt(_SPENT * allowed / strata) if self.sorts else self._allowance
+        # Many steps to a block, so that the last, partial one adds little error.
         step = 1 << (level := max(int(min(longest, length / 64)).bit_length() - 1, 0))
-        seed = scramble(self._seed, box.positions.start, step)
+        seed = scramble(self._seed, block.positions.start, step)
         if level and self.sorts:
             rows = as_rows(x.astype(dtype, copy=False), in_columns=layout.in_columns)
             points = np.empty((len(rows), -(-length // step)), dtype)
-            extrema, starts = EXTREMA.empty_totals(len(rows)), _starts(seed, stretches, step)
-            thin_stretches_kernel(dtype)(rows, step, starts, points, extrema)
-            return Sample(extrema, points, level, math.sqrt(allowed - stretches * step**2))
+            extrema, starts = EXTREMA.empty_totals(len(rows)), _starts(seed, strata, step)
+            thin_strata_kernel(dtype)(rows, step, starts, points, extrema)
+            return Sample(extrema, points, level, math.sqrt(allowed - strata * step**2))
         extrema = totals_of(EXTREMA, layout.form, x)
         if level:
             positions = self._one_of_each(seed, length, step)

@@ -17,7 +17,7 @@ import numpy as np
 
 from fastscale._kernels import limits
 from fastscale._kernels.dense.array import Dense
-from fastscale._kernels.dense.layout import Box
+from fastscale._kernels.dense.layout import Block
 from fastscale._kernels.order.brackets import (
     Filtered,
     brackets,
@@ -76,7 +76,7 @@ def sample_size(data: Dense, q: Probabilities) -> int:
 
 def sorted_sample(data: Dense, positions: Array) -> Dense:
     sample = sample_of(data, positions)
-    sample.each(lambda box: sort_rows(sample.values[box.where]), sample.feature_boxes(1 << 16))
+    sample.each(lambda block: sort_rows(sample.values[block.where]), sample.feature_blocks(1 << 16))
     return sample
 
 
@@ -99,16 +99,18 @@ def edges_from(sample: Array, q: Probabilities, errors: float = _MARGIN) -> Arra
 def _from_copies(data: Dense, q: Probabilities) -> Array:
     quantiles, is_sorted = np.empty((len(q.numerators), data.n_features)), has_network(data)
 
-    def work(box: Box) -> None:
-        runs = sorted_side_by_side(data, box) if is_sorted else runs_of(data, box, copy=True)
-        has_infinity = read_off_kernel(runs.dtype, is_sorted)(runs, *q, quantiles[:, box.features])
+    def work(block: Block) -> None:
+        runs = sorted_side_by_side(data, block) if is_sorted else runs_of(data, block, copy=True)
+        has_infinity = read_off_kernel(runs.dtype, is_sorted)(
+            runs, *q, quantiles[:, block.features]
+        )
         if has_infinity and not data.admits_infinity:
             data.extrema()  # It names the feature.
 
     # Columns come a cache line at a time, where that is little of the input.
     line = 64 // data.values.dtype.itemsize * data.length if data.layout.in_columns else 0
-    size = min(max(data.fraction(16), 1 << 15), max(limits.LEAST_BOX, line))
-    data.each(work, data.feature_boxes(size), copies=True)
+    size = min(max(data.fraction(16), 1 << 15), max(limits.LEAST_BLOCK, line))
+    data.each(work, data.feature_blocks(size), copies=True)
     return quantiles
 
 
@@ -118,8 +120,10 @@ def quantiles_in_place(sample: Dense, q: Probabilities) -> Array:
         np.empty((len(q.numerators), sample.n_features)),
         read_off_kernel(sample.dtype, False),
     )
-    boxes = sample.feature_boxes(limits.LEAST_BOX)
-    sample.each(lambda box: loop(sample.values[box.where], *q, quantiles[:, box.features]), boxes)
+    blocks = sample.feature_blocks(limits.LEAST_BLOCK)
+    sample.each(
+        lambda block: loop(sample.values[block.where], *q, quantiles[:, block.features]), blocks
+    )
     return quantiles
 
 
@@ -128,7 +132,7 @@ def _sampling_margin(p: Array | float, size: Array | int, errors: float) -> Arra
 
 
 def _passes_from_sample(data: Dense, q: Probabilities, size: int) -> Iterator[Filtered]:
-    # One value at random from each stretch: neither a trend nor a period can bias that.
+    # One value at random from each stratum: neither a trend nor a period can bias that.
     starts = np.arange(size + 1) * data.length // size
     offsets = np.random.default_rng(size).random(size) * np.diff(starts)
     sample = sorted_sample(data, starts[:-1] + offsets.astype(np.int64))

@@ -15,8 +15,8 @@ import numpy as np
 from fastscale._expr.statistics import EXTREMA
 from fastscale._kernels import limits, threads
 from fastscale._kernels.dense.array import Dense
-from fastscale._kernels.dense.layout import Box, boxes_of
-from fastscale._kernels.dense.rows import stacked
+from fastscale._kernels.dense.layout import Block, blocks_of
+from fastscale._kernels.dense.rows import joined_ranges
 from fastscale._kernels.order.ranks import observed
 from fastscale._kernels.order.runs import sort_rows
 from fastscale._kernels.order.sampler import Sampler, scramble
@@ -38,10 +38,10 @@ def largest_step(mass: Array | float, total: Array, k: float) -> Any:
 
 
 class Levels:
-    """For each level, blocks of points shaped (features, points) and padded with NaN."""
+    """For each level, arrays of points shaped (features, points) and padded with NaN."""
 
     def __init__(self) -> None:
-        self.blocks: defaultdict[int, list[Array]] = defaultdict(list)
+        self.arrays: defaultdict[int, list[Array]] = defaultdict(list)
 
     @classmethod
     def from_columns(cls, points: Array, levels: Array) -> Levels:
@@ -49,40 +49,40 @@ class Levels:
         result = cls()
         starts = np.flatnonzero(np.diff(levels, prepend=-1)).tolist()
         for start, stop in zip(starts, [*starts[1:], None], strict=False):
-            result.blocks[int(levels[start])].append(points[:, start:stop])
+            result.arrays[int(levels[start])].append(points[:, start:stop])
         return result
 
     def to_columns(self, features: int) -> tuple[Array, Array]:
-        ordered = [(h, block) for h in sorted(self.blocks) for block in self.blocks[h]]
-        points = np.concatenate([np.empty((features, 0)), *(block for _, block in ordered)], axis=1)
+        ordered = [(h, array) for h in sorted(self.arrays) for array in self.arrays[h]]
+        points = np.concatenate([np.empty((features, 0)), *(array for _, array in ordered)], axis=1)
         levels = np.array([h for h, _ in ordered], np.int64)
-        return points, levels.repeat([block.shape[1] for _, block in ordered])
+        return points, levels.repeat([array.shape[1] for _, array in ordered])
 
     @property
     def width(self) -> int:
-        return sum(block.shape[1] for blocks in self.blocks.values() for block in blocks)
+        return sum(array.shape[1] for arrays in self.arrays.values() for array in arrays)
 
     def extend(self, other: Levels) -> None:
-        for level, blocks in other.blocks.items():
-            self.blocks[level] += blocks
+        for level, arrays in other.arrays.items():
+            self.arrays[level] += arrays
 
     def rows(self, features: slice | Array) -> Levels:
         result = Levels()
-        result.blocks.update(
-            {h: [b[features] for b in blocks] for h, blocks in self.blocks.items()}
+        result.arrays.update(
+            {h: [b[features] for b in arrays] for h, arrays in self.arrays.items()}
         )
         return result
 
     def compact(self, total: Array, k: float, seed: int) -> None:
         """Thin every level as far as the rule allows, from the lowest up."""
         level = 0
-        while level <= max(self.blocks, default=-1):
-            blocks = self.blocks.get(level, [])
-            mass = sum(block.shape[1] for block in blocks) * 2.0**level
+        while level <= max(self.arrays, default=-1):
+            arrays = self.arrays.get(level, [])
+            mass = sum(array.shape[1] for array in arrays) * 2.0**level
             may_rise = largest_step(mass, total.max(), k) >= 2 ** (level + 1)
             # Sorting also sheds padding. A level that gains in neither way is left alone.
-            if may_rise or any(np.isnan(block).any() for block in blocks):
-                points = np.concatenate(self.blocks.pop(level), axis=1)
+            if may_rise or any(np.isnan(array).any() for array in arrays):
+                points = np.concatenate(self.arrays.pop(level), axis=1)
                 self.add_thinned(points, level, total, k, seed)
             level += 1
 
@@ -104,7 +104,7 @@ class Levels:
             start = scramble(seed, level, height) % 2**height
             kept = points[:, start : count[chosen].max() : 2**height].copy()
             kept[~chosen] = np.nan
-            self.blocks[level + height].append(kept)
+            self.arrays[level + height].append(kept)
 
 
 #: The points that a feature may hold, over k: in a finished sketch, between pieces, and in a pass.
@@ -126,7 +126,7 @@ def sketch_piece(data: InMemory, rank_error: float, seen: Array) -> tuple[Array,
     extrema, levels = _sketch_pass(data, rank_error, seen, presumed)
     count, low, high = extrema
     data.refuse_infinite((low == -np.inf) | (high == np.inf))
-    if max(levels.blocks, default=0) and np.any((count > 0) & (count < presumed)):
+    if max(levels.arrays, default=0) and np.any((count > 0) & (count < presumed)):
         _, levels = _sketch_pass(data, rank_error, seen, count)
     return extrema, levels
 
@@ -139,7 +139,7 @@ def _sparse_levels(data: Sparse, rank_error: float, seen: Array) -> Levels:
     ranks = np.arange(scramble(seen.tobytes(), count.tobytes()) % 2**level, count.max(), 2**level)
     ranks = ranks[:, None]
     levels = Levels()
-    levels.blocks[level].append(
+    levels.arrays[level].append(
         np.where(ranks < count, at_ranks(np.minimum(ranks, count - 1)), np.nan).T
     )
     return levels
@@ -154,9 +154,9 @@ def joined_levels(parts: dict[int, Levels], features: int) -> Levels:
     if len(parts) == 1:
         return parts[0]
     whole = Levels()
-    for level in {level for part in parts.values() for level in part.blocks}:
-        blocks = {first: part.blocks.get(level, []) for first, part in parts.items()}
-        whole.blocks[level].append(stacked(blocks, features, np.nan))
+    for level in {level for part in parts.values() for level in part.arrays}:
+        arrays = {first: part.arrays.get(level, []) for first, part in parts.items()}
+        whole.arrays[level].append(joined_ranges(arrays, features, np.nan))
     return whole
 
 
@@ -171,29 +171,31 @@ def _sketch_pass(data: Dense, rank_error: float, seen: Array, count: Array) -> t
     sampler = Sampler(data, min(share, data.length), seed)
     extrema, parts = EXTREMA.empty_totals(data.n_features), dict[int, Levels]()
 
-    def work(box: Box) -> tuple[Array, Levels]:
-        start, of_box = box.positions.start, Levels()
-        totals, points, level, step = sampler.sample(box)
+    def work(block: Block) -> tuple[Array, Levels]:
+        start, of_block = block.positions.start, Levels()
+        totals, points, level, step = sampler.sample(block)
         if data.length > AT_REST * k or level:
-            of_box.add_thinned(points, level, total[box.features], k, scramble(seed, start), step)
+            of_block.add_thinned(
+                points, level, total[block.features], k, scramble(seed, start), step
+            )
         else:
-            of_box.blocks[0].append(points)
-        return totals, of_box
+            of_block.arrays[0].append(points)
+        return totals, of_block
 
-    def collect(box: Box, result: tuple[Array, Levels]) -> None:
-        EXTREMA.merge(extrema[:, box.features], result[0])
-        part = parts.setdefault(box.features.start, Levels())
+    def collect(block: Block, result: tuple[Array, Levels]) -> None:
+        EXTREMA.merge(extrema[:, block.features], result[0])
+        part = parts.setdefault(block.features.start, Levels())
         part.extend(result[1])
         if part.width > _IN_PASS * k:
-            part.compact(total[box.features], k, scramble(seed, box.positions.stop, 1))
+            part.compact(total[block.features], k, scramble(seed, block.positions.stop, 1))
 
     size = max(data.size * min(data.values.dtype.itemsize, 4) // 64, limits.LEAST_COPY)
-    # A box that is hardly more than read has to be large, to be worth Python's time.
-    least = min(data.size // 4, limits.LARGEST_BOX // 2) * (1 if sampler.sorts else 2)
-    size = min(max(size, least), limits.LARGEST_BOX)
+    # A block that is hardly more than read has to be large, to be worth Python's time.
+    least = min(data.size // 4, limits.LARGEST_BLOCK // 2) * (1 if sampler.sorts else 2)
+    size = min(max(size, least), limits.LARGEST_BLOCK)
     # A short run can hardly be thinned. Then columns come a cache line at a time.
     line = 64 // data.values.dtype.itemsize
     is_long = size >= 32 * AT_REST * k or share * size >= 32 * _LONG_STEP**2
     widest = 32 if is_long else max(line, size // data.length)
-    data.each(work, boxes_of(data.layout, size, widest=widest), collect, copies=sampler.sorts)
+    data.each(work, blocks_of(data.layout, size, widest=widest), collect, copies=sampler.sorts)
     return extrema, joined_levels(parts, data.n_features)

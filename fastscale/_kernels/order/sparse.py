@@ -23,7 +23,7 @@ def sparse_order(data: Sparse) -> tuple[Array, Callable[[Array], Array]]:
             values, unstored = np.abs(values - data.center.repeat(stored)), np.abs(data.center)
     values = np.concatenate([values, [0]], dtype=exact_float(values.dtype))
     bounds = np.array([pointers[:-1], pointers[1:]]).T
-    parts = threads.slices(len(bounds), max(len(bounds) * limits.LEAST_BOX // len(values), 1))
+    parts = threads.slices(len(bounds), max(len(bounds) * limits.LEAST_BLOCK // len(values), 1))
     threads.run(lambda part: sort_rows(values[None], bounds[part]), parts)
 
     def count_where(flags: Array) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 
 from fastscale._kernels import limits, threads
 from fastscale._kernels.dense.array import Dense
-from fastscale._kernels.dense.layout import Box
+from fastscale._kernels.dense.layout import Block
 from fastscale._kernels.order.loops import (
     TOTAL_WEIGHT,
     filter_weighted_kernel,
@@ -59,17 +59,17 @@ def _select(runs: Array, weights: Array, q: Probabilities, error: Array, out: Ar
 def _from_copies(data: Dense, q: Probabilities, weights: Array) -> Array:
     neighbours = np.empty((2, len(q.values), data.n_features))
 
-    def work(box: Box) -> None:
-        runs, of_values = runs_of(data, box), data.weights_of(box, weights)
+    def work(block: Block) -> None:
+        runs, of_values = runs_of(data, block), data.weights_of(block, weights)
         if data.layout.in_columns and of_values.strides[2]:
             of_values = as_runs(np.ascontiguousarray(of_values), FLOAT64, in_columns=True)
         elif data.layout.in_columns:
             of_values = of_values.transpose(0, 2, 1)
-        out, exact = neighbours[..., box.features], np.zeros(len(runs))
+        out, exact = neighbours[..., block.features], np.zeros(len(runs))
         if _select(runs, of_values.reshape(runs.shape), q, exact, out) and not data.admits_infinity:
             data.extrema()  # It names the feature.
 
-    data.each(work, data.feature_boxes(limits.LEAST_BOX), copies=True)
+    data.each(work, data.feature_blocks(limits.LEAST_BLOCK), copies=True)
     return neighbours
 
 
@@ -141,21 +141,21 @@ def _filter(data: Dense, weights: Array, edges: Array, room: int, with_ties: boo
     filled = np.zeros((features, count), np.int64)
     kept, kept_weights = (np.empty((features, count, room), kind) for kind in (float, np.int64))
 
-    def work(box: Box) -> tuple[Array, Array]:
-        part, runs = box.features, runs_of(data, box)
+    def work(block: Block) -> tuple[Array, Array]:
+        part, runs = block.features, runs_of(data, block)
         tallies = np.zeros_like(totals[part]), np.zeros_like(sums[part])
         loop = filter_weighted_kernel(runs.dtype, with_ties)
         shared = filled[part], kept[part], kept_weights[part]
-        has_infinity = loop(runs, weights[box.positions], edges[part], *tallies, *shared)
+        has_infinity = loop(runs, weights[block.positions], edges[part], *tallies, *shared)
         if has_infinity and not data.admits_infinity:
             data.extrema()
         return tallies
 
-    def collect(box: Box, tallies: tuple[Array, Array]) -> None:
-        totals[box.features] += tallies[0]
-        sums[box.features] += tallies[1]
+    def collect(block: Block, tallies: tuple[Array, Array]) -> None:
+        totals[block.features] += tallies[0]
+        sums[block.features] += tallies[1]
 
-    data.each(work, data.boxes(copied=True, widest=32), collect)
+    data.each(work, data.blocks(copied=True, widest=32), collect)
     if (most := int(filled.max())) > room:
         return _filter(data, weights, edges, most, with_ties)
     return _Filtered(edges, totals, sums, filled, kept, kept_weights)

@@ -10,10 +10,10 @@ from fastscale._expr.statistics import EXTREMA
 from fastscale._kernels import threads
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.dense.folding import totals_of, transposed
-from fastscale._kernels.dense.layout import Box
+from fastscale._kernels.dense.layout import Block
 from fastscale._kernels.dense.loops import RUNS
 from fastscale._kernels.dense.memory import aligned_empty
-from fastscale._kernels.dense.rows import stacked
+from fastscale._kernels.dense.rows import joined_ranges
 from fastscale._kernels.order.runs import as_rows, sort_rows
 from fastscale._kernels.power.loops import (
     BINNED_FEATURES,
@@ -119,24 +119,24 @@ def profile_of(data: Dense) -> tuple[Array, Points]:
     extrema = EXTREMA.empty_totals(data.n_features)
     piles: dict[int, list[Points]] = {}
 
-    def work(box: Box) -> tuple[Array, Points]:
-        rows = as_rows(data.read(box), in_columns=data.layout.in_columns)
+    def work(block: Block) -> tuple[Array, Points]:
+        rows = as_rows(data.read(block), in_columns=data.layout.in_columns)
         return _condensed(rows, None, _SAMPLE, _FINE)
 
-    def collect(box: Box, result: tuple[Array, Points]) -> None:
-        EXTREMA.merge(extrema[:, box.features], result[0])
-        pile = piles.setdefault(box.features.start, [])
+    def collect(block: Block, result: tuple[Array, Points]) -> None:
+        EXTREMA.merge(extrema[:, block.features], result[0])
+        pile = piles.setdefault(block.features.start, [])
         pile.append(result[1])
         if len(pile) > _PILE:
             pile[:] = [pooled_points(pile)]
 
-    # A feature that is all in one box needs its bins chosen once, and no pooling.
+    # A feature that is all in one block needs its bins chosen once, and no pooling.
     is_whole = data.length <= min(max(data.size // 4, 2 * _FINE.bins), 1 << 18)
-    data.each(work, data.boxes(widest=BINNED_FEATURES, whole_features=is_whole), collect)
+    data.each(work, data.blocks(widest=BINNED_FEATURES, whole_features=is_whole), collect)
     count, low, high = extrema
     data.refuse_infinite((low == -np.inf) | (high == np.inf))
     merged: dict[int, Points] = {}
     threads.run(lambda first: pooled_points(piles[first]), list(piles), merged.__setitem__)
-    points = stacked({first: [part[0]] for first, part in merged.items()}, len(count), np.nan)
-    weights = stacked({first: [part[1]] for first, part in merged.items()}, len(count), 0.0)
+    points = joined_ranges({first: [part[0]] for first, part in merged.items()}, len(count), np.nan)
+    weights = joined_ranges({first: [part[1]] for first, part in merged.items()}, len(count), 0.0)
     return extrema, (points, weights)

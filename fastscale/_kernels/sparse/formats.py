@@ -15,8 +15,8 @@ from fastscale._types import Array
 BAND, IN_BAND = 2048, 32
 
 
-def pieces_of(pointers: Array, size: int) -> list[slice]:
-    """Cut the segments into stretches of about `size` stored values."""
+def segment_ranges(pointers: Array, size: int) -> list[slice]:
+    """Cut the segments into ranges of about `size` stored values."""
     segments, count = len(pointers) - 1, pointers[-1]
     if count <= size:
         return [slice(0, segments)]
@@ -24,13 +24,13 @@ def pieces_of(pointers: Array, size: int) -> list[slice]:
     return [slice(*ends) for ends in itertools.pairwise(sorted({0, *cuts, segments}))]
 
 
-class Regrouping:
+class FormatChange:
     """Where each stored value goes in the other format. Its indices are below `width`."""
 
     def __init__(self, indices: Array, pointers: Array, width: int) -> None:
         self._indices, self._pointers = indices, pointers
-        size = max(len(indices) // (4 * threads.get_num_threads()), 16 * width, limits.LEAST_BOX)
-        self._pieces = pieces_of(pointers, size)
+        size = max(len(indices) // (4 * threads.get_num_threads()), 16 * width, limits.LEAST_BLOCK)
+        self._pieces = segment_ranges(pointers, size)
         #: How often each piece holds each index.
         self.counts = np.zeros((len(self._pieces), width), np.int64)
         loop = count_stored_kernel(indices.dtype)
@@ -66,7 +66,7 @@ class Regrouping:
         """Cut long, sorted segments between bands of indices, whose cursors stay in the cache."""
         width, segments = self.counts.shape[1], len(self._pointers) - 1
         count = min(width // BAND, len(self._indices) // (IN_BAND * segments or 1))
-        if len(self._indices) <= limits.LEAST_BOX or count < max(4, width / (4 * BAND)):
+        if len(self._indices) <= limits.LEAST_BLOCK or count < max(4, width / (4 * BAND)):
             return None
         edges = np.arange(count + 1) * width // count
         bounds = np.empty((count + 1, segments), np.int64)
@@ -76,5 +76,7 @@ class Regrouping:
             pointers = self._pointers[piece.start : piece.stop + 1]
             return loop(self._indices, pointers, edges, bounds[:, piece])
 
-        is_unsorted = threads.any_of(cut, pieces_of(self._pointers, limits.LEAST_LIGHT_BOX))
+        is_unsorted = threads.union_of(
+            cut, segment_ranges(self._pointers, limits.LEAST_LIGHT_BLOCK)
+        )
         return None if is_unsorted else bounds

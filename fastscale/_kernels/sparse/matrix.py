@@ -14,7 +14,7 @@ from fastscale._kernels import limits, threads
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.dense.memory import aligned_empty
 from fastscale._kernels.dense.schedules import in_passes, of_features
-from fastscale._kernels.sparse.formats import Regrouping, pieces_of
+from fastscale._kernels.sparse.formats import FormatChange, segment_ranges
 from fastscale._kernels.sparse.loops import indexed_widths, scatter_kernel, sparse_pass_kernel
 from fastscale._model.dtypes import FLOAT32, FLOAT64
 from fastscale._model.inputs import InMemory
@@ -48,13 +48,13 @@ class Sparse(InMemory):
         """Return the stored values, feature after feature, and where each starts, and the end."""
         if not self._indexed:
             return self.values[: self._pointers[-1]], self._pointers
-        values, _, pointers = self.regrouped(self.values)
+        values, _, pointers = self.format_change(self.values)
         return values, pointers
 
     @functools.cached_property
-    def regrouped(self) -> Regrouping:
+    def format_change(self) -> FormatChange:
         width = self.n_features if self._indexed else self.length
-        return Regrouping(self._indices, self._pointers, width)
+        return FormatChange(self._indices, self._pointers, width)
 
     def alike(self, result: Writable) -> Self:
         (other := copy.copy(self)).values = cast(Array, result)
@@ -94,21 +94,21 @@ class Sparse(InMemory):
     def apply_densely(self, program: Program, values: Values, out: Array) -> int | None:
         """Write a formula's results to a dense array: those of zero, and over them the stored ones.
 
-        Return its reports. If it reports a zero, which a feature may not have, write nothing and
+        Return its status. If it flags a zero, which a feature may not have, write nothing and
         return None.
         """
         zeros = np.expand_dims(np.zeros(self.n_features, self.dtype), self.axis)
         dtype = FLOAT64 if out.itemsize == FLOAT64.itemsize else FLOAT32
         if Dense(zeros, self.axis).run(program, values, of_zero := np.empty(zeros.shape, dtype))[0]:
             return None
-        reports, _ = self.run(program, values, stored := np.empty(len(self.values), dtype))
+        status, _ = self.run(program, values, stored := np.empty(len(self.values), dtype))
         with np.errstate(over="ignore"):
             stored, of_zero = (each.astype(out.dtype, copy=False) for each in (stored, of_zero))
         slowest = int(abs(out.strides[1]) > abs(out.strides[0]))
         lines, filling = (
             np.moveaxis(a, slowest, 0) for a in (out, np.broadcast_to(of_zero, out.shape))
         )
-        bands = threads.slices(len(lines), limits.LARGEST_BOX // lines.shape[1] + 1)
+        bands = threads.slices(len(lines), limits.LARGEST_BLOCK // lines.shape[1] + 1)
         threads.run(lambda band: np.copyto(lines[band], filling[band]), bands)
 
         bits = np.dtype(f"u{out.itemsize}")
@@ -119,13 +119,13 @@ class Sparse(InMemory):
             pointers = self._pointers[piece.start : piece.stop + 1]
             loop(stored.view(bits), self._indices, pointers, segments[piece])
 
-        threads.run(scatter, pieces_of(self._pointers, limits.LEAST_BOX))
-        return reports
+        threads.run(scatter, segment_ranges(self._pointers, limits.LEAST_BLOCK))
+        return status
 
     def unstored(self) -> Array:
         """Return the number of zeros that each feature leaves out."""
         return self.length - (
-            self.regrouped.counts.sum(axis=0) if self._indexed else np.diff(self._pointers)
+            self.format_change.counts.sum(axis=0) if self._indexed else np.diff(self._pointers)
         )
 
     def _unstored_weight(self, weights: Array) -> Array:
@@ -160,7 +160,7 @@ class Sparse(InMemory):
                 matrix = values, self._indices, self._pointers[piece.start : piece.stop + 1]
                 loop(matrix, of_features(program, inputs, piece), totals[:, piece], weights)
 
-            threads.run(reduce_segments, pieces_of(self._pointers, limits.LEAST_BOX))
+            threads.run(reduce_segments, segment_ranges(self._pointers, limits.LEAST_BLOCK))
             return np.diff(self._pointers), totals
         table, inputs = _IndexedTotals(terms, self.n_features), self._shortened(program, inputs)
 
@@ -171,9 +171,9 @@ class Sparse(InMemory):
             loop((values, self._indices, ends), inputs, partial, of_piece)
             return partial
 
-        size = max(limits.LEAST_BOX, 128 * self.n_features)
+        size = max(limits.LEAST_BLOCK, 128 * self.n_features)
         threads.run(
-            reduce_indexed, pieces_of(self._pointers, size), lambda _, more: table.add(more)
+            reduce_indexed, segment_ranges(self._pointers, size), lambda _, more: table.add(more)
         )
         return table.counts_and_totals()
 
@@ -193,7 +193,7 @@ class Sparse(InMemory):
                 REFUSED if loop((self.values, self._indices, pointers), arguments, out, None) else 0
             )
 
-        return threads.any_of(work, pieces_of(self._pointers, limits.LEAST_BOX))
+        return threads.union_of(work, segment_ranges(self._pointers, limits.LEAST_BLOCK))
 
     def _shortened(self, program: Program, inputs: Arguments) -> Arguments:
         """Cut each row that is the same for all features to one value, which needs no lookup."""
@@ -203,7 +203,7 @@ class Sparse(InMemory):
             return row[:1] if (bits == bits[:1]).all() else row
 
         # Comparing the rows pays only where it spares many more lookups.
-        rows = len(program.rows) * (len(self.values) > max(limits.LEAST_BOX, self.n_features))
+        rows = len(program.rows) * (len(self.values) > max(limits.LEAST_BLOCK, self.n_features))
         return *map(short, inputs[:rows]), *inputs[rows:]
 
 

@@ -23,7 +23,7 @@ from fastscale._kernels.windows.loops import (
     slide_kernel,
     slide_order_kernel,
 )
-from fastscale._kernels.windows.window import STRETCH, Spans, Window
+from fastscale._kernels.windows.window import SECTION, Bounds, Window
 from fastscale._model.dtypes import FLOAT32, FLOAT64
 from fastscale._types import Array
 
@@ -48,16 +48,16 @@ class Tallied:
         return np.full((count, len(empty), series), np.array(empty)[:, None])
 
     def run(
-        self, x: Array, spans: Spans, decay: Array, carried: Array | None, outs: tuple[Array, ...]
+        self, x: Array, bounds: Bounds, decay: Array, carried: Array | None, outs: tuple[Array, ...]
     ) -> int:
-        """Write results shaped (rows, series), bring `carried` up to date, and report refusals."""
+        """Write results shaped (rows, series), bring `carried` up to date, and flag refusals."""
         tally, table = self.tally, carried
         axis = int(_is_along(outs[0], 1))
         if axis and not _is_along(x, 1) and _is_along(x, 0) and _is_along(outs[0], 0):
             axis = 0
         form = SlideForm(not axis, table is not None, len(outs))
         if table is None:
-            shape = SUFFIXES + spans.longest // SUFFIXES + 1, len(tally.empty), SERIES_TILE
+            shape = SUFFIXES + bounds.longest // SUFFIXES + 1, len(tally.empty), SERIES_TILE
             table = (
                 np.empty(shape)
                 if len(outs[0]) < SUFFIXES
@@ -66,7 +66,7 @@ class Tallied:
         x = x if _is_along(x, axis) else x.copy("C" if axis else "F")
         loop = slide_kernel(tally, self.steps, x.dtype, outs[0].dtype, form)
         constants = self.window.fewest, *(self.values[name] for name in self.steps.constants)
-        return loop(x, decay, spans[:4], constants, table, outs)
+        return loop(x, decay, bounds[:4], constants, table, outs)
 
 
 def _is_along(table: Array, axis: int) -> bool:
@@ -98,10 +98,10 @@ class Ordered:
 
     def breadth(self, rows: int) -> int:
         """A cache line of series, unless their temporaries would be large."""
-        return 8 if rows < 2 * STRETCH else 1
+        return 8 if rows < 2 * SECTION else 1
 
     def run(
-        self, x: Array, spans: Spans, decay: Array, carried: Array | None, outs: tuple[Array, ...]
+        self, x: Array, bounds: Bounds, decay: Array, carried: Array | None, outs: tuple[Array, ...]
     ) -> int:
         is_transposed = x.strides[1] == x.itemsize
         runs = (
@@ -109,12 +109,12 @@ class Ordered:
             if is_transposed
             else x.T.astype(FLOAT64, "C")
         )
-        size = min(3 * spans.longest + FEWEST_SORTED, len(x)) + 1
+        size = min(3 * bounds.longest + FEWEST_SORTED, len(x)) + 1
         room = np.empty(size), np.empty((SCRATCH_ROWS, size), np.int64)
-        found = np.empty((len(self.numbers), len(runs), len(spans.rows)))
+        found = np.empty((len(self.numbers), len(runs), len(bounds.rows)))
         constants = self.window.fewest, *self.numbers
-        slide_order_kernel(len(self.numbers))(runs, spans[:3], constants, room, found)
-        values = runs.take(spans.rows, axis=1)
+        slide_order_kernel(len(self.numbers))(runs, bounds[:3], constants, room, found)
+        values = runs.take(bounds.rows, axis=1)
         with np.errstate(over="ignore"):
             for out, result in zip(outs, self.finish(values, found, len(outs)), strict=True):
                 out[...] = transposed(result[None], FLOAT64)[0] if is_transposed else result.T

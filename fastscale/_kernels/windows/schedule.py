@@ -1,4 +1,4 @@
-"""The schedule by window: series are cut into stretches, which threads and lanes take apart.
+"""The schedule by window: series are cut into sections, which threads and lanes take apart.
 
 A cut depends only on the earlier rows of its own group. So no later row, and no number of
 threads, changes a bit of a result.
@@ -17,13 +17,13 @@ from fastscale._kernels import limits, threads
 from fastscale._kernels.dense.rows import put_rows, take_rows
 from fastscale._kernels.windows.loops import accumulate_kernel
 from fastscale._kernels.windows.runners import Runner, Tallied, can_write
-from fastscale._kernels.windows.window import STRETCH, Spans
+from fastscale._kernels.windows.window import SECTION, Bounds
 from fastscale._model.dtypes import FLOAT16, FLOAT32, FLOAT64, readable
 from fastscale._types import Array
 
-#: Fewer series than this leave the lanes so empty that stretches of each go side by side; how many.
-FEW_SERIES, STRETCHES_IN_LANES = 6, 32
-#: The stretches of a contiguous series that one huge page holds.
+#: Fewer series than this leave the lanes so empty that sections of each go side by side; how many.
+FEW_SERIES, SECTIONS_IN_LANES = 6, 32
+#: The sections of a contiguous series that one huge page holds.
 _APART = 32
 
 
@@ -42,14 +42,14 @@ class _Task(NamedTuple):
     start: int
     stop: int
     series: slice
-    #: For windows without end in a group of several stretches: the tallies before and after each,
+    #: For windows without end in a group of several sections: the tallies before and after each,
     #: from this one on.
     tallies: Array | None
-    #: The stretches of one series that lie side by side in the lanes.
+    #: The sections of one series that lie side by side in the lanes.
     lanes: int = 1
 
     def carried(self, offset: int) -> Array:
-        """Return a view of the tallies before its stretches, or at an offset of 1 after them."""
+        """Return a view of the tallies before its sections, or at an offset of 1 after them."""
         assert self.tallies is not None
         tallies = self.tallies[offset : offset + self.lanes, :, self.series]
         return tallies if self.lanes == 1 else tallies.T
@@ -66,7 +66,7 @@ class Schedule:
         self._outs, self._width = outs, outs[0].shape[1]
         self._is_expanding = self._window.length is None
         self._tallies: list[Array] = []
-        self._in_one_group: dict[tuple[int, int], Spans] = {}
+        self._in_one_group: dict[tuple[int, int], Bounds] = {}
 
     def run(self) -> int:
         """Write the results, and return whether any value is refused."""
@@ -76,78 +76,80 @@ class Schedule:
             threads.run(accumulate_kernel(self._method.tally), self._tallies)
         # Neighbours write to the same new pages, which two threads at once would both clear.
         apart = [task for first in range(_APART) for task in tasks[first::_APART]]
-        return threads.any_of(self._scale, apart)
+        return threads.union_of(self._scale, apart)
 
-    def _spans(self, start: int, stop: int) -> tuple[int, Spans]:
-        """Return the first place that the windows of some cover, and their spans from there on."""
+    def _bounds(self, start: int, stop: int) -> tuple[int, Bounds]:
+        """Return the first place that the windows of some cover, and their bounds from there on."""
         (_, starts, _, times), window = self._series, self._window
         first, last = starts.searchsorted([start, stop - 1], "right").tolist()
         base = int(starts[first - 1])
         if window.is_timed:
             rows = np.array([start])
-            base = int(window.spans(rows, starts[first - 1 : first], rows, times).lows[0])
+            base = int(window.bounds(rows, starts[first - 1 : first], rows, times).lows[0])
         else:  # Without an end, earlier rows are in the tally that is carried in.
             base = max(base, start - window.lag - (window.length or 1) + 1)
         is_usual = first == last and not window.is_timed
-        if is_usual and (spans := self._in_one_group.get((start - base, stop - base))):
-            return base, spans
+        if is_usual and (bounds := self._in_one_group.get((start - base, stop - base))):
+            return base, bounds
         edges = starts[first - 1 : last + 1].clip(base, stop) - base
         groups = np.arange(len(edges) - 1).repeat(np.diff(edges.clip(start - base)))
         places = np.arange(start - base, stop - base)
-        spans = window.spans(places, edges[groups], groups, None if times is None else times[base:])
-        if is_usual:  # A long group's stretches are alike.
-            self._in_one_group = {(start - base, stop - base): spans}
-        return base, spans
+        bounds = window.bounds(
+            places, edges[groups], groups, None if times is None else times[base:]
+        )
+        if is_usual:  # A long group's sections are alike.
+            self._in_one_group = {(start - base, stop - base): bounds}
+        return base, bounds
 
     def _cuts(self, start: int, stop: int) -> list[int]:
-        """Cut a long group into stretches, each so long that reading its first window is little."""
+        """Cut a long group into sections, each so long that reading its first window is little."""
         window, cuts = self._window, [start]
         while cuts[-1] < stop:
             at = cuts[-1]
-            reach = at + 1 - self._spans(at, at + 1)[0] if window.is_timed else window.length or 0
-            cuts.append(at + STRETCH + 8 * (reach + window.lag))
+            reach = at + 1 - self._bounds(at, at + 1)[0] if window.is_timed else window.length or 0
+            cuts.append(at + SECTION + 8 * (reach + window.lag))
         return [*cuts[:-1], stop]
 
     def _series_slices(self, rows: int) -> list[slice]:
         breadth = self._method.breadth(rows)
-        return threads.slices(self._width, max(limits.LEAST_BOX // rows // breadth, 1) * breadth)
+        return threads.slices(self._width, max(limits.LEAST_BLOCK // rows // breadth, 1) * breadth)
 
     def _tasks(self) -> Iterator[_Task]:
         starts, group = self._series.starts, 0
         while group < len(starts) - 1:
             start = int(starts[group])
-            following = int(starts.searchsorted(start + STRETCH, "right")) - 1
+            following = int(starts.searchsorted(start + SECTION, "right")) - 1
             if following > group:  # Short groups go together.
                 stop = int(starts[following])
                 yield from (
                     _Task(start, stop, some, None) for some in self._series_slices(stop - start)
                 )
             else:
-                yield from self._stretches(self._cuts(start, int(starts[group + 1])))
+                yield from self._sections(self._cuts(start, int(starts[group + 1])))
             group = max(following, group + 1)
 
-    def _stretches(self, cuts: list[int]) -> Iterator[_Task]:
-        tallies, spans = None, list(itertools.pairwise(cuts))
+    def _sections(self, cuts: list[int]) -> Iterator[_Task]:
+        tallies, bounds = None, list(itertools.pairwise(cuts))
         if self._is_expanding and isinstance(self._method, Tallied):
             self._tallies.append(tallies := self._method.no_rows(len(cuts), self._width))
-        # All but the first and the last stretch have the same windows, unless those are of time.
+        # All but the first and the last section have the same windows, unless those are of time.
         is_alike = self._series.times is None and isinstance(self._method, Tallied)
-        in_lanes = range(1, len(spans) - 1) if is_alike and self._width < FEW_SERIES else range(0)
-        for k, (start, stop) in enumerate(spans):
+        in_lanes = range(1, len(bounds) - 1) if is_alike and self._width < FEW_SERIES else range(0)
+        for k, (start, stop) in enumerate(bounds):
             later = None if tallies is None else tallies[k:]
             if k not in in_lanes:
                 yield from (
                     _Task(start, stop, series, later)
                     for series in self._series_slices(stop - start)
                 )
-            elif (k - 1) % STRETCHES_IN_LANES == 0:
-                lanes = min(STRETCHES_IN_LANES, in_lanes.stop - k)
+            elif (k - 1) % SECTIONS_IN_LANES == 0:
+                lanes = min(SECTIONS_IN_LANES, in_lanes.stop - k)
                 yield from (
                     _Task(start, stop, j, later, lanes) for j in threads.slices(self._width, 1)
                 )
 
     def _run(
-        self, task: _Task, base: int, spans: Spans, carried: Array | None, outs: list[Array]
+        self, task: _Task, base: int, bounds: Bounds, carried: Array | None, outs: list[Array]
     ) -> int:
         """Run the method on the rows that a task's windows cover."""
         (cells, _, order, times), length = self._series, task.stop - task.start
@@ -159,46 +161,46 @@ class Schedule:
         )
         x = _side_by_side(_floats(x), task.stop - base, length, task.lanes)
         decay = self._window.decay(times, base, task.stop)
-        return self._method.run(x, spans, decay, carried, tuple(outs))
+        return self._method.run(x, bounds, decay, carried, tuple(outs))
 
     def _working(self, rows: int, series: int) -> list[Array]:
         dtype = FLOAT64 if self._outs[0].itemsize == 8 else FLOAT32
         return [np.empty((rows, series), dtype) for _ in self._outs]
 
     def _tally(self, task: _Task) -> None:
-        """Summarise stretches alone, by scaling just their last rows."""
-        base, (rows, lows, highs, groups, longest) = self._spans(task.start, task.stop)
-        last = Spans(rows[-1:], lows[:1], highs[-1:], groups[:1], longest)
+        """Summarise sections alone, by scaling just their last rows."""
+        base, (rows, lows, highs, groups, longest) = self._bounds(task.start, task.stop)
+        last = Bounds(rows[-1:], lows[:1], highs[-1:], groups[:1], longest)
         tallies = (after := task.carried(1)).copy()
         self._run(task, base, last, tallies, self._working(1, tallies.shape[2]))
         after[...] = tallies
 
     def _scale(self, task: _Task) -> int:
-        (base, spans), length = self._spans(task.start, task.stop), task.stop - task.start
+        (base, bounds), length = self._bounds(task.start, task.stop), task.stop - task.start
         places, order = slice(task.start, task.start + task.lanes * length), self._series.order
         width, carried = len(range(self._width)[task.series]), None
         if task.tallies is not None:
             carried = task.carried(0).copy()
         elif self._is_expanding and isinstance(self._method, Tallied):
-            carried = self._method.no_rows(spans.groups[-1] + 1, width)
+            carried = self._method.no_rows(bounds.groups[-1] + 1, width)
         targets = [out[places, task.series] for out in self._outs]
         in_lanes = [_side_by_side(target, length, length, task.lanes) for target in targets]
         if order is None and can_write(in_lanes[0]) and len({t.strides for t in targets}) == 1:
-            return self._run(task, base, spans, carried, in_lanes)
+            return self._run(task, base, bounds, carried, in_lanes)
         results = self._working(task.lanes * length, width)
         in_lanes = [_side_by_side(result, length, length, task.lanes) for result in results]
-        reports = self._run(task, base, spans, carried, in_lanes)
+        status = self._run(task, base, bounds, carried, in_lanes)
         with np.errstate(over="ignore"):
             for out, result in zip(self._outs, results, strict=True):
                 if order is None:
                     out[places, task.series] = result
                 else:
                     put_rows(out[:, task.series], order[places], result)
-        return reports
+        return status
 
 
 def _side_by_side(column: Array, rows: int, distance: int, lanes: int) -> Array:
-    """See stretches of one series, which start some distance apart, as several series."""
+    """See sections of one series, which start some distance apart, as several series."""
     if lanes == 1:
         return column
     return as_strided(column, (rows, lanes), (column.strides[0], distance * column.strides[0]))

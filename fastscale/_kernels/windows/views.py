@@ -41,7 +41,7 @@ def _views(arrays: list[Array]) -> Iterator[list[Array]]:
 
 
 class _LazyTable:
-    """A frame or a store, read a stretch at a time. Its series are numbered in C order."""
+    """A frame or a store, read a section at a time. Its series are numbered in C order."""
 
     def __init__(self, cells: Cells, axis: int, first: int, width: int | None = None) -> None:
         self._cells, self._axis = cells, axis
@@ -51,14 +51,14 @@ class _LazyTable:
     def __getitem__(self, where: tuple[slice, slice]) -> Array:
         rows, series, axis = where[0], self._series[where[1]], self._axis
         parts = []
-        for box in _boxes(self._features, series.start, series.stop):
-            part = np.moveaxis(self._cells[(*box[:axis], rows, *box[axis:])], axis, 0)
+        for block in _blocks(self._features, series.start, series.stop):
+            part = np.moveaxis(self._cells[(*block[:axis], rows, *block[axis:])], axis, 0)
             parts.append(part if part.ndim == 2 else part.reshape(len(part), -1))
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
 
-def _boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[slice, ...]]:
-    """Yield the few boxes that hold a range of an array's positions in C order."""
+def _blocks(shape: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[slice, ...]]:
+    """Yield the few blocks that hold a range of an array's positions in C order."""
     if not shape:
         yield ()
         return
@@ -70,5 +70,7 @@ def _boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[slic
             start += whole * inner
         else:
             end = min(stop - index * inner, inner)
-            yield from ((slice(index, index + 1), *box) for box in _boxes(shape[1:], offset, end))
+            yield from (
+                (slice(index, index + 1), *block) for block in _blocks(shape[1:], offset, end)
+            )
             start = index * inner + end

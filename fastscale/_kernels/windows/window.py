@@ -14,13 +14,13 @@ from fastscale._kernels.windows.loops import find_windows_kernel
 from fastscale._model.labels import ATTOSECONDS, as_numpy_time, attoseconds, tick_of
 from fastscale._types import Array
 
-#: The fewest rows in a stretch of a series. Neighbours then fall into different sets of the cache.
-STRETCH = 8200
+#: The fewest rows in a section of a series. Neighbours then fall into different sets of the cache.
+SECTION = 8200
 #: More rows than any data has, and yet safe to add to.
 _ALL = 1 << 61
 
 
-class Spans(NamedTuple):
+class Bounds(NamedTuple):
     """The rows to scale, and for each the first and the stop of its window, and its group."""
 
     rows: Array
@@ -65,7 +65,7 @@ class Window(NamedTuple):
         if has_times and isinstance(span, int | float):
             raise bad_parameter(name, "a duration, since times are given", span)
 
-    def spans(self, rows: Array, firsts: Array, groups: Array, times: Array | None) -> Spans:
+    def bounds(self, rows: Array, firsts: Array, groups: Array, times: Array | None) -> Bounds:
         """Find the windows of some rows, given the first row of each one's group."""
         if self.is_timed and times is not None:
             reach = min(-(-attoseconds(self.length) // tick_of(times.dtype)), 2**63 - 1)
@@ -76,7 +76,7 @@ class Window(NamedTuple):
         longest = find_windows_kernel(self.is_timed)(
             rows, firsts, ticks, reach, self.lag, lows, highs
         )
-        return Spans(rows, lows, highs, groups, longest)
+        return Bounds(rows, lows, highs, groups, longest)
 
     def decay(self, times: Array | None, start: int, stop: int) -> Array:
         """Return what the coming of each row multiplies the earlier weights by."""

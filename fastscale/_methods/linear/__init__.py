@@ -60,8 +60,8 @@ class LinearMethod(Method[LinearMap]):
     def quantiles(self, source: Measured) -> Array:
         return quantiles_of(source, Probabilities.of(*self.probabilities), self.rank_error)
 
-    def explain(self, reports: int, source: Measured) -> None:
-        """Warn of what the rules reported."""
+    def explain(self, status: int, source: Measured) -> None:
+        """Warn of what the rules flagged."""
 
     def learn(self, source: Measured) -> LinearMap:
         return self._learn(source, None)[0]
@@ -80,19 +80,19 @@ class LinearMethod(Method[LinearMap]):
         else:
             rows, shape = cast(Summary, source)._rows, source.shape
         steps, count = _program(self.rules, extra), len(LINEAR_ROWS)
-        reports, table = evaluate(steps, {**rows, **self.constants}, math.prod(shape))
-        if reports:
-            self.explain(reports, source)
-        table.setflags(write=False)
+        status, stats = evaluate(steps, {**rows, **self.constants}, math.prod(shape))
+        if status:
+            self.explain(status, source)
+        stats.setflags(write=False)
         fitted = LinearMap._from_rows(
-            table if len(shape) == 1 else table[:count].reshape(count, *shape),
+            stats if len(shape) == 1 else stats[:count].reshape(count, *shape),
             **features_of(source),
             feature_range=self.feature_range,
             clip=self.clip,
         )
-        return fitted, table[count:]
+        return fitted, stats[count:]
 
-    def fill(self, data: InMemory, out: Writable) -> None:
+    def write_into(self, data: InMemory, out: Writable) -> None:
         """Run the steps of the summary, the rules and the map, and keep no statistics."""
         ends = range_constants(self.feature_range, self.clip)
         applying, values = linear_steps(ranged=bool(ends)), {**self.constants, **ends}

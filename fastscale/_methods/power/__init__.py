@@ -10,7 +10,7 @@ from fastscale._kernels import threads
 from fastscale._kernels.groups.grouped import Grouped
 from fastscale._methods.base import Measured, Method, summary_of
 from fastscale._methods.power.likelihood import Likelihood
-from fastscale._methods.power.map import POWER_METHODS, PowerMap, check_positive
+from fastscale._methods.power.map import POWER_METHODS, PowerMap, refuse_nonpositive
 from fastscale._model.dtypes import FLOAT32, FLOAT64
 from fastscale._model.features import features_of, name_feature
 from fastscale._model.inputs import Data, InMemory, Source
@@ -74,8 +74,8 @@ class Power(Method[PowerMap]):
     def _of_profile(self, profile: PowerProfile, dtype: DType) -> PowerMap:
         method, is_anchored = self.method, self.standardize and not self.is_portable
         if method == "box-cox":
-            check_positive(profile.min, profile)
-        table = np.empty((len(PowerMap._statistics), profile.count.size))
+            refuse_nonpositive(profile.min, profile)
+        stats = np.empty((len(PowerMap._statistics), profile.count.size))
 
         def solve(part: slice) -> None:
             likelihood = Likelihood(profile, method, part)
@@ -85,15 +85,15 @@ class Power(Method[PowerMap]):
                 lambdas = np.where(likelihood.is_constant, lambdas, limited.ravel())
             if self.is_portable and self.standardize:
                 lambdas = _resolvable(lambdas, likelihood, profile, dtype)
-            table[:, part] = _rows_at(lambdas, likelihood)
+            stats[:, part] = _rows_at(lambdas, likelihood)
 
         # A limit warns once, of all features. Otherwise the threads share out their search.
         count, size = (
-            table.shape[1],
+            stats.shape[1],
             min(_SEARCHED_POINTS // profile.points.shape[-1] + 1, _SEARCHED_FEATURES),
         )
         threads.run(solve, threads.slices(count, size if is_anchored else count))
-        shaped, features = table.reshape(len(table), *profile.shape), features_of(profile)
+        shaped, features = stats.reshape(len(stats), *profile.shape), features_of(profile)
         fitted = PowerMap._from_rows(shaped, method=method, **features)
         if not is_anchored:
             plain = PowerMap._plain(method, fitted.lambdas, is_flat=fitted.is_flat, **features)

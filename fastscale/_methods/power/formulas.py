@@ -195,7 +195,7 @@ def power_formula(sides: int, is_plain: bool) -> Formula:
 
 @functools.cache
 def inverse_formula(sides: int) -> Formula:
-    """It gives NaN, and reports, for what lies outside the image or cannot be recovered.
+    """It gives NaN, and a flag, for what lies outside the image or cannot be recovered.
 
     That is a value which the relative `rounding` of x could move by more than `tolerance` times
     itself, or times the feature's `typical` size.

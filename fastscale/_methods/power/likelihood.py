@@ -42,7 +42,7 @@ class Likelihood:
 
     @np.errstate(all="ignore")
     def __init__(self, profile: PowerProfile, method: str, part: slice = slice(None)) -> None:
-        points, weights = (table[part] for table in profile._tables_by_feature())
+        points, weights = (stats[part] for stats in profile._points_by_feature())
         self._fine, self._rough = (
             _Points.of(points, weights),
             _Points.of(*rough_points(points, weights)),

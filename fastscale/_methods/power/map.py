@@ -24,7 +24,7 @@ POWER_METHODS = "yeo-johnson", "box-cox"
 _LEVELLING = 3
 
 
-def check_positive(low: Array, source: Named) -> None:
+def refuse_nonpositive(low: Array, source: Named) -> None:
     if (low <= 0).any():
         raise ValueError(
             "The Box-Cox transformation needs strictly positive data, which "
@@ -133,8 +133,8 @@ class PowerMap(Map):
     def _program(self, *, inverse: bool) -> tuple[Program, Values]:
         rates = rates_of(self.method, self._rows["lambdas"])
         rule = parameters_rule(len(rates))
-        table = evaluate(program(rule, kept=rule.gives), self._rows | rates, self.lambdas.size)[1]
-        rows = dict(zip(rule.gives, table, strict=True))
+        stats = evaluate(program(rule, kept=rule.gives), self._rows | rates, self.lambdas.size)[1]
+        rows = dict(zip(rule.gives, stats, strict=True))
         if not inverse:
             return program(power_formula(len(rates), self._variant())), rows
         steps, zeros = program(inverse_formula(len(rates))), np.zeros(self.lambdas.size)
@@ -151,7 +151,7 @@ class PowerMap(Map):
     def _check_values(self, data: InMemory, *, inverse: bool) -> None:
         _, low, _ = data.unflatten(data.extrema())
         if self.method == "box-cox" and not inverse:
-            check_positive(low, data)
+            refuse_nonpositive(low, data)
 
     def _is_consistent(self) -> bool:
         return (

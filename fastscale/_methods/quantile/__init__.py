@@ -40,7 +40,7 @@ from fastscale._types import Array, Writable
 class Quantile(Method[QuantileMap]):
     name, summary = "quantile", QuantileSketch
     variants = {}, {"output_distribution": "normal"}
-    keeps_groups, keeps_frames_sparse, fills_by_stack = False, False, True
+    keeps_groups, keeps_frames_sparse, writes_by_stack = False, False, True
 
     #: As in scikit-learn's class: whether it inverts the empirical distribution and samples with
     #: replacement; whether it samples a sparse matrix too; and the samples' weights.
@@ -145,7 +145,7 @@ class Quantile(Method[QuantileMap]):
             data = data.with_options(sparse_format="csc" if data.axis == (0,) else "csr")
         return super().write(data, output)
 
-    def fill(self, data: InMemory, out: Writable) -> None:
+    def write_into(self, data: InMemory, out: Writable) -> None:
         method = copy.copy(self)
         if data.groups is not None:  # Small groups are to be expected, and get no warning.
             method.n_quantiles = min(self.n_quantiles, data.length)

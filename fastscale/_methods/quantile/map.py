@@ -30,7 +30,7 @@ from fastscale._methods.quantile.ties import Ties, margins_of_results
 from fastscale._model.dtypes import FLOAT32, FLOAT64
 from fastscale._model.features import name_feature
 from fastscale._model.inputs import InMemory
-from fastscale._records.base import option, public, record, table, table_of_features
+from fastscale._records.base import array_field, array_of_features, option, public, record
 from fastscale._records.map import Map
 from fastscale._types import Array, DType, Name, stored
 
@@ -128,13 +128,13 @@ class QuantileMap(Map):
     output_distribution : {"uniform", "normal"}
     """
 
-    quantiles: Array = table_of_features("floats")
-    references: Array = table("floats")
+    quantiles: Array = array_of_features("floats")
+    references: Array = array_field("floats")
     output_distribution: str = option("text")
     #: Whether it refuses a sparse matrix whose unstored zeros it would have to change.
     maps_zeros: bool | None = stored("true", since=3, is_optional=True, default=None)
     #: How far a value may be from each tie, in rising order and padded with 0. `ties.py` says why.
-    margins: Array | None = table_of_features("floats", since=4, is_optional=True, default=None)
+    margins: Array | None = array_of_features("floats", since=4, is_optional=True, default=None)
     #: Whether it came from scikit-learn's estimator, and finds the ends as that does in float64.
     follows_sklearn: bool | None = stored("true", since=4, is_optional=True, default=None)
 

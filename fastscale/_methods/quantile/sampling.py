@@ -8,7 +8,7 @@ import numpy as np
 
 from fastscale._errors import bad_parameter
 from fastscale._kernels.dense.array import Dense
-from fastscale._kernels.dense.layout import Box
+from fastscale._kernels.dense.layout import Block
 from fastscale._kernels.order.ranks import Probabilities
 from fastscale._kernels.order.runs import runs_of, sample_of, sort_noting_positions
 from fastscale._kernels.order.selection import exact_quantiles, quantiles_in_place
@@ -90,12 +90,12 @@ def _of_all(data: Dense, q: Probabilities, weights: Array | None) -> Array:
     data.extrema()
     quantiles = np.full((len(q.values), data.n_features), np.nan)
 
-    def work(box: Box) -> None:
-        for values, into in zip(runs_of(data, box), quantiles.T[box.features], strict=True):
+    def work(block: Block) -> None:
+        for values, into in zip(runs_of(data, block), quantiles.T[block.features], strict=True):
             if (counts := (weights > 0) & ~np.isnan(values)).any():
                 into[:] = _weighted(values[counts], weights[counts], q.values)
 
-    data.each(work, data.feature_boxes(1 << 16), copies=True)
+    data.each(work, data.feature_blocks(1 << 16), copies=True)
     return data.unflatten(quantiles)
 
 

@@ -60,7 +60,7 @@ def _integer(text: str) -> float:
 
 SIGNATURE = b"PK\x03\x04"
 _RECORDS, _ARRAYS = "records.jsonl", "arrays.bin"
-_BLOCK = 1 << 20
+_READ_BYTES = 1 << 20
 
 
 def write_archive(file: IO[bytes], lines: Iterable[str], arrays: Iterable[Array]) -> None:
@@ -89,9 +89,9 @@ class Archive:
             raise ValueError("it is inconsistent: an array is larger than the file.")
         array = np.empty(math.prod(shape), dtype.newbyteorder("<"))
         raw = array.view("u1")
-        for start in range(0, len(raw), _BLOCK):
-            block = raw[start : start + _BLOCK]
-            block[:] = np.frombuffer(self._arrays.read(len(block)), "u1")
+        for start in range(0, len(raw), _READ_BYTES):
+            part = raw[start : start + _READ_BYTES]
+            part[:] = np.frombuffer(self._arrays.read(len(part)), "u1")
         return array.astype(dtype, copy=False).reshape(shape)
 
     def finish(self) -> None:

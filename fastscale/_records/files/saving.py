@@ -131,18 +131,18 @@ def _read_text(file: IO[bytes], start: bytes) -> bytearray:
     if _SMALL_TEXT < size <= LARGEST_TEXT and file.seekable():
         _refuse_foreign_text(file)
     while max(size, len(content)) <= LARGEST_TEXT:  # A pipe has no size until it is read.
-        if not (block := file.read(1 << 20)):
+        if not (part := file.read(1 << 20)):
             return content
-        content += block
+        content += part
     raise ValueError(f"the file is too large: the size limit of JSON is {LARGEST_TEXT >> 20} MiB.")
 
 
 def _refuse_foreign_text(file: IO[bytes]) -> None:
     """Look for the format's name before parsing, which takes many times the file's size."""
     position, tail = file.tell(), b""
-    while block := file.read(1 << 20):
+    while part := file.read(1 << 20):
         # Without its zero bytes, the name is the same in each encoding that JSON allows.
-        if _NAME in (tail := tail[-len(_NAME) :] + block.replace(b"\0", b"")):
+        if _NAME in (tail := tail[-len(_NAME) :] + part.replace(b"\0", b"")):
             file.seek(position)
             return
     file.seek(0)

@@ -1,6 +1,6 @@
-"""The kernel that runs a program on a dense box, a tile of features at a time.
+"""The kernel that runs a program on a dense block, a tile of features at a time.
 
-A box is (planes, rows, width), with the width contiguous. Its features lie in one of three forms:
+A block is (planes, rows, width), with the width contiguous. Its features lie in one of three forms:
 
 - *columns*: each position of a plane's width is a feature, and has a lane of its own;
 - *runs*: a whole plane is one feature;
@@ -20,16 +20,16 @@ from numba.core import types
 
 from fastscale._compile.arrays import Buffer, array_type
 from fastscale._compile.bridge import Loop, vector_loop
-from fastscale._compile.control import Variables, least, span
-from fastscale._compile.simd import DOUBLE, SINGLE, Vec
+from fastscale._compile.control import Variable, for_range
+from fastscale._compile.simd import DOUBLE, SINGLE, Vec, minimum
 from fastscale._expr.steps import Program
 from fastscale._kernels.dense.loops import COLUMNS, LONGEST_TRANSPOSED, RUNS, TRANSPOSED
-from fastscale._kernels.dense.loops.stats import TileTable, input_types
+from fastscale._kernels.dense.loops.stats import TileStats, input_types
 from fastscale._kernels.dense.loops.tiles import (
     PREFETCH_BYTES,
     TILE,
-    Columns,
-    Runs,
+    ColumnTile,
+    RunTile,
     run_steps,
     runs_in_tile,
 )
@@ -41,33 +41,33 @@ _STREAMED_TILE, _TRANSPOSED_TILE = 2048, 64
 
 
 def _run_transposed(
-    program: Program, x: Buffer, out: Any, table: TileTable, reports: Variables
+    program: Program, x: Buffer, out: Any, stats: TileStats, status: Variable
 ) -> None:
     _, rows, width = x.shape
 
     def local_tile(element: ir.Type) -> Buffer:
         tile = Buffer.local(x.builder, element, LONGEST_TRANSPOSED + 8, _TRANSPOSED_TILE + 16)
-        return tile.starting_at(0, 0, shape=(rows * width, table.count))
+        return tile.starting_at(0, 0, shape=(rows * width, stats.count))
 
     tile = local_tile(SINGLE if x.element == SINGLE else DOUBLE)
     results = out and local_tile(out.element)
-    for r in span(0, rows):
+    for r in for_range(0, rows):
         transpose_into(
             x.without(1, r),
             tile.starting_at(r * width, 0),
-            table.count,
+            stats.count,
             width,
             PREFETCH_BYTES,
             is_padded=True,
         )
-    run_steps(program, Columns(tile, results, None, table), reports)
+    run_steps(program, ColumnTile(tile, results, None, stats), status)
     if out:
-        for r in span(0, rows):
+        for r in for_range(0, rows):
             transpose_into(
                 results.starting_at(r * width, 0),
                 out.without(1, r),
                 width,
-                table.count,
+                stats.count,
                 PREFETCH_BYTES,
                 is_padded=False,
             )
@@ -87,26 +87,26 @@ def _run(program: Program, form: str | None, arrays: Any, inputs: Any, kept: Buf
     if form == COLUMNS:
         planes, across = x.shape[0], x.shape[2]
     size = runs_in_tile(x, x.shape[1] * x.shape[2], most) if form == RUNS else model.like(most)
-    reports = Variables(model.like(0))
-    for plane in span(0, planes):
-        for start in span(0, across, size):
-            first, count = plane * across + start, least(across - start, size)
-            table = TileTable(program, inputs, first, count, most)
+    status = Variable(model.like(0))
+    for plane in for_range(0, planes):
+        for start in for_range(0, across, size):
+            first, count = plane * across + start, minimum(across - start, size)
+            stats = TileStats(program, inputs, first, count, most)
             if form == TRANSPOSED:
                 _run_transposed(
-                    program, x.starting_at(start), out and out.starting_at(start), table, reports
+                    program, x.starting_at(start), out and out.starting_at(start), stats, status
                 )
             elif form == COLUMNS:
                 x_tile, into = (
                     a and a.starting_at(0, 0, start).without(0, plane) for a in (x, out)
                 )
                 of_tile = weights and weights.without(0, plane)
-                run_steps(program, Columns(x_tile, into, of_tile, table), reports)
+                run_steps(program, ColumnTile(x_tile, into, of_tile, stats), status)
             else:
                 x_tile, into, of_tile = (array and array.starting_at(start) for array in arrays)
-                run_steps(program, Runs(x_tile, into, of_tile, table), reports)
-            table.copy_out(program.kept, kept, first)
-    return reports.get()[0]
+                run_steps(program, RunTile(x_tile, into, of_tile, stats), status)
+            stats.copy_out(program.kept, kept, first)
+    return status.get()
 
 
 def dense(
@@ -116,7 +116,7 @@ def dense(
     target: DType | None,
     streams: bool = False,
 ) -> Loop:
-    """Build `loop(x, out, weights, inputs, kept)`, which returns what the steps reported.
+    """Build `loop(x, out, weights, inputs, kept)`, which returns the steps' status flags.
 
     `inputs` are `program.arguments`, and `kept` gets a row for each of `program.kept`. What a
     program has no use for is None: rules alone have no form, and read no x. If it `streams`, its
@@ -128,12 +128,12 @@ def dense(
     ) -> Vec:
         if streams:
             out.bypasses_cache = True
-        reports = _run(program, form, (x, out, weights), inputs, kept)
+        status = _run(program, form, (x, out, weights), inputs, kept)
         if streams:  # Other threads see such stores only after a fence.
             x.builder.fence("seq_cst")
-        return reports
+        return status
 
     dtypes = source, target, np.float64 if program.is_weighted else None
     arrays = (types.none if dtype is None else array_type(dtype, 3) for dtype in dtypes)
-    table = array_type(np.float64, 2) if program.kept or form is None else types.none
-    return vector_loop(loop, *arrays, input_types(program), table)
+    stats = array_type(np.float64, 2) if program.kept or form is None else types.none
+    return vector_loop(loop, *arrays, input_types(program), stats)

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from fastscale._compile.arrays import Buffer, Lanes, Picked, array_type, picked
 from fastscale._compile.bridge import Loop, vector_loop
-from fastscale._compile.control import least, span, vectors, when
-from fastscale._compile.simd import Vec
+from fastscale._compile.control import for_range, vectors, when
+from fastscale._compile.simd import Vec, minimum
 from fastscale._kernels.dense.loops.transposing import transpose_square
 from fastscale._types import DType
 
@@ -23,7 +23,7 @@ _SQUARE, _RUN = 4, 8
 def _move_rows(table: Buffer, rows: Buffer, taken: Buffer, is_put: bool) -> None:
     chosen: Any = Picked(table, rows)
     source, target = (taken, chosen) if is_put else (chosen, taken)
-    for k in span(0, taken.shape[0]):
+    for k in for_range(0, taken.shape[0]):
         # A row need not start on a cache line, and then ends in one more.
         chosen.prefetch(k + _LEAD, Lanes(taken.shape[1] - 1, None, 1))
         for at in vectors(0, taken.shape[1], 64 // taken.itemsize):
@@ -57,7 +57,7 @@ def _move_columns(
     def prefetch(j: Vec, k: Vec) -> None:
         table.prefetch(picked(rows, k), j, at=Lanes(j.like(0), None, 1), ahead=0)
 
-    for j in span(0, width):
+    for j in for_range(0, width):
         for at in vectors(0, count, _RUN):
             is_run = count < 0
             if are_contiguous and at.count is None:
@@ -68,7 +68,7 @@ def _move_columns(
                     there, here = in_order(Lanes(picked(rows, at.start), None, _RUN), at)
                     target.store(j, at=here, value=source.load(j, at=there, into=source.element))
             with when(~is_run):
-                for k in span(at.start, least(at.start + _RUN, count)):
+                for k in for_range(at.start, minimum(at.start + _RUN, count)):
                     prefetch(j, k + 2 * _LEAD)
                     i, to = in_order(picked(rows, k), k)
                     target.set_item(j, to, value=source.item(j, i))

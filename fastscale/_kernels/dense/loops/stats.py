@@ -10,9 +10,9 @@ from llvmlite import ir
 from numba.core import types
 
 from fastscale._compile.arrays import Buffer, Lanes, array_type
-from fastscale._compile.control import Variables, least, span, vectors, when
+from fastscale._compile.control import Variable, for_range, vectors, when
 from fastscale._compile.lowering import lower
-from fastscale._compile.simd import DOUBLE, Vec, where
+from fastscale._compile.simd import DOUBLE, Vec, minimum, where
 from fastscale._expr.steps import Program, Rule
 
 _LANES = 8
@@ -20,7 +20,7 @@ _LANES = 8
 ROOM = 64
 
 
-class TileTable:
+class TileStats:
     """The rows for one tile of features. Those that steps give are local arrays."""
 
     def __init__(self, program: Program, inputs: Sequence[Any], first: Vec, count: Vec, most: int):
@@ -42,10 +42,10 @@ class TileTable:
                 return row.load(at=at, into=element)
             if not at.lanes:
                 return row.item(at).to(element).splat(lanes)
-            values = Variables(row.item(0).splat(lanes))
+            values = Variable(row.item(0).splat(lanes))
             with when(row.shape[0] > 1):
-                values.set([row.gather(positions=at)])
-            return values.get()[0].to(element)
+                values.set(row.gather(positions=at))
+            return values.get().to(element)
 
         return {name: one(self._rows[name]) for name in names} | {
             "lookup": self._rows.get("lookup")
@@ -63,21 +63,21 @@ class TileTable:
         return self._rows[name]  # type: ignore[no-any-return]
 
     def run_rules(self, rules: Sequence[Rule], wanted: Collection[str]) -> Vec:
-        """Run rules in one loop, store the rows that are wanted later, and return the reports."""
-        reports = Variables(self.count.like(0))
-        for j in span(0, self.count, _LANES):
-            at = Lanes(j, least(self.count - j, _LANES), _LANES)
+        """Run rules in one loop, store the rows that are wanted later, and return the status."""
+        status = Variable(self.count.like(0))
+        for j in for_range(0, self.count, _LANES):
+            at = Lanes(j, minimum(self.count - j, _LANES), _LANES)
             values: dict[str, Vec] = {}
             for rule in rules:
                 values |= self.read((n for n in rule.needs if n not in values), at, DOUBLE, _LANES)
                 results = lower(rule.graph, values)
                 values |= zip(rule.gives, results, strict=False)
-                if rule.report:
-                    is_reported = (results[-1] & at.mask()).any()
-                    reports.set([reports.get()[0] | where(is_reported, j.like(rule.report), 0)])
+                if rule.flag:
+                    is_flagged = (results[-1] & at.mask()).any()
+                    status.include(where(is_flagged, j.like(rule.flag), 0))
             for name in dict.fromkeys(n for rule in rules for n in rule.gives if n in wanted):
                 self.row(name).store(at=Lanes(j, None, _LANES), value=values[name])
-        return reports.get()[0]
+        return status.get()
 
     def copy_out(self, names: Sequence[str], kept: Buffer, first: Vec) -> None:
         for k, name in enumerate(names):

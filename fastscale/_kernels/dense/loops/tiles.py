@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from fastscale._compile.arrays import Buffer, Lanes
-from fastscale._compile.control import Variables, least, span, vectors, when
+from fastscale._compile.control import Variable, Variables, for_range, vectors, when
 from fastscale._compile.lowering import combiners, emit, lower, precision, variant
-from fastscale._compile.simd import DOUBLE, Vec, is_number, where
+from fastscale._compile.simd import DOUBLE, Vec, is_number, minimum, where
 from fastscale._expr.steps import (
     REFUSED,
     Formula,
@@ -22,14 +22,14 @@ from fastscale._expr.steps import (
     Rule,
     needs_of,
 )
-from fastscale._kernels.dense.loops.stats import TileTable
+from fastscale._kernels.dense.loops.stats import TileStats
 
 #: The most features in a tile of several passes.
 TILE = 256
 PREFETCH_BYTES = 4096
 #: Rows, and vectors of a run, that are summed in registers before they join the totals.
 #: Summing in two levels keeps the rounding error close to that of pairwise summation.
-_DEPTH, _STRETCH = 12, 256
+_DEPTH, _VECTORS_IN_REGISTERS = 12, 256
 #: Each of the `_DEPTH` rows is a stream of its own, so each needs a shorter lead.
 _COLUMN_PREFETCH_BYTES = 512
 
@@ -39,21 +39,21 @@ def _distance(rows: Vec) -> Vec:
     return (rows + (_DEPTH - 1)) / _DEPTH | 1
 
 
-class Columns:
+class ColumnTile:
     """The passes over a tile of columns, shaped (rows, features)."""
 
     #: Whether sums carry their rounding errors along, as Kahan's do. A pass has no need: its
-    #: columns are folded, or cut into boxes.
+    #: columns are folded, or cut into blocks.
     compensates = False
 
-    def __init__(self, x: Buffer, out: Buffer, weights: Buffer | None, table: TileTable) -> None:
-        self.x, self.out, self.weights, self.table = x, out, weights, table
+    def __init__(self, x: Buffer, out: Buffer, weights: Buffer | None, stats: TileStats) -> None:
+        self.x, self.out, self.weights, self.stats = x, out, weights, stats
 
     def probe(self) -> None:
-        for at in vectors(0, self.table.count, 8):
+        for at in vectors(0, self.stats.count, 8):
             for k, name in enumerate(Probe.gives):
                 values = self.x.load(self.x.shape[0] * (2 * k + 1) / 6, at=at)
-                self.table.row(name).store(at=at.whole(), value=values)
+                self.stats.row(name).store(at=at.whole(), value=values)
 
     def ask_ahead(self, index: Sequence[Vec], at: Lanes, *, writes: bool) -> None:
         self.x.prefetch(*index, at=at, ahead=PREFETCH_BYTES if writes else _COLUMN_PREFETCH_BYTES)
@@ -75,11 +75,11 @@ class Columns:
         nothing = [rows.to(element).splat(lanes).like(value) for value in terms.identities]
         # Rows summed together lie far apart, so that each is a sequential stream through memory.
         distance = _distance(rows)
-        for top in span(0, distance):
-            for at in vectors(0, self.table.count, lanes):
-                parameters = self.table.read(terms.needs, at, element, lanes)
+        for top in for_range(0, distance):
+            for at in vectors(0, self.stats.count, lanes):
+                parameters = self.stats.read(terms.needs, at, element, lanes)
                 state = Variables(*nothing)
-                for r in span(top, rows, distance):
+                for r in for_range(top, rows, distance):
                     more = self.terms(terms, parameters, (r,), at)
                     state.set(emit(terms.combined, state.get(), more))
                 self.add(terms, [total.to(DOUBLE) for total in state.get()], at.whole(), top > 0)
@@ -88,9 +88,9 @@ class Columns:
         for (name, ufunc), combine, addition in zip(
             terms.totals.items(), combiners(terms), more, strict=True
         ):
-            row, state = self.table.row(name), Variables(addition, addition.like(0))
+            row, state = self.stats.row(name), Variables(addition, addition.like(0))
             errors = (
-                self.table.row(f"{name} error") if self.compensates and ufunc is np.add else None
+                self.stats.row(f"{name} error") if self.compensates and ufunc is np.add else None
             )
             with when(is_later):
                 before, addition = (
@@ -109,35 +109,35 @@ class Columns:
         parameters: dict[str, Vec],
         index: Sequence[Vec],
         at: Lanes,
-        seen: Variables,
+        seen: Variable,
     ) -> None:
         self.ask_ahead(index, at, writes=True)
         x = self.x.load(*index, at=at, into=precision(formula, self.x.element, self.out.element)[0])
         result, refused = lower(formula.graph, parameters | {"x": x})
         self.out.store(*index, at=at, value=result)
         if refused is not None:
-            seen.set([seen.get()[0] | at.within(refused).any()])
+            seen.include(at.within(refused).any())
 
-    def apply(self, formula: Formula, seen: Variables) -> None:
+    def apply(self, formula: Formula, seen: Variable) -> None:
         element, lanes = precision(formula, self.x.element, self.out.element)
-        rows, count = self.x.shape[0], self.table.count
+        rows, count = self.x.shape[0], self.stats.count
         # A row's last, short vector reaches into the next row, whose load then waits for it if
         # the result is in place. Narrow rows are taken from far apart, to wait side by side.
         is_ragged = (count < 4 * lanes) & ((count & (lanes - 1)) > 0)
         distance = where(is_ragged, _distance(rows), 1)
-        for top in span(0, distance):
-            for r in span(top, rows, distance):
+        for top in for_range(0, distance):
+            for r in for_range(top, rows, distance):
                 for at in vectors(0, count, lanes):
-                    parameters = self.table.read(formula.needs, at, element, lanes)
+                    parameters = self.stats.read(formula.needs, at, element, lanes)
                     self.step(formula, parameters, (r,), at, seen)
 
 
-class Runs(Columns):
+class RunTile(ColumnTile):
     """The passes over a tile of runs, shaped (features, rows, width)."""
 
-    def stretches(self, feature: Vec) -> Iterator[tuple[Sequence[Vec], Vec, Vec]]:
+    def contiguous_parts(self, feature: Vec) -> Iterator[tuple[Sequence[Vec], Vec, Vec]]:
         """Yield each contiguous part of a feature: its index, its start and its stop."""
-        for r in span(0, self.x.shape[1]):
+        for r in for_range(0, self.x.shape[1]):
             yield (feature, r), r.like(0), self.x.shape[2]
 
     def probed(self, feature: Vec, sixths: int) -> Vec:
@@ -146,8 +146,8 @@ class Runs(Columns):
 
     def probe(self) -> None:
         for k, name in enumerate(Probe.gives):
-            for f in span(0, self.table.count):
-                self.table.row(name).set_item(f, value=self.probed(f, 2 * k + 1))
+            for f in for_range(0, self.stats.count):
+                self.stats.row(name).set_item(f, value=self.probed(f, 2 * k + 1))
 
     def ask_ahead(self, index: Sequence[Vec], at: Lanes, *, writes: bool) -> None:
         self.x.prefetch(*index, at=at, ahead=PREFETCH_BYTES)
@@ -157,14 +157,16 @@ class Runs(Columns):
 
     def reduce(self, terms: Reduction) -> None:
         element, lanes = precision(terms, self.x.element)
-        nothing = list(map(self.table.count.to(element).splat(lanes).like, terms.identities))
-        for f in span(0, self.table.count):
-            parameters = self.table.read(terms.needs, f, element, lanes)
+        nothing = list(map(self.stats.count.to(element).splat(lanes).like, terms.identities))
+        for f in for_range(0, self.stats.count):
+            parameters = self.stats.read(terms.needs, f, element, lanes)
             totals = Variables(*map(f.to(DOUBLE).like, terms.identities))
-            for index, start, stop in self.stretches(f):
-                for left in span(start, stop, _STRETCH * lanes):
+            for index, start, stop in self.contiguous_parts(f):
+                for left in for_range(start, stop, _VECTORS_IN_REGISTERS * lanes):
                     state = Variables(*nothing)
-                    for at in vectors(left, least(stop, left + _STRETCH * lanes), lanes):
+                    for at in vectors(
+                        left, minimum(stop, left + _VECTORS_IN_REGISTERS * lanes), lanes
+                    ):
                         more = self.terms(terms, parameters, index, at)
                         state.set(emit(terms.combined, state.get(), more))
                     folded = map(Vec.fold, state.get(), combiners(terms))
@@ -172,26 +174,26 @@ class Runs(Columns):
                         emit(terms.combined, totals.get(), (each.to(DOUBLE) for each in folded))
                     )
             for name, total in zip(terms.gives, totals.get(), strict=True):
-                self.table.row(name).set_item(f, value=total)
+                self.stats.row(name).set_item(f, value=total)
 
-    def apply(self, formula: Formula, seen: Variables) -> None:
+    def apply(self, formula: Formula, seen: Variable) -> None:
         element, lanes = precision(formula, self.x.element, self.out.element)
-        for f in span(0, self.table.count):
-            parameters = self.table.read(formula.needs, f, element, lanes)
-            for index, start, stop in self.stretches(f):
+        for f in for_range(0, self.stats.count):
+            parameters = self.stats.read(formula.needs, f, element, lanes)
+            for index, start, stop in self.contiguous_parts(f):
                 for at in vectors(start, stop, lanes):
                     self.step(formula, parameters, index, at, seen)
 
 
-def run_steps(program: Program, tile: Columns, reports: Variables) -> None:
-    done, table = 0, tile.table
+def run_steps(program: Program, tile: ColumnTile, status: Variable) -> None:
+    done, stats = 0, tile.stats
     tile.compensates = len(program.steps) > 1
     for are_rules, grouped in itertools.groupby(program.steps, lambda s: isinstance(s, Rule)):
         steps: list[Any] = list(grouped)
         done += len(steps)
         if are_rules:
             wanted = needs_of(program.steps[done:]) + program.kept
-            reports.set([reports.get()[0] | table.run_rules(steps, wanted)])
+            status.include(stats.run_rules(steps, wanted))
             continue
         for position, step in enumerate(steps, done - len(steps)):
             if isinstance(step, Probe):
@@ -200,18 +202,18 @@ def run_steps(program: Program, tile: Columns, reports: Variables) -> None:
                 tile.reduce(step)
             elif isinstance(step, Repeat):
                 wanted = needs_of(program.steps[position + 1 :]) + step.needs + program.kept
-                again = Variables(table.count.like(1))
-                for _ in span(0, table.count.like(step.TIMES)):
-                    with when(again.get()[0] > 0):
+                again = Variable(stats.count.like(1))
+                for _ in for_range(0, stats.count.like(step.TIMES)):
+                    with when(again.get() > 0):
                         tile.reduce(step.terms)
-                        again.set([table.run_rules([step.rule], wanted)])
+                        again.set(stats.run_rules([step.rule], wanted))
             else:
-                seen = Variables(table.count < 0)
+                seen = Variable(stats.count < 0)
                 tile.apply(variant(step, tile.out.element), seen)
-                reports.set([reports.get()[0] | where(seen.get()[0], table.count.like(REFUSED), 0)])
+                status.include(where(seen.get(), stats.count.like(REFUSED), 0))
                 tile.x = tile.out
 
 
 def runs_in_tile(x: Buffer, length: Vec, most: int) -> Vec:
     """A tile as long as the prefetch reaches has the next one arrive meanwhile."""
-    return least(length.like(PREFETCH_BYTES // x.itemsize) / length + 1, most)
+    return minimum(length.like(PREFETCH_BYTES // x.itemsize) / length + 1, most)

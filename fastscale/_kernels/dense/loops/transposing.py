@@ -6,8 +6,8 @@ from typing import Any
 
 from fastscale._compile.arrays import Buffer, Lanes, array_type
 from fastscale._compile.bridge import Loop, vector_loop
-from fastscale._compile.control import least, span, vectors
-from fastscale._compile.simd import Vec
+from fastscale._compile.control import for_range, vectors
+from fastscale._compile.simd import Vec, minimum
 from fastscale._types import DType
 
 _SIDE = 8
@@ -16,7 +16,7 @@ _STRIP = 64
 
 
 def _transposed(rows: list[Vec]) -> list[Vec]:
-    """Transpose a square of vectors by swapping ever smaller off-diagonal blocks."""
+    """Transpose a square of vectors by swapping ever smaller off-diagonal squares."""
     size = len(rows)
     for level in reversed(range(size.bit_length() - 1)):
         half = 1 << level
@@ -59,11 +59,11 @@ def transpose(source: DType, target: DType) -> Loop:
 
     def loop(x: Buffer, out: Buffer) -> None:
         planes, rows, width = x.shape
-        for plane in span(0, planes):
+        for plane in for_range(0, planes):
             given, into = x.without(0, plane), out.without(0, plane)
-            for top in span(0, rows, _STRIP):
+            for top in for_range(0, rows, _STRIP):
                 for across in vectors(0, width, _SIDE):
-                    for down in vectors(top, least(rows, top + _STRIP), _SIDE):
+                    for down in vectors(top, minimum(rows, top + _STRIP), _SIDE):
                         for k in range(_SIDE):
                             given.prefetch(down.start + (_STRIP + k), at=across, ahead=0)
                             into.prefetch(across.start + (2 * _SIDE + k), at=down, ahead=0)

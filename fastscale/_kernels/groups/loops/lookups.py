@@ -8,11 +8,11 @@ import numpy as np
 
 from fastscale._compile.arrays import Buffer, array_type, picked
 from fastscale._compile.bridge import Loop, vector_loop
-from fastscale._compile.control import Variables, span, vectors
+from fastscale._compile.control import Variable, for_range, vectors
 from fastscale._compile.lowering import combiners, lower, precision, variant
 from fastscale._compile.simd import DOUBLE, Vec
 from fastscale._expr.steps import Formula, Program, Reduction
-from fastscale._kernels.dense.loops.stats import TileTable, input_types
+from fastscale._kernels.dense.loops.stats import TileStats, input_types
 from fastscale._types import DType
 
 #: The same for its part of a table, which is in some cache.
@@ -29,18 +29,18 @@ def by_code(program: Program, is_column: bool, source: DType, target: DType | No
 
     def loop(x: Buffer, codes: Buffer, inputs: Sequence[Buffer | Vec], out: Buffer) -> Vec:
         rows, width = x.shape
-        table, seen = TileTable(program, inputs, rows.like(0), width, 0), Variables(rows < 0)
+        stats, seen = TileStats(program, inputs, rows.like(0), width, 0), Variable(rows < 0)
         work = variant(step, out.element) if isinstance(step, Formula) else step
         element, lanes = precision(work, x.element, *([] if program.reduces else [out.element]))
         lanes, width = (1, width.like(1)) if is_column else (lanes, width)
-        for r in span(0, rows):
+        for r in for_range(0, rows):
             group, later = picked(codes, r), picked(codes, r + _TABLE_LEAD)
             for at in vectors(0, width, lanes):
                 if not is_column:  # A column's table is small, and each value has little to do.
                     x.prefetch(r, at=at, ahead=4096)
                     for name in work.needs:
-                        table.prefetch(name, at.moved(later * width))
-                values = table.read(work.needs, at.moved(group * width), element, lanes)
+                        stats.prefetch(name, at.moved(later * width))
+                values = stats.read(work.needs, at.moved(group * width), element, lanes)
                 given = x.load(r, at=at, into=element)
                 outputs = lower(work.graph, values | {"x": given})
                 if isinstance(work, Reduction):
@@ -52,8 +52,8 @@ def by_code(program: Program, is_column: bool, source: DType, target: DType | No
                     continue
                 out.store(r, at=at, value=outputs[0])
                 if outputs[1] is not None:
-                    seen.set([seen.get()[0] | at.within(outputs[1]).any()])
-        return seen.get()[0]
+                    seen.include(at.within(outputs[1]).any())
+        return seen.get()
 
     out = array_type(np.float64, 3) if target is None else array_type(target, 2)
     return vector_loop(

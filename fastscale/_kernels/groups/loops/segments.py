@@ -1,6 +1,6 @@
 """The dense kernel's steps on groups of any sizes, whose rows stay where they lie.
 
-A *segment* is the stretch between two neighbouring bounds, and holds one group.
+A *segment* is the rows between two neighbouring bounds, and holds one group.
 """
 
 from __future__ import annotations
@@ -13,11 +13,11 @@ from numba.core import types
 
 from fastscale._compile.arrays import Buffer, Lanes, Picked, array_type
 from fastscale._compile.bridge import Loop, vector_loop
-from fastscale._compile.control import Variables, least, span
-from fastscale._compile.simd import Vec, where
+from fastscale._compile.control import Variable, for_range
+from fastscale._compile.simd import Vec, maximum, minimum, where
 from fastscale._expr.steps import Program
-from fastscale._kernels.dense.loops.stats import TileTable, input_types
-from fastscale._kernels.dense.loops.tiles import TILE, Columns, Runs, run_steps, runs_in_tile
+from fastscale._kernels.dense.loops.stats import TileStats, input_types
+from fastscale._kernels.dense.loops.tiles import TILE, ColumnTile, RunTile, run_steps, runs_in_tile
 from fastscale._types import DType
 
 #: How many rows ahead a scattered one is asked for: to be scaled, and to be summed.
@@ -26,38 +26,38 @@ _LEAD, _SUMMING_LEAD = 16, 3
 _FETCHED_WHOLE = 1 << 14
 
 
-class _Stretches(Runs):
+class _SegmentTile(RunTile):
     """A tile of segments of one contiguous column."""
 
-    def __init__(self, x: Buffer, out: Buffer, bounds: Buffer, table: TileTable) -> None:
-        super().__init__(x, out, None, table)
+    def __init__(self, x: Buffer, out: Buffer, bounds: Buffer, stats: TileStats) -> None:
+        super().__init__(x, out, None, stats)
         self._bounds = bounds
 
-    def stretches(self, feature: Vec) -> Iterator[tuple[Sequence[Vec], Vec, Vec]]:
+    def contiguous_parts(self, feature: Vec) -> Iterator[tuple[Sequence[Vec], Vec, Vec]]:
         yield (), self._bounds.item(feature), self._bounds.item(feature + 1)
 
     def probed(self, feature: Vec, sixths: int) -> Vec:
-        ((_, start, stop),) = self.stretches(feature)
+        ((_, start, stop),) = self.contiguous_parts(feature)
         return self.x.number(start + (stop - start) * sixths / 6)
 
 
-class _Scattered(Columns):
+class _ListedRowsTile(ColumnTile):
     """A tile of columns of one segment, whose rows are listed."""
 
     def __init__(
-        self, tables: Sequence[Any], rows: Buffer, start: Vec, stop: Vec, table: TileTable
+        self, tables: Sequence[Any], rows: Buffer, start: Vec, stop: Vec, stats: TileStats
     ) -> None:
         def listed(end: Vec) -> list[Any]:
             return [a and Picked(a, rows.starting_at(start, shape=(end - start,))) for a in tables]
 
         x, out = listed(stop)
-        super().__init__(x, out, None, table)
+        super().__init__(x, out, None, stats)
         self._onward = listed(rows.shape[0])
 
     def ask_ahead(self, index: Sequence[Vec], at: Lanes, *, writes: bool) -> None:
         length = self.x.shape[0]
-        is_small = length * self.table.count <= _FETCHED_WHOLE
-        lead = _LEAD if writes else where(is_small, length.intrinsic("smax", _LEAD), _SUMMING_LEAD)
+        is_small = length * self.stats.count <= _FETCHED_WHOLE
+        lead = _LEAD if writes else where(is_small, maximum(length, _LEAD), _SUMMING_LEAD)
         for array in self._onward[: 1 + writes]:
             # A vector need not start on a cache line, and then ends in one more.
             for lanes in at, Lanes(at.position(at.lanes - 1), None, 1):
@@ -73,24 +73,24 @@ def segments(program: Program, index: DType | None, source: DType, target: DType
     """
 
     def loop(x: Buffer, out: Any, bounds: Buffer, rows: Buffer, inputs: Any, kept: Buffer) -> Vec:
-        count, reports = bounds.shape[0] - 1, Variables(x.shape[0].like(0))
+        count, status = bounds.shape[0] - 1, Variable(x.shape[0].like(0))
         planes, across = (count, x.shape[1]) if rows else (x.shape[0], count)
         size = count.like(TILE) if rows else runs_in_tile(x, x.shape[1] / count, TILE)
-        for plane in span(0, planes):
-            for start in span(0, across, size):
+        for plane in for_range(0, planes):
+            for start in for_range(0, across, size):
                 first = plane * across + start
-                table = TileTable(program, inputs, first, least(across - start, size), TILE)
-                tile: Columns
+                stats = TileStats(program, inputs, first, minimum(across - start, size), TILE)
+                tile: ColumnTile
                 if rows:
                     tables = [a and a.starting_at(0, start) for a in (x, out)]
                     ends = bounds.item(plane), bounds.item(plane + 1)
-                    tile = _Scattered(tables, rows, *ends, table)
+                    tile = _ListedRowsTile(tables, rows, *ends, stats)
                 else:
                     column, into = (a and a.without(0, plane) for a in (x, out))
-                    tile = _Stretches(column, into, bounds.starting_at(start), table)
-                run_steps(program, tile, reports)
-                table.copy_out(program.kept, kept, first)
-        return reports.get()[0]
+                    tile = _SegmentTile(column, into, bounds.starting_at(start), stats)
+                run_steps(program, tile, status)
+                stats.copy_out(program.kept, kept, first)
+        return status.get()
 
     return vector_loop(
         loop,

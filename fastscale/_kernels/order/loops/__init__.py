@@ -18,7 +18,7 @@ sort_runs_kernel = kernels_of(__name__, "sorting.sort_runs")
 sort_with_positions_kernel = kernels_of(__name__, "sorting.sort_with_positions")
 sort_columns_kernel = kernels_of(__name__, "sorting.sort_columns")
 read_off_kernel = kernels_of(__name__, "sorting.read_off")
-thin_stretches_kernel = kernels_of(__name__, "thinning.thin_stretches")
+thin_strata_kernel = kernels_of(__name__, "thinning.thin_strata")
 select_weighted_kernel = kernels_of(__name__, "weighted.select_weighted")
 filter_weighted_kernel = kernels_of(__name__, "weighted.filter_weighted")
 
@@ -27,8 +27,8 @@ filter_weighted_kernel = kernels_of(__name__, "weighted.filter_weighted")
 FILTER_BYTES, FILTER_SPARE = 16384, 16
 #: `sort_columns` sorts this many bytes of a row at a time. Its result is padded to a multiple.
 NETWORK_BYTES = 128
-#: The values that `thin_stretches` sorts at a time. With AVX-512 they fit the registers.
-SORTED_STRETCH = 128
+#: The values that `thin_strata` sorts at a time. With AVX-512 they fit the registers.
+SORTED_STRATUM = 128
 #: About what the weights of a feature add up to, once they are integers.
 TOTAL_WEIGHT = 2.0**61
 

@@ -165,7 +165,7 @@ def _shared_types(dtype: DType, narrow: DType) -> tuple[Any, ...]:
 
 
 def filter_columns(source: DType, dtype: DType, narrow: DType, with_ties: bool) -> Loop:
-    """Build `loop(x, tile, edges, ...)`, which filters a box of columns.
+    """Build `loop(x, tile, edges, ...)`, which filters a block of columns.
 
     It turns them into runs a tile at a time. `tile` is (1, features, values + FILTER_SPARE).
     """

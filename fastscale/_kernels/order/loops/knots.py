@@ -10,9 +10,9 @@ from numba.core import types
 
 from fastscale._compile.arrays import Buffer, array_type
 from fastscale._compile.bridge import Loop, inline, python_loop
-from fastscale._compile.control import Variables, span
+from fastscale._compile.control import Variable, for_range
 from fastscale._compile.interpolation import bucket_at, leading_bits
-from fastscale._compile.simd import DOUBLE, INT64, Vec, rounded, where
+from fastscale._compile.simd import DOUBLE, INT64, Vec, maximum, rounded, where
 from fastscale._expr.primitives import BUCKETS, NARROW_DEPTH
 from fastscale._types import Array
 
@@ -122,16 +122,16 @@ def index_knots(depth: int) -> Loop:
     @inline
     def fill_buckets(table: Buffer, count: Vec, used: Vec, bucketing: Sequence[Vec]) -> None:
         """Each knot marks its bucket, and an empty bucket then takes the mark before it."""
-        buckets, last = table.starting_at(count + 3).as_integers(bits), Variables(count.like(0))
-        for bucket in span(0, count * BUCKETS):
+        buckets, last = table.starting_at(count + 3).as_integers(bits), Variable(count.like(0))
+        for bucket in for_range(0, count * BUCKETS):
             buckets.set_item(bucket, value=count.like(0))
-        for k in span(0, used):
+        for k in for_range(0, used):
             bucket = bucket_at(table.item(k + 2), count.to(DOUBLE), *bucketing)
             buckets.set_item(rounded(bucket), value=k)
-        for bucket in span(0, count * BUCKETS):
+        for bucket in for_range(0, count * BUCKETS):
             mark = buckets.item(bucket).to(INT64, signed=False)
-            last.set([mark.intrinsic("smax", last.get()[0])])
-            buckets.set_item(bucket, value=last.get()[0])
+            last.set(maximum(mark, last.get()))
+            buckets.set_item(bucket, value=last.get())
 
     def loop(count: int, tables: Array, rows: Array) -> None:
         for feature in range(len(tables)):

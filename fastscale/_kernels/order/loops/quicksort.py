@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from fastscale._compile.arrays import Buffer, Lanes
-from fastscale._compile.control import Variables, least, span, vectors, when, whilst
+from fastscale._compile.control import Variable, Variables, for_range, vectors, when, while_loop
 from fastscale._compile.simd import (
     INT64,
     Vec,
@@ -22,6 +22,7 @@ from fastscale._compile.simd import (
     count_of,
     is_infinite,
     is_number,
+    minimum,
     register_lanes,
     to_back,
     to_front,
@@ -76,7 +77,7 @@ class Sorter:
         for at in vectors(start + stride, even, lanes):
             place(self._load(at.start), at)
         unread = Variables(even, stop - stride)
-        for _ in span(even, stop - stride, stride):
+        for _ in for_range(even, stop - stride, stride):
             (first, last), (left, right) = unread.get(), written.get()
             # Reading from the end with less room leaves a stride of it at both.
             is_left = first - left <= right - last
@@ -113,13 +114,13 @@ class Sorter:
                 for at, item in zip(spots, sorted_items(items), strict=True):
                     self._store(at.start, item, at.count)
 
-    def _pivot(self, start: Vec, stop: Vec, seed: Variables) -> Vec:
+    def _pivot(self, start: Vec, stop: Vec, seed: Variable) -> Vec:
         """Return the median of some medians of three, from places that no pattern can predict."""
 
         def drawn() -> Vec:
-            seed.set([seed.get()[0] * 6364136223846793005 + 1442695040888963407])
+            seed.set(seed.get() * 6364136223846793005 + 1442695040888963407)
             room = (stop - start - self.lanes).to(self.keys.element)
-            offset = ((seed.get()[0] >> 48).to(room.element) * 2.0**-16 * room).to(INT64)
+            offset = ((seed.get() >> 48).to(room.element) * 2.0**-16 * room).to(INT64)
             return self._load(start + offset)[0]
 
         def median(a: Vec, b: Vec, c: Vec) -> Vec:
@@ -129,28 +130,28 @@ class Sorter:
         return sorted_items(medians)[1][0].shuffle([0] * self.lanes)
 
     def order(self, length: Vec, is_wanted: Callable[[Vec, Vec], Vec] | None = None) -> None:
-        """Sort keys that are not NaN, or with tags +inf. Stretches that are not wanted may stay."""
+        """Sort keys that are not NaN, or with tags +inf. Ranges that are not wanted may stay."""
         pending = Buffer.local(length.builder, INT64, 128, 2)
-        depth, seed = Variables(length.like(0)), Variables(length)
+        depth, seed = Variable(length.like(0)), Variable(length)
 
         def push(start: Vec, stop: Vec) -> None:
-            (top,) = depth.get()
+            top = depth.get()
             pending.set_item(top, 0, value=start)
             pending.set_item(top, 1, value=stop)
             is_work = stop - start > 1
             depth.set(
-                [where(is_work & is_wanted(start, stop) if is_wanted else is_work, top + 1, top)]
+                where(is_work & is_wanted(start, stop) if is_wanted else is_work, top + 1, top)
             )
 
         push(length.like(0), length)
-        for _ in whilst(lambda: depth.get()[0] > 0):
-            depth.set([top := depth.get()[0] - 1])
+        for _ in while_loop(lambda: depth.get() > 0):
+            depth.set(top := depth.get() - 1)
             start, stop = pending.item(top, 0), pending.item(top, 1)
             self._finish(start, stop - start)
             with when(stop - start > self.held * self.lanes):
                 pivot, middle = self._pivot(start, stop, seed), Variables(stop, stop)
                 # If no key is above the pivot, those that equal it go last, and are done with.
-                for attempt in span(0, top.like(2)):
+                for attempt in for_range(0, top.like(2)):
                     with when(middle.get()[0].equals(stop)):
                         tie = where(attempt > 0, np.nan, pivot)
                         end = self.partition(start, stop, lambda x: (x < pivot) | (x <= tie))  # noqa: B023
@@ -161,7 +162,7 @@ class Sorter:
                 for takes_low in is_low_longer, ~is_low_longer:
                     push(where(takes_low, start, high_start), where(takes_low, low_end, stop))
 
-    def without_missing(self, length: Vec) -> tuple[Vec, ...]:
+    def without_missing(self, length: Vec) -> list[Vec]:
         """Turn NaN into infinity. Return the count of the others, and whether any is infinite."""
         seen = Variables(length, length < 0)
         for at in vectors(0, length, self.lanes):
@@ -174,18 +175,18 @@ class Sorter:
 
     def set_aside(self, length: Vec, stays: Callable[[Vec], Vec]) -> Vec:
         """Move rare keys to the end with their tags, and return how many stay."""
-        first = Variables(length)
+        first = Variable(length)
         for at in vectors(0, length, self.lanes):
             with when((~stays(self._load(at.start, at.count)[0])).any()):
-                first.set([least(first.get()[0], at.start)])
-        for j in span(first.get()[0], length):
-            (end,), is_staying = first.get(), stays(self.keys.item(j))
+                first.set(minimum(first.get(), at.start))
+        for j in for_range(first.get(), length):
+            end, is_staying = first.get(), stays(self.keys.item(j))
             for array in self.arrays:
                 this, other = array.item(j), array.item(end)
                 array.set_item(j, value=other)
                 array.set_item(end, value=this)
-            first.set([where(is_staying, end + 1, end)])
-        return first.get()[0]
+            first.set(where(is_staying, end + 1, end))
+        return first.get()
 
     def sort(self, length: Vec, is_wanted: Callable[[Vec, Vec], Vec] | None = None) -> Vec:
         """Sort any keys, with NaN last, and return how many are not NaN."""
@@ -200,7 +201,7 @@ class Sorter:
             return (start < observed) & (observed < stop) | is_wanted(start, stop)  # type: ignore[misc]
 
         self.order(length, is_wanted and is_needed)
-        for j in span(observed, length):
+        for j in for_range(observed, length):
             self.keys.set_item(j, value=self.keys.item(j).like(np.nan))
         return observed
 

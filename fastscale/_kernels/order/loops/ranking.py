@@ -7,7 +7,7 @@ from numba.core import types
 
 from fastscale._compile.arrays import Buffer, Lanes, array_type
 from fastscale._compile.bridge import Loop, inline, python_loop
-from fastscale._compile.control import Variables, when
+from fastscale._compile.control import Variable, when
 from fastscale._compile.lowering import emit
 from fastscale._compile.simd import DOUBLE, INT64, Vec
 from fastscale._expr.statistics import probability
@@ -28,15 +28,15 @@ def _put_untied(
 ) -> None:
     """Do a vector of ranks at once. A target has to have one value for each rank."""
     first = (start + 1).to(DOUBLE).splat(_LANES)
-    earned = Variables(first)
+    earned = Variable(first)
     with when(target.shape[0] > 0):
-        earned.set([target.load(at=Lanes(start, None, _LANES))])
+        earned.set(target.load(at=Lanes(start, None, _LANES)))
     with when(target.shape[0].equals(0)):
         ranks = first + first.counting()
-        earned.set([emit(probability, ranks, count.splat(_LANES), offset.splat(_LANES))])
+        earned.set(emit(probability, ranks, count.splat(_LANES), offset.splat(_LANES)))
     for lane in range(_LANES):
         place = positions.item(f, start + lane).to(INT64)
-        out.set_item(f, place, value=earned.get()[0].shuffle([lane]).first())
+        out.set_item(f, place, value=earned.get().shuffle([lane]).first())
 
 
 def assign_by_rank(dtype: DType) -> Loop:

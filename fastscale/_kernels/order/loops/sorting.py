@@ -9,9 +9,9 @@ from numba.core import types
 
 from fastscale._compile.arrays import Buffer, Lanes, array_type
 from fastscale._compile.bridge import Loop, inline, python_loop, vector_loop
-from fastscale._compile.control import Variables, least, span, vectors, when
+from fastscale._compile.control import Variable, Variables, for_range, vectors, when
 from fastscale._compile.lowering import emit
-from fastscale._compile.simd import DOUBLE, INT64, Vec, is_infinite, is_number, where
+from fastscale._compile.simd import DOUBLE, INT64, Vec, is_infinite, is_number, minimum, where
 from fastscale._expr.statistics import interpolate, locate
 from fastscale._kernels.order.loops import NETWORK_BYTES
 from fastscale._kernels.order.loops.quicksort import Sorter
@@ -23,18 +23,18 @@ MOST_SELECTED = 16
 
 def holds_any(ranks: Buffer, start: Vec, stop: Vec) -> Vec:
     count = ranks.shape[0]
-    is_held = Variables((count > MOST_SELECTED) | count.equals(0))
-    for k in span(0, least(count, MOST_SELECTED)):
-        is_held.set([is_held.get()[0] | (ranks.item(k) >= start) & (ranks.item(k) < stop)])
-    return is_held.get()[0]
+    is_held = Variable((count > MOST_SELECTED) | count.equals(0))
+    for k in for_range(0, minimum(count, MOST_SELECTED)):
+        is_held.include((ranks.item(k) >= start) & (ranks.item(k) < stop))
+    return is_held.get()
 
 
 def sort_runs(dtype: DType) -> Loop:
     """Build `loop(x, bounds, ranks)`, as `runs.sort_rows` describes it."""
 
     def loop(x: Buffer, bounds: Buffer, ranks: Buffer) -> None:
-        for f in span(0, bounds.shape[0]):
-            row, start = x.without(0, least(f, x.shape[0] - 1)), bounds.item(f, 0)
+        for f in for_range(0, bounds.shape[0]):
+            row, start = x.without(0, minimum(f, x.shape[0] - 1)), bounds.item(f, 0)
             is_wanted = functools.partial(holds_any, ranks.without(0, f))
             Sorter(row.starting_at(start)).sort(bounds.item(f, 1) - start, is_wanted)
 
@@ -48,8 +48,8 @@ def sort_with_positions(dtype: DType) -> Loop:
     """
 
     def loop(x: Buffer, positions: Buffer) -> None:
-        for f in span(0, x.shape[0]):
-            for j in span(0, x.shape[1]):
+        for f in for_range(0, x.shape[0]):
+            for j in for_range(0, x.shape[1]):
                 positions.set_item(f, j, value=j)
             Sorter(x.without(0, f), positions.without(0, f)).sort(x.shape[1])
 
@@ -103,7 +103,7 @@ def _select(run: Buffer, numerators: Buffer, *method: Vec) -> tuple[Vec, ...]:
     sorter, wanted = Sorter(run), numerators.shape[0] * 2
     count, has_infinity = sorter.without_missing(run.shape[0])
     ranks = Buffer.local(count.builder, INT64, MOST_SELECTED).starting_at(0, shape=(wanted,))
-    for k in span(0, least(wanted, MOST_SELECTED), 2):
+    for k in for_range(0, minimum(wanted, MOST_SELECTED), 2):
         below, above, _ = emit(locate, count.to(DOUBLE), numerators.item(k / 2), *method)
         ranks.set_item(k, value=below)
         ranks.set_item(k + 1, value=above)
@@ -114,29 +114,29 @@ def _select(run: Buffer, numerators: Buffer, *method: Vec) -> tuple[Vec, ...]:
 def _from_runs(
     runs: Buffer, numerators: Buffer, denominator: Vec, stepwise: Vec, out: Buffer
 ) -> Vec:
-    infinite = Variables(runs.shape[0] < 0)
-    for f in span(0, runs.shape[0]):
+    infinite = Variable(runs.shape[0] < 0)
+    for f in for_range(0, runs.shape[0]):
         count, has_infinity = _select(runs.without(0, f), numerators, denominator, stepwise)
-        infinite.set([infinite.get()[0] | has_infinity])
-        for k in span(0, numerators.shape[0]):
+        infinite.include(has_infinity)
+        for k in for_range(0, numerators.shape[0]):
             *ranks, fraction = emit(
                 locate, count.to(DOUBLE), numerators.item(k), denominator, stepwise
             )
             low, high = (runs.number(f, rank.to(INT64)) for rank in ranks)
             out.set_item(k, f, value=emit(interpolate, count.to(DOUBLE), low, high, fraction)[0])
-    return infinite.get()[0]
+    return infinite.get()
 
 
 def _from_sorted_columns(
     x: Buffer, numerators: Buffer, denominator: Vec, stepwise: Vec, out: Buffer
 ) -> Vec:
-    (length, features), infinite = x.shape, Variables(x.shape[0] < 0)
+    (length, features), infinite = x.shape, Variable(x.shape[0] < 0)
     for at in vectors(0, features, _LANES):
         last = x.load(length - 1, at=at)
         is_full, ends = ~(~is_number(last)).any(), Variables(length.to(DOUBLE).splat(_LANES), last)
         with when(~is_full):
             ends.set([last.like(0), last])
-            for r in span(0, length):
+            for r in for_range(0, length):
                 (count, last), value = ends.get(), x.load(r, at=at)
                 ends.set(
                     [
@@ -145,10 +145,8 @@ def _from_sorted_columns(
                     ]
                 )
         count, last = ends.get()
-        infinite.set(
-            [infinite.get()[0] | (is_infinite(x.load(0, at=at)) | is_infinite(last)).any()]
-        )
-        for k in span(0, numerators.shape[0]):
+        infinite.include((is_infinite(x.load(0, at=at)) | is_infinite(last)).any())
+        for k in for_range(0, numerators.shape[0]):
             method = (
                 number.splat(_LANES) for number in (numerators.item(k), denominator, stepwise)
             )
@@ -156,12 +154,12 @@ def _from_sorted_columns(
             # Without gaps, the first lane's ranks serve them all.
             found = Variables(*(x.load(rank.first().to(INT64), at=at) for rank in ranks))
             with when(~is_full):
-                for r in span(0, length):
+                for r in for_range(0, length):
                     is_here = (rank.equals(r.to(DOUBLE).splat(_LANES)) for rank in ranks)
                     found.set(map(where, is_here, [x.load(r, at=at)] * 2, found.get()))
             low, high = found.get()
             out.store(k, at=at, value=emit(interpolate, count, low, high, fraction)[0])
-    return infinite.get()[0]
+    return infinite.get()
 
 
 def read_off(source: DType, is_sorted: bool) -> Loop:

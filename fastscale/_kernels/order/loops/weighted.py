@@ -11,7 +11,7 @@ from numba.core import types
 
 from fastscale._compile.arrays import Buffer, Lanes, array_type
 from fastscale._compile.bridge import Loop, vector_loop
-from fastscale._compile.control import Variables, least, span, vectors, when, whilst
+from fastscale._compile.control import Variable, Variables, for_range, vectors, when, while_loop
 from fastscale._compile.simd import (
     DOUBLE,
     INT64,
@@ -20,6 +20,7 @@ from fastscale._compile.simd import (
     fma,
     is_infinite,
     is_number,
+    minimum,
     register_lanes,
     rounded,
     to_front,
@@ -36,29 +37,29 @@ _SKIPPED = 32
 
 
 def _sum(weights: Buffer, start: Vec, stop: Vec) -> Vec:
-    total = Variables(start.like(0).splat(8))
+    total = Variable(start.like(0).splat(8))
     for at in vectors(start, stop, 8):
-        total.set([total.get()[0] + weights.load(at=at, into=INT64)])
-    return total.get()[0].fold(Vec.__add__)
+        total.add(weights.load(at=at, into=INT64))
+    return total.get().fold(Vec.__add__)
 
 
 def _select(keys: Buffer, tags: Buffer, count: Vec, before: Buffer, wanted: Buffer) -> None:
-    """Sort the stretches whose weights reach into a wanted span.
+    """Sort the ranges whose weights reach into a wanted span.
 
-    `before` has the weight before each end of a stretch so far, and -1 elsewhere.
+    `before` has the weight before each end of a range so far, and -1 elsewhere.
     """
 
     def is_wanted(start: Vec, stop: Vec) -> Vec:
-        # A new stretch shares one end with the stretch that it was cut from.
+        # A new range shares one end with the range that it was cut from.
         with when(before.item(start) < 0):
             before.set_item(start, value=before.item(stop) - _sum(tags, start, stop))
         with when(before.item(stop) < 0):
             before.set_item(stop, value=before.item(start) + _sum(tags, start, stop))
-        found = Variables(start < 0)
-        for k in span(0, wanted.shape[0]):
+        found = Variable(start < 0)
+        for k in for_range(0, wanted.shape[0]):
             reaches = before.item(stop) >= wanted.item(k, 0)
-            found.set([found.get()[0] | reaches & (before.item(start) <= wanted.item(k, 1))])
-        return found.get()[0]
+            found.include(reaches & (before.item(start) <= wanted.item(k, 1)))
+        return found.get()
 
     Sorter(keys, tags).order(count, is_wanted)
 
@@ -75,12 +76,12 @@ def _collect(run: Buffer, weights: Buffer, keys: Buffer, tags: Buffer) -> tuple[
     Return their number and weight, the weight of all that are observed, and any infinity.
     """
     length, lanes = run.shape[0], register_lanes(8)
-    rough = Variables(length.to(DOUBLE).splat(lanes).like(0))
+    rough = Variable(length.to(DOUBLE).splat(lanes).like(0))
     for at in vectors(0, length, lanes):
         is_observed = is_number(at.padded(run.load(at=at)))
-        rough.set([rough.get()[0] + where(is_observed, weights.load(at=at), 0)])
+        rough.add(where(is_observed, weights.load(at=at), 0))
     # In two factors, nothing overflows.
-    roughly = rough.get()[0].fold(Vec.__add__)
+    roughly = rough.get().fold(Vec.__add__)
     largest = (2 * length).to(DOUBLE).intrinsic("sqrt") * 1e154
     factor = (1 / where(roughly < np.inf, roughly.intrinsic("sqrt"), largest)).splat(lanes)
     nothing = length.like(0).splat(lanes)
@@ -101,16 +102,16 @@ def _collect(run: Buffer, weights: Buffer, keys: Buffer, tags: Buffer) -> tuple[
 
 def _advance(tags: Buffer, count: Vec, weight: Vec, reached: Variables) -> None:
     """Move a place, and the weight before it, on to the first value that reaches some weight."""
-    ahead = Variables(weight)
+    ahead = Variable(weight)
 
     def falls_short(stride: int) -> Vec:
         j, passed = reached.get()
-        ahead.set([passed + _sum(tags, j, least(j + stride, count))])
-        return (j + stride <= count) & (ahead.get()[0] < weight)
+        ahead.set(passed + _sum(tags, j, minimum(j + stride, count)))
+        return (j + stride <= count) & (ahead.get() < weight)
 
     for stride in _SKIPPED, 1:
-        for _ in whilst(functools.partial(falls_short, stride)):
-            reached.set([reached.get()[0] + stride, *ahead.get()])
+        for _ in while_loop(functools.partial(falls_short, stride)):
+            reached.set([reached.get()[0] + stride, ahead.get()])
 
 
 def select_weighted(source: DType) -> Loop:
@@ -126,31 +127,31 @@ def select_weighted(source: DType) -> Loop:
         runs: Buffer, weights: Buffer, q: Buffer, error: Buffer, room: Sequence[Buffer], out: Buffer
     ) -> Vec:
         (features, length), (keys, tags, before, wanted) = runs.shape, room
-        has_infinity = Variables(length < 0)
-        for f in span(0, features):
+        has_infinity = Variable(length < 0)
+        for f in for_range(0, features):
             count, finite, total, is_any_infinite = _collect(
                 runs.without(0, f), weights.without(0, f), keys, tags
             )
-            has_infinity.set([has_infinity.get()[0] | is_any_infinite])
+            has_infinity.include(is_any_infinite)
             rounding = length + ((error.item(f) + 2.0**-50) * total.to(DOUBLE)).to(INT64)
-            for k in span(0, q.shape[0]):
+            for k in for_range(0, q.shape[0]):
                 slack = where((q.item(k) > 0) & (q.item(k) < 1), rounding, 0)
                 share = where(q.item(k) < 1, (q.item(k) * total.to(DOUBLE)).to(INT64), total)
                 wanted.set_item(k, 0, value=share - slack)
-                wanted.set_item(k, 1, value=least(share + slack, total - 1))
-            for j in span(0, count, 8):
+                wanted.set_item(k, 1, value=minimum(share + slack, total - 1))
+            for j in for_range(0, count, 8):
                 before.store(at=Lanes(j, None, 8), value=j.like(-1).splat(8))
             before.set_item(count, value=finite)
             before.set_item(0, value=finite.like(0))
             _select(keys, tags, count, before, wanted)
             beyond = where(total > 0, total.to(DOUBLE).like(np.inf), np.nan)
-            for side in span(0, f.like(2)):
+            for side in for_range(0, f.like(2)):
                 reached = Variables(f.like(0), f.like(0))
-                for k in span(0, q.shape[0]):
+                for k in for_range(0, q.shape[0]):
                     _advance(tags, count, wanted.item(k, side) + side, reached)
                     j, _ = reached.get()
                     out.set_item(side, k, f, value=where(j < count, keys.item(j), beyond))
-        return has_infinity.get()[0]
+        return has_infinity.get()
 
     row, integers = array_type(np.float64, 1), array_type(np.int64, 1)
     room = types.Tuple([row, integers, integers, array_type(np.int64, 2)])
@@ -180,7 +181,7 @@ def filter_weighted(dtype: DType, with_ties: bool) -> Loop:
         # A position within the chunk fills a lane as wide as a value's, and a weight may not.
         kinds = runs.element, ir.IntType(8 * runs.itemsize)
         scratch = [Buffer.local(zero.builder, kind, _CHUNK + lanes) for kind in kinds]
-        has_infinity = Variables(zero > 0)
+        has_infinity = Variable(zero > 0)
 
         def load(f: Vec, at: Lanes) -> tuple[Vec, Vec]:
             x = at.padded(runs.without(0, f).load(at=at, into=runs.element))
@@ -193,27 +194,27 @@ def filter_weighted(dtype: DType, with_ties: bool) -> Loop:
                 state.set([total + where(is_number(x), weight, 0), infinite | is_infinite(x)])
             total, infinite = state.get()
             totals.set_item(f, value=totals.item(f) + total.fold(Vec.__add__))
-            has_infinity.set([has_infinity.get()[0] | infinite.any()])
+            has_infinity.include(infinite.any())
 
         def through_bracket(f: Vec, w: Vec, start: Vec, stop: Vec) -> None:
             low, high = (edges.item(f, w, side).to(runs.element).splat(lanes) for side in (0, 1))
-            used, tallies = Variables(zero), Variables(*[zero.splat(lanes)] * (1 + 2 * with_ties))
-            positions = Variables(zero.to(kinds[1]).splat(lanes).counting())
+            used, tallies = Variable(zero), Variables(*[zero.splat(lanes)] * (1 + 2 * with_ties))
+            positions = Variable(zero.to(kinds[1]).splat(lanes).counting())
 
             def take(x: Vec, weight: Vec) -> None:
-                (count,), (places,) = used.get(), positions.get()
-                positions.set([places + lanes])
+                count, places = used.get(), positions.get()
+                positions.set(places + lanes)
                 inside = ~(x <= low) & (x < high)
                 for buffer, item in zip(scratch, (x, places), strict=True):
                     buffer.store(at=Lanes(count, None, lanes), value=to_front(item, inside))
-                used.set([count + count_of(inside)])
+                used.set(count + count_of(inside))
                 pairs = zip(tallies.get(), (x <= low, x.equals(low), x.equals(high)), strict=False)
                 tallies.set([tally + where(counts, weight, 0) for tally, counts in pairs])
 
             # As in `filter_runs`, a whole stride is read before any store.
             stride = 4 * lanes
             even = stop - ((stop - start) & (stride - 1))
-            for j in span(start, even, stride):
+            for j in for_range(start, even, stride):
                 for array in runs.without(0, f), weights:
                     array.prefetch(at=Lanes(j + _CHUNK, None, stride), ahead=0)
                 for item in [load(f, Lanes(j + k, None, lanes)) for k in range(0, stride, lanes)]:
@@ -222,19 +223,19 @@ def filter_weighted(dtype: DType, with_ties: bool) -> Loop:
                 take(*load(f, at))
             for k, tally in enumerate(tallies.get()):
                 sums.set_item(f, w, k, value=sums.item(f, w, k) + tally.fold(Vec.__add__))
-            to = filled.add_atomically(f, w, value=(count := used.get()[0]))
+            to = filled.add_atomically(f, w, value=(count := used.get()))
             with when(to + count <= kept[0].shape[2]):
-                for j in span(0, count):
+                for j in for_range(0, count):
                     place = start + scratch[1].item(j).to(INT64)
                     kept[0].set_item(f, w, to + j, value=scratch[0].item(j))
                     kept[1].set_item(f, w, to + j, value=weights.item(place))
 
-        for f in span(0, runs.shape[0]):
-            for start in span(0, length, _CHUNK):
-                survey(f, start, stop := least(start + _CHUNK, length))
-                for w in span(0, edges.shape[1]):
+        for f in for_range(0, runs.shape[0]):
+            for start in for_range(0, length, _CHUNK):
+                survey(f, start, stop := minimum(start + _CHUNK, length))
+                for w in for_range(0, edges.shape[1]):
                     through_bracket(f, w, start, stop)
-        return has_infinity.get()[0]
+        return has_infinity.get()
 
     floats, integers = array_type(np.float64, 3), [array_type(np.int64, n) for n in (1, 3, 2)]
     return vector_loop(

@@ -16,7 +16,15 @@ from numba.core import types
 
 from fastscale._compile.arrays import Buffer, Lanes, array_type
 from fastscale._compile.bridge import Loop, vector_loop
-from fastscale._compile.control import Variables, least, seldom, span, vectors, when, whilst
+from fastscale._compile.control import (
+    Variable,
+    Variables,
+    for_range,
+    seldom,
+    vectors,
+    when,
+    while_loop,
+)
 from fastscale._compile.lowering import add_totals, combiners, emit, lower
 from fastscale._compile.simd import (
     DOUBLE,
@@ -30,6 +38,8 @@ from fastscale._compile.simd import (
     interleaved,
     is_number,
     leading_zeros,
+    maximum,
+    minimum,
     register_lanes,
     rounded,
     to_front,
@@ -62,7 +72,7 @@ class _Bins:
         self._shift, self._room = shift, room
 
     def clear(self) -> None:
-        for slot in span(0, self._size + 1):
+        for slot in for_range(0, self._size + 1):
             self._slots.set_item(slot, value=slot.like(0))
         self._edges.set_item(0, value=self._size.like(_MISSING))
         self._sums.store(at=self._place(self._size.like(0)), value=self._no_sums())
@@ -81,43 +91,43 @@ class _Bins:
         shift, size = self._shift.splat(x.lanes), self._size.splat(x.lanes)
         bits = (x + 0.0).view()  # This turns -0.0 into 0.0.
         edge = (key := bits >> shift) << shift
-        slot = Variables((key ^ where(edge < 0, size >> 1, 0)) & (size - 1))  # A half for a sign.
+        slot = Variable((key ^ where(edge < 0, size >> 1, 0)) & (size - 1))  # A half for a sign.
         with when(self._shift < _WIDE_BINS):
-            slot.set([(key * _GOLDEN >> 32) * size >> 32])
+            slot.set((key * _GOLDEN >> 32) * size >> 32)
         is_observed = is_number(x)
         return (
             where(is_observed, edge, _MISSING),
-            where(is_observed, slot.get()[0], size),
+            where(is_observed, slot.get(), size),
             as_float(bits - edge),
         )
 
-    def _find(self, edge: Vec, first: Vec, count: Variables) -> Vec:
+    def _find(self, edge: Vec, first: Vec, count: Variable) -> Vec:
         """Return the number of an edge's bin, which may be new. Past the room, that is 0."""
-        slot = Variables(first)
+        slot = Variable(first)
 
         def is_of_another() -> Vec:
-            number = self._number_in(slot.get()[0])
+            number = self._number_in(slot.get())
             return (number > 0) & ~self._edges.item(number).equals(edge)
 
-        for _ in whilst(is_of_another):
-            slot.set([(slot.get()[0] + 1) & (self._size - 1)])
-        with when(self._number_in(slot.get()[0]).equals(0)):
-            count.set([new := count.get()[0] + 1])
+        for _ in while_loop(is_of_another):
+            slot.set((slot.get() + 1) & (self._size - 1))
+        with when(self._number_in(slot.get()).equals(0)):
+            count.set(new := count.get() + 1)
             with when(new <= self._room):
-                self._slots.set_item(slot.get()[0], value=new)
+                self._slots.set_item(slot.get(), value=new)
                 self._edges.set_item(new, value=edge)
                 self._sums.store(at=self._place(new), value=self._no_sums())
-        return self._number_in(slot.get()[0])
+        return self._number_in(slot.get())
 
-    def add(self, x: Buffer, weights: Any, length: Vec, count: Variables, ends: Variables) -> None:
+    def add(self, x: Buffer, weights: Any, length: Vec, count: Variable, ends: Variables) -> None:
         """Add values. `count` is the number of bins, and passes the room if that runs out."""
         lanes = register_lanes(8)
         edges, slots, powers = (
             Buffer.local(x.builder, element, each * _BATCH)
             for element, each in ((INT64, 1), (INT32, 1), (DOUBLE, 4))
         )
-        for start in span(0, length, _BATCH):
-            batch = where(count.get()[0] > self._room, 0, least(length - start, _BATCH))
+        for start in for_range(0, length, _BATCH):
+            batch = where(count.get() > self._room, 0, minimum(length - start, _BATCH))
             for at in vectors(0, batch, lanes):
                 values = at.padded(x.load(at=at.moved(start)))
                 ends.set(emit(EXTREMA.combined, ends.get(), lower(EXTREMA.graph, {"x": values})))
@@ -128,31 +138,31 @@ class _Bins:
                 for _ in range(3):
                     terms.append(terms[-1] * offset)
                 powers.store(at=Lanes(at.start * 4, None, 4 * lanes), value=interleaved(terms))
-            for i in span(0, batch):
+            for i in for_range(0, batch):
                 edge, slot = edges.item(i), slots.item(i).to(INT64)
-                number = Variables(self._number_in(slot))
-                with seldom(~self._edges.item(number.get()[0]).equals(edge)):
-                    number.set([self._find(edge, slot, count)])
-                at = self._place(number.get()[0])
+                number = Variable(self._number_in(slot))
+                with seldom(~self._edges.item(number.get()).equals(edge)):
+                    number.set(self._find(edge, slot, count))
+                at = self._place(number.get())
                 sums = self._sums.load(at=at) + powers.load(at=self._place(i))
                 self._sums.store(at=at, value=sums)
 
     def write_points(self, count: Vec, points: Buffer, masses: Buffer) -> Vec:
         """Write the Gauss points of so many bins, and return their number."""
-        lanes, written = register_lanes(8), Variables(count.like(0))
+        lanes, written = register_lanes(8), Variable(count.like(0))
         last = as_float((count.like(1) << self._shift) - 1).splat(lanes)
-        for first in span(1, count + 1, lanes):
-            at = Lanes(first, bins := least(count + 1 - first, lanes), lanes)
+        for first in for_range(1, count + 1, lanes):
+            at = Lanes(first, bins := minimum(count + 1 - first, lanes), lanes)
             sums = self._sums.load(at=Lanes(first * 4, bins * 4, 4 * lanes))
             mass, *powers = (sums.shuffle(list(range(k, 4 * lanes, 4))) for k in range(4))
             for offset, share in _gauss_rule(*(power / mass for power in powers)):
                 inside = rounded(at_most(at_least(offset, 0), last))
                 point = (self._edges.load(at=at, into=INT64) + inside).view()
-                is_kept, (place,) = at.within(share > 0), written.get()
+                is_kept, place = at.within(share > 0), written.get()
                 for row, value in (points, point), (masses, mass * share):
                     row.store(at=Lanes(place, None, lanes), value=to_front(value, is_kept))
-                written.set([place + count_of(is_kept)])
-        return written.get()[0]
+                written.set(place + count_of(is_kept))
+        return written.get()
 
 
 def _gauss_rule(mean: Vec, mean_square: Vec, mean_cube: Vec) -> list[tuple[Vec, Vec]]:
@@ -176,44 +186,46 @@ def condense(source: DType, in_columns: bool, is_weighted: bool) -> Loop:
 
     def loop(x: Buffer, weights: Any, shifts: Buffer, room: Vec, *written: Any) -> Vec:
         (features, length), (ends, (points, masses), counts, space) = x.shape, written
-        together, most = BINNED_FEATURES if in_columns else 1, Variables(room.like(1))
+        together, most = BINNED_FEATURES if in_columns else 1, Variable(room.like(1))
         *tables, tile, used = space
 
         def bins_of(f: Vec) -> _Bins:
             return _Bins(tables, f & (together - 1), shifts.item(f), room)
 
         def add(f: Vec, values: Buffer, top: Vec, rows: Vec) -> None:
-            count, model = Variables(counts.item(f)), room.to(DOUBLE).splat(register_lanes(8))
+            count, model = Variable(counts.item(f)), room.to(DOUBLE).splat(register_lanes(8))
             more = Variables(*map(model.like, EXTREMA.identities))
             of_values = weights and weights.without(0, f).starting_at(top)
             bins_of(f).add(values, of_values, rows, count, more)
-            counts.set_item(f, value=count.get()[0])
+            counts.set_item(f, value=count.get())
             add_totals(EXTREMA, ends, f, map(Vec.fold, more.get(), combiners(EXTREMA)))
 
-        for first in span(0, features, together):
-            stop = least(first + together, features)
-            for f in span(first, stop):
+        for first in for_range(0, features, together):
+            stop = minimum(first + together, features)
+            for f in for_range(first, stop):
                 bins_of(f).clear()
                 counts.set_item(f, value=f.like(0))
             if in_columns:
-                for top in span(0, length, BINNED_VALUES):
-                    rows = least(length - top, BINNED_VALUES)
+                for top in for_range(0, length, BINNED_VALUES):
+                    rows = minimum(length - top, BINNED_VALUES)
                     columns = x.starting_at(first, top).transposed()
                     ahead = columns.stride(0) * _AHEAD
                     transpose_into(columns, tile, rows, stop - first, ahead, is_padded=True)
-                    for f in span(first, stop):
+                    for f in for_range(first, stop):
                         add(f, tile.without(0, f - first), top, rows)
             else:
                 add(first, x.without(0, first), length.like(0), length)
-            for f in span(first, stop):
+            for f in for_range(first, stop):
                 into = (table.without(0, f) for table in (points, masses))
-                used.set_item(f, value=bins_of(f).write_points(least(counts.item(f), room), *into))
-                most.set([most.get()[0].intrinsic("smax", used.item(f))])
-        for f in span(0, features):
-            for j in span(used.item(f), most.get()[0]):
+                used.set_item(
+                    f, value=bins_of(f).write_points(minimum(counts.item(f), room), *into)
+                )
+                most.set(maximum(most.get(), used.item(f)))
+        for f in for_range(0, features):
+            for j in for_range(used.item(f), most.get()):
                 points.set_item(f, j, value=j.to(DOUBLE).like(np.nan))
                 masses.set_item(f, j, value=j.to(DOUBLE).like(0))
-        return most.get()[0]
+        return most.get()
 
     integers, table = array_type(np.int64, 1), array_type(np.float64, 2)
     tile = array_type(np.float32 if source == np.float32 else np.float64, 2)
@@ -230,15 +242,15 @@ def choose_shifts(dtype: DType) -> Loop:
     """
 
     def loop(ordered: Buffer, bins: Vec, shifts: Buffer, counts: Buffer) -> None:
-        for f in span(0, ordered.shape[0]):
-            for bit in span(0, counts.shape[0]):
+        for f in for_range(0, ordered.shape[0]):
+            for bit in for_range(0, counts.shape[0]):
                 counts.set_item(bit, value=f.like(0))
-            for j in span(1, ordered.shape[1]):
+            for j in for_range(1, ordered.shape[1]):
                 before, after = ((ordered.number(f, k) + 0.0).view() for k in (j - 1, j))
                 zeros = leading_zeros(before ^ after)
                 counts.set_item(zeros, value=counts.item(zeros) + 1)
             state = Variables(f.like(0), f.like(0))
-            for zeros in span(0, f.like(64)):
+            for zeros in for_range(0, f.like(64)):
                 parted, shift = state.get()
                 parted += counts.item(zeros)
                 state.set([parted, where((parted >= bins) & shift.equals(0), 64 - zeros, shift)])

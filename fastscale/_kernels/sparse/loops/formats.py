@@ -9,14 +9,14 @@ from numba.core import types
 
 from fastscale._compile.arrays import Buffer, Lanes, array_type, picked
 from fastscale._compile.bridge import Loop, python_loop, vector_loop
-from fastscale._compile.control import span
+from fastscale._compile.control import for_range
 from fastscale._compile.simd import INT64, Vec
 from fastscale._types import Array, DType
 
 #: How many values ahead the place of a scattered one is asked for.
 _LEAD = 64
-#: The same for the stretches of a band.
-_STRETCH_LEAD = 3
+#: The same for the ranges of a band.
+_SEGMENT_LEAD = 3
 _PLACES = array_type(np.int64, 1)
 
 
@@ -75,7 +75,7 @@ def regroup(bits: DType, index: DType, is_banded: bool) -> Loop:
     """Build `loop((x, indices), (starts, stops), first, cursors, (new_x, new_indices))`.
 
     Each value between a start and a stop goes to the cursor of its index, with the number of its
-    segment from `first` on. In a band, those stretches lie apart, and the cursors are few.
+    segment from `first` on. In a band, those ranges lie apart, and the cursors are few.
     """
 
     def loop(
@@ -91,12 +91,12 @@ def regroup(bits: DType, index: DType, is_banded: bool) -> Loop:
             for array in arrays:
                 array.prefetch(at=Lanes(place, None, 1), ahead=ahead)
 
-        for segment in span(0, starts.shape[0]):
+        for segment in for_range(0, starts.shape[0]):
             if is_banded:
-                later = segment + _STRETCH_LEAD
-                for j in span(picked(starts, later), picked(stops, later) + 8, 8):
+                later = segment + _SEGMENT_LEAD
+                for j in for_range(picked(starts, later), picked(stops, later) + 8, 8):
                     ask_for(stored, j)
-            for j in span(starts.item(segment), stops.item(segment)):
+            for j in for_range(starts.item(segment), stops.item(segment)):
                 place = cursors.item(group := indices.item(j).to(INT64))
                 if is_banded:
                     ask_for(new, place, ahead=64)

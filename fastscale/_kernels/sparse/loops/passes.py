@@ -1,6 +1,6 @@
 """The kernels that make one pass over the stored values of a CSR or CSC matrix.
 
-They run the same steps as the dense kernel. A *segment* is the stretch of values between two index
+They run the same steps as the dense kernel. A *segment* is the range of values between two index
 pointers. Either each segment is a feature, or features are `indexed`: each value's index names its
 feature.
 """
@@ -17,11 +17,19 @@ from numba.core import types
 
 from fastscale._compile.arrays import Buffer, Lanes, array_type
 from fastscale._compile.bridge import Loop, vector_loop
-from fastscale._compile.control import Variables, least, span, vectors
+from fastscale._compile.control import Variable, Variables, for_range, vectors
 from fastscale._compile.lowering import combiners, emit, lower, precision, variant
-from fastscale._compile.simd import DOUBLE, INT64, Vec, at_most, interleaved, register_lanes
+from fastscale._compile.simd import (
+    DOUBLE,
+    INT64,
+    Vec,
+    at_most,
+    interleaved,
+    minimum,
+    register_lanes,
+)
 from fastscale._expr.steps import Formula, Program, Reduction
-from fastscale._kernels.dense.loops.stats import TileTable, input_types
+from fastscale._kernels.dense.loops.stats import TileStats, input_types
 from fastscale._kernels.sparse.loops import indexed_widths
 from fastscale._types import DType
 
@@ -31,29 +39,29 @@ _PREFETCH_BYTES = 2048
 
 
 def _apply(
-    formula: Formula, indexed: bool, matrix: Sequence[Buffer], table: TileTable, out: Buffer
+    formula: Formula, indexed: bool, matrix: Sequence[Buffer], stats: TileStats, out: Buffer
 ) -> Vec:
     x, indices, pointers = matrix
-    formula, seen = variant(formula, out.element), Variables(table.count < 0)
+    formula, seen = variant(formula, out.element), Variable(stats.count < 0)
     element, lanes = precision(formula, x.element, out.element)
-    for segment in span(0, table.count):
+    for segment in for_range(0, stats.count):
         for at in vectors(pointers.item(segment), pointers.item(segment + 1), lanes):
             x.prefetch(at=at, ahead=_PREFETCH_BYTES)
             features = indices.load(at=at, into=INT64) if indexed else segment
-            parameters = table.read(formula.needs, features, element, lanes)
+            parameters = stats.read(formula.needs, features, element, lanes)
             result, refused = lower(formula.graph, parameters | {"x": x.load(at=at, into=element)})
             out.store(at=at, value=result)
             if refused is not None:
-                seen.set([seen.get()[0] | at.within(refused).any()])
-    return seen.get()[0]
+                seen.include(at.within(refused).any())
+    return seen.get()
 
 
 def _reduce_segments(
-    terms: Reduction, matrix: Sequence[Buffer], table: TileTable, totals: Buffer, weights: Any
+    terms: Reduction, matrix: Sequence[Buffer], stats: TileStats, totals: Buffer, weights: Any
 ) -> None:
     (x, indices, pointers), lanes = matrix, terms.lanes
-    for segment in span(0, table.count):
-        parameters = table.read(terms.needs, segment, DOUBLE, lanes)
+    for segment in for_range(0, stats.count):
+        parameters = stats.read(terms.needs, segment, DOUBLE, lanes)
         state = Variables(*map(segment.to(DOUBLE).splat(lanes).like, terms.identities))
         for at in vectors(pointers.item(segment), pointers.item(segment + 1), lanes):
             x.prefetch(at=at, ahead=_PREFETCH_BYTES)
@@ -84,11 +92,11 @@ class _Staged:
 
 
 def _reduce_indexed(
-    terms: Reduction, matrix: Sequence[Buffer], table: TileTable, totals: Buffer, weights: Any
+    terms: Reduction, matrix: Sequence[Buffer], stats: TileStats, totals: Buffer, weights: Any
 ) -> None:
     """Neighbours may share a feature, so values are added to their totals one at a time."""
     (x, indices, pointers), lanes = matrix, register_lanes(8)
-    flat, ufuncs = totals.without(0, table.count.like(0)), list(terms.totals.values())
+    flat, ufuncs = totals.without(0, stats.count.like(0)), list(terms.totals.values())
     sums_width, ends_width = indexed_widths(ufuncs)
     sums, ends = (
         _Staged(x.builder, sums_width, operator.add),
@@ -98,7 +106,7 @@ def _reduce_indexed(
     def stage(segment: Vec, at: Lanes, in_batch: Lanes) -> None:
         x.prefetch(at=at, ahead=_PREFETCH_BYTES)
         values, weight = x.load(at=at), weights and weights.item(segment).splat(lanes)
-        parameters = table.read(terms.needs, indices.load(at=at, into=INT64), DOUBLE, lanes)
+        parameters = stats.read(terms.needs, indices.load(at=at, into=INT64), DOUBLE, lanes)
         results = lower(terms.graph, parameters | {"x": values, "weight": weight})
         pairs = list(zip(ufuncs, results, strict=True))
         sums.put(in_batch, [values.like(1), *(term for ufunc, term in pairs if ufunc is np.add)])
@@ -106,12 +114,12 @@ def _reduce_indexed(
             others = ((ufunc, term) for ufunc, term in pairs if ufunc is not np.add)
             ends.put(in_batch, [term if ufunc is np.fmin else -term for ufunc, term in others])
 
-    for segment in span(0, table.count):
+    for segment in for_range(0, stats.count):
         stop = pointers.item(segment + 1)
-        for start in span(pointers.item(segment), stop, _BATCH):
-            for at in vectors(0, batch := least(stop - start, _BATCH), lanes):
+        for start in for_range(pointers.item(segment), stop, _BATCH):
+            for at in vectors(0, batch := minimum(stop - start, _BATCH), lanes):
                 stage(segment, at.moved(start), at)
-            for i in span(0, batch):
+            for i in for_range(0, batch):
                 feature = indices.load(at=Lanes(start + i, None, 1), into=INT64).first()
                 sums.add(i, flat, row := feature * (sums_width + ends_width))
                 if ends_width:
@@ -131,12 +139,12 @@ def sparse_pass(
 
     def loop(matrix: Sequence[Buffer], inputs: Any, out: Buffer, weights: Any) -> Any:
         segments = matrix[2].shape[0] - 1
-        table = TileTable(program, inputs, segments.like(0), segments, 0)
+        stats = TileStats(program, inputs, segments.like(0), segments, 0)
         if isinstance(step, Formula):
-            return _apply(step, indexed, matrix, table, out)
+            return _apply(step, indexed, matrix, stats, out)
         assert isinstance(step, Reduction)
         reduce = _reduce_indexed if indexed else _reduce_segments
-        return reduce(step, matrix, table, out, weights)
+        return reduce(step, matrix, stats, out, weights)
 
     matrix = types.Tuple([array_type(dtype, 1) for dtype in (source, index, np.int64)])
     out = array_type(np.float64, 2) if program.reduces else array_type(target, 1)

@@ -1,6 +1,6 @@
 """The kernel that finds the quantiles of each row's window, or the row's rank in it.
 
-A stretch of about three windows is sorted once. A window is then a set of places in that order,
+A batch of about three windows is sorted once. A window is then a set of places in that order,
 held as bits, so a value enters or leaves by one flip.
 """
 
@@ -13,16 +13,16 @@ from numba.core import types
 
 from fastscale._compile.arrays import Buffer, array_type
 from fastscale._compile.bridge import Loop, vector_loop
-from fastscale._compile.control import Variables, least, span, when, whilst
+from fastscale._compile.control import Variable, Variables, for_range, when, while_loop
 from fastscale._compile.lowering import emit
-from fastscale._compile.simd import DOUBLE, INT64, Vec, call, is_number, where
+from fastscale._compile.simd import DOUBLE, INT64, Vec, call, is_number, maximum, minimum, where
 from fastscale._compile.targets import target_has
 from fastscale._expr.statistics import interpolate, locate, probability
 from fastscale._kernels.order.loops.quicksort import Sorter
 from fastscale._kernels.windows.loops import FEWEST_SORTED, SCRATCH_ROWS
 
 #: The log of the places that one running count covers.
-_SECTION = 11
+_LOG_SUPERBLOCK = 11
 
 
 def _count(word: Vec) -> Vec:
@@ -34,28 +34,28 @@ def _from_nth_bit(word: Vec, n: Vec) -> Vec:
     if target_has("bmi2"):
         kept = (n.like(-1) << n).value
         return n.wrap(call(n.builder, "llvm.x86.bmi.pdep.64", INT64, kept, word.value))
-    rest = Variables(word)
-    for _ in span(0, n):
-        rest.set([rest.get()[0] & (rest.get()[0] - 1)])
-    return rest.get()[0]
+    rest = Variable(word)
+    for _ in for_range(0, n):
+        rest.set(rest.get() & (rest.get() - 1))
+    return rest.get()
 
 
 class _Places:
-    """The places that a window holds, in a sorted stretch."""
+    """The places that a window holds, in a sorted batch."""
 
     def __init__(self, keys: Buffer, scratch: Buffer, length: Vec, marks: int) -> None:
-        tags, self.places, self._words, self._sections, self._firsts, self._stops = (
+        tags, self.places, self._words, self._superblocks, self._firsts, self._stops = (
             scratch.without(0, length.like(k)) for k in range(SCRATCH_ROWS)
         )
-        for j in span(0, length):
+        for j in for_range(0, length):
             tags.set_item(j, value=j)
         self.keys, self._observed, zero = keys, Sorter(keys, tags).sort(length), length.like(0)
-        for place in span(0, length):
+        for place in for_range(0, length):
             self.places.set_item(tags.item(place), value=place)
-        for j in span(0, (length >> 6) + 1):
+        for j in for_range(0, (length >> 6) + 1):
             self._words.set_item(j, value=zero)
-            self._sections.set_item(j, value=zero)
-        self.count = Variables(zero)
+            self._superblocks.set_item(j, value=zero)
+        self.count = Variable(zero)
         #: For each quantile, a word that it was last found in, and the count before that word.
         self._marks = [Variables(zero, zero) for _ in range(marks)]
         if not marks:
@@ -63,41 +63,45 @@ class _Places:
 
     def _find_ties(self) -> None:
         keys, last = self.keys, self._observed - 1
-        first, stop = Variables(last.like(0)), Variables(self._observed)
-        for place in span(0, self._observed):
-            is_tied = keys.item(place).equals(keys.item((place - 1).intrinsic("smax", 0)))
-            first.set([where(is_tied, first.get()[0], place)])
-            self._firsts.set_item(place, value=first.get()[0])
+        first, stop = Variable(last.like(0)), Variable(self._observed)
+        for place in for_range(0, self._observed):
+            is_tied = keys.item(place).equals(keys.item(maximum(place - 1, 0)))
+            first.set(where(is_tied, first.get(), place))
+            self._firsts.set_item(place, value=first.get())
             other = last - place
-            is_tied = keys.item(other).equals(keys.item(least(other + 1, last)))
-            stop.set([where(is_tied, stop.get()[0], other + 1)])
-            self._stops.set_item(other, value=stop.get()[0])
+            is_tied = keys.item(other).equals(keys.item(minimum(other + 1, last)))
+            stop.set(where(is_tied, stop.get(), other + 1))
+            self._stops.set_item(other, value=stop.get())
 
     def flip(self, row: Vec, change: int) -> None:
         place = self.places.item(row)
         with when(place < self._observed):
-            word, section = place >> 6, place >> _SECTION
+            word, superblock = place >> 6, place >> _LOG_SUPERBLOCK
             self._words.set_item(word, value=self._words.item(word) ^ (row.like(1) << (place & 63)))
-            self.count.set([self.count.get()[0] + change])
+            self.count.add(change)
             for mark in self._marks:
                 at, before = mark.get()
                 mark.set([at, where(word < at, before + change, before)])
             if not self._marks:
-                self._sections.set_item(section, value=self._sections.item(section) + change)
+                self._superblocks.set_item(
+                    superblock, value=self._superblocks.item(superblock) + change
+                )
 
     def at_ranks(self, k: int, rank: Vec, following: Vec) -> tuple[Vec, Vec]:
         """Return a value, and the same or the next. A rank moves little, and so does its mark."""
         mark = self._marks[k]
-        for _ in whilst(lambda: mark.get()[1] > rank):
+        for _ in while_loop(lambda: mark.get()[1] > rank):
             at, before = mark.get()
             mark.set([at - 1, before - _count(self._words.item(at - 1))])
-        for _ in whilst(lambda: mark.get()[1] + _count(self._words.item(mark.get()[0])) <= rank):
+        for _ in while_loop(
+            lambda: mark.get()[1] + _count(self._words.item(mark.get()[0])) <= rank
+        ):
             at, before = mark.get()
             mark.set([at + 1, before + _count(self._words.item(at))])
         at, before = mark.get()
         word = _from_nth_bit(self._words.item(at), rank - before)
         rest = Variables(at, word & (word - (following - rank)))
-        for _ in whilst(lambda: rest.get()[1].equals(0)):
+        for _ in while_loop(lambda: rest.get()[1].equals(0)):
             rest.set([later := rest.get()[0] + 1, self._words.item(later)])
         return self._first_of(at, word), self._first_of(*rest.get())
 
@@ -106,56 +110,58 @@ class _Places:
 
     def _before(self, place: Vec) -> Vec:
         below = (place.like(1) << (place & 63)) - 1
-        total = Variables(_count(self._words.item(place >> 6) & below))
-        for section in span(0, place >> _SECTION):
-            total.set([total.get()[0] + self._sections.item(section)])
-        # All words of the section, since a loop of one length is predicted and one of any is not.
-        first = place >> _SECTION << (_SECTION - 6)
-        for word in span(first, least(first + (1 << (_SECTION - 6)), self._observed >> 6)):
+        total = Variable(_count(self._words.item(place >> 6) & below))
+        for superblock in for_range(0, place >> _LOG_SUPERBLOCK):
+            total.add(self._superblocks.item(superblock))
+        # All words of the superblock, since a CPU predicts only a loop of one length.
+        first = place >> _LOG_SUPERBLOCK << (_LOG_SUPERBLOCK - 6)
+        for word in for_range(
+            first, minimum(first + (1 << (_LOG_SUPERBLOCK - 6)), self._observed >> 6)
+        ):
             count = where(word < place >> 6, _count(self._words.item(word)), 0)
-            total.set([total.get()[0] + count])
-        return total.get()[0]
+            total.add(count)
+        return total.get()
 
     def mean_rank(self, row: Vec) -> Vec:
         first, stop = (ends.item(self.places.item(row)) for ends in (self._firsts, self._stops))
         less = self._before(first)
-        no_more = Variables(less + 1)
+        no_more = Variable(less + 1)
         with when(stop - first > 1):
-            no_more.set([self._before(stop)])
-        return (less + no_more.get()[0] + 1).to(DOUBLE) * 0.5
+            no_more.set(self._before(stop))
+        return (less + no_more.get() + 1).to(DOUBLE) * 0.5
 
 
-def _stretch(
+def _answer_batch(
     x: Buffer,
-    spans: Sequence[Buffer],
+    bounds: Sequence[Buffer],
     start: Vec,
     constants: Sequence[Vec],
     room: Sequence[Buffer],
     out: Buffer,
 ) -> Vec:
     """Answer some rows from `start` on, and return where they end."""
-    (rows, lows, highs), (fewest, *numbers), (keys, scratch) = spans, constants, room
-    base, stop = lows.item(start), Variables(start + 1)
-    limit = rows.item(start) + ((rows.item(start) - base) * 2).intrinsic("smax", FEWEST_SORTED)
+    (rows, lows, highs), (fewest, *numbers), (keys, scratch) = bounds, constants, room
+    base, stop = lows.item(start), Variable(start + 1)
+    limit = rows.item(start) + maximum((rows.item(start) - base) * 2, FEWEST_SORTED)
     last = rows.shape[0] - 1
-    for _ in whilst(
-        lambda: (stop.get()[0] <= last) & (rows.item(least(stop.get()[0], last)) < limit)
+    for _ in while_loop(
+        lambda: (stop.get() <= last) & (rows.item(minimum(stop.get(), last)) < limit)
     ):
-        stop.set([stop.get()[0] + 1])
-    length = rows.item(stop.get()[0] - 1) + 1 - base
-    for row in span(0, length):
+        stop.add(1)
+    length = rows.item(stop.get() - 1) + 1 - base
+    for row in for_range(0, length):
         keys.set_item(row, value=x.item(base + row))
     is_rank = len(numbers) == 1
     window = _Places(keys, scratch, length, 0 if is_rank else len(numbers))
     held = Variables(base, base)
-    for k in span(start, stop.get()[0]):
+    for k in for_range(start, stop.get()):
         (left, right), low, high = held.get(), lows.item(k), highs.item(k)
-        for row in span(left, least(low, right)):
+        for row in for_range(left, minimum(low, right)):
             window.flip(row - base, -1)
-        for row in span(right.intrinsic("smax", low), high):
+        for row in for_range(maximum(right, low), high):
             window.flip(row - base, 1)
         held.set([low, high])
-        count = window.count.get()[0].to(DOUBLE)
+        count = window.count.get().to(DOUBLE)
         results = Variables(*[count.like(np.nan)] * len(numbers))
         is_enough = count >= fewest
         with when(is_enough & is_number(x.item(rows.item(k))) if is_rank else is_enough):
@@ -167,7 +173,7 @@ def _stretch(
                 results.set(_quantile(window, j, count, q) for j, q in enumerate(numbers))
         for j, result in enumerate(results.get()):
             out.set_item(j, k, value=result)
-    return stop.get()[0]
+    return stop.get()
 
 
 def _quantile(window: _Places, j: int, count: Vec, q: Vec) -> Vec:
@@ -186,16 +192,16 @@ def slide_order(numbers: int) -> Loop:
 
     def loop(
         x: Buffer,
-        spans: Sequence[Buffer],
+        bounds: Sequence[Buffer],
         constants: Sequence[Vec],
         room: Sequence[Buffer],
         out: Buffer,
     ) -> None:
-        for f in span(0, x.shape[0]):
-            done = Variables(f.like(0))
-            for _ in whilst(lambda: done.get()[0] < spans[0].shape[0]):  # noqa: B023
+        for f in for_range(0, x.shape[0]):
+            done = Variable(f.like(0))
+            for _ in while_loop(lambda: done.get() < bounds[0].shape[0]):  # noqa: B023
                 series, into = x.without(0, f), out.without(1, f)
-                done.set([_stretch(series, spans, done.get()[0], constants, room, into)])
+                done.set(_answer_batch(series, bounds, done.get(), constants, room, into))
 
     return vector_loop(
         loop,

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from fastscale._compile.arrays import Buffer, Lanes
-from fastscale._compile.control import Variables, least, span, when
-from fastscale._compile.simd import INT64, Vec, where
+from fastscale._compile.control import Variable, for_range, when
+from fastscale._compile.simd import INT64, Vec, minimum, where
 from fastscale._kernels.dense.loops.transposing import transpose_into
 from fastscale._kernels.windows.loops import SERIES_TILE
 
 #: Rows that are transposed at a time, where each series is contiguous.
-_BLOCK = 1 << (_LOG_BLOCK := 5)
-#: Blocks that are kept, so that a window of a few hundred rows has each transposed only once.
+_STRIP = 1 << (_LOG_STRIP := 5)
+#: Strips that are kept, so that a window of a few hundred rows has each transposed only once.
 _KEPT = 16
 
 
@@ -34,32 +34,30 @@ class SeriesRows:
 
 
 class TransposedInput(SeriesRows):
-    """The same for contiguous series. A row that is read apart displaces no other block."""
+    """The same for contiguous series. A row that is read apart displaces no other strip."""
 
     def __init__(self, array: Buffer, count: Vec) -> None:
         super().__init__(array, count)
-        self._blocks = Buffer.local(count.builder, array.element, _KEPT + 1, _BLOCK, SERIES_TILE)
+        self._strips = Buffer.local(count.builder, array.element, _KEPT + 1, _STRIP, SERIES_TILE)
         self._tops = Buffer.local(count.builder, INT64, _KEPT + 1)
-        self._last = Variables(count.like(-1))
-        for place in span(0, count.like(_KEPT + 1)):
+        self._last = Variable(count.like(-1))
+        for place in for_range(0, count.like(_KEPT + 1)):
             self._tops.set_item(place, value=count.like(-1))
 
     def row(self, row: Vec, is_apart: Vec | None = None) -> Buffer:
-        top, place = row & -_BLOCK, (row >> _LOG_BLOCK) & (_KEPT - 1)
+        top, place = row & -_STRIP, (row >> _LOG_STRIP) & (_KEPT - 1)
         place = place if is_apart is None else where(is_apart, _KEPT, place)
-        block = self._blocks.without(0, place)
+        strip = self._strips.without(0, place)
         with when(~top.equals(self._tops.item(place))):
-            rows = least(self._array.shape[0] - top, _BLOCK)
-            ahead = (
-                where(top < self._last.get()[0], top.like(-1), 1) * _BLOCK * self._array.itemsize
-            )
-            transpose_into(self._runs(top), block, self._count, rows, ahead, is_padded=True)
+            rows = minimum(self._array.shape[0] - top, _STRIP)
+            ahead = where(top < self._last.get(), top.like(-1), 1) * _STRIP * self._array.itemsize
+            transpose_into(self._runs(top), strip, self._count, rows, ahead, is_padded=True)
             self._tops.set_item(place, value=top)
-            self._last.set([top])
-        return block.without(0, row & (_BLOCK - 1))
+            self._last.set(top)
+        return strip.without(0, row & (_STRIP - 1))
 
     def expect(self, row: Vec, at: Lanes) -> None:
-        """A block asks for the next one."""
+        """A strip asks for the next one."""
 
 
 class TransposedOutput(SeriesRows):
@@ -67,14 +65,14 @@ class TransposedOutput(SeriesRows):
 
     def __init__(self, array: Buffer, count: Vec) -> None:
         super().__init__(array, count)
-        self._band = Buffer.local(count.builder, array.element, _BLOCK, SERIES_TILE)
+        self._strip = Buffer.local(count.builder, array.element, _STRIP, SERIES_TILE)
 
     def row(self, row: Vec, is_apart: Vec | None = None) -> Buffer:
-        return self._band.without(0, row & (_BLOCK - 1))
+        return self._strip.without(0, row & (_STRIP - 1))
 
     def written(self, row: Vec) -> None:
-        top, ahead = row & -_BLOCK, _BLOCK * self._array.itemsize
-        with when((row + 1).equals(least(top + _BLOCK, self._array.shape[0]))):
+        top, ahead = row & -_STRIP, _STRIP * self._array.itemsize
+        with when((row + 1).equals(minimum(top + _STRIP, self._array.shape[0]))):
             transpose_into(
-                self._band, self._runs(top), row + 1 - top, self._count, ahead, is_padded=False
+                self._strip, self._runs(top), row + 1 - top, self._count, ahead, is_padded=False
             )

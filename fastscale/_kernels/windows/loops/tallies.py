@@ -15,9 +15,9 @@ from numba.core import types
 
 from fastscale._compile.arrays import Buffer, Lanes, array_type
 from fastscale._compile.bridge import Loop, vector_loop
-from fastscale._compile.control import Variables, least, span, speculate, vectors, when
+from fastscale._compile.control import Variable, for_range, speculate, vectors, when
 from fastscale._compile.lowering import emit, lower, variant
-from fastscale._compile.simd import DOUBLE, Vec, rarely, register_lanes, where
+from fastscale._compile.simd import DOUBLE, Vec, maximum, minimum, rarely, register_lanes, where
 from fastscale._expr.steps import Formula, Program, Rule
 from fastscale._kernels.windows.loops import SERIES_TILE, SUFFIXES, SlideForm, Tally
 from fastscale._kernels.windows.loops.series import SeriesRows, TransposedInput, TransposedOutput
@@ -88,18 +88,18 @@ class _Sliding:
         self._prefix, self._suffix, self._table = prefix, suffix, table
         # Suffixes start from `base` on and stop at `middle`. The prefix goes on to `end`.
         self._base, self._middle, self._end, self._block = (
-            Variables(start - k) for k in (0, 1, 0, 0)
+            Variable(start - k) for k in (0, 1, 0, 0)
         )
 
     def move(self, low: Vec, high: Vec, _group: Vec) -> None:
-        with when(low > self._middle.get()[0]):
-            self._mark(low, self._end.get()[0].intrinsic("smax", low))
-        self._offset = low - self._base.get()[0]
-        with when(~(block := self._offset >> _LOG_SUFFIXES).equals(self._block.get()[0])):
+        with when(low > self._middle.get()):
+            self._mark(low, maximum(self._end.get(), low))
+        self._offset = low - self._base.get()
+        with when(~(block := self._offset >> _LOG_SUFFIXES).equals(self._block.get())):
             self._make_suffixes(block)
-        for row in span(self._end.get()[0], high):
+        for row in for_range(self._end.get(), high):
             self._prefix.take(row, 1)
-        self._end.set([high])
+        self._end.set(high)
 
     def _mark(self, base: Vec, middle: Vec) -> None:
         """Keep the suffix that starts where each block stops."""
@@ -107,27 +107,27 @@ class _Sliding:
         self._suffix.clear()
         last = (middle - base) >> _LOG_SUFFIXES
         self._suffix.keep(self._table, SUFFIXES + last)
-        for done in span(0, last):
+        for done in for_range(0, last):
             top = base + (last - done) * SUFFIXES
-            for back in span(0, rows := least(middle - top, SUFFIXES)):
+            for back in for_range(0, rows := minimum(middle - top, SUFFIXES)):
                 self._suffix.take(top + rows - 1 - back, -1)
             self._suffix.keep(self._table, SUFFIXES + last - done - 1)
         for variable, value in (self._base, base), (self._middle, middle), (self._end, middle):
-            variable.set([value])
-        self._block.set([base.like(-1)])
+            variable.set(value)
+        self._block.set(base.like(-1))
 
     def _make_suffixes(self, block: Vec) -> None:
-        suffix, first = self._suffix, self._base.get()[0] + block * SUFFIXES
+        suffix, first = self._suffix, self._base.get() + block * SUFFIXES
         for at in suffix.vectors():
             suffix.set(
                 at, _load(suffix.tally, self._table.without(0, SUFFIXES + block), at.whole())
             )
-        rows = least(self._middle.get()[0] - first, SUFFIXES)
+        rows = minimum(self._middle.get() - first, SUFFIXES)
         with when(rows < SUFFIXES):
             suffix.keep(self._table, rows)
-        for back in span(1, rows + 1):
+        for back in for_range(1, rows + 1):
             suffix.take(first + rows - back, -1, self._table.without(0, rows - back))
-        self._block.set([block])
+        self._block.set(block)
 
     def rows(self, at: Lanes) -> Any:
         tally, suffix = self._prefix.tally, self._table.without(0, self._offset & (SUFFIXES - 1))
@@ -144,25 +144,25 @@ class _Expanding:
 
     def __init__(self, taken: _Taken, table: Buffer, start: Vec) -> None:
         self._taken, self._table = taken, table
-        self._group, self._end = Variables(start.like(-1)), Variables(start)
+        self._group, self._end = Variable(start.like(-1)), Variable(start)
 
     def move(self, low: Vec, high: Vec, group: Vec) -> None:
         tally = self._taken.tally
-        with when(~group.equals(self._group.get()[0])):
+        with when(~group.equals(self._group.get())):
             self.finish()
             for at in self._taken.vectors():
                 self._taken.set(at, _load(tally, self._table.without(0, group), at))
-            self._group.set([group])
-            self._end.set([low])
-        for row in span(self._end.get()[0], high):
+            self._group.set(group)
+            self._end.set(low)
+        for row in for_range(self._end.get(), high):
             self._taken.take(row, 1)
-        self._end.set([high])
+        self._end.set(high)
 
     def rows(self, at: Lanes) -> Any:
         return emit(self._taken.tally.rows, self._taken.get(at))
 
     def finish(self) -> None:
-        with when((group := self._group.get()[0]) >= 0):
+        with when((group := self._group.get()) >= 0):
             for at in self._taken.vectors():
                 _store(self._table.without(0, group), at, self._taken.get(at))
 
@@ -182,11 +182,11 @@ def _scaled(
     return [rarely(is_refused), *(where(is_enough, each, np.nan) for each in results)]
 
 
-def _write(rooms: list[Buffer], at: Lanes, refuses: Variables, scaled: list[Vec]) -> None:
+def _write(rooms: list[Buffer], at: Lanes, refuses: Variable, scaled: list[Vec]) -> None:
     is_refused, *results = scaled
     for room, result in zip(rooms, results, strict=False):
         room.store(at=at, value=result)
-    refuses.set([refuses.get()[0] | at.within(is_refused).any()])
+    refuses.include(at.within(is_refused).any())
 
 
 def slide(tally: Tally, steps: Program, source: DType, target: DType, form: SlideForm) -> Loop:
@@ -204,11 +204,11 @@ def slide(tally: Tally, steps: Program, source: DType, target: DType, form: Slid
         count: Vec,
         x: Buffer,
         decay: Buffer,
-        spans: Sequence[Buffer],
+        bounds: Sequence[Buffer],
         constants: Sequence[Vec],
         *written: Any,
     ) -> Vec:
-        (rows, lows, highs, groups), (table, *outs) = spans, written
+        (rows, lows, highs, groups), (table, *outs) = bounds, written
         names = "fewest", *steps.constants
         numbers = dict(zip(names, (c.splat(register_lanes(8)) for c in constants), strict=True))
         series, targets = reader(x, count), [writer(out, count) for out in outs]
@@ -218,32 +218,32 @@ def slide(tally: Tally, steps: Program, source: DType, target: DType, form: Slid
             if form.is_expanding
             else _Sliding(taken, suffix, table, lows.item(0))
         )
-        reports = Variables(count < 0)
-        for k in span(0, rows.shape[0]):
+        status = Variable(count < 0)
+        for k in for_range(0, rows.shape[0]):
             past.move(lows.item(k), highs.item(k), groups.item(k))
             row = series.row(rows.item(k), is_apart=highs.item(k) <= rows.item(k))
             rooms = [out.row(k) for out in targets]
             for at in taken.vectors():
                 given = numbers | {"x": row.load(at=at)}
                 compute = functools.partial(_scaled, past, steps, given, at, outs[0].element)
-                speculate(at, compute, functools.partial(_write, rooms, at, reports))
+                speculate(at, compute, functools.partial(_write, rooms, at, status))
             for out in targets:
                 out.written(k)
         past.finish()
-        return reports.get()[0]
+        return status.get()
 
     def loop(
-        x: Buffer, decay: Buffer, spans: Sequence[Buffer], constants: Sequence[Vec], *written: Any
+        x: Buffer, decay: Buffer, bounds: Sequence[Buffer], constants: Sequence[Vec], *written: Any
     ) -> Vec:
-        (table, outs), reports = written, Variables(x.shape[0] < 0)
-        for left in span(0, x.shape[1], SERIES_TILE):
+        (table, outs), status = written, Variable(x.shape[0] < 0)
+        for left in for_range(0, x.shape[1], SERIES_TILE):
             written = (
                 table.starting_at(0, 0, left) if form.is_expanding else table,
                 *(out.starting_at(0, left) for out in outs),
             )
-            count, series = least(x.shape[1] - left, SERIES_TILE), x.starting_at(0, left)
-            reports.set([tile(count, series, decay, spans, constants, *written) | reports.get()[0]])
-        return reports.get()[0]
+            count, series = minimum(x.shape[1] - left, SERIES_TILE), x.starting_at(0, left)
+            status.set(tile(count, series, decay, bounds, constants, *written) | status.get())
+        return status.get()
 
     return vector_loop(
         loop,
@@ -257,10 +257,10 @@ def slide(tally: Tally, steps: Program, source: DType, target: DType, form: Slid
 
 
 def accumulate(tally: Tally) -> Loop:
-    """Build `loop(table)`, which merges each of (stretches, tally, series) with those before it."""
+    """Build `loop(table)`, which merges each of (sections, tally, series) with those before it."""
 
     def loop(table: Buffer) -> None:
-        for k in span(1, table.shape[0]):
+        for k in for_range(1, table.shape[0]):
             earlier, later = table.without(0, k - 1), table.without(0, k)
             for at in vectors(0, table.shape[2], register_lanes(8)):
                 _store(

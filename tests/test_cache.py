@@ -9,7 +9,7 @@ import pytest
 
 import fastscale as fs
 from fastscale._compile.targets import TARGETS, host_target
-from fastscale._expr.steps import Formula, program
+from fastscale._expr.steps import Constant, Formula, program
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.groups.loops import renumber_kernel
 from tests.support import ROOT, finish, run_python, start_python
@@ -234,3 +234,22 @@ def test_compiling_is_logged(tmp_path):
     )
     assert first.startswith("INFO:fastscale:compiling the kernel")
     assert not second
+
+
+def test_comparing_expressions_with_python_s_operators_names_the_remedy():
+    for compute in lambda x: (x, x == 0), lambda x: (x, x != 0):
+        with pytest.raises(TypeError, match="equals"):
+            program(Formula(compute)).passes[0].graph  # noqa: B018
+
+
+def test_a_constant_is_known_whether_or_not_its_annotation_is_text():
+    def evaluated(x, gain: Constant):
+        return x * gain, None
+
+    def as_text(x, gain: "Constant"):
+        return x * gain, None
+
+    for compute in evaluated, as_text:
+        Dense(x := np.ones(3), 0).run(steps := program(Formula(compute)), {"gain": 2.0}, x)
+        assert steps.constants == ("gain",)
+        assert x.tolist() == [2, 2, 2]

@@ -1,4 +1,14 @@
-"""Arrays for functions of `Vec`."""
+"""Arrays inside a kernel, and the loads and stores of vectors in them.
+
+A `Buffer` is a pointer, a shape and strides, all of which are values of the kernel. A vector lies
+along the last axis, at a place that `Lanes` describes:
+
+    row:  | 0 1 2 3 4 5 6 7 | 8 9 10 . . . . . |
+            Lanes(0, None, 8)  Lanes(8, 3, 8)
+
+A short vector is read and written through a mask, so no byte past the end of an array is touched.
+Each load converts to the type that the formula works in, and each store converts back.
+"""
 
 from __future__ import annotations
 
@@ -25,6 +35,7 @@ from fastscale._compile.simd import (
     type_suffix,
     where,
 )
+from fastscale._compile.targets import CACHE_LINE
 
 _BYTE, _HALF_BITS = ir.IntType(8), ir.IntType(16)
 #: Numba has no float16 on the CPU. Two bytes stand in for one, and its own arithmetic refuses them.
@@ -49,6 +60,7 @@ class Lanes:
         return Lanes(self.start + distance, self.count, self.lanes)
 
     def whole(self) -> Lanes:
+        """Return the same place as a whole vector, for an array that has room behind its end."""
         return Lanes(self.start, None, self.lanes)
 
     def position(self, lane: int) -> Vec:
@@ -56,6 +68,7 @@ class Lanes:
         return self.start + (lane if self.count is None else minimum(self.count - 1, lane))
 
     def within(self, condition: Vec) -> Vec:
+        """Return a condition that is false in the lanes past the end."""
         return condition if self.count is None else condition & self.mask()
 
     def padded(self, values: Vec, padding: float = math.nan) -> Vec:
@@ -84,6 +97,7 @@ class Buffer:
         signed: bool = True,
     ) -> None:
         self.builder, self.element, self._signed = data.builder, element, signed
+        #: The type in memory. It differs from `element` only for float16.
         self._stored = element
         self.itemsize: int = Vec(self.builder, element(None)).bits // 8
         self._data = data.value
@@ -92,19 +106,19 @@ class Buffer:
 
     @classmethod
     def of_numba(cls, builder: ir.IRBuilder, numba_type: types.Array, value: ir.Value) -> Buffer:
-        model, is_signed = default_manager[numba_type], getattr(numba_type.dtype, "signed", True)
-        shape, strides = (
-            [
-                Vec(builder, n)
-                for n in cgutils.unpack_tuple(builder, model.get(builder, value, name))
-            ]
-            for name in ("shape", "strides")
-        )
+        """Return the buffer of an array in Numba's form."""
+        model = default_manager[numba_type]
+
+        def numbers(field: str) -> list[Vec]:
+            items = cgutils.unpack_tuple(builder, model.get(builder, value, field))
+            return [Vec(builder, item) for item in items]
+
         data = Vec(builder, model.get(builder, value, "data"))
         if numba_type.dtype == _HALF:
-            return _Halves(data, shape, strides)
+            return _Halves(data, numbers("shape"), numbers("strides"))
         element = default_manager[numba_type.dtype].get_value_type()
-        return cls(element, data, shape, strides, is_signed)
+        is_signed = getattr(numba_type.dtype, "signed", True)
+        return cls(element, data, numbers("shape"), numbers("strides"), is_signed)
 
     @classmethod
     def local(cls, builder: ir.IRBuilder, element: ir.Type, *shape: int) -> Buffer:
@@ -137,11 +151,11 @@ class Buffer:
         view.shape, view._strides = self.shape[::-1], self._strides[::-1]
         return view
 
-    def _pointer(self, index: tuple[Vec | int, ...], window: Lanes | None = None) -> Any:
-        offset = window.start * self.itemsize if window else Vec(self.builder, INT64(0))
+    def _pointer(self, index: tuple[Vec | int, ...], at: Lanes | None = None) -> Any:
+        offset = at.start * self.itemsize if at else Vec(self.builder, INT64(0))
         for position, stride in zip(index, self._strides, strict=False):
             offset += stride * position
-        kind = ir.VectorType(self._stored, window.lanes) if window else self._stored
+        kind = ir.VectorType(self._stored, at.lanes) if at else self._stored
         start = self.builder.bitcast(self._data, _BYTE.as_pointer())
         return self.builder.bitcast(self.builder.gep(start, [offset.value]), kind.as_pointer())
 
@@ -155,13 +169,14 @@ class Buffer:
         return self._decoded(self.builder.load(self._pointer(index), align=1))
 
     def number(self, *index: Vec | int) -> Vec:
+        """Read one value as a float64."""
         return self.item(*index).to(DOUBLE, signed=self._signed)
 
     def set_item(self, *index: Vec | int, value: Vec) -> None:
         self.builder.store(self._encoded(value), self._pointer(index), align=1)
 
     def load(self, *index: Vec | int, at: Lanes, into: ir.Type = DOUBLE) -> Vec:
-        """Read a vector. Lanes past the end of a short window hold zero."""
+        """Read a vector. Lanes past the end of a short vector hold zero."""
         pointer = self._pointer(index, at)
         kind = ir.VectorType(self._stored, at.lanes)
         if at.count is None:
@@ -216,9 +231,9 @@ class Buffer:
         self.store(*index, at=at, value=value.intrinsic("arithmetic.fence"))
 
     def prefetch(self, *index: Vec | int, at: Lanes, ahead: Vec | int) -> None:
-        """Ask for the memory `ahead` bytes past a window. Any address is safe."""
+        """Ask for the memory `ahead` bytes past a vector. Any address is safe."""
         start = self.builder.bitcast(self._pointer(index, at), _BYTE.as_pointer())
-        for line in range(0, at.lanes * self.itemsize, 64):
+        for line in range(0, at.lanes * self.itemsize, CACHE_LINE):
             address = self.builder.gep(start, [(at.start.like(ahead) + line).value])
             hints = INT32(0), INT32(3), INT32(1)  # to read, into every cache level, as data
             call(self.builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
@@ -242,6 +257,7 @@ class Picked:
 
 
 def picked(rows: Buffer, k: Vec) -> Vec:
+    """Return the k-th of some row numbers, or past their end the last, so a loop may look ahead."""
     return rows.item(minimum(k, rows.shape[0] - 1)).to(INT64)
 
 
@@ -274,6 +290,7 @@ def scalars_of(integers: Vec) -> list[Vec]:
 
 
 def _joined(parts: list[Vec]) -> Vec:
+    """Return one vector of the lanes of several. Their number is a power of two."""
     while len(parts) > 1:
         order = list(range(2 * parts[0].lanes))
         parts = [a.shuffle(order, b) for a, b in zip(parts[::2], parts[1::2], strict=True)]

@@ -1,4 +1,10 @@
-"""The two ways to write a loop, and how one in Python calls functions of vectors."""
+"""The two ways to write a loop, and how one calls the other.
+
+Most loops are a `vector_loop`: a function of `Vec` and `Buffer`, with the branches of `control`.
+That gives full control of the instructions. Where the work is mostly scalar bookkeeping, a
+`python_loop` reads better: it is plain Python, which Numba compiles. It may call a function of
+vectors through `inline`, for which this module teaches Numba the type of a vector.
+"""
 
 from __future__ import annotations
 
@@ -33,6 +39,7 @@ class _VecModel(models.PrimitiveModel):  # type: ignore[misc]
 
 
 def _wrapped(builder: ir.IRBuilder, numba_type: types.Type, value: ir.Value) -> object:
+    """Turn one of Numba's values into what a function of vectors takes."""
     if isinstance(numba_type, types.NoneType):
         return None
     if isinstance(numba_type, types.Array):
@@ -53,6 +60,7 @@ def _numba_type(result: object) -> types.Type:
 
 
 def _unwrapped(context: BaseContext, builder: ir.IRBuilder, result: object) -> ir.Value:
+    """Turn what such a function returned into one of Numba's values."""
     if result is None:
         return context.get_dummy_value()
     if isinstance(result, tuple):

@@ -1,7 +1,11 @@
 """Compiling a loop to object code, which Python calls as it does a function of a C extension.
 
-Its entry point uses only CPython's stable ABI and NumPy's layout of an array. So the code needs no
-Numba to run, and outlives the version that compiled it.
+The entry point unpacks the arguments, releases Python's lock, runs the loop, and returns an
+integer. It uses only CPython's stable ABI and NumPy's layout of an array. So the code needs no
+Numba to run, and outlives the version that compiled it. These are the bytes that it reads:
+
+    array:  | header, ending in the type | data | ndim | shape | strides | base | descriptor |
+                                           0      8      16      24               40
 """
 
 from __future__ import annotations
@@ -28,7 +32,7 @@ _POINTER = ir.IntType(8).as_pointer()
 #: The bytes of a Python object's header, which ends in its type.
 _HEADER = object.__basicsize__
 #: Where the fields of NumPy's `PyArrayObject` lie behind that, and the item size in its descriptor.
-_DATA, _NDIM, _SHAPE, _STRIDES, _DESCRIPTOR, _ITEMSIZE = 0, 8, 16, 24, 40, 24
+_TYPE, _DATA, _NDIM, _SHAPE, _STRIDES, _DESCRIPTOR, _ITEMSIZE = -8, 0, 8, 16, 24, 40, 24
 
 
 class _Library(JITCodeLibrary):  # type: ignore[misc]
@@ -139,6 +143,7 @@ class _ArgumentReader:
         return self._builder.load(self._builder.bitcast(address, kind.as_pointer()))
 
     def _array(self, kind: types.Array, item: ir.Value) -> ir.Value:
+        """Read an array. One of another rank or item size is refused, as it could crash us."""
         builder, context = self._builder, self._context
 
         def require(found: ir.Value, expected: int) -> None:
@@ -148,7 +153,7 @@ class _ArgumentReader:
             return self._load(item, _HEADER + offset, field_type)
 
         itemsize = context.get_abi_sizeof(context.get_data_type(kind.dtype))
-        require(call(builder, "PyType_IsSubtype", INT32, field(-8), self._array_class), 1)
+        require(call(builder, "PyType_IsSubtype", INT32, field(_TYPE), self._array_class), 1)
         require(field(_NDIM, INT32), kind.ndim)
         require(self._load(field(_DESCRIPTOR), _HEADER + _ITEMSIZE, INT64), itemsize)
         array = context.make_array(kind)(context, builder)

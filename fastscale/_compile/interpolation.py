@@ -1,7 +1,12 @@
-"""`interp` on vectors.
+"""`interp` on vectors: linear interpolation between a feature's knots.
 
-A value's leading bits pick a bucket, and its knot is nearly always one of the last three up to that
-bucket. Those and the next come with two loads.
+A binary search would take ten dependent loads for each value. Instead, the value's leading bits
+pick a bucket, which holds the number of the last knot up to there:
+
+    KnotTable:  | -inf -inf | knot 0 ... knot n-1 | knot n-1 | bucket 0 ... bucket 4n-1 |
+
+The value's own knot is nearly always that one or one of the two before it. Those three and the next
+come with two loads. Only where knots crowd into one bucket does a vector fall back on the search.
 """
 
 from __future__ import annotations
@@ -19,11 +24,12 @@ from fastscale._compile.simd import (
     unless,
     where,
 )
-from fastscale._expr.primitives import BUCKETS, NARROW_DEPTH
+from fastscale._expr.primitives import BUCKETS, KNOT_PADDING, bucket_bits
 
 
 def leading_bits(x: Vec, middle: Vec, width: Vec) -> Vec:
     """Return a number that rises with x: evenly near the middle, and as its log further out."""
+    # The bits of a float rise as its log. Without the last 12, they fit a float's own digits.
     distance = x - middle
     bits = ((abs(distance) + width).view() - width.view()) >> 12
     return as_float(bits).intrinsic("copysign", distance)
@@ -48,35 +54,35 @@ def _searched(x: Vec, first: Vec, count: Vec, lookup: Buffer, steps: int) -> Vec
 def interp(x: Vec, lookup: Buffer, depth: int, count: Vec, *parameters: Vec) -> Vec:
     """The parameters are those of `Knots`. Lanes without a feature read the first table."""
     knots, heights, stride, lowest, *bucketing = parameters
-    x, bits = at_least(x, lowest), 16 if depth <= NARROW_DEPTH else 32
-    buckets = (knots + (count + 3)) * (64 // bits)
-    bucket = rounded(buckets) + rounded(bucket_at(x, count, *bucketing))
+    x, start, bits = at_least(x, lowest), rounded(knots), bucket_bits(depth)
+    first_bucket = (knots + (count + KNOT_PADDING)) * (64 // bits)
+    bucket = rounded(first_bucket) + rounded(bucket_at(x, count, *bucketing))
     last = lookup.as_integers(bits).gather(positions=bucket).to(INT64, signed=False)
-    start = rounded(knots)
+    # The padding puts each knot two places on, so k2 is the bucket's last knot.
     places = scalars_of(start + last)
-    (k0, k1), (k2, k3) = (lookup.gather_pairs([p + k for p in places]) for k in (0, 2))
+    k0, k1 = lookup.gather_pairs(places)
+    k2, k3 = lookup.gather_pairs([place + 2 for place in places])
     is_before_1, is_before_2 = x < k1, x < k2
     left = where(is_before_1, k0, where(is_before_2, k1, k2))
     right = where(is_before_1, k1, where(is_before_2, k2, k3))
-    # Past the padding, which puts each knot two places on.
-    j = last + 2 + is_before_1.to(INT64) + is_before_2.to(INT64)
+    # As an integer, a true lane is -1.
+    place_of_left = last + 2 + is_before_1.to(INT64) + is_before_2.to(INT64)
 
     def heights_at(knot: Vec) -> tuple[Vec, Vec]:
         return lookup.gather_pairs(scalars_of(rounded(heights) + where(stride > 1, knot * 2, knot)))
 
-    def anywhere() -> Vec:
+    def by_searching() -> Vec:
         found = _searched(x, start + 2, count.first().to(INT64), lookup, depth) + 2
         left, right = lookup.gather_pairs(scalars_of(start + found))
         low, high = heights_at(found)
         # Halving keeps a gap between huge values of opposite sign finite.
-        narrow, flat = (
-            where(is_infinite(gap), x.like(0.5), 1) for gap in (right - left, high - low)
-        )
-        fraction = fma(x, narrow, -left * narrow) / fma(right, narrow, -left * narrow)
-        rise = fraction * fma(high, flat, -low * flat)
-        return where(x >= right, high, at_most(fma(low, flat, rise) * fma(flat, -2, 3), high))
+        x_factor = where(is_infinite(right - left), x.like(0.5), 1)
+        y_factor = where(is_infinite(high - low), x.like(0.5), 1)
+        fraction = fma(x, x_factor, -left * x_factor) / fma(right, x_factor, -left * x_factor)
+        rise = fraction * fma(high, y_factor, -low * y_factor)
+        return where(x >= right, high, at_most(fma(low, y_factor, rise) / y_factor, high))
 
-    low, high = heights_at(j)
+    low, high = heights_at(place_of_left)
     between = at_most(low + (x - left) / (right - left) * (high - low), high)
-    result = where(x >= right, high, between)  # Only past the last knot.
-    return unless((x < k0) | is_infinite((right - left) + (high - low)), result, anywhere)
+    result = where(x >= right, high, between)  # That holds only past the last knot.
+    return unless((x < k0) | is_infinite((right - left) + (high - low)), result, by_searching)

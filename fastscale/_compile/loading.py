@@ -1,8 +1,8 @@
 """Finding a kernel's object code, and making a function of it. Only compiling imports Numba.
 
 A kernel is one file, written atomically and guarded by a checksum. Its name is a hash of all that
-the code depends on: the graphs of its steps, its target, and the compiler's own source. So there is
-no index for processes to race on, and nothing stale is ever found.
+the code depends on: the graphs of its steps, its target, and the source of the compiler and the
+loops. So there is no index for processes to race on, and nothing stale is ever found.
 """
 
 from __future__ import annotations

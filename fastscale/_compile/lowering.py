@@ -1,7 +1,15 @@
-"""The reader of a graph that emits vector instructions for it, and the table that steps share."""
+"""Lowering: emitting the vector instructions that compute a graph.
+
+Each node becomes one instruction, or one polynomial of `vecmath`, in the order in which the formula
+made them. Nothing is reordered, so a formula rounds as it is written. The same graph serves for
+float32 and float64 and for any number of lanes, which it takes from its inputs.
+
+A loop calls `lower` on a step's graph, or `emit` on a plain function of `Expr` values.
+"""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Mapping
@@ -20,7 +28,10 @@ from fastscale._expr.steps import Formula, Pass, Reduction
 #: What the inputs of a graph stand for. One that it does not read may be None.
 Inputs = Mapping[str, Vec | Buffer | None]
 
-#: Their arguments are all vectors.
+#: Of a float64. Alone, they are a power of two.
+_EXPONENT_BITS = 0x7FF << 52
+
+#: The primitives whose arguments are all vectors.
 _ON_VECTORS: dict[str, Callable[..., Vec]] = {
     "constant": lambda number: number,
     "add": operator.add,
@@ -44,7 +55,7 @@ _ON_VECTORS: dict[str, Callable[..., Vec]] = {
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "floor": lambda x: x.intrinsic("floor"),
     "to_float32": lambda x: x.to(SINGLE).to(x.element),
-    "power_of_two_below": lambda x: (x.view() & (0x7FF << 52)).view(),
+    "power_of_two_below": lambda x: (x.view() & _EXPONENT_BITS).view(),
     "exp": vecmath.exp,
     "expm1": vecmath.expm1,
     "expm1_of_moderate": vecmath.moderate_expm1,
@@ -68,6 +79,8 @@ def _needed_at_once(node: Expr) -> tuple[Argument, ...]:
 
 
 class _Lowering:
+    """Emits nodes, and remembers the vector of each by its serial number."""
+
     def __init__(self, inputs: Inputs, done: dict[int, Any]) -> None:
         self._inputs, self._done = inputs, done
         #: Numbers get the type and the lanes of the inputs.
@@ -136,11 +149,11 @@ def variant(formula: Formula, result: ir.Type) -> Formula:
 
 def combiners(terms: Reduction) -> list[Callable[[Vec, Vec], Vec]]:
     """Return, for each total of a reduction, the function that joins two parts of it."""
-    return [lambda a, b, join=join: emit(join, a, b) for join in terms.combiners]  # type: ignore[misc]
+    return [functools.partial(emit, join) for join in terms.combiners]
 
 
 def add_totals(terms: Reduction, totals: Buffer, feature: Vec, more: Iterable[Vec]) -> None:
-    """Join scalars with a feature's column of a table of totals."""
+    """Join scalars with a feature's column of totals."""
     before = (totals.item(k, feature) for k in range(len(terms.totals)))
     for k, total in enumerate(emit(terms.combined, before, more)):
         totals.set_item(k, feature, value=total)

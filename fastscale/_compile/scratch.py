@@ -14,10 +14,10 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from fastscale._compile.simd import INT64, call
+from fastscale._compile.targets import CACHE_LINE
 
 _BYTE = ir.IntType(8)
-#: A cache line, so that no vector straddles two.
-_ALIGNMENT = 64
+
 #: An eighth of the stack that musl gives a thread, which is the smallest in common use.
 _MOST_STACK_BYTES = 16 << 10
 #: Smaller arrays stand in for registers, and always stay on the stack.
@@ -35,14 +35,14 @@ class _Heap:
         # LLVM drops this branch and the next from a kernel that needs none of it.
         self._is_needed = builder.icmp_unsigned(">", size, INT64(0))
         with builder.if_then(self._is_needed):
-            padded = builder.add(size, INT64(_ALIGNMENT))
+            padded = builder.add(size, INT64(CACHE_LINE))
             builder.store(found := call(builder, "PyMem_Malloc", _BYTE.as_pointer(), padded), slot)
             found.callee.return_value.add_attribute("noalias")
             with builder.if_then(cgutils.is_null(builder, found), likely=False):
                 builder.ret(call(builder, "PyErr_NoMemory", _BYTE.as_pointer()))
         self._memory = builder.load(slot)
         skipped = builder.and_(
-            builder.neg(builder.ptrtoint(self._memory, INT64)), INT64(_ALIGNMENT - 1)
+            builder.neg(builder.ptrtoint(self._memory, INT64)), INT64(CACHE_LINE - 1)
         )
         self._start = builder.gep(self._memory, [skipped])
         # Addresses are worked out here, ahead of all code that may use them.
@@ -53,7 +53,7 @@ class _Heap:
     def take(self, builder: ir.IRBuilder, nbytes: int) -> ir.Value:
         with builder.goto_block(self._prologue):
             address = builder.gep(self._start, [INT64(self.heap_bytes)])
-        self.heap_bytes += nbytes + -nbytes % _ALIGNMENT
+        self.heap_bytes += nbytes + -nbytes % CACHE_LINE
         return address
 
     def free(self, builder: ir.IRBuilder) -> None:
@@ -79,5 +79,5 @@ def allocate(builder: ir.IRBuilder, nbytes: int) -> ir.Value:
         heap.stack_bytes += nbytes
     with builder.goto_entry_block():
         address = builder.alloca(_BYTE, nbytes)
-    address.align = _ALIGNMENT
+    address.align = CACHE_LINE
     return address

@@ -9,7 +9,7 @@ on SSE2, AVX2, AVX-512 and NEON.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from llvmlite import ir
 
@@ -120,6 +120,9 @@ class Vec:
     def __bool__(self) -> bool:
         raise TypeError("Lanes have no truth value while compiling: use where().")
 
+    def __eq__(self, other: object) -> NoReturn:
+        raise TypeError("== and != would compare two objects, and not their lanes: use equals().")
+
     def intrinsic(self, name: str, *others: VecLike) -> Vec:
         """Apply `llvm.<name>` to these lanes and to others of the same type."""
         kind = self.value.type
@@ -128,6 +131,7 @@ class Vec:
         return self.wrap(call(self.builder, name, kind, self.value, *values))
 
     def retyped(self, element: ir.Type) -> Any:
+        """Return the type of as many lanes of another element."""
         return ir.VectorType(element, self.lanes) if self.lanes else element
 
     def to(self, element: ir.Type, *, signed: bool = True) -> Vec:
@@ -180,11 +184,13 @@ class Vec:
         return self.wrap(self.builder.bitcast(self.value, ir.IntType(self.lanes)))
 
     def is_within(self, low: float, high: float) -> Vec:
-        """Tell, in two instructions, which lanes are in [low, high) for positive limits."""
+        """Tell, in two instructions, which lanes are in [low, high) for positive limits.
+
+        Positive floats are in the order of their bits. Those below `low` wrap around, and are huge.
+        """
         start, stop = self.like(low).view(), self.like(high).view()
-        return self.wrap(
-            self.builder.icmp_unsigned("<", (self.view() - start).value, (stop - start).value)
-        )
+        offset, width = self.view() - start, stop - start
+        return self.wrap(self.builder.icmp_unsigned("<", offset.value, width.value))
 
     def any(self) -> Vec:
         return ~self.packed().equals(0)
@@ -258,8 +264,10 @@ def rarely(condition: Vec) -> Vec:
     return condition.like(0)
 
 
-#: Up to here, a table has few enough rows, and one permutation serves both ends.
+#: Up to so many lanes, a table of permutations has at most 256 rows, and stays in the cache.
 _MOST_LOOKED_UP = 8
+#: The bits of 2.0**52. A float64 from there to 2**53 has an integer in its low bits.
+_BITS_OF_2_52 = 0x433 << 52
 
 
 def register_lanes(itemsize: int) -> int:
@@ -268,7 +276,10 @@ def register_lanes(itemsize: int) -> int:
 
 
 def to_front(x: Vec, chosen: Vec) -> Vec:
-    """Move lanes to the front, in a register. A compress to memory is very slow on AMD's Zen 4."""
+    """Move the chosen lanes to the front, in order. What the other lanes then hold is arbitrary.
+
+    It works within a register, since a compress to memory is very slow on AMD's Zen 4.
+    """
     if x.lanes <= _MOST_LOOKED_UP:
         return _permuted(x, chosen)
     kind = x.value.type
@@ -277,6 +288,7 @@ def to_front(x: Vec, chosen: Vec) -> Vec:
 
 
 def to_back(x: Vec, chosen: Vec) -> Vec:
+    """Move the chosen lanes to the back, in any order."""
     if x.lanes <= _MOST_LOOKED_UP:
         return _permuted(x, ~chosen)
     return to_front(x, chosen).shuffle(list(reversed(range(x.lanes))))
@@ -287,6 +299,7 @@ def leading_zeros(integer: Vec) -> Vec:
 
 
 def count_of(chosen: Vec) -> Vec:
+    """Return the number of true lanes."""
     return chosen.packed().to(INT64, signed=False).intrinsic("ctpop")
 
 
@@ -297,16 +310,18 @@ def _permuted(x: Vec, keep: Vec) -> Vec:
     name = f"compressions_of_{x.lanes}"
     table = builder.module.globals.get(name)
     if table is None:
-        orders = [
-            words(sorted(range(count), key=lambda word: not mask >> (word * x.lanes // count) & 1))
-            for mask in range(2**x.lanes)
-        ]
+        words_in_lane = count // x.lanes
+
+        def order_for(mask: int) -> list[int]:
+            is_kept = [mask >> (word // words_in_lane) & 1 for word in range(count)]
+            return sorted(range(count), key=lambda word: not is_kept[word])
+
+        orders = [words(order_for(mask)) for mask in range(2**x.lanes)]
         table = ir.GlobalVariable(builder.module, ir.ArrayType(words, len(orders)), name)
         table.initializer = ir.Constant(table.value_type, orders)
         table.linkage, table.global_constant = "internal", True
-    order = builder.load(
-        builder.gep(table, [INT64(0), keep.packed().to(INT64, signed=False).value])
-    )
+    mask = keep.packed().to(INT64, signed=False)
+    order = builder.load(builder.gep(table, [INT64(0), mask.value]))
     source, result = builder.bitcast(x.value, words), words(None)
     if target_has("avx512f"):
         result = call(builder, "llvm.x86.avx512.permvar.si.512", words, source, order)
@@ -321,7 +336,7 @@ def _permuted(x: Vec, keep: Vec) -> Vec:
 
 def as_float(integers: Vec) -> Vec:
     """Convert integers from 0 up to 2**52. AVX2 has no instruction for those of 64 bits."""
-    return (integers | 0x433 << 52).view() - 2.0**52
+    return (integers | _BITS_OF_2_52).view() - 2.0**52
 
 
 def rounded(x: Vec) -> Vec:

@@ -1,6 +1,8 @@
 """The instruction sets that kernels are compiled for.
 
-They are levels, and not single CPUs, so that a kernel from one machine serves on another.
+They are the levels of x86-64, and not single CPUs, so that a kernel from one machine serves on
+another, and a wheel can ship two of them. A loop asks `target_has` while it is compiled, for
+instance to choose the width of its vectors.
 """
 
 from __future__ import annotations
@@ -37,7 +39,11 @@ TARGETS = (
     if _IS_X86
     else (Target("generic", frozenset()),)
 )
+#: CPUs without AVX2 are too rare to be worth a third of the wheel.
 SHIPPED_TARGETS = TARGETS[:2]
+
+#: The bytes that a CPU moves to and from memory at a time. A vector is slow if it straddles two.
+CACHE_LINE = 64
 
 #: The target of the kernel that is being compiled.
 compiling_for = contextvars.ContextVar[Target]("fastscale_target")

@@ -1,8 +1,13 @@
-"""Elementary functions on vectors of float32 or float64, without tables.
+"""Elementary functions on vectors of float32 or float64, without lookup tables.
 
-NumPy's functions stay scalar inside a Numba loop. These cover the whole domain, with
-subnormals, infinities and NaN. Errors are in units in the last place (ulp), with or without
-fused multiply-add: the worst found, and a margin of 0.1.
+NumPy's functions stay scalar inside a Numba loop, so these take their place. Each splits off a
+power of two, by working on a float's bits, and evaluates a short polynomial on what is left:
+
+    exp(x) = 2**k * exp(r)           with r = x - k log(2), within 0.35 of 0
+    log(x) = k log(2) + log(1 + f)   with 1 + f = x / 2**k, between 0.71 and 1.42
+
+Subnormals, infinities and NaN take a branch of their own. Errors are in units in the last place
+(ulp), with or without fused multiply-add: the worst that was found, and a margin of 0.1.
 """
 
 from __future__ import annotations

@@ -10,7 +10,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NoReturn, TypeAlias
 
 from fastscale._types import Array
 
@@ -61,6 +61,9 @@ class Expr:
 
     def __bool__(self) -> bool:
         raise TypeError("An expression has no truth value until it runs: use where().")
+
+    def __eq__(self, other: object) -> NoReturn:
+        raise TypeError("== and != would compare two nodes, and not their values: use equals().")
 
 
 def variable(name: str) -> Expr:

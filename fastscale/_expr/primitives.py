@@ -59,8 +59,16 @@ def log1p(x: Expr) -> Expr:
     return Expr("log1p", x)
 
 
-#: The buckets of `interp` for each knot, and the depth up to which each takes 16 bits, and not 32.
-BUCKETS, NARROW_DEPTH = 4, 10
+#: The buckets of `interp` for each knot. With so many, nearly every value is at most two knots
+#: before the last one of its bucket.
+BUCKETS = 4
+#: The two values before the knots and the one behind them, which let any four be read at once.
+KNOT_PADDING = 3
+
+
+def bucket_bits(depth: int) -> int:
+    """Return the width of a bucket for up to `2**depth` knots. A narrow one saves cache."""
+    return 16 if depth <= 10 else 32
 
 
 class KnotTable(NamedTuple):
@@ -75,8 +83,8 @@ class KnotTable(NamedTuple):
 
     @classmethod
     def of(cls, count: int, depth: int) -> KnotTable:
-        padded = count + 3
-        return cls(padded, padded + count * (1 if depth <= NARROW_DEPTH else 2))
+        padded = count + KNOT_PADDING
+        return cls(padded, padded + count * BUCKETS * bucket_bits(depth) // 64)
 
 
 class Knots(NamedTuple):

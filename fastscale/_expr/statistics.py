@@ -40,7 +40,11 @@ EXTREMA = Reduction(
 def locate(
     count: Expr, numerator: Expr, denominator: Constant, stepwise: Constant
 ) -> tuple[Expr, ...]:
-    """NumPy's method "linear", or if stepwise its "averaged_inverted_cdf"."""
+    """Return the two ranks around a quantile, from 0, and how far it lies from the first.
+
+    That is NumPy's method "linear", or if stepwise its "averaged_inverted_cdf". There, a share that
+    ends exactly between two values takes the middle of them.
+    """
     last, reached = at_least(count - 1, 0), numerator * count
     step = floor(reached)
     step = at_most(at_least(where(step < reached, step, step - 0.5), 0), last)

@@ -1,9 +1,15 @@
 """The steps that a method is made of, and the program that they form.
 
-Steps share a *table*, which has a named row for each statistic and a column for each feature.
-A step is a function of `Expr` values, and the names of its parameters are the rows that it reads.
-One that is annotated `Constant` is a single number for all features. A step is known by its
-graph, so it may be a closure or a `functools.partial` with keywords.
+A step is a plain function of `Expr` values. Steps pass results on through *stats*: named rows, each
+with one number for each feature. The names of a function's parameters are the rows that it reads:
+
+    def _center(x: Expr, mean: Expr, gain: Constant) -> tuple[Expr, None]:
+        return (x - mean) * gain, None
+
+Here `x` is a value of the data, `mean` is a row, and `gain` is one number for all features. A step
+is known by its graph, so it may be a closure or a `functools.partial` with keywords.
+
+A kernel raises no exception. It returns *status flags*, and Python then words the error.
 """
 
 from __future__ import annotations
@@ -13,7 +19,7 @@ import inspect
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, TypeAlias
+from typing import Annotated, Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -25,12 +31,16 @@ from fastscale._types import Array
 Values: TypeAlias = Mapping[str, Array | float]
 NO_VALUES: Values = {}
 
-Constant: TypeAlias = Expr
+#: The annotation of a parameter that is one number for all features. Its value compiles nothing.
+Constant: TypeAlias = Annotated[Expr, "constant"]
 #: What a kernel takes for a program: its rows, its constants and any lookup array.
 Arguments: TypeAlias = tuple[Any, ...]
 
 #: The status flags: a value that may have to be refused, too few values, and no spread.
 REFUSED, TOO_FEW, CONSTANT = 1, 2, 4
+
+#: One register of float64 with AVX-512, and two with AVX2.
+_LIGHT_LANES = 8
 
 _IDENTITY: dict[np.ufunc, float] = {np.add: 0.0, np.fmin: np.inf, np.fmax: -np.inf}
 _COMBINE: dict[np.ufunc, Callable[[Expr, Expr], Expr]] = {
@@ -42,11 +52,13 @@ _COMBINE: dict[np.ufunc, Callable[[Expr, Expr], Expr]] = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Operation:
+    """A step that is one function."""
+
     compute: Callable[..., Any]
     #: The rows that a `*rest` parameter stands for.
     rest: tuple[str, ...] = field(default=(), kw_only=True)
 
-    #: Parameters that the loop supplies, and not the table.
+    #: Parameters that the loop supplies, and that are no rows.
     _SUPPLIED: ClassVar = "x", "weight", "lookup"
 
     def __repr__(self) -> str:
@@ -61,7 +73,7 @@ class Operation:
     @functools.cached_property
     def parameters(self) -> dict[str, Any]:
         """The positional parameters, with their annotations."""
-        listed = inspect.signature(self.compute).parameters.values()
+        listed = inspect.signature(self.compute, eval_str=True).parameters.values()
         named = {p.name: p.annotation for p in listed if p.kind is p.POSITIONAL_OR_KEYWORD}
         return named | dict.fromkeys(self.rest)
 
@@ -82,12 +94,18 @@ class Rule(Operation):
 class Pass(Operation):
     """An operation on every value, `x`."""
 
-    #: Long chains of dependent instructions need several registers in flight.
-    lanes: int = 8
+    #: The values that it works on at a time. A long chain of dependent instructions, such as that
+    #: of a log, needs several registers in flight.
+    lanes: int = _LIGHT_LANES
     #: Fewer, if that many would spill out of the registers of a CPU without AVX-512.
     narrow_lanes: int | None = None
     #: Whether float32 values may be worked on as they are, twice as many to a register.
     keeps_float32: bool = False
+
+    @property
+    def is_light(self) -> bool:
+        """Whether it waits for memory, and not for arithmetic. Only such a pass keeps few lanes."""
+        return self.lanes == _LIGHT_LANES
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -151,6 +169,7 @@ class Repeat:
     terms: Reduction
     rule: Rule
 
+    #: One try may find that a unit is needed, and the next that the guess was far off.
     TIMES: ClassVar[int] = 3
 
     @property
@@ -167,13 +186,14 @@ Step: TypeAlias = Rule | Reduction | Formula | Probe | Repeat
 
 def needs_of(steps: Iterable[Step]) -> tuple[str, ...]:
     """Return the rows that some steps read before any of them gives those."""
-    needed: dict[str, None] = {}
+    needed: list[str] = []
     given: set[str] = set()
     for step in steps:
-        variants = [step, *filter(None, [getattr(step, "for_float32", None)])]
-        needed |= dict.fromkeys(n for each in variants for n in each.needs if n not in given)
+        cheaper = step.for_float32 if isinstance(step, Formula) else None
+        names = step.needs + (cheaper.needs if cheaper else ())
+        needed += [name for name in names if name not in given]
         given.update(step.gives)
-    return tuple(needed)
+    return tuple(dict.fromkeys(needed))
 
 
 class Program:
@@ -181,28 +201,33 @@ class Program:
 
     def __init__(self, steps: tuple[Step, ...], kept: tuple[str, ...]) -> None:
         self.steps, self.kept = steps, kept
-        nested = ((s.terms, s.rule) if isinstance(s, Repeat) else (s,) for s in steps)
-        operations = [each for some in nested for each in some if isinstance(each, Operation)]
-        kinds = {name: kind for each in operations for name, kind in each.parameters.items()}
-        needs = needs_of(steps)
-        needs += tuple(n for n in kept if n not in needs and all(n not in s.gives for s in steps))
-        self.constants = tuple(name for name in needs if kinds.get(name) == "Constant")
+        operations = [each for step in steps for each in _operations_in(step)]
+        annotations = {name: kind for each in operations for name, kind in each.parameters.items()}
+        given = {name for step in steps for name in step.gives}
+        needs = dict.fromkeys([*needs_of(steps), *(name for name in kept if name not in given)])
+        self.constants = tuple(name for name in needs if annotations.get(name) == Constant)
         self.rows = tuple(name for name in needs if name not in self.constants)
-        self.looks_up = "lookup" in kinds
-        #: Picks a kernel's tuple of rows, then constants, then any lookup array, by name.
+        self.looks_up = "lookup" in annotations
+        #: The names of a kernel's arguments, in their order, and what picks those from `Values`.
         self.inputs = self.rows + self.constants + (("lookup",) if self.looks_up else ())
         self.arguments = _picker(self.inputs)
         self.passes = [each for each in operations if isinstance(each, Pass)]
-        self.is_weighted = "weight" in kinds
-        self.is_light = all(each.lanes == Pass.lanes for each in self.passes)
+        self.is_weighted = "weight" in annotations
+        self.is_light = all(each.is_light for each in self.passes)
         self.reduces = any(isinstance(each, Reduction) for each in self.passes)
 
     def __repr__(self) -> str:
         return repr((self.steps, self.kept, self.constants))
 
 
+def _operations_in(step: Step) -> tuple[Operation, ...]:
+    if isinstance(step, Repeat):
+        return step.terms, step.rule
+    return () if isinstance(step, Probe) else (step,)
+
+
 def _picker(names: tuple[str, ...]) -> Callable[[Mapping[str, object]], Arguments]:
-    if len(names) > 1:
+    if len(names) > 1:  # For fewer, `itemgetter` would return no tuple.
         return operator.itemgetter(*names)
     return lambda values: tuple([values[name] for name in names])
 

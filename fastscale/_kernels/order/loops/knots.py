@@ -13,7 +13,7 @@ from fastscale._compile.bridge import Loop, inline, python_loop
 from fastscale._compile.control import Variable, for_range
 from fastscale._compile.interpolation import bucket_at, leading_bits
 from fastscale._compile.simd import DOUBLE, INT64, Vec, maximum, rounded, where
-from fastscale._expr.primitives import BUCKETS, NARROW_DEPTH
+from fastscale._expr.primitives import BUCKETS, KNOT_PADDING, bucket_bits
 from fastscale._types import Array
 
 #: The least normal float. Arithmetic on smaller ones is slow, and some engines take them for 0.
@@ -116,13 +116,16 @@ def index_knots(depth: int) -> Loop:
 
     `rows` gets the parameters of `Knots` from `lowest` on.
     """
-    bits = 16 if depth <= NARROW_DEPTH else 32
+    bits = bucket_bits(depth)
     bits_of = inline(leading_bits)
 
     @inline
     def fill_buckets(table: Buffer, count: Vec, used: Vec, bucketing: Sequence[Vec]) -> None:
         """Each knot marks its bucket, and an empty bucket then takes the mark before it."""
-        buckets, last = table.starting_at(count + 3).as_integers(bits), Variable(count.like(0))
+        buckets, last = (
+            table.starting_at(count + KNOT_PADDING).as_integers(bits),
+            Variable(count.like(0)),
+        )
         for bucket in for_range(0, count * BUCKETS):
             buckets.set_item(bucket, value=count.like(0))
         for k in for_range(0, used):

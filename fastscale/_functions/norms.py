@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastscale._errors import ParameterError, check_choice, check_flags, check_positive
+from fastscale._errors import check_choice, check_flags, check_positive
 from fastscale._expr.graph import Expr
 from fastscale._expr.primitives import (
     at_most,
@@ -172,8 +172,7 @@ def _refuse_extreme_norms(data: InMemory) -> None:
 
 
 def _median_norm(data: Data, norm: str) -> float:
-    if not isinstance(data, InMemory):
-        raise ParameterError("target='median' needs the data in memory. Pass a number.")
+    data = data.in_memory("target='median' needs the data in memory. Pass a number.")
     status, (totals, norms) = data.run(
         program(*_norm_steps(norm), kept=("total", "norm")), _CONSTANTS
     )
@@ -186,8 +185,7 @@ def _median_norm(data: Data, norm: str) -> float:
 
 
 def _norms(data: Data, norm: str) -> Array:
-    if not isinstance(data, InMemory):
-        raise ParameterError("return_norm is not available for a lazy input.")
+    data = data.in_memory("return_norm is not available for a lazy input.")
     if data.is_sparse and norm != "max":
         raise NotImplementedError(
             "As in scikit-learn, return_norm of sparse data needs norm='max'."

@@ -19,7 +19,7 @@ from fastscale._kernels.order.ranking import assign
 from fastscale._kernels.order.ranks import Probabilities, has_infinity, observed, pick
 from fastscale._kernels.order.runs import runs_of, sort_rows
 from fastscale._model.dtypes import as_floats
-from fastscale._model.inputs import Data, InMemory, extending
+from fastscale._model.inputs import Data, extending
 from fastscale._model.output import Output, output_of
 from fastscale._records.quantiles import quantiles_of
 from fastscale._types import Array, Axis, ColumnsLike, Writable
@@ -97,7 +97,7 @@ def nanquantile(
         )
     result = Dense(values, None).allocate(Output(out, dtype, copy=False))
     result[...] = values
-    if data.dims and data.keeps_kind and out is None:
+    if data.dims and data.options.keeps_kind and out is None:
         return like_quantiles(a, data.axis, result, q, keepdims)
     return result if result.ndim or out is not None else result[()]
 
@@ -190,8 +190,7 @@ def _blocks(data: Dense) -> Sequence[Block]:
     return data.feature_blocks(min(max(data.size // 32, 1 << 15), 1 << 18))
 
 
-def _mean_distribution(data: InMemory) -> Distribution:
-    assert isinstance(data, Dense)
+def _mean_distribution(data: Dense) -> Distribution:
     infinite = np.zeros(data.n_features, bool)
     total = Distribution(np.full(data.length, np.nan), 0)
 

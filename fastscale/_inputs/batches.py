@@ -18,7 +18,7 @@ from fastscale._inputs.labels import keys_of, names_among, rows_of
 from fastscale._inputs.xarray import is_labelled
 from fastscale._kernels.progress import progress_bar
 from fastscale._model.features import Features, merged_features, summarised_axes, without_groups
-from fastscale._model.inputs import InMemory, Measure, Merged, Source
+from fastscale._model.inputs import Change, InMemory, Measure, Merged, Source
 from fastscale._model.output import Output
 from fastscale._types import Axis
 
@@ -35,7 +35,7 @@ class Batches(Source):
         self._batches, self._progress = batches, progress
         self._read: Callable[..., InMemory] = read
 
-    def through(self, change: Callable[[InMemory], InMemory]) -> Batches:
+    def through(self, change: Change) -> Batches:
         changed = copy.copy(self)
         changed._read = lambda batch, **given: change(self._read(batch, **given))
         return changed
@@ -48,7 +48,7 @@ class Batches(Source):
         with bar if bar is not None else contextlib.nullcontext():
             for position, batch in enumerate(self._batches):
                 with _in_batch(position):
-                    data = read(batch).with_options(**self.piece_options)
+                    data = read(batch).as_piece_of(self.options)
                     rows = data.shape[data.axis[0]] if data.axis else 1
                     of_batch = _next_weights(weights, samples, rows)
                     if 0 in data.shape and not data.length:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import copy
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -17,10 +17,9 @@ from fastscale._inputs.sparse import SparseMatrix, is_sparse
 from fastscale._kernels import limits
 from fastscale._kernels.dense.columns import ConvertedColumn, SeparateColumns
 from fastscale._kernels.dense.layout import SHORT_RUN, layout_of, packed_strides
-from fastscale._kernels.groups.grouped import Grouped
 from fastscale._model.dtypes import result_dtype
 from fastscale._model.features import as_name, features_of, positions_of
-from fastscale._model.inputs import InMemory
+from fastscale._model.inputs import InMemory, ReadOptions
 from fastscale._model.output import NEW, Output
 from fastscale._types import Array, Axis, Cells, ColumnsLike, Names
 
@@ -105,7 +104,7 @@ class Frame(ArrayInput):
         self.is_held_sparse = bool(held) and all(map(library.leaves_out_zeros, held))
         self.names = chosen if self.axis == (0,) else None
         if is_named:
-            self.columns, self.keeps_kind = chosen, True
+            self.columns, self.options = chosen, ReadOptions(keeps_kind=True)
         self.frame, self._library, self._chosen = frame, library, chosen
         #: Where the features stand in the frame, and the keys that are columns.
         self.positions = positions
@@ -127,8 +126,8 @@ class Frame(ArrayInput):
         if not (is_possible and self.size and output.dtype_or(self.dtype).itemsize >= 4):
             return self
         data = SparseMatrix(PANDAS.to_matrix(self.frame, self.positions, self.dtype), self.axis)
-        vars(data).update(features_of(self), keeps_kind=self.keeps_kind, container=self)
-        return data
+        data.container, data.options = self, ReadOptions(keeps_kind=self.options.keeps_kind)
+        return data.named(**features_of(self))
 
     def as_result(self, cells: Cells) -> Self:
         if self._library.keeps_array(self.frame, self.positions):
@@ -173,8 +172,7 @@ class Frame(ArrayInput):
 
 def needed_positions(data: InMemory) -> list[int]:
     """Return where the columns are that were read of a frame, with or without groups."""
-    frame = data.ungrouped if isinstance(data, Grouped) else data
-    assert isinstance(frame, Frame)
+    frame = cast(Frame, data.ungroup())
     return [*frame.positions, *frame.key_positions.values()]
 
 

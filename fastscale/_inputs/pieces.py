@@ -18,6 +18,7 @@ from fastscale._kernels.dense.array import Dense
 from fastscale._model.features import features_of
 from fastscale._model.inputs import (
     UNKNOWN,
+    Change,
     ColumnWriter,
     Data,
     InMemory,
@@ -42,10 +43,10 @@ class RepeatableBatches(InPieces):
         self._batches, self._read = batches, read
 
     def summarize(self, measure: Measure[Merged], weights: object = None) -> Merged:
-        stream = Batches(self._batches(), self._read, progress=self.shows_progress)
-        return stream.with_options(**self.piece_options).summarize(measure, weights)
+        stream = Batches(self._batches(), self._read, progress=self.options.shows_progress)
+        return stream.as_piece_of(self.options).summarize(measure, weights)
 
-    def through(self, change: Callable[[InMemory], InMemory]) -> Self:
+    def through(self, change: Change) -> Self:
         changed = copy.copy(self)
         changed._read = lambda piece, **given: change(self._read(piece, **given))
         return changed
@@ -81,9 +82,8 @@ class LazyFrame(RepeatableBatches, Data):
             raise ParameterError("For a LazyFrame, by has to name columns. Put the labels in one.")
         model = read(self._empty, axis, columns, by)
         Data.__init__(self, (UNKNOWN, model.shape[1]), axis)
-        vars(self).update(
-            features_of(model), dtype=model.dtype, groups=None, is_grouped=model.is_grouped
-        )
+        self.take_naming(features_of(model) | {"groups": None})
+        self.dtype, self.is_grouped = model.dtype, model.is_grouped
         self._positions, self._chosen = needed_positions(model), model.labels_along(1)
         self._needed, self._read_table = X.select(POLARS.module.nth(self._positions)), read
         self.has_whole_features = 0 not in self.axis

@@ -158,8 +158,8 @@ def _read_labelled(X: Any, axis: Axis, by: object, read: Callable[..., Data]) ->
 
 
 def _in_labelled(X: Any, axis: Axis, data: Data) -> Data:
-    data.dims, data.container, data.keeps_kind = dims_of(X), Labelled(X), names_dimensions(axis)
-    return data
+    data.dims, data.container = dims_of(X), Labelled(X)
+    return data.with_options(keeps_kind=names_dimensions(axis))
 
 
 def _read_batch(

@@ -104,22 +104,21 @@ class SparseMatrix(Sparse):
         self._indexed = (matrix.format == "csr") == (self.axis == (0,))
 
     def to_dense(self) -> Dense:
-        return Dense(self._matrix.toarray(), self.axis).with_options(**self.piece_options)
+        return Dense(self._matrix.toarray(), self.axis).as_piece_of(self.options)
 
     def densified(self) -> ArrayInput:
         parts = (vars(self._given).get(name) for name in ("data", "indices", "indptr"))
         memory = [part for part in parts if isinstance(part, np.ndarray)]
         data = _Densified(_DenseCells(self._matrix, self.dtype), self, memory)
-        vars(data).update(features_of(self), **self.piece_options)
-        return data
+        return data.named(**features_of(self)).as_piece_of(self.options)
 
     def write(self, writer: Writer, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
         if output.out is not None:
             return self.densified().write(writer, output)
         self.write_and_check(writer, values := self.allocate(output), output)
         matrix = self._matrix
-        if self.sparse_format not in (None, matrix.format):
-            kind = type(type(matrix)((1, 1)).asformat(self.sparse_format))
+        if self.options.sparse_format not in (None, matrix.format):
+            kind = type(type(matrix)((1, 1)).asformat(self.options.sparse_format))
             result = kind(self.format_change(values), shape=self.shape)
         elif values is matrix.data:
             result = matrix
@@ -127,7 +126,7 @@ class SparseMatrix(Sparse):
             result = type(matrix)(
                 (values, copied(matrix.indices), copied(matrix.indptr)), shape=self.shape
             )
-        if self.keeps_kind and self.container is not None:
+        if self.options.keeps_kind and self.container is not None:
             return self.container.in_kind(result)
         return result
 

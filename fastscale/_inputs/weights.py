@@ -70,7 +70,7 @@ def _as_numbers(weights: Any, name: str) -> Any:
 
 def _without_nan(data: Data, weights: Array, name: str) -> Array:
     """Only a missing value may have a missing weight."""
-    assert isinstance(data, InMemory)
+    data = data.in_memory(f"{name} contains NaN.")
     is_missing = np.isnan(weights)
     if (lacking := data.run(_OBSERVED_WEIGHT, weights=is_missing.astype(float))[1][0] > 0).any():
         raise ValueError(f"{name} contains NaN for an observed value of {data.name(lacking)}.")

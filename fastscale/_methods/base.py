@@ -6,7 +6,7 @@ import contextvars
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -15,7 +15,6 @@ from fastscale._errors import ParameterError, check_choice, warn
 from fastscale._inputs.reading import is_scalar, read, read_data
 from fastscale._inputs.weights import looked_up_weights, weighted
 from fastscale._kernels.groups.grouped import Grouped
-from fastscale._kernels.sparse.matrix import Sparse
 from fastscale._model.features import name_feature
 from fastscale._model.inputs import Data, InMemory, Source
 from fastscale._model.output import NEW, Output
@@ -169,8 +168,8 @@ class Method(ABC, Generic[Fitted]):
 
     def write_into(self, data: InMemory, out: Writable) -> None:
         if self.is_fixed:
-            if isinstance(data, Sparse):  # A map of its features could be far larger than it is.
-                data, out = data.stored_values(cast(Array, out))
+            # For a sparse matrix, a map of all features could be far larger than the data.
+            data, out = data.stored_values(out)
             self.learn(data)._write_into(data, out, inverse=False)
         else:
             self.learn(self.measure(data))._run(data, out)
@@ -234,3 +233,8 @@ def quantile_source(source: Source | Summary, rank_error: float | None) -> Quant
     if isinstance(source, Data) and (rank_error is None or not source.is_lazy):
         return source
     return QuantileSketch._of(source, rank_error=rank_error or STREAM_RANK_ERROR)
+
+
+def in_each_group(source: Measured, measure: Callable[[Any], Array]) -> Array:
+    """Return what a function makes of a source, or of each stack of its groups."""
+    return source.tabulate(measure) if isinstance(source, Grouped) else measure(source)

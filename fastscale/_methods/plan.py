@@ -15,7 +15,6 @@ from fastscale._errors import ParameterError, bad_parameter
 from fastscale._inputs.batches import as_iterator, read_together
 from fastscale._inputs.plans import AnyFrame, KeyNamer
 from fastscale._inputs.reading import is_out_of_memory, read_data
-from fastscale._kernels.groups.grouped import Grouped
 from fastscale._methods.base import options_seen
 from fastscale._model.inputs import InMemory, InPieces
 from fastscale._records.chains import can_chain, chains_groups, scaled_as_read, with_groups
@@ -234,8 +233,7 @@ class _Scaled:
     def _through(self, maps: list[Map], X: object, by: object) -> object:
         """Return the maps' columns of a frame, to be scaled by them as they are read."""
         data = read_data(X, 0, maps[0].columns, by)
-        columns = data.ungrouped if isinstance(data, Grouped) else data
-        if columns.is_held_sparse:  # Their result is small, and has to stay so.
+        if data.ungroup().is_held_sparse:  # Their result is small, and has to stay so.
             return self._applied(maps)
         labelled = with_groups(maps, self.frame.frame, self._by_of)
         return cast(InMemory | InPieces, data).through(functools.partial(scaled_as_read, labelled))

@@ -39,12 +39,11 @@ class Rank:
         refusal = "tied zeros would get a rank that is not zero"
         data = read_data(X, axis, columns, by, sparse_refusal=refusal)
         data.refuse_groups_in_pieces("ranks")
-        if (
-            isinstance(data, Grouped)
-            and (ranks := ranks_of_large_integers(data.ungrouped)) is not None
-        ):
-            given, data = data, data.over(ranks)
-            data.container, data.keeps_kind = given, given.keeps_kind
+        if isinstance(data, Grouped):  # A stack of groups holds floats, which could tie integers.
+            given = data
+            if (ranks := ranks_of_large_integers(given.ungroup())) is not None:
+                data = given.over(ranks)
+                data.container, data.options = given, given.options
         writer = functools.partial(assign, offset=self._offset, finish=self._finished)
         return data.write(writer, output, data.axis)
 

@@ -19,7 +19,7 @@ from fastscale._kernels.order.ranks import Probabilities
 from fastscale._kernels.sparse.matrix import Sparse
 from fastscale._kernels.windows.runners import Ordered, Runner
 from fastscale._kernels.windows.window import Window
-from fastscale._methods.base import Measured
+from fastscale._methods.base import Measured, in_each_group
 from fastscale._methods.linear import LinearMethod, centering_refusal, check_quantile_range
 from fastscale._methods.linear.formulas import (
     LINEAR_ROWS,
@@ -29,7 +29,6 @@ from fastscale._methods.linear.formulas import (
     scale_rows,
 )
 from fastscale._model.dtypes import FLOAT64
-from fastscale._model.inputs import InMemory
 from fastscale._records.quantiles import quantiles_of
 from fastscale._records.sketch import QuantileSketch, optional_rank_error
 from fastscale._types import Array
@@ -103,11 +102,7 @@ class Robust(LinearMethod):
             mad = quantiles_of(_distances(median[0, ...], source), half, rank_error)
             return np.concatenate([median, mad])
 
-        return (
-            source.tabulate(median_and_mad)
-            if isinstance(source, InMemory)
-            else median_and_mad(source)
-        )
+        return in_each_group(source, median_and_mad)
 
     def in_windows(self, window: Window) -> Runner:
         return Ordered(window, self.probabilities, self._of_windows)

@@ -15,7 +15,7 @@ from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.dense.computed import Computed, Stage
 from fastscale._kernels.dense.schedules import evaluate
 from fastscale._kernels.order.ranks import Probabilities
-from fastscale._methods.base import Measured, Method
+from fastscale._methods.base import Measured, Method, in_each_group
 from fastscale._methods.linear import check_quantile_range
 from fastscale._methods.linear.formulas import LINEAR_ROWS, linear_steps, range_rows
 from fastscale._model.dtypes import exact_float
@@ -157,12 +157,7 @@ class Squash(Method[SquashMap]):
         return np.array([low, *quantiles_of(source, Probabilities.of(*self._probabilities)), high])
 
     def learn(self, source: Measured) -> SquashMap:
-        is_whole = isinstance(source, InMemory)
-        found = (
-            cast(InMemory, source).tabulate(self._quantiles)
-            if is_whole
-            else self._quantiles(source)
-        )
+        found = in_each_group(source, self._quantiles)
         rows = dict(zip(_SCALE.needs, np.ascontiguousarray(found.reshape(5, -1)), strict=True))
         stats = evaluate(program(_SCALE, kept=LINEAR_ROWS), rows, found[0].size)[1]
         return SquashMap._from_rows(

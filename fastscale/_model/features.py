@@ -6,7 +6,7 @@ import collections
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -38,16 +38,6 @@ class Named:
     by: Names | None = None
     #: What the keys were called, if they were given apart from the data.
     keys: Names | None = None
-
-
-class Naming(TypedDict, total=False):
-    """Some attributes of `Named`, as keywords."""
-
-    names: Names | None
-    dims: Names | None
-    coords: Coords | None
-    by: Names | None
-    keys: Names | None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)

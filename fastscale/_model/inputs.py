@@ -1,4 +1,12 @@
-"""What every kind of input offers: any `Source`, `Data` with a shape, and data `InMemory`."""
+"""Inputs in the abstract: what the layers above may ask of any of them.
+
+    Source          anything that can be summarised, such as an iterator of batches
+      InPieces      not all at hand, but it can be read again: Dask, or a LazyFrame
+      Data          of a known number of dimensions, so that a result can be written
+        InMemory    kernels run on it: a dense array, a sparse matrix, or either in groups
+
+The adapters of `_inputs` and the drivers of `_kernels` are the subclasses.
+"""
 
 from __future__ import annotations
 
@@ -6,23 +14,26 @@ import copy
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol, Self, TypeAlias, TypedDict, TypeVar, Unpack, cast
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from fastscale._errors import ParameterError, warn
 from fastscale._expr.steps import NO_VALUES, Program, Values, program
 from fastscale._model.dtypes import FLOAT32, FLOAT64
-from fastscale._model.features import Named, Naming, name_feature, summarised_axes
+from fastscale._model.features import Named, name_feature, summarised_axes
 from fastscale._model.moments import EXTREMA_ROWS, EXTREMA_STEPS
 from fastscale._model.output import NEW, Output
 from fastscale._types import Array, Axis, DType, Writable
 
-#: Writes the result for an input in memory to an array of its shape.
-Writer: TypeAlias = Callable[["InMemory", Writable], object]
+#: Writes the result for an `InMemory` input, of the kind that it expects, to an array of its shape.
+Writer: TypeAlias = Callable[[Any, Writable], object]
 #: Gives the writer of one column, by its position.
 ColumnWriter: TypeAlias = Callable[[int], Writer]
+
+#: Returns another view of such an input, for instance what a map would make of it.
+Change: TypeAlias = Callable[[Any], "InMemory"]
 
 #: A length that a lazy input does not know yet, as Dask writes it.
 UNKNOWN = cast(int, math.nan)
@@ -38,7 +49,7 @@ Merged = TypeVar("Merged", bound=Mergeable)
 Measure: TypeAlias = Callable[["InMemory", object, Merged | None], Merged]
 
 
-def extending(measure: Callable[[InMemory], Merged]) -> Measure[Merged]:
+def extending(measure: Callable[[Any], Merged]) -> Measure[Merged]:
     """Make a `Measure` of a function of one piece."""
     return functools.partial(_extend, measure)
 
@@ -49,15 +60,20 @@ def _extend(
     return measure(data) if before is None else before.merge(measure(data))
 
 
-class ReadOptions(TypedDict, total=False):
-    """The attributes of a `Source` that a method sets."""
+class ReadOptions(NamedTuple):
+    """How a call wants its input to be read, and its result to be made."""
 
-    admits_infinity: bool
-    counts_zeros: bool
-    keeps_kind: bool
-    shows_progress: bool
-    sparse_format: str | None
-    weights: Array | None
+    #: Whether infinity is an ordinary value, and not refused.
+    admits_infinity: bool = False
+    #: Whether the zeros that a sparse matrix leaves out count as values.
+    counts_zeros: bool = True
+    #: Whether a result has the input's own kind of container, and is no array.
+    keeps_kind: bool = False
+    shows_progress: bool = False
+    #: The format of a sparse result, if it is not the input's.
+    sparse_format: str | None = None
+    #: What its quantiles are weighted by: one for each sample, or for each value.
+    weights: Array | None = None
 
 
 class Source(ABC):
@@ -65,30 +81,30 @@ class Source(ABC):
 
     #: The dtype of its scaled form. Batches have it once they are read.
     dtype: DType = FLOAT64
-    #: Whether it is a sparse matrix; and whether it can be read again, but is not all at hand.
-    is_sparse = is_lazy = False
-    #: Whether its rows have labels; and whether `kept_sparse` has another form of it.
-    is_grouped = is_held_sparse = False
+    is_sparse = False
+    #: Whether it can be read again, but is not all at hand.
+    is_lazy = False
+    #: Whether its rows have labels. Which labels there are may not be known yet.
+    is_grouped = False
+    #: Whether `kept_sparse` has another form of it.
+    is_held_sparse = False
+    options = ReadOptions()
 
-    #: Whether infinity is an ordinary value, and whether a sparse matrix's unstored zeros count.
-    admits_infinity, counts_zeros = False, True
-    #: Whether a result has the input's own kind of container, and is no array.
-    keeps_kind = False
-    shows_progress = False
-    #: The format of a sparse result, if it is not the input's.
-    sparse_format: str | None = None
-    #: What its quantiles are weighted by: one for each sample, or for each value.
-    weights: Array | None = None
-
-    def with_options(self, **options: Unpack[ReadOptions]) -> Self:
+    def with_options(self, **changes: Any) -> Self:
+        """Return the same input, with some of its `ReadOptions` changed."""
         changed = copy.copy(self)
-        vars(changed).update(options)
+        changed.options = self.options._replace(**changes)
         return changed
 
-    @property
-    def piece_options(self) -> ReadOptions:
-        """What each piece has to be told."""
-        return {"admits_infinity": self.admits_infinity, "counts_zeros": self.counts_zeros}
+    def as_piece_of(self, whole: ReadOptions) -> Self:
+        """Return the same input, to be read as a larger one with some options is."""
+        return self.with_options(
+            admits_infinity=whole.admits_infinity, counts_zeros=whole.counts_zeros
+        )
+
+    def in_memory(self, refusal: str) -> InMemory:
+        """Return the input if it is in memory, and else raise ParameterError with a message."""
+        raise ParameterError(refusal)
 
     def kept_sparse(self, output: Output = NEW) -> Any:
         """Return the input as a sparse one, if its container leaves out zeros in its own way."""
@@ -100,8 +116,8 @@ class Source(ABC):
 
     def refuse_groups_in_pieces(self, what: str) -> None:
         """Refuse groups, unless the data is in memory."""
-        if self.is_grouped and not isinstance(self, InMemory):
-            raise ParameterError(
+        if self.is_grouped:
+            self.in_memory(
                 f"With by, {what} need all the data in memory, and take no batches, Dask "
                 "collection or LazyFrame. Join, compute or collect it first."
             )
@@ -111,7 +127,7 @@ class Source(ABC):
         """Measure every piece, and merge the results."""
 
     @abstractmethod
-    def through(self, change: Callable[[InMemory], InMemory]) -> Source:
+    def through(self, change: Change) -> Source:
         """Return the same input, with each piece changed once it is read."""
 
 
@@ -163,10 +179,19 @@ class Data(Source, Named):
         #: The number of values of each feature.
         self.length = math.prod([shape[a] for a in self.axis])
 
-    def named(self, **naming: Unpack[Naming]) -> Self:
+    def named(self, **naming: Any) -> Self:
+        """Return the same input, with some attributes of `Named` changed."""
         changed = copy.copy(self)
-        vars(changed).update(naming)
+        changed.take_naming(naming)
         return changed
+
+    def take_naming(self, naming: Mapping[str, Any]) -> None:
+        for field, value in naming.items():
+            setattr(self, field, value)
+
+    def ungroup(self) -> Data:
+        """Return the same values without their groups."""
+        return self
 
     @abstractmethod
     def write(self, writer: Writer, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
@@ -210,7 +235,7 @@ class InMemory(Data):
 
     #: Whether its features are short enough for all steps to run on a tile in one visit.
     is_short = False
-    #: Whether that order is C's.
+    #: Whether it numbers its features in C order.
     has_ordered_features = True
     #: The input that this one is a part of, which knows what to call a feature.
     whole: InMemory | None = None
@@ -218,21 +243,28 @@ class InMemory(Data):
     def summarize(self, measure: Measure[Merged], weights: object = None) -> Merged:
         return measure(self, weights, None)
 
-    def through(self, change: Callable[[InMemory], InMemory]) -> InMemory:
+    def through(self, change: Change) -> InMemory:
         return change(self)
+
+    def in_memory(self, refusal: str) -> Self:
+        return self
+
+    def to_dense(self) -> InMemory:
+        """Return a sparse matrix as a dense array, all at once."""
+        return self
+
+    def stored_values(self, out: Any) -> tuple[InMemory, Writable]:
+        """Return only the values that it stores, and the part of `out` that is for them."""
+        return self, out
 
     def write(self, writer: Writer, output: Output = NEW, axes: Sequence[int] | None = None) -> Any:
         self.write_and_check(writer, result := self.allocate(output), output)
-        return self.in_kind(result) if self.keeps_kind and output.out is None else result
+        return self.in_kind(result) if self.options.keeps_kind and output.out is None else result
 
     def write_and_check(self, writer: Writer, out: Writable, output: Output) -> None:
         writer(self, out)
         if output.may_overflow and 0 not in self.shape:
             self.warn_of_overflow(out)
-
-    def tabulate(self, measure: Callable[[InMemory], Array]) -> Array:
-        """Return rows of statistics, (rows, *features), by a function of ungrouped inputs."""
-        return measure(self)
 
     def lengths(self) -> Array | int:
         """Return the number of values of each feature, in a form that broadcasts against them."""
@@ -277,7 +309,7 @@ class InMemory(Data):
         return False
 
     def refuse_infinite(self, infinite: Array) -> None:
-        if not self.admits_infinity and infinite.any():
+        if not self.options.admits_infinity and infinite.any():
             if self.whole is not None:
                 self.whole.extrema()
             raise ValueError(f"Input X contains infinity in {self.name(infinite)}.")
@@ -318,10 +350,8 @@ class InMemory(Data):
         if self.has_ordered_features:
             return values
         rows = np.reshape([values[name] for name in program.rows], (-1, *self.feature_shape))
-        return {
-            **values,
-            **dict(zip(program.rows, np.ascontiguousarray(self.flatten(rows)), strict=True)),
-        }
+        reordered = np.ascontiguousarray(self.flatten(rows))
+        return {**values, **dict(zip(program.rows, reordered, strict=True))}
 
     @abstractmethod
     def allocate(self, output: Output) -> Any:

@@ -62,14 +62,12 @@ def with_groups(maps: Sequence[Map], X: object, by_of: Callable[[Map], object]) 
     return applied
 
 
-def scaled_as_read(maps: Sequence[Link], data: InMemory) -> InMemory:
+def scaled_as_read(maps: Sequence[Link], data: Dense) -> InMemory:
     """Return what some maps make of an input, without making it yet."""
-    assert isinstance(data, Dense)
     return data.as_result(Computed(data, [each.stage(data, False) for each in maps], data.dtype))
 
 
-def write_chained(maps: Sequence[Link], inverse: bool, data: InMemory, out: Writable) -> None:
-    assert isinstance(data, Dense)
+def write_chained(maps: Sequence[Link], inverse: bool, data: Dense, out: Writable) -> None:
     *stages, last = (each.stage(data, inverse) for each in maps)
     earlier = Computed(data, stages, data.dtype)
     if last.run(data.alike(earlier), out) or any(earlier.status):

@@ -113,7 +113,7 @@ class Moments(Summary):
         unit = 1.0 if weights is None else weight_unit(weights)
         scaled = weights if weights is None or unit == 1 else weights / unit
         status, stats = data.run(_MEASURING[weights is not None], weights=scaled)
-        if status and not data.admits_infinity:
+        if status and not data.options.admits_infinity:
             data.extrema()
         if unit != 1:
             with np.errstate(over="ignore"):

@@ -15,9 +15,11 @@ import numpy as np
 from fastscale._inputs.pieces import RepeatableBatches
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.dense.chunks import STORED_FEATURES, ChunkedLayout
+from fastscale._kernels.groups.grouped import Grouped
 from fastscale._kernels.order.brackets import Filtered, brackets, edges_of, filter_values, select
 from fastscale._kernels.order.ranks import Probabilities
 from fastscale._kernels.order.selection import COPIED, approximate_quantiles, exact_quantiles
+from fastscale._kernels.order.sparse import sparse_order
 from fastscale._kernels.order.weighted import weighted_quantiles
 from fastscale._kernels.sparse.matrix import Sparse
 from fastscale._model.inputs import InMemory, InPieces, Source, extending
@@ -68,7 +70,7 @@ def _stored_quantiles(data: Dense, q: Probabilities) -> Array:
 
     for block in layout.whole_feature_blocks(_GUIDED_TOGETHER):
         pieces = RepeatableBatches(functools.partial(iter, layout.parts_of(block)), read)
-        found = _lazy_quantiles(pieces.with_options(**data.piece_options), q)
+        found = _lazy_quantiles(pieces.as_piece_of(data.options), q)
         flat[:, block.features] = found.reshape(len(flat), -1)
     return data.unflatten(flat)
 
@@ -97,7 +99,7 @@ def _passes_from_sketch(
 
 def _filter_chunk(edges: Array, data: InMemory) -> Filtered:
     """Filter one chunk. Chunks may differ in memory order, so features go in C order."""
-    data = data.to_dense() if isinstance(data, Sparse) else cast(Dense, data)
+    data = cast(Dense, data.to_dense())
     numbers = data.flatten(np.arange(data.n_features).reshape(1, *data.feature_shape))[0]
     filtered = filter_values(data, edges[numbers], 64 + data.length // 64)
     filtered = filtered._replace(kept=filtered.kept[..., : filtered.inside.max()])
@@ -136,14 +138,19 @@ def quantiles_of(
     source: Summary | Source, q: Probabilities, rank_error: float | None = None
 ) -> Array:
     """Return an array shaped (quantiles, *features). With groups or weights, it is exact."""
-    if isinstance(source, InMemory) and source.weights is not None:
-        return source.tabulate(lambda data: weighted_quantiles(cast(Dense, data), q))
-    if isinstance(source, Dense) and rank_error is not None:
-        return approximate_quantiles(source, q, rank_error)
-    if isinstance(source, Dense) and source.layout.is_chunked:
-        return _stored_quantiles(source, q)
-    if isinstance(source, InMemory):
-        return source.tabulate(lambda data: exact_quantiles(data, q))
-    if isinstance(source, QuantileSketch):
-        return source._quantiles(q)
+    match source:
+        case Grouped():
+            return source.tabulate(lambda stack: quantiles_of(stack, q))
+        case Sparse():
+            return q.quantiles(*sparse_order(source))
+        case Dense() if source.options.weights is not None:
+            return weighted_quantiles(source, q)
+        case Dense() if rank_error is not None:
+            return approximate_quantiles(source, q, rank_error)
+        case Dense() if source.layout.is_chunked:
+            return _stored_quantiles(source, q)
+        case Dense():
+            return exact_quantiles(source, q)
+        case QuantileSketch():
+            return source._quantiles(q)
     return _lazy_quantiles(cast(InPieces, source), q)

@@ -114,9 +114,11 @@ def warn_of_overflow(data: Dense, result: Array) -> None:
 
 
 def delivered(data: Dense, results: list[Array]) -> Any:
-    if data.keeps_kind and isinstance(data, Frame):  # A centre is missing only for want of rows.
+    if data.options.keeps_kind and isinstance(
+        data, Frame
+    ):  # A centre is missing only for want of rows.
         results = [data.in_kind(result, keeps_nans=k == 0) for k, result in enumerate(results)]
-    elif data.keeps_kind:
+    elif data.options.keeps_kind:
         results = list(map(data.in_kind, results))
     return tuple(results) if len(results) > 1 else results[0]
 

@@ -100,7 +100,7 @@ class DaskArray(Collection):
     def _as_given(self, result: Any) -> Any:
         """Give a result the input's chunks, and its labels."""
         result = result if math.isnan(self._X.size) else result.rechunk(self._X.chunks)
-        return self.in_kind(result) if self.keeps_kind else result
+        return self.in_kind(result) if self.options.keeps_kind else result
 
 
 def _read_grouped(

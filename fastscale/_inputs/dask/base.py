@@ -20,9 +20,16 @@ from fastscale._inputs.labels import rows_of
 from fastscale._inputs.libraries import PANDAS, column_library
 from fastscale._inputs.xarray import is_labelled
 from fastscale._kernels import threads
-from fastscale._kernels.sparse.matrix import Sparse
-from fastscale._model.features import Naming
-from fastscale._model.inputs import Data, InMemory, InPieces, Measure, Merged, ReadOptions, Writer
+from fastscale._model.inputs import (
+    Change,
+    Data,
+    InMemory,
+    InPieces,
+    Measure,
+    Merged,
+    ReadOptions,
+    Writer,
+)
 from fastscale._model.output import NEW, Output
 from fastscale._types import Axis, DType
 
@@ -67,7 +74,7 @@ class Collection(InPieces, Data):
     def _feature_axes(self) -> list[int]:
         return [a for a in range(len(self.shape)) if a not in self.axis]
 
-    def through(self, change: Callable[[InMemory], InMemory]) -> Self:
+    def through(self, change: Change) -> Self:
         changed = copy.copy(self)
         changed._read = functools.partial(_read_changed, self._read, change)
         return changed
@@ -80,9 +87,9 @@ class Collection(InPieces, Data):
 
     def _tree(self, measure: Measure[Merged], pieces: Iterable[Piece]) -> Merged:
         delayed = sys.modules["dask"].delayed
-        naming = Naming(dims=self.dims, coords=self.coords, by=self.by, keys=self.keys)
+        naming = {"dims": self.dims, "coords": self.coords, "by": self.by, "keys": self.keys}
         read = functools.partial(_read_chunk, self._read, self.axis)
-        task = functools.partial(_measure_chunk, measure, read, self.piece_options, naming)
+        task = functools.partial(_measure_chunk, measure, read, self.options, naming)
         level = list(itertools.starmap(delayed(task), pieces))
         while len(level) > 1:
             level = [
@@ -142,10 +149,10 @@ def _rows_among(parts: list[Any], start: int, count: int) -> Any:
 
 # Dask already runs a task on each core, so a task keeps to its own thread.
 def _measure_chunk(
-    measure: Measure[Merged], read: Reader, options: ReadOptions, naming: Naming, *piece: object
+    measure: Measure[Merged], read: Reader, options: ReadOptions, naming: Any, *piece: object
 ) -> Merged | None:
     chunk, weights, labels = piece
-    data = read(chunk, labels).with_options(**options).named(**naming)
+    data = read(chunk, labels).as_piece_of(options).named(**naming)
     with threads.single_threaded():
         return None if 0 in data.shape else measure(data, weights, None)
 
@@ -154,11 +161,8 @@ def _read_chunk(read: Reader, axis: Axis, chunk: object, labels: object) -> InMe
     return read(chunk, axis) if labels is None else read(chunk, axis, by=labels)
 
 
-def _read_changed(
-    read: Reader, change: Callable[[InMemory], InMemory], chunk: object, axis: Axis
-) -> InMemory:
-    data = read(chunk, axis)
-    return change(data.to_dense() if isinstance(data, Sparse) else data)
+def _read_changed(read: Reader, change: Change, chunk: object, axis: Axis) -> InMemory:
+    return change(read(chunk, axis).to_dense())
 
 
 def _merge(*summaries: Merged | None) -> Merged | None:
@@ -175,7 +179,7 @@ def _write_chunk(
         result = data.write(writer if all(data.shape) else lambda data, out: None, output)
     if data.is_sparse:
         return result.asformat(chunk.format)
-    return result if data.keeps_kind else like_pandas(result, chunk)
+    return result if data.options.keeps_kind else like_pandas(result, chunk)
 
 
 def is_dask(X: object) -> bool:

@@ -39,7 +39,7 @@ class DaskFrame(Collection):
             typical_rows(X) if is_numeric_choice(columns) else X._meta, axis, columns, keys
         )
         super().__init__((UNKNOWN, *model.shape[1:]), axis)
-        vars(self).update(features_of(model), groups=None)
+        self.take_naming(features_of(model) | {"groups": None})
         self._read = functools.partial(read, columns=model.columns, by=keys)
         self._X = self._needed = X
         self._scaled = list(X.columns if X.ndim == 2 else ())

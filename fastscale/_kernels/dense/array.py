@@ -115,7 +115,7 @@ class Dense(InBlocks):
             out = plain(out)
         if program.reduces and not self.is_short:
             return 0, self._totals(program, inputs, weights)
-        if 0 < self.size <= limits.LEAST_COPY and not self.shows_progress:
+        if 0 < self.size <= limits.LEAST_COPY and not self.options.shows_progress:
             return self._run(program, self.layout.whole, out, weights, inputs, kept), kept
 
         def work(block: Block) -> int:

@@ -127,7 +127,7 @@ class InBlocks(InMemory):
         """
         in_hand = max(self.size // 4, COPIED_AT_ONCE) if copies else self.size
         most = min(max(len(blocks) * in_hand // max(self.size, 1), 2), self.layout.most_threads)
-        if not self.shows_progress:
+        if not self.options.shows_progress:
             threads.run(work, blocks, collect, most)
             return
         with progress_bar(total=self.size, unit=" values") as bar:

@@ -18,7 +18,7 @@ from fastscale._kernels.groups.lookups import Lookups
 from fastscale._kernels.groups.segments import Segments, segments_of
 from fastscale._kernels.groups.stacks import Stack, Stacks, Work, is_better_sorted
 from fastscale._model.features import features_of
-from fastscale._model.inputs import InMemory, Writer
+from fastscale._model.inputs import Change, InMemory, ReadOptions, Writer
 from fastscale._model.labels import Labels
 from fastscale._model.output import NEW, Output
 from fastscale._types import Array, Writable
@@ -40,11 +40,12 @@ class Grouped(InMemory):
 
     def __init__(self, ungrouped: Dense, coded: Coded, labelled_axis: int) -> None:
         super().__init__(ungrouped.shape, ungrouped.axis)
-        vars(self).update(features_of(ungrouped), groups=coded.labels)
+        self.take_naming(features_of(ungrouped) | {"groups": coded.labels})
         self.labelled_axis, self.keys = labelled_axis, None if self.by else coded.keys
         self.dtype, self.mask = ungrouped.dtype, ungrouped.mask
-        self.container, self.keeps_kind = ungrouped, ungrouped.keeps_kind
-        self.ungrouped, self.coded = ungrouped, coded
+        self.container = ungrouped
+        self.options = ReadOptions(keeps_kind=ungrouped.options.keeps_kind)
+        self._ungrouped, self.coded = ungrouped, coded
         # Both are made when they are first needed, and shared with copies.
         self._in_place = functools.cache(functools.partial(_schedule_in_place, ungrouped, coded))
         self._stacks = functools.cache(functools.partial(Stacks, ungrouped, coded, labelled_axis))
@@ -57,19 +58,22 @@ class Grouped(InMemory):
         other.names = self.names
         return Grouped(other, self.coded, self.labelled_axis)
 
-    def through(self, change: Callable[[InMemory], InMemory]) -> InMemory:
-        return Grouped(cast(Dense, change(self.ungrouped)), self.coded, self.labelled_axis)
+    def through(self, change: Change) -> InMemory:
+        return Grouped(cast(Dense, change(self._ungrouped)), self.coded, self.labelled_axis)
+
+    def ungroup(self) -> Dense:
+        return self._ungrouped
 
     def _pooled(self) -> Dense:
-        pooled = self.ungrouped.named(by=None).with_options(weights=self.weights)
-        return pooled.with_options(**self.piece_options)
+        pooled = self._ungrouped.named(by=None).with_options(weights=self.options.weights)
+        return pooled.as_piece_of(self.options)
 
     def alike(self, result: Writable) -> InMemory:
         return self.over(np.asarray(result))
 
     def lengths(self) -> Array:
         lengths = self.coded.sizes * (self.length // len(self.coded.codes))
-        return lengths.reshape(-1, *[1] * len(self.ungrouped.feature_shape))
+        return lengths.reshape(-1, *[1] * len(self._ungrouped.feature_shape))
 
     def masked_counts(self) -> Array | int:
         if self.mask is None:
@@ -81,12 +85,14 @@ class Grouped(InMemory):
         return np.asarray(self.over(self.mask).tabulate(count)[0])
 
     def _each(self, work: Work, out: Writable | None = None, *, is_summed: bool = False) -> None:
-        stacks = self._stacks(is_better_sorted(self.ungrouped, self.coded, is_summed=is_summed))
-        weights_of = None if self.weights is None else stacks.weights_by_stack(self.weights)
+        stacks = self._stacks(is_better_sorted(self._ungrouped, self.coded, is_summed=is_summed))
+        weights_of = (
+            None if self.options.weights is None else stacks.weights_by_stack(self.options.weights)
+        )
 
         def reading_as_this(stack: Stack, data: Dense, result: Writable | None) -> None:
-            data.admits_infinity = self.admits_infinity
-            data.weights = weights_of(stack, data) if weights_of else None
+            weights = weights_of(stack, data) if weights_of else None
+            data.options = ReadOptions(self.options.admits_infinity, weights=weights)
             work(stack, data, result)
 
         stacks.each(reading_as_this, out)
@@ -135,7 +141,7 @@ class Grouped(InMemory):
             place, arguments = self._place(stack), {**values, "length": data.length}
             for name, row in rows.items():
                 arguments[name] = np.ascontiguousarray(data.flatten(row[place])[0])
-            more, table = data.run(program, arguments, result, data.weights)
+            more, table = data.run(program, arguments, result, data.options.weights)
             status.add(more)
             if program.kept:
                 kept[place] = data.unflatten(table)
@@ -152,7 +158,7 @@ class Grouped(InMemory):
         passes = cast(Lookups, self._in_place())
         if out is None:
             return 0, self.flatten(passes.totals(program, values))
-        if not self.ungrouped.is_viewable(plain(out)):
+        if not self._ungrouped.is_viewable(plain(out)):
             return self._run_on_stacks(program, values, out, None)
         return passes.apply(program, values, plain(out)), np.empty((0, self.n_features))
 
@@ -170,7 +176,7 @@ class Grouped(InMemory):
         np.moveaxis(plain(out), self.labelled_axis, 0)[is_erased[self.coded.codes]] = np.nan
 
     def allocate(self, output: Output) -> Any:
-        return self.ungrouped.allocate(output)
+        return self._ungrouped.allocate(output)
 
     def is_overwritten_by(self, out: Writable | None) -> bool:
-        return self.ungrouped.is_overwritten_by(out)
+        return self._ungrouped.is_overwritten_by(out)

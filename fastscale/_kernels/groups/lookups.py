@@ -20,7 +20,6 @@ from fastscale._kernels.groups.codes import Coded
 from fastscale._kernels.groups.loops import by_code_kernel
 from fastscale._kernels.sparse.loops import sparse_pass_kernel
 from fastscale._model.dtypes import READABLE, readable, writable_dtype
-from fastscale._model.inputs import InMemory
 from fastscale._types import Array, Writable
 
 #: Rows look up their groups in a table if all groups have no more features than this, and each has
@@ -157,8 +156,7 @@ class StageInGroups(Stage):
             out[self._is_erased[self._codes[where[0]]]] = np.nan
         return status
 
-    def run(self, data: InMemory, out: Writable) -> int:
-        assert isinstance(data, Dense)
+    def run(self, data: Any, out: Writable) -> int:
 
         def work(block: Block) -> int:
             return self.apply(

@@ -13,21 +13,19 @@ from fastscale._kernels.order.loops import assign_by_rank_kernel
 from fastscale._kernels.order.ranks import has_infinity, observed, pick
 from fastscale._kernels.order.runs import runs_of, sort_noting_positions, store_runs
 from fastscale._model.dtypes import FLOAT64
-from fastscale._model.inputs import InMemory
 from fastscale._types import Array, Writable
 
 _NO_TARGET = np.empty(0)
 
 
 def assign(
-    data: InMemory,
+    data: Dense,
     out: Writable,
     target: Array = _NO_TARGET,
     offset: float = 0.0,
     finish: Callable[[Array], Array] = np.asarray,
 ) -> None:
     """Write each rank's quantile of a sorted target, or else `finish` of its probability."""
-    assert isinstance(data, Dense)
     if data.is_overwritten_by(out):
         data.extrema()
 

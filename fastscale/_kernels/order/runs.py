@@ -113,7 +113,7 @@ def sample_of(data: Dense, positions: Array) -> Dense:
         threads.run(work_on_column, range(data.n_features))
     else:
         data.each(work, data.blocks())
-    return Dense(taken, 1).with_options(**data.piece_options)
+    return Dense(taken, 1).as_piece_of(data.options)
 
 
 def has_network(data: Dense) -> bool:

@@ -35,9 +35,6 @@ from fastscale._kernels.order.runs import (
     sort_rows,
     sorted_side_by_side,
 )
-from fastscale._kernels.order.sparse import sparse_order
-from fastscale._kernels.sparse.matrix import Sparse
-from fastscale._model.inputs import InMemory
 from fastscale._types import Array
 
 #: Features no longer than this are quicker to copy, and select from, than to filter.
@@ -52,11 +49,8 @@ _RISK = 1e-6
 _KEPT_SHARE, _KEPT_ANYWAY = 0.19, 1 << 17
 
 
-def exact_quantiles(data: InMemory, q: Probabilities) -> Array:
+def exact_quantiles(data: Dense, q: Probabilities) -> Array:
     """Return the quantiles, shaped (quantiles, *features)."""
-    if isinstance(data, Sparse):
-        return q.quantiles(*sparse_order(data))
-    assert isinstance(data, Dense)
     if not (size := sample_size(data, q)):
         return data.unflatten(_from_copies(data, q))
     return data.unflatten(select(q, _passes_from_sample(data, q, size)))
@@ -104,7 +98,7 @@ def _from_copies(data: Dense, q: Probabilities) -> Array:
         has_infinity = read_off_kernel(runs.dtype, is_sorted)(
             runs, *q, quantiles[:, block.features]
         )
-        if has_infinity and not data.admits_infinity:
+        if has_infinity and not data.options.admits_infinity:
             data.extrema()  # It names the feature.
 
     # Columns come a cache line at a time, where that is little of the input.

@@ -32,7 +32,7 @@ def sparse_order(data: Sparse) -> tuple[Array, Callable[[Array], Array]]:
     if data.center is None:
         data.refuse_infinite(count_where(np.isinf(values)) > 0)
     negative = count_where(values[:-1] < (0 if data.center is None else unstored.repeat(stored)))
-    zeros = data.length - stored if data.counts_zeros else 0
+    zeros = data.length - stored if data.options.counts_zeros else 0
 
     def at_ranks(ranks: Array) -> Array:
         # The zeros that are left out belong right after the lesser values.

@@ -31,7 +31,7 @@ _SPARE = 8
 
 def weighted_quantiles(data: Dense, q: Probabilities) -> Array:
     """Return the quantiles under the input's `weights`, shaped (quantiles, *features)."""
-    weights = data.weights
+    weights = data.options.weights
     assert weights is not None
     rising, places = np.unique(q.values, return_inverse=True)
     q, neighbours = Probabilities(rising), None
@@ -66,7 +66,10 @@ def _from_copies(data: Dense, q: Probabilities, weights: Array) -> Array:
         elif data.layout.in_columns:
             of_values = of_values.transpose(0, 2, 1)
         out, exact = neighbours[..., block.features], np.zeros(len(runs))
-        if _select(runs, of_values.reshape(runs.shape), q, exact, out) and not data.admits_infinity:
+        if (
+            _select(runs, of_values.reshape(runs.shape), q, exact, out)
+            and not data.options.admits_infinity
+        ):
             data.extrema()  # It names the feature.
 
     data.each(work, data.feature_blocks(limits.LEAST_BLOCK), copies=True)
@@ -147,7 +150,7 @@ def _filter(data: Dense, weights: Array, edges: Array, room: int, with_ties: boo
         loop = filter_weighted_kernel(runs.dtype, with_ties)
         shared = filled[part], kept[part], kept_weights[part]
         has_infinity = loop(runs, weights[block.positions], edges[part], *tallies, *shared)
-        if has_infinity and not data.admits_infinity:
+        if has_infinity and not data.options.admits_infinity:
             data.extrema()
         return tallies
 

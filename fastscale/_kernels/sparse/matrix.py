@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-from abc import abstractmethod
 from typing import Self, cast
 
 import numpy as np
@@ -36,13 +35,10 @@ class Sparse(InMemory):
     #: Whether a value's index names its feature. Otherwise each segment is a feature.
     _indexed: bool
 
-    @abstractmethod
-    def to_dense(self) -> Dense: ...
-
     def stored_values(self, out: Array) -> tuple[Dense, Array]:
         """Return the stored values as one dense feature, and the part of `out` that is for them."""
         count = self._pointers[-1]
-        return Dense(self.values[:count], None).with_options(**self.piece_options), out[:count]
+        return Dense(self.values[:count], None).as_piece_of(self.options), out[:count]
 
     def by_feature(self) -> tuple[Array, Array]:
         """Return the stored values, feature after feature, and where each starts, and the end."""
@@ -80,7 +76,7 @@ class Sparse(InMemory):
         if not isinstance(terms, Reduction):
             return self._apply(program, inputs, cast(Array, out)), np.empty((0, self.n_features))
         stored, totals = self._stored_totals(program, self.values, inputs, weights)
-        if not self.counts_zeros:
+        if not self.options.counts_zeros:
             return 0, totals
         zeros = self.length - stored if weights is None else self._unstored_weight(weights)
         # The terms of one zero, counted as often as each feature leaves one out.

@@ -29,7 +29,7 @@ from fastscale._methods.quantile.sampling import (
 from fastscale._methods.quantile.ties import margins_of_data
 from fastscale._model.dtypes import FLOAT64
 from fastscale._model.features import features_of
-from fastscale._model.inputs import UNKNOWN, Data, InMemory, InPieces, Source, extending
+from fastscale._model.inputs import Data, InMemory, Source, extending
 from fastscale._model.output import Output
 from fastscale._records.quantiles import quantiles_of
 from fastscale._records.sketch import STREAM_RANK_ERROR, QuantileSketch, optional_rank_error
@@ -77,11 +77,10 @@ class Quantile(Method[QuantileMap]):
         return source
 
     def learn(self, source: Measured) -> QuantileMap:
-        is_lazy = isinstance(source, Source) and source.is_lazy
-        measured = quantile_source(
-            source, self.rank_error or (STREAM_RANK_ERROR if is_lazy else None)
-        )
-        is_sparse = isinstance(source, Source) and source.is_sparse
+        data = source if isinstance(source, Source) else None
+        default_error = STREAM_RANK_ERROR if data and data.is_lazy else None
+        measured = quantile_source(source, self.rank_error or default_error)
+        is_sparse = bool(data and data.is_sparse)  # Batches know that once they are read.
         if self.ignores_zeros and not is_sparse:
             warn("'ignore_implicit_zeros' takes effect only with sparse matrix input.")
         if is_sparse and not self.ignores_zeros:
@@ -93,7 +92,7 @@ class Quantile(Method[QuantileMap]):
             # Whether one falls on a step depends on its last bit, which percentiles round.
             q = Probabilities(references * 100 / 100, is_stepwise=True)
         else:
-            q = self._evenly(self._samples(source, measured))
+            q = self._evenly(self._samples(data, measured))
             references = q.values
         quantiles = self._quantiles(measured, q)
         if is_sparse and self.ignores_zeros:
@@ -101,27 +100,23 @@ class Quantile(Method[QuantileMap]):
         if (quantiles[1:] < quantiles[:-1]).any():  # Rounding may have let one fall.
             quantiles = np.maximum.accumulate(quantiles)
         moves_zeros = self.output_distribution == "normal" or (quantiles[0] < 0).any()
-        dtype = source.dtype if isinstance(source, Source) else FLOAT64
         return QuantileMap(
             quantiles=quantiles,
             references=references,
             output_distribution=self.output_distribution,
             maps_zeros=True if moves_zeros and not self.ignores_zeros else None,
-            margins=margins_of_data(quantiles, dtype),
+            margins=margins_of_data(quantiles, data.dtype if data else FLOAT64),
             **features_of(measured),
         )
 
-    def _samples(self, source: Source | Summary, measured: Measured) -> int:
-        """Count the samples, the missing ones too where it matters."""
-        length: int = getattr(source, "length", UNKNOWN)
-        if isinstance(measured, Data) or (
-            isinstance(source, Source) and source.is_sparse and length > 0
-        ):
-            return length
-        samples = int(measured.count.max())
-        if samples < self.n_quantiles and isinstance(source, InPieces):
-            return source.summarize(extending(_Length.of)).samples
-        return samples
+    def _samples(self, data: Any, measured: Measured) -> int:
+        """Count the samples, the missing ones too where it matters. A sketch has no `data`."""
+        if not isinstance(measured, Summary) or (data and data.is_sparse and data.length > 0):
+            return int(data.length)
+        observed = int(measured.count.max())
+        if observed < self.n_quantiles and data and data.is_lazy:
+            return int(data.summarize(extending(_Length.of)).samples)
+        return observed
 
     def _evenly(self, samples: int) -> Probabilities:
         if self.n_quantiles > samples:

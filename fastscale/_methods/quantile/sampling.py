@@ -12,6 +12,7 @@ from fastscale._kernels.dense.layout import Block
 from fastscale._kernels.order.ranks import Probabilities
 from fastscale._kernels.order.runs import runs_of, sample_of, sort_noting_positions
 from fastscale._kernels.order.selection import exact_quantiles, quantiles_in_place
+from fastscale._kernels.order.sparse import sparse_order
 from fastscale._kernels.sparse.matrix import Sparse
 from fastscale._types import Array
 
@@ -58,10 +59,10 @@ def sampled_sparse_quantiles(data: Sparse, q: Probabilities, subsample: int, see
     Where that would leave only a few stored values, the quantiles are exact.
     """
     (values, pointers), source = data.by_feature(), _generator(seed)
-    stored, quantiles = np.diff(pointers), exact_quantiles(data, q)
+    stored, quantiles = np.diff(pointers), q.quantiles(*sparse_order(data))
     for feature in np.flatnonzero(stored > subsample):
         count, sample = int(stored[feature]), np.zeros(subsample)
-        size = subsample * count // data.length if data.counts_zeros else subsample
+        size = subsample * count // data.length if data.options.counts_zeros else subsample
         drawn = _draw(count, size, source, None, replace=False).astype(np.int64)
         sample[:size] = values[pointers[feature] + drawn]
         if np.count_nonzero(~np.isnan(sample[:size])) >= min(_FEWEST_STORED, subsample):

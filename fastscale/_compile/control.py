@@ -23,7 +23,7 @@ from typing import Any
 from numba.core import cgutils
 
 from fastscale._compile.arrays import Lanes
-from fastscale._compile.simd import Vec
+from fastscale._compile.simd import BIT, Vec
 
 
 class Variable:
@@ -46,6 +46,11 @@ class Variable:
     def include(self, bits: Vec) -> None:
         """Turn on some status flags, or a truth value."""
         self.set(self.get() | bits)
+
+
+def false_so_far(model: Vec) -> Variable:
+    """Return a truth value that starts as false, in the function that some value belongs to."""
+    return Variable(model.wrap(BIT(0)))
 
 
 class Variables:

@@ -195,6 +195,9 @@ class Vec:
     def any(self) -> Vec:
         return ~self.packed().equals(0)
 
+    def all(self) -> Vec:
+        return (~self).packed().equals(0)
+
 
 def where(condition: Vec, chosen: VecLike, otherwise: VecLike) -> Vec:
     """Choose lane by lane. At least one of the choices must be a `Vec`."""

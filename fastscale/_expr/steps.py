@@ -235,3 +235,16 @@ def _picker(names: tuple[str, ...]) -> Callable[[Mapping[str, object]], Argument
 @functools.cache
 def program(*steps: Step, kept: tuple[str, ...] = ()) -> Program:
     return Program(steps, kept)
+
+
+@functools.cache
+def phases_of(steps: tuple[Step, ...]) -> list[Program]:
+    """Split steps into what is one loop each: neighbouring rules together, and the others alone."""
+    phases: list[list[Step]] = []
+    for step in steps:
+        if phases and isinstance(step, Rule) and isinstance(phases[-1][0], Rule):
+            phases[-1].append(step)
+        else:
+            phases.append([step])
+    gives = (dict.fromkeys(name for step in phase for name in step.gives) for phase in phases)
+    return [program(*phase, kept=tuple(kept)) for phase, kept in zip(phases, gives, strict=True)]

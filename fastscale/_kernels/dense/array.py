@@ -1,4 +1,10 @@
-"""Running a program on a dense array, a block at a time, on all threads."""
+"""Running a program on a dense array, a block at a time, on all threads.
+
+`Dense.run` picks the schedule. Short features go to `sweep` with all steps at once, and long ones
+come back to it from `schedules.in_passes` with one step at a time. `sweep` cuts the array, and
+calls the dense kernel for each block. Totals of blocks merge in the blocks' order, so the bits of a
+result do not depend on the threads.
+"""
 
 from __future__ import annotations
 
@@ -109,7 +115,8 @@ class Dense(InBlocks):
     def sweep(
         self, program: Program, values: Values, out: Writable | None, weights: Array | None
     ) -> tuple[int, Array]:
-        inputs, weights = program.arguments(values), weights if program.is_weighted else None
+        inputs = program.arguments(values)
+        weights = weights if program.is_weighted else None
         kept = np.empty((len(program.kept), self.n_features))
         if out is not None and type(out) is not np.ndarray:
             out = plain(out)
@@ -122,23 +129,23 @@ class Dense(InBlocks):
             arguments = of_features(program, inputs, block.features)
             return self._run(program, block, out, weights, arguments, kept[:, block.features])
 
-        status: set[int] = set()
-        is_transposed = (
-            program.looks_up and self.layout.in_columns and self.length >= WORTH_LOOKING_UP
-        )
+        is_transposed = program.looks_up and self.layout.in_columns
+        is_transposed &= self.length >= WORTH_LOOKING_UP
+        is_staged = out is not None and not self.is_viewable(out)
+        is_tiled = self.is_short and (program.reduces or self.length <= SHORT_COLUMN)
         blocks = self.blocks(
-            copied=is_transposed
-            or not (out is None or self.is_viewable(out))
-            or self._copies(weights),
+            copied=is_transposed or is_staged or self._copies(weights),
             widest=LOOKED_UP_TOGETHER if is_transposed else limits.WIDEST,
-            whole_features=self.is_short and (program.reduces or self.length <= SHORT_COLUMN),
+            whole_features=is_tiled,
             threads=threads.get_num_threads(),
             least=self._least_block(program),
         )
-        self.each(work, blocks, lambda _, more: status.add(more))
-        return threads.union(status), kept
+        statuses: set[int] = set()
+        self.each(work, blocks, lambda _, status: statuses.add(status))
+        return threads.union(statuses), kept
 
     def _totals(self, program: Program, inputs: Arguments, weights: Array | None) -> Array:
+        """Run a reduction on each block, and merge the totals."""
         (terms,) = program.passes
         assert isinstance(terms, Reduction)
         totals = terms.empty_totals(self.n_features)
@@ -163,9 +170,12 @@ class Dense(InBlocks):
         inputs: Arguments,
         kept: Array,
     ) -> int:
-        x, form, into, view = self.read(block), self.layout.form, None, None
+        """Run a program on one block, and return its status flags."""
+        x, form = self.read(block), self.layout.form
+        into = view = None
         if weights is not None:
-            weights, form = self.weights_of(block, weights), RUNS if form == TRANSPOSED else form
+            weights = self.weights_of(block, weights)
+            form = RUNS if form == TRANSPOSED else form
             if form == COLUMNS and weights.strides[2] and x.shape[2] > 1:
                 # A vector of columns has one weight, and these differ.
                 pair = x, np.ascontiguousarray(weights)
@@ -186,13 +196,16 @@ class Dense(InBlocks):
         return status
 
     def _least_block(self, program: Program) -> int:
+        """Return the fewest values that are worth a thread of their own."""
         # Threads that shared out a few short columns would share cache lines.
         is_narrow = self.layout.in_columns and self.n_features < limits.NARROW
-        if self.size <= SHORT_TABLE and (program.is_light or (is_narrow and program.reduces)):
+        is_for_one_thread = program.is_light or (is_narrow and program.reduces)
+        if is_for_one_thread and self.size <= SHORT_TABLE:
             return self.size
         return limits.LEAST_LIGHT_BLOCK if program.is_light else limits.LEAST_BLOCK
 
     def _copies(self, weights: Array | None) -> bool:
+        """Tell whether each block needs a copy of its weights."""
         if weights is not None and weights.ndim > 1 and all(weights.strides):
             is_in_runs = self.layout.form != COLUMNS and weights.shape == self.shape
             return not (is_in_runs and self.is_viewable(weights))

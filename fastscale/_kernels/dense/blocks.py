@@ -1,7 +1,13 @@
-"""A dense input as blocks: how it is cut, and how each is read, written and worked on."""
+"""A dense input as blocks: how it is cut, and how each is read, written and worked on.
+
+A kernel works on a block where it lies if it can. Otherwise the block is copied, or converted, on
+its own. So no call copies its whole input, and the size of a block depends on which of the two it
+is: a view is as large as keeps the threads busy, and a copy as small as stays in the cache.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -14,7 +20,11 @@ from fastscale._model.dtypes import FLOAT64, READABLE, readable
 from fastscale._model.inputs import InMemory
 from fastscale._types import Array, Writable
 
-#: Each thread gets several blocks, to even out their work, up to so many in all. With more, threads
+#: A copied block has at most this share of the input's bytes, even once it is float64.
+_COPIED_SHARE = 1 / 96
+#: The blocks that each thread gets, to even out their work: of views, and at most of copies.
+_VIEWS_EACH, _MOST_COPIES_EACH = 4, 32
+#: The most blocks that are cut only to even out the threads' work. With more, the threads
 #: would wait for Python's lock.
 SPARE_BLOCKS = 64
 #: What all threads together may hold in copies, however small the input, so that none stays idle.
@@ -25,6 +35,8 @@ _WIDE_INTEGERS = np.dtype(np.int64), np.dtype(np.int32)
 
 
 class InBlocks(InMemory):
+    """The half of `Dense` that knows blocks, and no programs."""
+
     values: Any
     layout: Layout
     size: int
@@ -49,14 +61,14 @@ class InBlocks(InMemory):
         if self.size <= limits.LEAST_COPY:
             return [self.layout.whole] if self.size else []
         if copied or not (largest := self._largest_view()):
-            size = self.size * self.values.dtype.itemsize // (8 * 96)
+            size = int(self.size * self.values.dtype.itemsize * _COPIED_SHARE) // FLOAT64.itemsize
             if threads:  # Small blocks leave the threads waiting for the interpreter's lock.
-                size = max(size, self.size // (32 * threads))
+                size = max(size, self.size // (_MOST_COPIES_EACH * threads))
             size = min(max(size, limits.LEAST_COPY), limits.LARGEST_COPY)
         else:
-            count = max(min(4 * (threads or 1), SPARE_BLOCKS), threads or 1)
-            size = max(self.size // count, least)
-            size = min(size, limits.LARGEST_BLOCK, largest)
+            workers = threads or 1
+            count = max(min(_VIEWS_EACH * workers, SPARE_BLOCKS), workers)
+            size = min(max(self.size // count, least), limits.LARGEST_BLOCK, largest)
         return blocks_of(self.layout, size, whole_features=whole_features, widest=widest)
 
     def feature_blocks(self, size: int) -> Sequence[Block]:
@@ -71,7 +83,7 @@ class InBlocks(InMemory):
 
     def _largest_view(self) -> int:
         """Return the size of the largest block that kernels can read where it lies."""
-        return self.size * self.is_viewable(self.values)
+        return self.size if self.is_viewable(self.values) else 0
 
     def is_viewable(self, array: object) -> bool:
         return self.view_of(array, self.layout.whole) is not None
@@ -126,7 +138,8 @@ class InBlocks(InMemory):
         If `work` makes large `copies`, those in hand at once are a quarter of the input, or few.
         """
         in_hand = max(self.size // 4, COPIED_AT_ONCE) if copies else self.size
-        most = min(max(len(blocks) * in_hand // max(self.size, 1), 2), self.layout.most_threads)
+        at_once = len(blocks) * in_hand // max(self.size, 1)
+        most = min(max(at_once, 2), self.layout.most_threads)
         if not self.options.shows_progress:
             threads.run(work, blocks, collect, most)
             return
@@ -134,6 +147,6 @@ class InBlocks(InMemory):
 
             def collect_and_count(block: Block, result: Result) -> None:
                 collect(block, result)
-                bar.update(block.shape[0] * block.shape[1] * block.shape[2])
+                bar.update(math.prod(block.shape))
 
             threads.run(work, blocks, collect_and_count, most)

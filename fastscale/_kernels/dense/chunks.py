@@ -1,4 +1,9 @@
-"""Chunked layout."""
+"""The layout of a store on disk, such as a zarr array, whose blocks follow its chunks.
+
+A store decompresses a whole chunk to give any value of it. So each block is a few whole chunks,
+and no chunk is read twice in a pass. Features are numbered block by block, so that those of a block
+are still one range of the stats.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +37,8 @@ class ChunkedLayout(Layout):
         self._extent = extent
         #: The features that are read together.
         self.breadth = math.prod(extent[a] for a in kept)
-        self.most_threads = 1 + (math.prod(extent) <= STORED_FEATURES)
+        # A store is read under a lock, so one thread can compute while one more reads.
+        self.most_threads = 2 if math.prod(extent) <= STORED_FEATURES else 1
         self._across, self._down = self._grid(kept), self._grid(self.axis)
         numbers = np.arange(self.n_features).reshape(self.feature_shape)
         parts = [numbers[tuple(index.values())].ravel() for index, _ in self._across]
@@ -77,15 +83,12 @@ class ChunkedLayout(Layout):
             lengths = tuple(s.stop - s.start for s in across.values())
             inner = Layout(lengths, packed_strides(lengths, 1), np.dtype("u1"), None)
             for part in inner.cut(max(most, 1), whole_features=False, widest=1):
-                spans = zip(across.items(), part.where, strict=False)
-                narrowed = {a: range(s.start, s.stop)[within] for (a, s), within in spans}
-                index = {a: slice(span.start, span.stop) for a, span in narrowed.items()}
-                first, last = (
-                    features.start + i for i in (part.positions.start, part.positions.stop)
-                )
-                blocks.append(
-                    self._block_at(index | down, slice(first, last), self.whole.positions)
-                )
+                pairs = zip(across.items(), part.where, strict=False)
+                narrowed = {a: range(s.start, s.stop)[within] for (a, s), within in pairs}
+                index = {a: slice(kept.start, kept.stop) for a, kept in narrowed.items()}
+                numbers = range(features.start, features.stop)[part.positions]
+                some = slice(numbers.start, numbers.stop)
+                blocks.append(self._block_at(index | down, some, self.whole.positions))
         return blocks
 
     def parts_of(self, block: Block) -> list[Index]:

@@ -1,4 +1,9 @@
-"""Columns that stand for an array, and are joined or converted a block at a time."""
+"""Columns that stand for an array, and are joined or converted a block at a time.
+
+A frame seldom holds its columns as one array, and one with nulls has no NumPy view at all. Joining
+them first would double the memory. So a frame is read as if it were one Fortran-ordered array, and
+a block that lies within one plain column is no copy.
+"""
 
 from __future__ import annotations
 

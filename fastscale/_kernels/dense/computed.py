@@ -1,4 +1,8 @@
-"""Computed cells."""
+"""An input that is the result of formulas on another, and is computed as it is read.
+
+A plan's later step reads the results of its earlier ones so, and the MAD reads the distances from
+the median. Only one block of them exists at a time, and it stays in the cache from stage to stage.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Direct calls."""
+"""The short way for a small, plain array: one call of the dense kernel.
+
+A server sends single rows again and again. Choosing an adapter, a layout and a kernel anew would
+double their time, so the kernel is remembered by the array's shape, strides and dtype. It is the
+same kernel that the long way ends in.
+"""
 
 from __future__ import annotations
 
@@ -40,10 +45,7 @@ def run_directly(
     axis: tuple[int, ...] | None,
     features: tuple[int, ...],
 ) -> Array | None:
-    """Return what `Dense.run` would write, if that is one call of a kernel that refuses nothing.
-
-    A server sends small arrays again and again, and choosing anew would double their time.
-    """
+    """Return what `Dense.run` would write, unless that is no single call or refuses a value."""
     if type(X) is not np.ndarray:
         return None
     if (direct := _direct_kernel(program, axis, features, X.shape, X.strides, X.dtype)) is None:

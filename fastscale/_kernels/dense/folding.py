@@ -1,4 +1,15 @@
-"""Calling the dense kernel on one block. A narrow one is folded into wide rows, to fill vectors."""
+"""Calling the dense kernel for one pass over one block, in the shape that fills its vectors.
+
+A table of three columns would use three lanes of sixteen. So neighbouring rows are *folded* into
+one wide row, which is only another view of the same memory:
+
+    a b c
+    a b c      ->      a b c a b c a b c ...
+    a b c
+
+The stats are repeated to match, and the totals of a feature's several columns are added up
+afterwards. Images with short runs in each channel fold alike: a a b b c c a a b b c c.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +31,12 @@ WORTH_FOLDING, WORTH_TRANSPOSING = 3000, 1 << 13
 #: how many.
 WORTH_LOOKING_UP, LOOKED_UP_TOGETHER = 256, 32
 
+#: The lanes of the widest vector, which is of float32.
 _VECTOR = 16
+#: Shorter runs are too near each other to compete for the cache's sets.
+_LEAST_PADDED = 512
+#: With fewer rows, short runs gain less from being columns than their repeated stats cost.
+_FEWEST_ROWS_OF_RUNS = 8
 
 
 class _Fold(NamedTuple):
@@ -31,16 +47,20 @@ class _Fold(NamedTuple):
 
     @classmethod
     def of(cls, arrays: list[Array], form: str) -> _Fold | None:
+        """Return how to fold a block and its result, or None where that cannot or need not be."""
         (planes, rows, width), in_columns = arrays[0].shape, form == COLUMNS
-        run, row = (1, width) if in_columns else (width, planes * width)
-        if width >= limits.NARROW or (planes > 1 if in_columns else rows < 8):
+        if width >= limits.NARROW or (planes > 1 if in_columns else rows < _FEWEST_ROWS_OF_RUNS):
             return None
-        if not all(array.transpose(1, 0, 2)[0].flags.c_contiguous for array in arrays):
+        by_rows = [array.transpose(1, 0, 2) for array in arrays]
+        if not all(array[0].flags.c_contiguous for array in by_rows):
             return None
-        step = 4 * _VECTOR if row <= _VECTOR else _VECTOR
-        fill = step // math.gcd(row, step)
-        if row < limits.NARROW and all(a.transpose(1, 0, 2).flags.c_contiguous for a in arrays):
-            return cls(fill * -(-limits.NARROW // (fill * row)), run)
+        run, row_length = (1 if in_columns else width), planes * width
+        if row_length < limits.NARROW and all(array.flags.c_contiguous for array in by_rows):
+            # A wide row is whole vectors, and for the narrowest rows whole groups of four.
+            lanes = 4 * _VECTOR if row_length <= _VECTOR else _VECTOR
+            wide = limits.round_up(limits.NARROW, math.lcm(row_length, lanes))
+            return cls(wide // row_length, run)
+        # Rows cannot be joined, but the runs within one can still become columns.
         return None if in_columns else cls(1, run)
 
     def split(self, array: Array) -> list[Array]:
@@ -51,6 +71,7 @@ class _Fold(NamedTuple):
         return [some for some in (wide, rows[:, even:]) if some.size]
 
     def widened(self, rows: tuple[Array, ...]) -> Array:
+        """Return rows of stats with a number for each column of a wide row."""
         wide = np.empty((len(rows), self.repeats, len(rows[0]), self.run))
         wide[:] = np.array(rows)[:, None, :, None]
         return wide.reshape(len(rows), -1)
@@ -78,27 +99,25 @@ def run_block(
     rows = len(program.rows)
     if rows:
         inputs = *fold.widened(inputs[:rows]), *inputs[rows:]
-    if out is not None:
-        pairs = zip(fold.split(x), fold.split(out), strict=True)
-        return max(
-            [
-                _kernel(program, COLUMNS, some, into, streams)(some, into, None, inputs, None)
-                for some, into in pairs
-            ]
-        )
-    (terms,), totals = program.passes, []
-    loop = dense_kernel(program, COLUMNS, x.dtype, None)
-    assert isinstance(terms, Reduction)
-    for some in fold.split(x):
-        wide = np.empty(
-            (len(kept), some.shape[2] // (kept.shape[1] * fold.run), kept.shape[1], fold.run)
-        )
-        loop(some, None, None, inputs, wide.reshape(len(kept), -1))
-        totals.append(wide)
-    with np.errstate(over="ignore", invalid="ignore"):
-        for ufunc, parts, total in zip(terms.totals.values(), np.hstack(totals), kept, strict=True):
-            ufunc.reduce(parts, axis=(0, 2), out=total)
-    return 0
+    if out is None:
+        _reduce_folded(program, fold, x, inputs, kept)
+        return 0
+    status = 0
+    for part, into in zip(fold.split(x), fold.split(out), strict=True):
+        status |= _kernel(program, COLUMNS, part, into, streams)(part, into, None, inputs, None)
+    return status
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _reduce_folded(program: Program, fold: _Fold, x: Array, inputs: Arguments, kept: Array) -> None:
+    """Take the totals of each column of the wide rows, and then join those of each feature."""
+    loop, (count, features), parts = dense_kernel(program, COLUMNS, x.dtype, None), kept.shape, []
+    for rows in fold.split(x):
+        loop(rows, None, None, inputs, totals := np.empty((count, rows.shape[2])))
+        parts.append(totals.reshape(count, -1, features, fold.run))
+    ufuncs = cast(Reduction, program.passes[0]).totals.values()
+    for ufunc, of_columns, total in zip(ufuncs, np.hstack(parts), kept, strict=True):
+        ufunc.reduce(of_columns, axis=(0, 2), out=total)
 
 
 def _kernel(program: Program, form: str, x: Array, out: Array | None, streams: bool) -> Kernel:
@@ -122,13 +141,12 @@ def _run_transposed(program: Program, x: Array, out: Array, inputs: Arguments) -
 
 
 def transposed(x: Array, dtype: DType, out: Array | None = None) -> Array:
-    """Return a copy with rows and width swapped. It may, or may not, be put in `out`."""
+    """Return a copy with rows and width swapped. A large one goes to `out`, if that is given."""
     planes, rows, width = x.shape
     if x.size < WORTH_TRANSPOSING or width < 4:
         return x.transpose(0, 2, 1).astype(dtype, order="C")
     if out is None:
-        # Rows a power of two apart would compete for the same cache sets.
-        pitch = rows if rows < 512 else (-(-rows // _VECTOR) | 1) * _VECTOR
+        pitch = rows if rows < _LEAST_PADDED else limits.odd_pitch(rows, _VECTOR)
         out = np.empty((planes, width, pitch), dtype)[:, :, :rows]
     transpose_kernel(x.dtype, out.dtype)(x, out)
     return out

@@ -1,6 +1,15 @@
-"""How an N-D array is seen as (planes, rows, width), and cut into blocks for the threads.
+"""How an array of any shape is seen as (planes, rows, width), and cut into blocks.
 
-Cuts depend on the array alone, never on the number of threads.
+The *width* is the axes that are contiguous in memory. Of the other axes, the summarised ones are
+the *rows*, and the rest are the *planes*:
+
+    array and axis                        planes   rows   width   a feature is
+    C-ordered table, axis=0               1        n      m       a column
+    F-ordered table, axis=0               m        1      n       a run
+    NCHW images, axis=(0, 2, 3)           C        N      H W     a plane of N runs
+
+So one kernel serves every shape and order. Where sums span blocks, the cuts depend on the array
+alone, and never on the number of threads.
 """
 
 from __future__ import annotations
@@ -14,6 +23,7 @@ from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
+from fastscale._compile.targets import CACHE_LINE
 from fastscale._kernels import limits
 from fastscale._kernels.dense.loops import COLUMNS, LONGEST_TRANSPOSED, RUNS, TRANSPOSED
 from fastscale._model.dtypes import FLOAT32, FLOAT64, result_dtype
@@ -31,11 +41,14 @@ SHORT_TABLE = 1 << 20
 #: Runs are transposed into columns if there are enough to fill the lanes.
 FEWEST_TRANSPOSED = 8
 
-_CACHE_LINE_VALUES = 16
+#: Of float32. It is a multiple of a line for float64 too.
+_LINE_VALUES = CACHE_LINE // 4
+#: A block of columns keeps at least so many rows and columns, where the array has them.
+_LEAST_SIDE = 64
 
 
 #: A part of some axes that are seen as one: its index, its start and its stop.
-_Tile: TypeAlias = tuple[Index, int, int]
+_Part: TypeAlias = tuple[Index, int, int]
 
 
 def packed_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
@@ -44,7 +57,7 @@ def packed_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
 
 
 class Block(NamedTuple):
-    """A piece of an array."""
+    """The part of an array that one thread takes."""
 
     #: Selects it from the array.
     where: Index
@@ -53,6 +66,20 @@ class Block(NamedTuple):
     #: Its features, and its positions within each of them.
     features: slice
     positions: slice
+
+
+def _roles_of_axes(
+    shape: tuple[int, ...], strides: tuple[int, ...], summarised: tuple[int, ...]
+) -> tuple[list[int], list[int], list[int]]:
+    """Return the axes of the planes, of the rows and of the width, each in the order of memory."""
+    outer = sorted(range(len(shape)), key=lambda a: (shape[a] > 1, -abs(strides[a])))
+    width = [outer.pop()] if outer else []
+    # The width grows for as long as the next axis adjoins it in memory, and is of its kind.
+    while outer and (outer[-1] in summarised) == (width[0] in summarised):
+        if strides[outer[-1]] != strides[width[0]] * shape[width[0]]:
+            break
+        width.insert(0, outer.pop())
+    return [a for a in outer if a not in summarised], [a for a in outer if a in summarised], width
 
 
 class Layout:
@@ -64,26 +91,14 @@ class Layout:
         self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, axis: Axis
     ) -> None:
         self.axis = axis = summarised_axes(axis, len(shape))
-        outer = sorted(range(len(shape)), key=lambda a: (shape[a] > 1, -abs(strides[a])))
-        width = outer[-1:]
+        self._shape, self._strides = shape, strides
+        self._roles = planes, rows, width = _roles_of_axes(shape, strides, axis)
         self.in_columns = bool(width) and width[0] not in axis
-        for a in reversed(outer[:-1]):
-            adjoins = strides[a] == strides[width[0]] * shape[width[0]]
-            if (a in axis) == self.in_columns or not adjoins:
-                break
-            width.insert(0, a)
-        outer = outer[: len(outer) - len(width)]
-        planes, rows = [a for a in outer if a not in axis], [a for a in outer if a in axis]
-
-        self._shape, self._strides, self._roles = shape, strides, (planes, rows, width)
+        #: The array's axes, in the order of (planes, rows, width).
         self.order = (*planes, *rows, *width)
         self.shape = tuple(math.prod(shape[a] for a in role) for role in self._roles)
-        self.whole = self._block(
-            [
-                (tuple(slice(None) for _ in role), 0, size)
-                for role, size in zip(self._roles, self.shape, strict=True)
-            ]
-        )
+        pairs = zip(self._roles, self.shape, strict=True)
+        self.whole = self._block([((slice(None),) * len(role), 0, size) for role, size in pairs])
 
         kept = [a for a in self.order if a not in axis]
         self._feature_order = tuple(sorted(kept).index(a) for a in kept)
@@ -93,14 +108,13 @@ class Layout:
         self.is_in_c_order = long_axes == sorted(long_axes)
 
         self.feature_shape = tuple(shape[a] for a in sorted(kept))
-        self.n_features, self.length = (
-            math.prod(self.feature_shape),
-            math.prod(shape[a] for a in axis),
-        )
+        self.n_features = math.prod(self.feature_shape)
+        self.length = math.prod(shape[a] for a in axis)
         is_tiny = self.length <= LONGEST_TRANSPOSED and self.n_features >= FEWEST_TRANSPOSED
         self.form = COLUMNS if self.in_columns else TRANSPOSED if is_tiny else RUNS
-        self.is_short = self._is_short(self.length)
-        self.result_dtype, packed = result_dtype(dtype), packed_strides(shape, dtype.itemsize)
+        self.is_short = self._is_short()
+        self.result_dtype = result_dtype(dtype)
+        packed = packed_strides(shape, dtype.itemsize)
         #: Whether it is small, and a kernel reads all of it as it lies.
         self.is_direct = (
             self.is_short
@@ -110,15 +124,16 @@ class Layout:
             and all(strides[a] == packed[a] for a in long_axes)
         )
 
-    def _is_short(self, length: int) -> bool:
+    def _is_short(self) -> bool:
+        """Tell whether all steps can run on a tile while it is in the cache."""
         planes, rows, width = self.shape
         # Passes fold a table's narrow rows into full vectors, so they win sooner.
         padded = 16 if planes == 1 and width <= 4 else max(width, 8)
         if self.form == TRANSPOSED or planes * rows * padded <= SHORT_TABLE:
             return True
         if self.form == COLUMNS:
-            return length <= SHORT_COLUMN
-        return length <= SHORT_RUN and (rows == 1 or width >= limits.NARROW)
+            return self.length <= SHORT_COLUMN
+        return self.length <= SHORT_RUN and (rows == 1 or width >= limits.NARROW)
 
     def flatten(self, statistics: Array) -> Array:
         """Turn (k, *feature shape) into (k, features)."""
@@ -142,29 +157,29 @@ class Layout:
         if planes * rows * width <= size:
             return [self.whole]
         if self.in_columns and whole_features:
-            line = _CACHE_LINE_VALUES if width >= 8 * _CACHE_LINE_VALUES else 1
-            width = min(width, -(-max(size // rows, 1) // line) * line)
+            # Threads must not write to one cache line, unless that would leave too few blocks.
+            line = _LINE_VALUES if width >= 8 * _LINE_VALUES else 1
+            width = min(width, limits.round_up(max(size // rows, 1), line))
         elif self.in_columns:
-            width = min(width, widest, max(size // 64, 64))
+            width = min(width, widest, max(size // _LEAST_SIDE, _LEAST_SIDE))
             rows = min(rows, max(size // width, 1))
         elif not whole_features:
             width = min(width, size)
-            between = planes if self._planes_lie_within_rows() else 1
+            side_by_side = planes if self._planes_lie_within_rows() else 1
             if width < limits.NARROW:  # These will be folded.
-                between = min(between, max(2 * widest // width, 1))
-            rows = min(rows, max(size // (width * between), 1))
+                side_by_side = min(side_by_side, max(2 * widest // width, 1))
+            rows = min(rows, max(size // (width * side_by_side), 1))
         planes = max(size // (rows * width), 1) if width == self.shape[2] else 1
-        tilings = map(self._tiles, self._roles, (planes, rows, width))
-        return sorted(map(self._block, itertools.product(*tilings)), key=self._offset)
+        cuts = map(self._parts, self._roles, (planes, rows, width))
+        return sorted(map(self._block, itertools.product(*cuts)), key=self._offset)
 
     def _planes_lie_within_rows(self) -> bool:
-        planes, rows, _ = self._roles
-        return bool(planes and rows) and abs(self._strides[planes[-1]]) < abs(
-            self._strides[rows[-1]]
-        )
+        """Tell whether the features take turns in memory, as the channels of NCHW images do."""
+        planes, rows, _ = ([abs(self._strides[a]) for a in role] for role in self._roles)
+        return bool(planes and rows) and planes[-1] < rows[-1]
 
-    def _tiles(self, axes: list[int], size: int) -> list[_Tile]:
-        """Cut some axes, seen as one, into tiles of at most `size`."""
+    def _parts(self, axes: list[int], size: int) -> list[_Part]:
+        """Cut some axes, seen as one, into parts of at most `size`."""
         if not axes:
             return [((), 0, 1)]
         length, inner = self._shape[axes[0]], math.prod(self._shape[a] for a in axes[1:])
@@ -172,30 +187,32 @@ class Layout:
             return [
                 ((slice(i, i + 1), *index), i * inner + start, i * inner + stop)
                 for i, (index, start, stop) in itertools.product(
-                    range(length), self._tiles(axes[1:], size)
+                    range(length), self._parts(axes[1:], size)
                 )
             ]
         # Equal shares keep the threads equally busy; whole cache lines keep vectors aligned.
-        step = -(-length // -(-length // (size // inner)))
-        if step > 4 * _CACHE_LINE_VALUES:
-            step += -step % _CACHE_LINE_VALUES
+        count = math.ceil(length / (size // inner))
+        step = math.ceil(length / count)
+        if step > 4 * _LINE_VALUES:
+            step = limits.round_up(step, _LINE_VALUES)
         rest = (slice(None),) * (len(axes) - 1)
         return [
             ((slice(i, i + step), *rest), i * inner, min(i + step, length) * inner)
             for i in range(0, length, step)
         ]
 
-    def _block(self, tiles: Sequence[_Tile]) -> Block:
-        (in_planes, g, g_stop), (in_rows, r, r_stop), (in_width, w, w_stop) = tiles
+    def _block(self, parts: Sequence[_Part]) -> Block:
+        (in_planes, plane, plane_stop), (in_rows, row, row_stop), (in_width, left, right) = parts
         index = dict(zip(self.order, in_planes + in_rows + in_width, strict=True))
         width = self.shape[2]
         if self.in_columns:
-            features = slice(g * width + w, (g_stop - 1) * width + w_stop)
-            positions = slice(r, r_stop)
+            features = slice(plane * width + left, (plane_stop - 1) * width + right)
+            positions = slice(row, row_stop)
         else:
-            features = slice(g, g_stop)
-            positions = slice(r * width + w, (r_stop - 1) * width + w_stop)
-        return Block(as_index(index), (g_stop - g, r_stop - r, w_stop - w), features, positions)
+            features = slice(plane, plane_stop)
+            positions = slice(row * width + left, (row_stop - 1) * width + right)
+        shape = plane_stop - plane, row_stop - row, right - left
+        return Block(as_index(index), shape, features, positions)
 
     def _offset(self, block: Block) -> int:
         return sum((s.start or 0) * abs(n) for s, n in zip(block.where, self._strides, strict=True))

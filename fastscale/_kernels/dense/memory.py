@@ -1,4 +1,8 @@
-"""Choosing, checking and allocating the array that takes a result."""
+"""Allocating the array that takes a result, and checking one that the user gave as `out`.
+
+Threads write blocks in any order, while others still read. So `out` has to be the input itself,
+cell for cell, or share no memory with it. Two memory maps of one file count as shared.
+"""
 
 from __future__ import annotations
 
@@ -10,23 +14,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastscale._compile.targets import CACHE_LINE
 from fastscale._errors import ParameterError, bad_parameter
 from fastscale._kernels import limits, threads
 from fastscale._model.dtypes import chosen_dtype, is_result_dtype
 from fastscale._types import Array, DType, Writable
 
+#: The bytes of a huge page on x86-64 Linux.
 _HUGE_PAGE = 2 << 20
-_CACHE_LINE = 64
 
 
 def aligned_empty(shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType) -> Array:
     """Return a new array with its axes in the memory order that `strides` have.
 
     It starts on a cache line, so that no vector straddles two. A large one starts on a huge
-    page, which spares the kernel hundreds of small page faults at its ends.
+    page, which spares the operating system hundreds of page faults at its ends.
     """
     nbytes = math.prod(shape) * dtype.itemsize
-    alignment = _HUGE_PAGE if nbytes >= 32 * _HUGE_PAGE else _CACHE_LINE
+    alignment = _HUGE_PAGE if nbytes >= 32 * _HUGE_PAGE else CACHE_LINE
     memory = np.empty(nbytes + alignment, np.uint8)
     new_strides, step = [0] * len(shape), dtype.itemsize
     for a in sorted(range(len(shape)), key=lambda a: (abs(strides[a]) or math.inf, -a)):
@@ -38,7 +43,7 @@ def copied(array: Array) -> Array:
     """Return a copy. Most of a large one's time goes to new pages, which threads share out."""
     if array.size <= limits.LEAST_BLOCK or array.ndim != 1:
         return array.copy()
-    result, size = np.empty_like(array), -(-len(array) // threads.get_num_threads())
+    result, size = np.empty_like(array), math.ceil(len(array) / threads.get_num_threads())
     threads.run(lambda part: np.copyto(result[part], array[part]), threads.slices(len(array), size))
     return result
 

@@ -1,4 +1,8 @@
-"""Taking some rows of an array, and putting them back."""
+"""Taking listed rows of an array, and putting them back.
+
+Groups and samples need rows from all over the input. NumPy's indexing waits for memory at each of
+them, and the kernel in `loops/rows.py` asks ahead. What that cannot take goes to NumPy.
+"""
 
 from __future__ import annotations
 

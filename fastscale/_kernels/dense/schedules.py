@@ -1,12 +1,16 @@
-"""The two schedules of a program: all steps on each tile, or a pass over the data for each step.
+"""The two schedules of a program.
 
-The choice depends on the layout alone. So a one-shot call sums in the order that its fit does.
+*Fused*: one kernel runs all steps on each tile while that is in the cache, and keeps its stats in
+local arrays. That needs short features. *In passes*: each reduction and formula is a pass over all
+the data, and the rules run in between, on stats for all features.
+
+The choice depends on the layout alone. So a one-shot call sums in the order that its fit does, and
+gives the same bits.
 """
 
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -16,11 +20,13 @@ from fastscale._expr.steps import (
     Formula,
     Probe,
     Program,
+    Reduction,
     Repeat,
     Rule,
     Step,
     Values,
     needs_of,
+    phases_of,
     program,
 )
 from fastscale._kernels import threads
@@ -28,7 +34,7 @@ from fastscale._kernels.dense.loops import dense_kernel
 from fastscale._model.inputs import InMemory
 from fastscale._types import Array, Writable
 
-#: Features in a thread's share of a rule.
+#: The fewest features in a thread's share of some rules. Fewer are done before a thread wakes.
 RULE_SHARE = 1 << 15
 
 
@@ -52,44 +58,35 @@ def evaluate(rules: Program, values: Values, features: int) -> tuple[int, Array]
     return threads.union_of(work, threads.slices(features, size)), kept
 
 
-@functools.cache
-def _phases(steps: tuple[Step, ...]) -> list[Program]:
-    """Return a program for each pass, and for each sequence of rules."""
-    phases = []
-    for are_rules, grouped in itertools.groupby(steps, lambda step: isinstance(step, Rule)):
-        for some in [tuple(grouped)] if are_rules else zip(grouped):
-            gives = dict.fromkeys(name for step in some for name in step.gives)
-            phases.append(program(*some, kept=tuple(gives)))
-    return phases
-
-
 def _run_phases(
     data: InMemory,
     steps: tuple[Step, ...],
-    rows: dict[str, Array | float],
+    stats: dict[str, Array | float],
     out: Writable | None,
     weights: Array | None,
 ) -> int:
+    """Add the rows that steps give to `stats`, and return their status flags."""
     status = 0
-    for phase in _phases(steps):
-        step, more = phase.steps[0], 0
-        if isinstance(step, Repeat):
-            for _ in range(step.TIMES):
-                if not _run_phases(data, (step.terms, step.rule), rows, out, weights):
-                    break
-            continue
-        if isinstance(step, Probe):
-            kept = data.probe()
-        elif isinstance(step, Rule):
-            more, kept = evaluate(phase, rows, data.n_features)
-        else:
-            more, kept = data.sweep(
-                phase, rows, out if isinstance(step, Formula) else None, weights
-            )
-        if isinstance(step, Formula) and step is not steps[-1] and out is not None:
-            data = data.alike(out)
-        rows.update(zip(phase.kept, kept, strict=True))
-        status |= more
+    for phase in phases_of(steps):
+        flags = 0
+        match step := phase.steps[0]:
+            case Repeat():
+                for _ in range(step.TIMES):
+                    if not _run_phases(data, (step.terms, step.rule), stats, out, weights):
+                        break
+                continue
+            case Probe():
+                kept = data.probe()
+            case Rule():
+                flags, kept = evaluate(phase, stats, data.n_features)
+            case Reduction():
+                flags, kept = data.sweep(phase, stats, None, weights)
+            case Formula():
+                flags, kept = data.sweep(phase, stats, out, weights)
+                if step is not steps[-1] and out is not None:
+                    data = data.alike(out)
+        stats.update(zip(phase.kept, kept, strict=True))
+        status |= flags
     return status
 
 
@@ -118,12 +115,10 @@ class FitAndApply:
 
     def __init__(self, fitting: tuple[Step, ...], applying: tuple[Step, ...]) -> None:
         gives = {name for step in fitting for name in step.gives}
-        handed = tuple(name for name in needs_of(applying) if name in gives)
-        self._checking, self._fitting = (
-            program(*_flagging(fitting)),
-            program(*fitting, kept=handed),
-        )
-        self._applying, self._both = program(*applying), program(*fitting, *applying)
+        handed_on = tuple(name for name in needs_of(applying) if name in gives)
+        self._checking = program(*_flagging(fitting))
+        self._fitting, self._applying = program(*fitting, kept=handed_on), program(*applying)
+        self._fused = program(*fitting, *applying)
 
     def __call__(
         self, values: Values, explain: Callable[[InMemory], object], data: InMemory, out: Writable
@@ -133,14 +128,13 @@ class FitAndApply:
             status, kept = data.run(self._fitting, values)
             if status:
                 explain(data)
-            data.run(
-                self._applying, {**values, **dict(zip(self._fitting.kept, kept, strict=True))}, out
-            )
+            stats = dict(zip(self._fitting.kept, kept, strict=True))
+            data.run(self._applying, {**values, **stats}, out)
         elif data.is_overwritten_by(out):
             if data.run(self._checking, values)[0]:
                 explain(data)
-            data.run(self._both, values, out)
-        elif data.run(self._both, values, out)[0]:
+            data.run(self._fused, values, out)
+        elif data.run(self._fused, values, out)[0]:
             explain(data)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import itertools
+import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -109,7 +110,7 @@ class _Numbering:
     def __init__(self, keys: Array) -> None:
         keys, self._codes, found = _as_bits(keys), np.empty(len(keys), np.int32), list[Array]()
         count = threads.get_num_threads() if len(keys) > limits.LEAST_BLOCK else 1
-        size = max(-(-len(keys) // count), limits.LEAST_BLOCK)
+        size = max(math.ceil(len(keys) / count), limits.LEAST_BLOCK)
         self._parts = threads.slices(max(len(keys), 1), size)
         threads.run(
             lambda part: _number(keys[part], self._codes[part]) + part.start,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -30,7 +31,9 @@ class GroupSorter:
         self._codes = codes = coded.codes
         self._index = row_dtype(len(codes))
         count = min(max(len(codes) // (32 * len(coded.sizes)), 2), SORTING_THREADS)
-        self._parts = threads.slices(len(codes), max(-(-len(codes) // count), limits.LEAST_BLOCK))
+        self._parts = threads.slices(
+            len(codes), max(math.ceil(len(codes) / count), limits.LEAST_BLOCK)
+        )
 
         # Each part has a cursor for each group, which starts where the part before it stops.
         self._cursors = np.zeros((len(self._parts), len(coded.sizes)), np.int64)

@@ -68,14 +68,14 @@ class Sampler:
     def sample(self, block: Block) -> Sample:
         x, length = self._data.read(block), block.positions.stop - block.positions.start
         layout, dtype = self._data.layout, exact_float(self._data.values.dtype)
-        strata, allowed = -(-length // SORTED_STRATUM), self._allowance * length
+        strata, allowed = math.ceil(length / SORTED_STRATUM), self._allowance * length
         longest = math.sqrt(_SPENT * allowed / strata) if self.sorts else self._allowance
         # Many steps to a block, so that the last, partial one adds little error.
         step = 1 << (level := max(int(min(longest, length / 64)).bit_length() - 1, 0))
         seed = scramble(self._seed, block.positions.start, step)
         if level and self.sorts:
             rows = as_rows(x.astype(dtype, copy=False), in_columns=layout.in_columns)
-            points = np.empty((len(rows), -(-length // step)), dtype)
+            points = np.empty((len(rows), math.ceil(length / step)), dtype)
             extrema, starts = EXTREMA.empty_totals(len(rows)), _starts(seed, strata, step)
             thin_strata_kernel(dtype)(rows, step, starts, points, extrema)
             return Sample(extrema, points, level, math.sqrt(allowed - strata * step**2))

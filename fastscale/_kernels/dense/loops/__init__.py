@@ -8,7 +8,7 @@ dense_kernel = kernels_of(__name__, "program.dense")
 move_rows_kernel = kernels_of(__name__, "rows.move_rows")
 transpose_kernel = kernels_of(__name__, "transposing.transpose")
 
-#: How the features of a dense block lie. `loops/dense.py` describes each form.
+#: How the features of a dense block lie. `program.py` describes each form.
 COLUMNS, RUNS, TRANSPOSED = "columns", "runs", "transposed"
-#: The most values of a run that can be transposed on the stack.
+#: The longest run that is transposed. From 32 on, a run fills four vectors by itself.
 LONGEST_TRANSPOSED = 31

@@ -1,12 +1,16 @@
 """The kernel that runs a program on a dense block, a tile of features at a time.
 
-A block is (planes, rows, width), with the width contiguous. Its features lie in one of three forms:
+A block is (planes, rows, width), with the width contiguous. Its features, here a to d, lie in one
+of three forms:
 
-- *columns*: each position of a plane's width is a feature, and has a lane of its own;
-- *runs*: a whole plane is one feature;
-- *transposed*: runs too short to fill vectors, which are transposed into columns on the stack.
+    columns           runs                   transposed
+    a b c d           a a a a a a a a        a a a b b b     a b c d
+    a b c d           b b b b b b b b        c c c d d d  -> a b c d
+    a b c d           c c c c c c c c                        a b c d
 
-A pass over long features is the same kernel, for a program of one step.
+Each column has a lane of its own, and a run fills whole vectors. Runs that are too short for that
+are transposed into columns in a local array. All steps run on one tile before the next is read, so
+the data comes from memory once. A pass over long features is this kernel too, for one step.
 """
 
 from __future__ import annotations
@@ -36,75 +40,63 @@ from fastscale._kernels.dense.loops.tiles import (
 from fastscale._kernels.dense.loops.transposing import transpose_into
 from fastscale._types import DType
 
-#: Features in a tile: for one pass, whose table is small; and transposed.
-_STREAMED_TILE, _TRANSPOSED_TILE = 2048, 64
+#: The features in a tile of a single pass, which keeps so few stats that many fit the cache.
+_SINGLE_PASS_TILE = 2048
+#: The same for transposed runs, whose local copy has to fit the first-level cache too.
+_TRANSPOSED_TILE = 64
+#: Room for the whole squares that a transpose writes, and for the widest vector behind a row.
+_SPARE_ROWS, _SPARE_FEATURES = 8, 16
 
 
 def _run_transposed(
     program: Program, x: Buffer, out: Any, stats: TileStats, status: Variable
 ) -> None:
+    """Turn a tile of short runs into columns, run the steps there, and turn any results back."""
     _, rows, width = x.shape
+    room = LONGEST_TRANSPOSED + _SPARE_ROWS, _TRANSPOSED_TILE + _SPARE_FEATURES
 
     def local_tile(element: ir.Type) -> Buffer:
-        tile = Buffer.local(x.builder, element, LONGEST_TRANSPOSED + 8, _TRANSPOSED_TILE + 16)
+        tile = Buffer.local(x.builder, element, *room)
         return tile.starting_at(0, 0, shape=(rows * width, stats.count))
 
     tile = local_tile(SINGLE if x.element == SINGLE else DOUBLE)
     results = out and local_tile(out.element)
     for r in for_range(0, rows):
-        transpose_into(
-            x.without(1, r),
-            tile.starting_at(r * width, 0),
-            stats.count,
-            width,
-            PREFETCH_BYTES,
-            is_padded=True,
-        )
+        runs, columns = x.without(1, r), tile.starting_at(r * width, 0)
+        transpose_into(runs, columns, stats.count, width, PREFETCH_BYTES, is_padded=True)
     run_steps(program, ColumnTile(tile, results, None, stats), status)
     if out:
         for r in for_range(0, rows):
-            transpose_into(
-                results.starting_at(r * width, 0),
-                out.without(1, r),
-                width,
-                stats.count,
-                PREFETCH_BYTES,
-                is_padded=False,
-            )
+            columns, runs = results.starting_at(r * width, 0), out.without(1, r)
+            transpose_into(columns, runs, width, stats.count, PREFETCH_BYTES, is_padded=False)
 
 
 def _run(program: Program, form: str | None, arrays: Any, inputs: Any, kept: Buffer) -> Vec:
+    """The arrays are x, out and the weights. `a and ...` below passes on one that is None."""
     x, out, weights = arrays
-    most = (
-        _TRANSPOSED_TILE
-        if form == TRANSPOSED
-        else _STREAMED_TILE
-        if len(program.passes) == 1
-        else TILE
-    )
-    model = (x or kept).shape[0]
-    planes, across = model.like(1), x.shape[0] if x else kept.shape[1]
+    most = _SINGLE_PASS_TILE if len(program.passes) == 1 else TILE
+    most = _TRANSPOSED_TILE if form == TRANSPOSED else most
+    one = (x or kept).shape[0].like(1)
     if form == COLUMNS:
-        planes, across = x.shape[0], x.shape[2]
-    size = runs_in_tile(x, x.shape[1] * x.shape[2], most) if form == RUNS else model.like(most)
-    status = Variable(model.like(0))
+        planes, features = x.shape[0], x.shape[2]
+    else:
+        planes, features = one, x.shape[0] if x else kept.shape[1]
+    size = runs_in_tile(x, x.shape[1] * x.shape[2], most) if form == RUNS else one.like(most)
+    status = Variable(one.like(0))
     for plane in for_range(0, planes):
-        for start in for_range(0, across, size):
-            first, count = plane * across + start, minimum(across - start, size)
-            stats = TileStats(program, inputs, first, count, most)
-            if form == TRANSPOSED:
-                _run_transposed(
-                    program, x.starting_at(start), out and out.starting_at(start), stats, status
-                )
-            elif form == COLUMNS:
-                x_tile, into = (
-                    a and a.starting_at(0, 0, start).without(0, plane) for a in (x, out)
-                )
-                of_tile = weights and weights.without(0, plane)
-                run_steps(program, ColumnTile(x_tile, into, of_tile, stats), status)
+        for start in for_range(0, features, size):
+            first = plane * features + start
+            stats = TileStats(program, inputs, first, minimum(features - start, size), most)
+            if form == COLUMNS:
+                tile, into = (a and a.starting_at(0, 0, start).without(0, plane) for a in (x, out))
+                of_rows = weights and weights.without(0, plane)
+                run_steps(program, ColumnTile(tile, into, of_rows, stats), status)
             else:
-                x_tile, into, of_tile = (array and array.starting_at(start) for array in arrays)
-                run_steps(program, RunTile(x_tile, into, of_tile, stats), status)
+                tile, into, of_values = (a and a.starting_at(start) for a in arrays)
+                if form == TRANSPOSED:
+                    _run_transposed(program, tile, into, stats, status)
+                else:
+                    run_steps(program, RunTile(tile, into, of_values, stats), status)
             stats.copy_out(program.kept, kept, first)
     return status.get()
 
@@ -135,5 +127,5 @@ def dense(
 
     dtypes = source, target, np.float64 if program.is_weighted else None
     arrays = (types.none if dtype is None else array_type(dtype, 3) for dtype in dtypes)
-    stats = array_type(np.float64, 2) if program.kept or form is None else types.none
-    return vector_loop(loop, *arrays, input_types(program), stats)
+    kept = array_type(np.float64, 2) if program.kept or form is None else types.none
+    return vector_loop(loop, *arrays, input_types(program), kept)

@@ -1,4 +1,9 @@
-"""The loop that copies listed rows."""
+"""The loop that copies listed rows out of a table, or back into it.
+
+It is NumPy's `table[rows]` with prefetching, which matters because each listed row is a cache miss.
+There is one variant for each way in which the table and the copy may lie. Values move as plain
+bits, so one kernel serves all dtypes of a width.
+"""
 
 from __future__ import annotations
 
@@ -10,11 +15,12 @@ from fastscale._compile.arrays import Buffer, Lanes, Picked, array_type, picked
 from fastscale._compile.bridge import Loop, vector_loop
 from fastscale._compile.control import for_range, vectors, when
 from fastscale._compile.simd import Vec, minimum
+from fastscale._compile.targets import CACHE_LINE
 from fastscale._kernels.dense.loops.transposing import transpose_square
 from fastscale._types import DType
 
 Side = TypeVar("Side")
-#: How many rows ahead a scattered one is asked for.
+#: How many rows ahead a listed one is asked for. A core can wait for about so many misses at once.
 _LEAD = 16
 #: The side of a square that is transposed, and the rows that are tried as a run.
 _SQUARE, _RUN = 4, 8
@@ -26,7 +32,7 @@ def _move_rows(table: Buffer, rows: Buffer, taken: Buffer, is_put: bool) -> None
     for k in for_range(0, taken.shape[0]):
         # A row need not start on a cache line, and then ends in one more.
         chosen.prefetch(k + _LEAD, Lanes(taken.shape[1] - 1, None, 1))
-        for at in vectors(0, taken.shape[1], 64 // taken.itemsize):
+        for at in vectors(0, taken.shape[1], CACHE_LINE // taken.itemsize):
             chosen.prefetch(k + _LEAD, at)
             target.store(k, at=at, value=source.load(k, at=at, into=source.element))
 
@@ -62,7 +68,7 @@ def _move_columns(
             is_run = count < 0
             if are_contiguous and at.count is None:
                 wanted = rows.load(at=at, into=rows.element)
-                is_run = ~(~(wanted - wanted.shuffle([0] * _RUN)).equals(wanted.counting())).any()
+                is_run = (wanted - wanted.shuffle([0] * _RUN)).equals(wanted.counting()).all()
                 with when(is_run):
                     prefetch(j, at.start + _RUN * _LEAD)
                     there, here = in_order(Lanes(picked(rows, at.start), None, _RUN), at)

@@ -1,4 +1,9 @@
-"""The statistics of a tile."""
+"""The stats of one tile of features, inside a kernel.
+
+Steps hand results to each other by name. A row that the caller passed is read where it lies. A row
+that a step gives is a local array, so a fused kernel never writes stats for all features to memory.
+Neighbouring rules run in one loop, and keep what only they need in registers.
+"""
 
 from __future__ import annotations
 
@@ -15,13 +20,14 @@ from fastscale._compile.lowering import lower
 from fastscale._compile.simd import DOUBLE, Vec, minimum, where
 from fastscale._expr.steps import Program, Rule
 
+#: The features that a rule works on at a time.
 _LANES = 8
 #: Room behind a tile for the widest vector, so that stores to a local array need no mask.
-ROOM = 64
+_ROOM = 64
 
 
 class TileStats:
-    """The rows for one tile of features. Those that steps give are local arrays."""
+    """The rows of `count` features, from the `first` on. No tile has more than `most`."""
 
     def __init__(self, program: Program, inputs: Sequence[Any], first: Vec, count: Vec, most: int):
         self.count, self._most = count, most
@@ -30,13 +36,14 @@ class TileStats:
         self._own: set[str] = set()
 
     def read(self, names: Iterable[str], at: Lanes | Vec, element: ir.Type, lanes: int) -> Any:
-        """Return rows by name, for lanes whose features are consecutive, listed or all one.
+        """Return rows by name, as vectors.
 
-        For listed features, a row of length 1 holds a value that they all share.
+        `at` tells the lanes' features: consecutive ones, one for them all, or a vector that lists
+        them. For listed features, a row of length 1 holds a value that they all share.
         """
 
-        def one(row: Buffer | Vec) -> Vec:
-            if isinstance(row, Vec):
+        def vector(row: Buffer | Vec) -> Vec:
+            if isinstance(row, Vec):  # It is a constant.
                 return row.to(element).splat(lanes)
             if isinstance(at, Lanes):
                 return row.load(at=at, into=element)
@@ -47,9 +54,8 @@ class TileStats:
                 values.set(row.gather(positions=at))
             return values.get().to(element)
 
-        return {name: one(self._rows[name]) for name in names} | {
-            "lookup": self._rows.get("lookup")
-        }
+        vectors = {name: vector(self._rows[name]) for name in names}
+        return vectors | {"lookup": self._rows.get("lookup")}
 
     def prefetch(self, name: str, at: Lanes) -> None:
         if isinstance(row := self._rows[name], Buffer):
@@ -59,7 +65,7 @@ class TileStats:
         """Return a row to write to."""
         if name not in self._own:
             self._own.add(name)
-            self._rows[name] = Buffer.local(self.count.builder, DOUBLE, self._most + ROOM)
+            self._rows[name] = Buffer.local(self.count.builder, DOUBLE, self._most + _ROOM)
         return self._rows[name]  # type: ignore[no-any-return]
 
     def run_rules(self, rules: Sequence[Rule], wanted: Collection[str]) -> Vec:
@@ -86,5 +92,6 @@ class TileStats:
 
 
 def input_types(program: Program) -> Any:
+    """Return the types of a program's arguments."""
     row = array_type(np.float64, 1)
     return types.Tuple([types.float64 if n in program.constants else row for n in program.inputs])

@@ -1,15 +1,24 @@
-"""Running a program's steps on a tile: some features, which stay in the cache throughout."""
+"""Running a program's steps on a tile: some features, which stay in the cache throughout.
+
+`run_steps` walks the steps while the kernel compiles, and has the tile emit a loop for each. A
+`ColumnTile` gives each feature a lane, and a `RunTile` takes one feature at a time.
+
+Sums have two levels: a few terms in registers, which then join the totals. That keeps the rounding
+error close to that of pairwise summation. For columns, the rows that are summed together lie far
+apart, so that each is a sequential stream which the CPU's prefetcher can follow:
+
+    first sum:   rows 0, d, 2 d, ...        second sum:   rows 1, d + 1, 2 d + 1, ...
+"""
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from fastscale._compile.arrays import Buffer, Lanes
-from fastscale._compile.control import Variable, Variables, for_range, vectors, when
+from fastscale._compile.control import Variable, Variables, false_so_far, for_range, vectors, when
 from fastscale._compile.lowering import combiners, emit, lower, precision, variant
 from fastscale._compile.simd import DOUBLE, Vec, is_number, minimum, where
 from fastscale._expr.steps import (
@@ -21,22 +30,23 @@ from fastscale._expr.steps import (
     Repeat,
     Rule,
     needs_of,
+    phases_of,
 )
 from fastscale._kernels.dense.loops.stats import TileStats
 
-#: The most features in a tile of several passes.
+#: The most features in a tile of several passes. With 256 rows, it fits the second-level cache.
 TILE = 256
+#: How far ahead of a stream to ask for memory. That is about what arrives during one cache miss.
 PREFETCH_BYTES = 4096
-#: Rows, and vectors of a run, that are summed in registers before they join the totals.
-#: Summing in two levels keeps the rounding error close to that of pairwise summation.
-_DEPTH, _VECTORS_IN_REGISTERS = 12, 256
-#: Each of the `_DEPTH` rows is a stream of its own, so each needs a shorter lead.
+#: The rows of a column, and the vectors of a run, that are summed before they join the totals.
+_STREAMS, _VECTORS_IN_SUM = 12, 256
+#: Each of the rows that are summed together is a stream of its own, and needs a shorter lead.
 _COLUMN_PREFETCH_BYTES = 512
 
 
 def _distance(rows: Vec) -> Vec:
-    """Return the distance of `_DEPTH` streams. An odd one gives each its own cache sets."""
-    return (rows + (_DEPTH - 1)) / _DEPTH | 1
+    """Return the distance of `_STREAMS` streams. An odd one gives each its own cache sets."""
+    return ((rows + (_STREAMS - 1)) / _STREAMS) | 1
 
 
 class ColumnTile:
@@ -61,6 +71,7 @@ class ColumnTile:
     def terms(
         self, terms: Reduction, parameters: dict[str, Vec], index: Sequence[Vec], at: Lanes
     ) -> Any:
+        """Emit the terms of one vector of values."""
         self.ask_ahead(index, at, writes=False)
         x = self.x.load(*index, at=at, into=precision(terms, self.x.element)[0])
         x = at.padded(x, terms.padding)
@@ -84,41 +95,40 @@ class ColumnTile:
                     state.set(emit(terms.combined, state.get(), more))
                 self.add(terms, [total.to(DOUBLE) for total in state.get()], at.whole(), top > 0)
 
-    def add(self, terms: Reduction, more: list[Vec], at: Lanes, is_later: Vec) -> None:
-        for (name, ufunc), combine, addition in zip(
-            terms.totals.items(), combiners(terms), more, strict=True
-        ):
-            row, state = self.stats.row(name), Variables(addition, addition.like(0))
-            errors = (
-                self.stats.row(f"{name} error") if self.compensates and ufunc is np.add else None
-            )
+    def add(self, terms: Reduction, sums: list[Vec], at: Lanes, is_later: Vec) -> None:
+        """Join partial sums with the totals. The first ones, which are not later, start those."""
+        joins = zip(terms.totals.items(), combiners(terms), sums, strict=True)
+        for (name, ufunc), combine, addition in joins:
+            totals, is_compensated = self.stats.row(name), self.compensates and ufunc is np.add
+            errors = self.stats.row(f"{name} error") if is_compensated else None
+            total, error = Variable(addition), Variable(addition.like(0))
             with when(is_later):
-                before, addition = (
-                    row.load(at=at),
-                    addition - errors.load(at=at) if errors else addition,
-                )
-                error = ((total := combine(before, addition)) - before) - addition
-                state.set([total, where(is_number(error), error, 0)])
-            row.store(at=at, value=state.get()[0])
+                before = totals.load(at=at)
+                corrected = addition - errors.load(at=at) if errors else addition
+                total.set(combine(before, corrected))
+                lost = (total.get() - before) - corrected
+                error.set(where(is_number(lost), lost, 0))  # An infinite total makes it NaN.
+            totals.store(at=at, value=total.get())
             if errors:
-                errors.store(at=at, value=state.get()[1])
+                errors.store(at=at, value=error.get())
 
-    def step(
+    def write(
         self,
         formula: Formula,
         parameters: dict[str, Vec],
         index: Sequence[Vec],
         at: Lanes,
-        seen: Variable,
+        refuses: Variable,
     ) -> None:
+        """Emit a formula for one vector of values, and note in `refuses` whether it refuses any."""
         self.ask_ahead(index, at, writes=True)
         x = self.x.load(*index, at=at, into=precision(formula, self.x.element, self.out.element)[0])
         result, refused = lower(formula.graph, parameters | {"x": x})
         self.out.store(*index, at=at, value=result)
         if refused is not None:
-            seen.include(at.within(refused).any())
+            refuses.include(at.within(refused).any())
 
-    def apply(self, formula: Formula, seen: Variable) -> None:
+    def apply(self, formula: Formula, refuses: Variable) -> None:
         element, lanes = precision(formula, self.x.element, self.out.element)
         rows, count = self.x.shape[0], self.stats.count
         # A row's last, short vector reaches into the next row, whose load then waits for it if
@@ -129,7 +139,7 @@ class ColumnTile:
             for r in for_range(top, rows, distance):
                 for at in vectors(0, count, lanes):
                     parameters = self.stats.read(formula.needs, at, element, lanes)
-                    self.step(formula, parameters, (r,), at, seen)
+                    self.write(formula, parameters, (r,), at, refuses)
 
 
 class RunTile(ColumnTile):
@@ -162,11 +172,9 @@ class RunTile(ColumnTile):
             parameters = self.stats.read(terms.needs, f, element, lanes)
             totals = Variables(*map(f.to(DOUBLE).like, terms.identities))
             for index, start, stop in self.contiguous_parts(f):
-                for left in for_range(start, stop, _VECTORS_IN_REGISTERS * lanes):
+                for left in for_range(start, stop, _VECTORS_IN_SUM * lanes):
                     state = Variables(*nothing)
-                    for at in vectors(
-                        left, minimum(stop, left + _VECTORS_IN_REGISTERS * lanes), lanes
-                    ):
+                    for at in vectors(left, minimum(stop, left + _VECTORS_IN_SUM * lanes), lanes):
                         more = self.terms(terms, parameters, index, at)
                         state.set(emit(terms.combined, state.get(), more))
                     folded = map(Vec.fold, state.get(), combiners(terms))
@@ -176,41 +184,39 @@ class RunTile(ColumnTile):
             for name, total in zip(terms.gives, totals.get(), strict=True):
                 self.stats.row(name).set_item(f, value=total)
 
-    def apply(self, formula: Formula, seen: Variable) -> None:
+    def apply(self, formula: Formula, refuses: Variable) -> None:
         element, lanes = precision(formula, self.x.element, self.out.element)
         for f in for_range(0, self.stats.count):
             parameters = self.stats.read(formula.needs, f, element, lanes)
             for index, start, stop in self.contiguous_parts(f):
                 for at in vectors(start, stop, lanes):
-                    self.step(formula, parameters, index, at, seen)
+                    self.write(formula, parameters, index, at, refuses)
 
 
 def run_steps(program: Program, tile: ColumnTile, status: Variable) -> None:
-    done, stats = 0, tile.stats
+    """Emit all steps for a tile."""
+    stats, later = tile.stats, list(program.steps)
     tile.compensates = len(program.steps) > 1
-    for are_rules, grouped in itertools.groupby(program.steps, lambda s: isinstance(s, Rule)):
-        steps: list[Any] = list(grouped)
-        done += len(steps)
-        if are_rules:
-            wanted = needs_of(program.steps[done:]) + program.kept
-            status.include(stats.run_rules(steps, wanted))
-            continue
-        for position, step in enumerate(steps, done - len(steps)):
-            if isinstance(step, Probe):
+    for phase in phases_of(program.steps):
+        del later[: len(phase.steps)]
+        step, wanted = phase.steps[0], needs_of(later) + program.kept
+        match step:
+            case Rule():
+                status.include(stats.run_rules(cast(Sequence[Rule], phase.steps), wanted))
+            case Probe():
                 tile.probe()
-            elif isinstance(step, Reduction):
+            case Reduction():
                 tile.reduce(step)
-            elif isinstance(step, Repeat):
-                wanted = needs_of(program.steps[position + 1 :]) + step.needs + program.kept
+            case Repeat():
                 again = Variable(stats.count.like(1))
                 for _ in for_range(0, stats.count.like(step.TIMES)):
                     with when(again.get() > 0):
                         tile.reduce(step.terms)
-                        again.set(stats.run_rules([step.rule], wanted))
-            else:
-                seen = Variable(stats.count < 0)
-                tile.apply(variant(step, tile.out.element), seen)
-                status.include(where(seen.get(), stats.count.like(REFUSED), 0))
+                        again.set(stats.run_rules([step.rule], wanted + step.needs))
+            case Formula():
+                refuses = false_so_far(stats.count)
+                tile.apply(variant(step, tile.out.element), refuses)
+                status.include(where(refuses.get(), stats.count.like(REFUSED), 0))
                 tile.x = tile.out
 
 

@@ -1,4 +1,8 @@
-"""Turning columns into runs and back: as a loop of its own, and within others."""
+"""Turning columns into runs and back: as a loop of its own, and within others.
+
+The work is done in squares of 8 by 8 values. A square is loaded as eight vectors, turned in
+registers by three rounds of shuffles, and stored as eight vectors, so no value moves alone.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +14,7 @@ from fastscale._compile.control import for_range, vectors
 from fastscale._compile.simd import Vec, minimum
 from fastscale._types import DType
 
+#: A cache line of float64.
 _SIDE = 8
 #: Rows transposed together, so that each row of the result is written some cache lines at a time.
 _STRIP = 64
@@ -42,15 +47,15 @@ def transpose_square(x: Any, out: Any, across: Lanes, down: Lanes, is_padded: bo
 def transpose_into(
     x: Buffer, out: Buffer, rows: Vec, width: Vec, ahead: Vec | int, *, is_padded: bool
 ) -> None:
-    """Set `out[j, r] = x[r, j]`. One is on the stack, and the other is fetched some bytes ahead.
+    """Set `out[j, r] = x[r, j]`. One is a local array, and the other is fetched some bytes ahead.
 
-    A padded `out` is the one on the stack, and has room for whole squares.
+    A padded `out` is the local one, and has room for whole squares.
     """
     for down in vectors(0, rows, _SIDE):
         for across in vectors(0, width, _SIDE):
-            far, side, along = (x, down, across) if is_padded else (out, across, down)
+            distant, side, along = (x, down, across) if is_padded else (out, across, down)
             for k in range(_SIDE):
-                far.prefetch(side.start + k, at=along, ahead=ahead)
+                distant.prefetch(side.start + k, at=along, ahead=ahead)
             transpose_square(x, out, across, down, is_padded)
 
 

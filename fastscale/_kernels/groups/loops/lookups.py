@@ -8,7 +8,7 @@ import numpy as np
 
 from fastscale._compile.arrays import Buffer, array_type, picked
 from fastscale._compile.bridge import Loop, vector_loop
-from fastscale._compile.control import Variable, for_range, vectors
+from fastscale._compile.control import false_so_far, for_range, vectors
 from fastscale._compile.lowering import combiners, lower, precision, variant
 from fastscale._compile.simd import DOUBLE, Vec
 from fastscale._expr.steps import Formula, Program, Reduction
@@ -29,7 +29,7 @@ def by_code(program: Program, is_column: bool, source: DType, target: DType | No
 
     def loop(x: Buffer, codes: Buffer, inputs: Sequence[Buffer | Vec], out: Buffer) -> Vec:
         rows, width = x.shape
-        stats, seen = TileStats(program, inputs, rows.like(0), width, 0), Variable(rows < 0)
+        stats, seen = TileStats(program, inputs, rows.like(0), width, 0), false_so_far(rows)
         work = variant(step, out.element) if isinstance(step, Formula) else step
         element, lanes = precision(work, x.element, *([] if program.reduces else [out.element]))
         lanes, width = (1, width.like(1)) if is_column else (lanes, width)

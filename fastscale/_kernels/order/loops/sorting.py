@@ -9,7 +9,7 @@ from numba.core import types
 
 from fastscale._compile.arrays import Buffer, Lanes, array_type
 from fastscale._compile.bridge import Loop, inline, python_loop, vector_loop
-from fastscale._compile.control import Variable, Variables, for_range, vectors, when
+from fastscale._compile.control import Variable, Variables, false_so_far, for_range, vectors, when
 from fastscale._compile.lowering import emit
 from fastscale._compile.simd import DOUBLE, INT64, Vec, is_infinite, is_number, minimum, where
 from fastscale._expr.statistics import interpolate, locate
@@ -114,7 +114,7 @@ def _select(run: Buffer, numerators: Buffer, *method: Vec) -> tuple[Vec, ...]:
 def _from_runs(
     runs: Buffer, numerators: Buffer, denominator: Vec, stepwise: Vec, out: Buffer
 ) -> Vec:
-    infinite = Variable(runs.shape[0] < 0)
+    infinite = false_so_far(runs.shape[0])
     for f in for_range(0, runs.shape[0]):
         count, has_infinity = _select(runs.without(0, f), numerators, denominator, stepwise)
         infinite.include(has_infinity)
@@ -130,7 +130,7 @@ def _from_runs(
 def _from_sorted_columns(
     x: Buffer, numerators: Buffer, denominator: Vec, stepwise: Vec, out: Buffer
 ) -> Vec:
-    (length, features), infinite = x.shape, Variable(x.shape[0] < 0)
+    (length, features), infinite = x.shape, false_so_far(x.shape[0])
     for at in vectors(0, features, _LANES):
         last = x.load(length - 1, at=at)
         is_full, ends = ~(~is_number(last)).any(), Variables(length.to(DOUBLE).splat(_LANES), last)

@@ -11,7 +11,15 @@ from numba.core import types
 
 from fastscale._compile.arrays import Buffer, Lanes, array_type
 from fastscale._compile.bridge import Loop, vector_loop
-from fastscale._compile.control import Variable, Variables, for_range, vectors, when, while_loop
+from fastscale._compile.control import (
+    Variable,
+    Variables,
+    false_so_far,
+    for_range,
+    vectors,
+    when,
+    while_loop,
+)
 from fastscale._compile.simd import (
     DOUBLE,
     INT64,
@@ -55,7 +63,7 @@ def _select(keys: Buffer, tags: Buffer, count: Vec, before: Buffer, wanted: Buff
             before.set_item(start, value=before.item(stop) - _sum(tags, start, stop))
         with when(before.item(stop) < 0):
             before.set_item(stop, value=before.item(start) + _sum(tags, start, stop))
-        found = Variable(start < 0)
+        found = false_so_far(start)
         for k in for_range(0, wanted.shape[0]):
             reaches = before.item(stop) >= wanted.item(k, 0)
             found.include(reaches & (before.item(start) <= wanted.item(k, 1)))
@@ -127,7 +135,7 @@ def select_weighted(source: DType) -> Loop:
         runs: Buffer, weights: Buffer, q: Buffer, error: Buffer, room: Sequence[Buffer], out: Buffer
     ) -> Vec:
         (features, length), (keys, tags, before, wanted) = runs.shape, room
-        has_infinity = Variable(length < 0)
+        has_infinity = false_so_far(length)
         for f in for_range(0, features):
             count, finite, total, is_any_infinite = _collect(
                 runs.without(0, f), weights.without(0, f), keys, tags
@@ -181,7 +189,7 @@ def filter_weighted(dtype: DType, with_ties: bool) -> Loop:
         # A position within the chunk fills a lane as wide as a value's, and a weight may not.
         kinds = runs.element, ir.IntType(8 * runs.itemsize)
         scratch = [Buffer.local(zero.builder, kind, _CHUNK + lanes) for kind in kinds]
-        has_infinity = Variable(zero > 0)
+        has_infinity = false_so_far(zero)
 
         def load(f: Vec, at: Lanes) -> tuple[Vec, Vec]:
             x = at.padded(runs.without(0, f).load(at=at, into=runs.element))

@@ -17,7 +17,7 @@ from numba.core import types
 
 from fastscale._compile.arrays import Buffer, Lanes, array_type
 from fastscale._compile.bridge import Loop, vector_loop
-from fastscale._compile.control import Variable, Variables, for_range, vectors
+from fastscale._compile.control import Variables, false_so_far, for_range, vectors
 from fastscale._compile.lowering import combiners, emit, lower, precision, variant
 from fastscale._compile.simd import (
     DOUBLE,
@@ -42,7 +42,7 @@ def _apply(
     formula: Formula, indexed: bool, matrix: Sequence[Buffer], stats: TileStats, out: Buffer
 ) -> Vec:
     x, indices, pointers = matrix
-    formula, seen = variant(formula, out.element), Variable(stats.count < 0)
+    formula, seen = variant(formula, out.element), false_so_far(stats.count)
     element, lanes = precision(formula, x.element, out.element)
     for segment in for_range(0, stats.count):
         for at in vectors(pointers.item(segment), pointers.item(segment + 1), lanes):

@@ -15,7 +15,7 @@ from numba.core import types
 
 from fastscale._compile.arrays import Buffer, Lanes, array_type
 from fastscale._compile.bridge import Loop, vector_loop
-from fastscale._compile.control import Variable, for_range, speculate, vectors, when
+from fastscale._compile.control import Variable, false_so_far, for_range, speculate, vectors, when
 from fastscale._compile.lowering import emit, lower, variant
 from fastscale._compile.simd import DOUBLE, Vec, maximum, minimum, rarely, register_lanes, where
 from fastscale._expr.steps import Formula, Program, Rule
@@ -218,7 +218,7 @@ def slide(tally: Tally, steps: Program, source: DType, target: DType, form: Slid
             if form.is_expanding
             else _Sliding(taken, suffix, table, lows.item(0))
         )
-        status = Variable(count < 0)
+        status = false_so_far(count)
         for k in for_range(0, rows.shape[0]):
             past.move(lows.item(k), highs.item(k), groups.item(k))
             row = series.row(rows.item(k), is_apart=highs.item(k) <= rows.item(k))
@@ -235,7 +235,7 @@ def slide(tally: Tally, steps: Program, source: DType, target: DType, form: Slid
     def loop(
         x: Buffer, decay: Buffer, bounds: Sequence[Buffer], constants: Sequence[Vec], *written: Any
     ) -> Vec:
-        (table, outs), status = written, Variable(x.shape[0] < 0)
+        (table, outs), status = written, false_so_far(x.shape[0])
         for left in for_range(0, x.shape[1], SERIES_TILE):
             written = (
                 table.starting_at(0, 0, left) if form.is_expanding else table,

@@ -1,4 +1,11 @@
-"""Cutting a sparse matrix for the threads, and changing its format."""
+"""Turning CSR into CSC or back, on all threads, by a counting sort on the indices.
+
+Each thread counts the indices of its own segments. The running sums of those counts give it a
+cursor for each index, and it then moves each of its values to that cursor.
+
+With very many indices, nearly every move misses the cache. So where segments are long and sorted,
+threads take *bands* of indices instead, whose cursors and targets stay in the cache.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +14,15 @@ import itertools
 import numpy as np
 
 from fastscale._kernels import limits, threads
-from fastscale._kernels.sparse.loops import count_stored_kernel, cut_segments_kernel, regroup_kernel
+from fastscale._kernels.sparse.loops import (
+    change_format_kernel,
+    count_stored_kernel,
+    cut_segments_kernel,
+)
 from fastscale._types import Array
 
-#: A sparse matrix changes its format for about so many indices at a time, if a segment has so many
-#: values among those.
+#: The indices of a band, whose targets fit the second-level cache; and the values that a segment
+#: needs in each band, to be worth a visit.
 BAND, IN_BAND = 2048, 32
 
 
@@ -29,17 +40,18 @@ class FormatChange:
 
     def __init__(self, indices: Array, pointers: Array, width: int) -> None:
         self._indices, self._pointers = indices, pointers
+        # A range has many values for each index, or its counts would outweigh it.
         size = max(len(indices) // (4 * threads.get_num_threads()), 16 * width, limits.LEAST_BLOCK)
-        self._pieces = segment_ranges(pointers, size)
-        #: How often each piece holds each index.
-        self.counts = np.zeros((len(self._pieces), width), np.int64)
+        self._ranges = segment_ranges(pointers, size)
+        #: How often each range of segments holds each index.
+        self.counts = np.zeros((len(self._ranges), width), np.int64)
         loop = count_stored_kernel(indices.dtype)
 
         def count(k: int) -> None:
-            piece = self._pieces[k]
-            loop(indices[pointers[piece.start] : pointers[piece.stop]], self.counts[k])
+            some = self._ranges[k]
+            loop(indices[pointers[some.start] : pointers[some.stop]], self.counts[k])
 
-        threads.run(count, range(len(self._pieces)))
+        threads.run(count, range(len(self._ranges)))
 
     def __call__(self, values: Array) -> tuple[Array, Array, Array]:
         """Return values like the stored ones, their indices and pointers, in the other format."""
@@ -47,7 +59,9 @@ class FormatChange:
         stored, ends = (values[: pointers[-1]], self._indices), self._pointers
         new = np.empty(pointers[-1], values.dtype), np.empty(pointers[-1], self._indices.dtype)
         bounds = self._bands()
-        loop = regroup_kernel(np.dtype(f"u{values.itemsize}"), new[1].dtype, bounds is not None)
+        loop = change_format_kernel(
+            np.dtype(f"u{values.itemsize}"), new[1].dtype, bounds is not None
+        )
         if bounds is not None:
             cursors = pointers.copy()
             bands = list(itertools.pairwise(bounds))
@@ -56,25 +70,26 @@ class FormatChange:
         cursors = self.counts.cumsum(axis=0) - self.counts + pointers[:-1]
 
         def move(k: int) -> None:
-            piece = self._pieces[k]
-            loop(stored, (ends[:-1][piece], ends[1:][piece]), piece.start, cursors[k], new)
+            some = self._ranges[k]
+            loop(stored, (ends[:-1][some], ends[1:][some]), some.start, cursors[k], new)
 
-        threads.run(move, range(len(self._pieces)))
+        threads.run(move, range(len(self._ranges)))
         return *new, pointers
 
     def _bands(self) -> Array | None:
         """Cut long, sorted segments between bands of indices, whose cursors stay in the cache."""
         width, segments = self.counts.shape[1], len(self._pointers) - 1
-        count = min(width // BAND, len(self._indices) // (IN_BAND * segments or 1))
-        if len(self._indices) <= limits.LEAST_BLOCK or count < max(4, width / (4 * BAND)):
+        count = min(width // BAND, len(self._indices) // (IN_BAND * max(segments, 1)))
+        are_too_wide = count < max(4, width / (4 * BAND))
+        if are_too_wide or len(self._indices) <= limits.LEAST_BLOCK:
             return None
         edges = np.arange(count + 1) * width // count
         bounds = np.empty((count + 1, segments), np.int64)
         loop = cut_segments_kernel(self._indices.dtype)
 
-        def cut(piece: slice) -> int:
-            pointers = self._pointers[piece.start : piece.stop + 1]
-            return loop(self._indices, pointers, edges, bounds[:, piece])
+        def cut(some: slice) -> int:
+            pointers = self._pointers[some.start : some.stop + 1]
+            return loop(self._indices, pointers, edges, bounds[:, some])
 
         is_unsorted = threads.union_of(
             cut, segment_ranges(self._pointers, limits.LEAST_LIGHT_BLOCK)

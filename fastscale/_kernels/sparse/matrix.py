@@ -1,4 +1,15 @@
-"""A sparse matrix: passes over its stored values, with the zeros counted and never built."""
+"""Running a program on a sparse matrix, in passes over its stored values.
+
+The values between two index pointers are a *segment*: a row of CSR, or a column of CSC.
+
+    pointers   0       2   3
+    indices  | 0   2 | 1 | ...
+    values   | 5.  7.| 4.| ...
+
+Either each segment is a feature, or features are *indexed*, so that a value's index names its
+feature. A reduction runs on the stored values. The terms of one zero are then added as often as
+each feature leaves one out.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +19,7 @@ from typing import Self, cast
 
 import numpy as np
 
-from fastscale._expr.steps import NO_VALUES, REFUSED, Arguments, Program, Reduction, Values, program
+from fastscale._expr.steps import NO_VALUES, Arguments, Program, Reduction, Values, program
 from fastscale._kernels import limits, threads
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.dense.memory import aligned_empty
@@ -19,6 +30,9 @@ from fastscale._model.dtypes import FLOAT32, FLOAT64
 from fastscale._model.inputs import InMemory
 from fastscale._model.moments import STORED_WEIGHT
 from fastscale._types import Array, Writable
+
+#: The stored values of a block for each indexed feature. Merging its totals is then little work.
+_VALUES_FOR_TOTALS = 128
 
 
 class Sparse(InMemory):
@@ -100,29 +114,28 @@ class Sparse(InMemory):
         status, _ = self.run(program, values, stored := np.empty(len(self.values), dtype))
         with np.errstate(over="ignore"):
             stored, of_zero = (each.astype(out.dtype, copy=False) for each in (stored, of_zero))
+        # Each thread writes the zeros' results to a band of the axis that is slowest in memory.
         slowest = int(abs(out.strides[1]) > abs(out.strides[0]))
-        lines, filling = (
-            np.moveaxis(a, slowest, 0) for a in (out, np.broadcast_to(of_zero, out.shape))
-        )
+        lines = np.moveaxis(out, slowest, 0)
+        filling = np.moveaxis(np.broadcast_to(of_zero, out.shape), slowest, 0)
         bands = threads.slices(len(lines), limits.LARGEST_BLOCK // lines.shape[1] + 1)
         threads.run(lambda band: np.copyto(lines[band], filling[band]), bands)
 
         bits = np.dtype(f"u{out.itemsize}")
-        segments = out.view(bits) if self._indexed == (self.axis == (0,)) else out.view(bits).T
+        lines_of_out = out.view(bits) if self._indexed == (self.axis == (0,)) else out.view(bits).T
         loop = scatter_kernel(bits, self._indices.dtype)
 
-        def scatter(piece: slice) -> None:
-            pointers = self._pointers[piece.start : piece.stop + 1]
-            loop(stored.view(bits), self._indices, pointers, segments[piece])
+        def scatter(segments: slice) -> None:
+            pointers = self._pointers[segments.start : segments.stop + 1]
+            loop(stored.view(bits), self._indices, pointers, lines_of_out[segments])
 
         threads.run(scatter, segment_ranges(self._pointers, limits.LEAST_BLOCK))
         return status
 
     def unstored(self) -> Array:
         """Return the number of zeros that each feature leaves out."""
-        return self.length - (
-            self.format_change.counts.sum(axis=0) if self._indexed else np.diff(self._pointers)
-        )
+        stored = self.format_change.counts.sum(axis=0) if self._indexed else np.diff(self._pointers)
+        return np.asarray(self.length - stored)
 
     def _unstored_weight(self, weights: Array) -> Array:
         """Return the weight of the zeros that each feature leaves out.
@@ -132,6 +145,7 @@ class Sparse(InMemory):
         """
         ones, total, rest = np.ones(len(self.values), np.uint8), np.zeros(self.n_features), weights
         while True:
+            # Multiples of this unit add up within the 53 bits of a float64.
             unit = np.ldexp(1.0, np.frexp(rest.max())[1] + len(rest).bit_length() - 53)
             lower = np.fmod(rest, max(unit, 5e-324))
             head = rest - lower
@@ -146,28 +160,27 @@ class Sparse(InMemory):
         """Return the number of each feature's stored values, and their totals."""
         terms = cast(Reduction, program.passes[0])
         loop = sparse_pass_kernel(program, self._indexed, values.dtype, self._indices.dtype, None)
-        weights = (
-            np.ascontiguousarray(weights) if weights is not None and program.is_weighted else None
-        )
+        is_weighted = weights is not None and program.is_weighted
+        weights = np.ascontiguousarray(weights) if is_weighted else None
         if not self._indexed:
             totals = np.empty((len(terms.totals), self.n_features))
 
-            def reduce_segments(piece: slice) -> None:
-                matrix = values, self._indices, self._pointers[piece.start : piece.stop + 1]
-                loop(matrix, of_features(program, inputs, piece), totals[:, piece], weights)
+            def reduce_segments(segments: slice) -> None:
+                matrix = values, self._indices, self._pointers[segments.start : segments.stop + 1]
+                loop(matrix, of_features(program, inputs, segments), totals[:, segments], weights)
 
             threads.run(reduce_segments, segment_ranges(self._pointers, limits.LEAST_BLOCK))
             return np.diff(self._pointers), totals
         table, inputs = _IndexedTotals(terms, self.n_features), self._shortened(program, inputs)
 
-        def reduce_indexed(piece: slice) -> Array:
-            pointers = self._pointers[piece.start : piece.stop + 1]
-            of_piece, partial = None if weights is None else weights[piece], table.empty()
+        def reduce_indexed(segments: slice) -> Array:
+            pointers = self._pointers[segments.start : segments.stop + 1]
+            of_segments, partial = None if weights is None else weights[segments], table.empty()
             ends = pointers[[0, -1]] if weights is None else pointers
-            loop((values, self._indices, ends), inputs, partial, of_piece)
+            loop((values, self._indices, ends), inputs, partial, of_segments)
             return partial
 
-        size = max(limits.LEAST_BLOCK, 128 * self.n_features)
+        size = max(limits.LEAST_BLOCK, _VALUES_FOR_TOTALS * self.n_features)
         threads.run(
             reduce_indexed, segment_ranges(self._pointers, size), lambda _, more: table.add(more)
         )
@@ -179,32 +192,34 @@ class Sparse(InMemory):
         )
         inputs = self._shortened(program, inputs) if self._indexed else inputs
 
-        def work(piece: slice) -> int:
+        def work(segments: slice) -> int:
             if self._indexed:
-                pointers, arguments = self._pointers[[piece.start, piece.stop]], inputs
+                pointers, arguments = self._pointers[[segments.start, segments.stop]], inputs
             else:
-                pointers = self._pointers[piece.start : piece.stop + 1]
-                arguments = of_features(program, inputs, piece)
-            return (
-                REFUSED if loop((self.values, self._indices, pointers), arguments, out, None) else 0
-            )
+                pointers = self._pointers[segments.start : segments.stop + 1]
+                arguments = of_features(program, inputs, segments)
+            return loop((self.values, self._indices, pointers), arguments, out, None)
 
         return threads.union_of(work, segment_ranges(self._pointers, limits.LEAST_BLOCK))
 
     def _shortened(self, program: Program, inputs: Arguments) -> Arguments:
         """Cut each row that is the same for all features to one value, which needs no lookup."""
+        if len(self.values) <= max(limits.LEAST_BLOCK, self.n_features):
+            return inputs  # Comparing the rows pays only where it spares many more lookups.
 
         def short(row: Array) -> Array:
             bits = row.view(np.int64)
             return row[:1] if (bits == bits[:1]).all() else row
 
-        # Comparing the rows pays only where it spares many more lookups.
-        rows = len(program.rows) * (len(self.values) > max(limits.LEAST_BLOCK, self.n_features))
+        rows = len(program.rows)
         return *map(short, inputs[:rows]), *inputs[rows:]
 
 
 class _IndexedTotals:
-    """The totals of indexed features as the kernel keeps them, with a row for each feature."""
+    """The totals of indexed features as the kernel keeps them, with a cache line for each feature:
+
+    | stored count, sums ... | minima, negated maxima ... |
+    """
 
     def __init__(self, terms: Reduction, features: int) -> None:
         self._ufuncs, self._features = list(terms.totals.values()), features

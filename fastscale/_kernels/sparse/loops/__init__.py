@@ -10,7 +10,7 @@ from fastscale._compile.loading import kernels_of
 
 find_duplicates_kernel = kernels_of(__name__, "formats.find_duplicates")
 cut_segments_kernel = kernels_of(__name__, "formats.cut_segments")
-regroup_kernel = kernels_of(__name__, "formats.regroup")
+change_format_kernel = kernels_of(__name__, "formats.change_format")
 scatter_kernel = kernels_of(__name__, "formats.scatter")
 count_stored_kernel = kernels_of(__name__, "formats.count_stored")
 sparse_pass_kernel = kernels_of(__name__, "passes.sparse_pass")

@@ -1,4 +1,8 @@
-"""The loops that turn CSR into CSC, or back, and the one that finds duplicates."""
+"""The scalar loops on a sparse matrix's indices: counting them, and moving values by them.
+
+An index sends a value to an arbitrary place, so vectors do not help here. What counts is to ask for
+that place early. `../formats.py` says how these loops make up a change of format.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +15,12 @@ from fastscale._compile.arrays import Buffer, Lanes, array_type, picked
 from fastscale._compile.bridge import Loop, python_loop, vector_loop
 from fastscale._compile.control import for_range
 from fastscale._compile.simd import INT64, Vec
+from fastscale._compile.targets import CACHE_LINE
 from fastscale._types import Array, DType
 
 #: How many values ahead the place of a scattered one is asked for.
 _LEAD = 64
-#: The same for the ranges of a band.
+#: The same for the segments, whose parts within a band lie far apart.
 _SEGMENT_LEAD = 3
 _PLACES = array_type(np.int64, 1)
 
@@ -71,7 +76,7 @@ def cut_segments(index: DType) -> Loop:
     return python_loop(loop, array_type(index, 1), _PLACES, _PLACES, array_type(np.int64, 2))
 
 
-def regroup(bits: DType, index: DType, is_banded: bool) -> Loop:
+def change_format(bits: DType, index: DType, is_banded: bool) -> Loop:
     """Build `loop((x, indices), (starts, stops), first, cursors, (new_x, new_indices))`.
 
     Each value between a start and a stop goes to the cursor of its index, with the number of its
@@ -99,7 +104,7 @@ def regroup(bits: DType, index: DType, is_banded: bool) -> Loop:
             for j in for_range(starts.item(segment), stops.item(segment)):
                 place = cursors.item(group := indices.item(j).to(INT64))
                 if is_banded:
-                    ask_for(new, place, ahead=64)
+                    ask_for(new, place, ahead=CACHE_LINE)
                 else:
                     ask_for(new, cursors.item(picked(indices, j + _LEAD)))
                 cursors.set_item(group, value=place + 1)

@@ -1,8 +1,13 @@
-"""The kernels that make one pass over the stored values of a CSR or CSC matrix.
+"""The kernel that makes one pass over the stored values of a CSR or CSC matrix.
 
-They run the same steps as the dense kernel. A *segment* is the range of values between two index
-pointers. Either each segment is a feature, or features are `indexed`: each value's index names its
-feature.
+It runs the same graphs as the dense kernel. A segment that is a feature is much like a dense run.
+Where features are indexed, each lane looks up its own stats. Neighbours may then share a feature,
+so totals cannot be updated a vector of values at a time. Instead the terms are worked out in
+vectors and then turned, so that each value updates all its feature's totals in one instruction:
+
+    counts  1 1 1 1
+    sums    a b c d     ->     1 a A .   1 b B .   1 c C .   1 d D .
+    squares A B C D
 """
 
 from __future__ import annotations
@@ -27,14 +32,16 @@ from fastscale._compile.simd import (
     interleaved,
     minimum,
     register_lanes,
+    where,
 )
-from fastscale._expr.steps import Formula, Program, Reduction
+from fastscale._expr.steps import REFUSED, Formula, Program, Reduction
 from fastscale._kernels.dense.loops.stats import TileStats, input_types
 from fastscale._kernels.sparse.loops import indexed_widths
 from fastscale._types import DType
 
 #: The values whose terms are worked out, in vectors, before they are added one by one.
 _BATCH = 128
+#: Half that of a dense run, since the indices are a second stream.
 _PREFETCH_BYTES = 2048
 
 
@@ -42,7 +49,7 @@ def _apply(
     formula: Formula, indexed: bool, matrix: Sequence[Buffer], stats: TileStats, out: Buffer
 ) -> Vec:
     x, indices, pointers = matrix
-    formula, seen = variant(formula, out.element), false_so_far(stats.count)
+    formula, refuses = variant(formula, out.element), false_so_far(stats.count)
     element, lanes = precision(formula, x.element, out.element)
     for segment in for_range(0, stats.count):
         for at in vectors(pointers.item(segment), pointers.item(segment + 1), lanes):
@@ -52,8 +59,8 @@ def _apply(
             result, refused = lower(formula.graph, parameters | {"x": x.load(at=at, into=element)})
             out.store(at=at, value=result)
             if refused is not None:
-                seen.include(at.within(refused).any())
-    return seen.get()
+                refuses.include(at.within(refused).any())
+    return where(refuses.get(), stats.count.like(REFUSED), 0)
 
 
 def _reduce_segments(
@@ -98,10 +105,8 @@ def _reduce_indexed(
     (x, indices, pointers), lanes = matrix, register_lanes(8)
     flat, ufuncs = totals.without(0, stats.count.like(0)), list(terms.totals.values())
     sums_width, ends_width = indexed_widths(ufuncs)
-    sums, ends = (
-        _Staged(x.builder, sums_width, operator.add),
-        _Staged(x.builder, ends_width, at_most),
-    )
+    sums = _Staged(x.builder, sums_width, operator.add)
+    ends = _Staged(x.builder, ends_width, at_most)
 
     def stage(segment: Vec, at: Lanes, in_batch: Lanes) -> None:
         x.prefetch(at=at, ahead=_PREFETCH_BYTES)
@@ -131,7 +136,7 @@ def sparse_pass(
 ) -> Loop:
     """Build `loop((x, indices, pointers), inputs, out, weights)` for a program of one pass.
 
-    A formula writes values to `out`, and returns whether it refuses any. A reduction writes
+    A formula writes values to `out`, and returns its status flags. A reduction writes
     its totals there, and has a weight for each index. If features are indexed, it has one for each
     segment, and adds to a row for each feature: see `indexed_widths`.
     """

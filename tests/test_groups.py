@@ -312,7 +312,7 @@ def test_an_error_names_the_group_and_nothing_is_written(panel, name, order):
 
 @pytest.mark.parametrize("name", ["scale", "robust_scale", "rank_transform"])
 def test_python_s_work_does_not_grow_with_the_groups(rng, name, monkeypatch):
-    set_limit(monkeypatch, "TABLED_FEATURES", 0)  # Few groups would otherwise need no stacks.
+    set_limit(monkeypatch, "LOOKED_UP_FEATURES", 0)  # Few groups would otherwise need no stacks.
 
     def calls(groups):
         labels, count = rng.integers(0, groups, len(X)), iter(range(10**9))

@@ -1,4 +1,9 @@
-"""A code for each row: the position of its label among the sorted labels."""
+"""Giving each row a *code*: the position of its label among the sorted labels.
+
+Sorting millions of keys would take longer than scaling their rows. So a hash table numbers the keys
+as they first come, only the few distinct labels are sorted, and a second pass replaces each number
+by its code.
+"""
 
 from __future__ import annotations
 
@@ -33,8 +38,9 @@ class Coded(NamedTuple):
     keys: Names | None = None
 
     def are_in_runs(self) -> bool:
+        """Tell whether the first rows change their label less often than once in a vector."""
         early = self.codes[: limits.LEAST_COPY]
-        return bool(16 * np.count_nonzero(early[1:] != early[:-1]) < len(early))
+        return bool(np.count_nonzero(early[1:] != early[:-1]) < len(early) / 16)
 
     def segment_order(self) -> Array | None:
         """Return the groups in the order of the rows, if each is one segment of those."""
@@ -101,14 +107,15 @@ def _number(keys: Array, numbers: Array, expected: int = 0) -> Array:
         seen, firsts = np.empty(room, keys.dtype), np.empty(room, np.int64)
         if (count := loop(keys, bits, slots, seen, firsts, numbers)) >= 0:
             return firsts[:count]
-        bits += 3
+        bits += 3  # There were more keys than room, so it starts again with eight times as much.
 
 
 class _Numbering:
     """Each thread numbers a part of the keys. What the parts found is then numbered again."""
 
     def __init__(self, keys: Array) -> None:
-        keys, self._codes, found = _as_bits(keys), np.empty(len(keys), np.int32), list[Array]()
+        keys, found = _as_bits(keys), list[Array]()
+        self._codes = np.empty(len(keys), np.int32)
         count = threads.get_num_threads() if len(keys) > limits.LEAST_BLOCK else 1
         size = max(math.ceil(len(keys) / count), limits.LEAST_BLOCK)
         self._parts = threads.slices(max(len(keys), 1), size)
@@ -121,7 +128,8 @@ class _Numbering:
         #: The first row of each number. Sorted keys hardly repeat, and are not numbered again.
         self.firsts = np.concatenate(found)
         self._numbers: Array | slice = slice(None)
-        if len(found) > 1 and ((met := keys[self.firsts])[1:] < met[:-1]).any():
+        met = keys[self.firsts]
+        if len(found) > 1 and (met[1:] < met[:-1]).any():
             self._numbers = np.empty(len(met), np.int32)
             self.firsts = self.firsts[_number(met, self._numbers, max(map(len, found)))]
 

@@ -1,8 +1,14 @@
-"""A dense input whose rows have labels. Its features are those of each group in turn."""
+"""A dense input whose rows have labels. Its features are those of each group in turn.
+
+With g groups and m columns it has the feature shape (g, m). So summaries, rules and maps need to
+know nothing of groups: they see only more features. This class picks the schedule, and for stacks
+it carries each one's stats to and from their place in that shape.
+"""
 
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -98,21 +104,26 @@ class Grouped(InMemory):
         stacks.each(reading_as_this, out)
 
     def _place(self, stack: Stack) -> tuple[Any, ...]:
-        """Return where a stack's features are, in a table shaped (rows, *feature shape)."""
+        """Return where a stack's features are, in stats shaped (rows, *feature shape)."""
         return (slice(None), stack.groups, stack.features)[: 1 + len(self.feature_shape)]
 
     def tabulate(self, measure: Callable[[InMemory], Array], *, is_summed: bool = False) -> Array:
-        """`is_summed` says that the last bits of the rows depend on how a stack lies."""
-        tables: dict[None, Array] = {}
+        """Return stats shaped (rows, *features), by a function of an input without groups.
+
+        `is_summed` says that their last bits depend on how a stack lies.
+        """
+        stats, lock = np.empty(0), threading.Lock()
 
         def work(stack: Stack, data: Dense, _: object) -> None:
+            nonlocal stats
             rows = measure(data)
-            if not tables:  # Whichever thread is first makes the table.
-                tables.setdefault(None, np.empty((len(rows), *self.feature_shape)))
-            tables[None][self._place(stack)] = rows
+            with lock:
+                if not stats.size:  # Only a first result tells how many rows there are.
+                    stats = np.empty((len(rows), *self.feature_shape))
+            stats[self._place(stack)] = rows
 
         self._each(work, is_summed=is_summed)
-        return tables[None]
+        return stats
 
     def run(
         self,
@@ -141,10 +152,10 @@ class Grouped(InMemory):
             place, arguments = self._place(stack), {**values, "length": data.length}
             for name, row in rows.items():
                 arguments[name] = np.ascontiguousarray(data.flatten(row[place])[0])
-            more, table = data.run(program, arguments, result, data.options.weights)
+            more, found = data.run(program, arguments, result, data.options.weights)
             status.add(more)
             if program.kept:
-                kept[place] = data.unflatten(table)
+                kept[place] = data.unflatten(found)
 
         self.with_options(weights=weights)._each(work, out, is_summed=program.reduces)
         return threads.union(status), self.flatten(kept)

@@ -1,6 +1,8 @@
-"""Passes that leave rows where they are, and look up each one's group in a table.
+"""Passes that leave rows where they are, while each looks up its group's stats.
 
-Totals that merge need no stacks. Contiguous rows are taken whole, and otherwise a column at a time.
+With few enough groups, the stats of them all stay in the cache. A pass then reads the rows in the
+order of memory, as one without groups does. Contiguous rows are taken whole, and otherwise a column
+at a time. Each thread sums into totals of its own, and those merge in order.
 """
 
 from __future__ import annotations
@@ -22,9 +24,15 @@ from fastscale._kernels.sparse.loops import sparse_pass_kernel
 from fastscale._model.dtypes import READABLE, readable, writable_dtype
 from fastscale._types import Array, Writable
 
-#: Rows look up their groups in a table if all groups have no more features than this, and each has
-#: so many rows on average. The table then stays in the cache, and is little of the input.
-TABLED_FEATURES, TABLED_ROWS = 1 << 17, 64
+#: The rows of a group in one part, on average: so many that merging its totals is little work, and
+#: so few that their plain sum is accurate.
+_SUMMED_ROWS = 32, 8192
+#: The rows of a group that a probe looks at, on average. Each third then nearly always has one.
+_PROBED_ROWS = 24
+_WIDEST_VECTOR = 16
+#: Rows look up their groups if all groups have no more features than this, and each has
+#: so many rows on average. Their stats then stay in the cache, and are little of the input.
+LOOKED_UP_FEATURES, LOOKED_UP_ROWS = 1 << 17, 64
 
 
 class _Part(NamedTuple):
@@ -33,7 +41,7 @@ class _Part(NamedTuple):
 
 
 class _LookupPass:
-    """One pass, on any rows and columns. Its table has the features of each group in turn."""
+    """One pass, on any rows and columns. Its stats have the features of each group in turn."""
 
     def __init__(self, program: Program, values: Values, coded: Coded, width: int) -> None:
         self._program, self._arguments = program, program.arguments(values)
@@ -68,10 +76,12 @@ class _LookupPass:
 
 def _padded(width: int) -> int:
     """Return the length of a group's row of totals, which the kernel updates in whole vectors."""
-    return 1 if width == 1 else width + -width % 16
+    return 1 if width == 1 else limits.round_up(width, _WIDEST_VECTOR)
 
 
 class Lookups:
+    """The passes over one table in groups."""
+
     def __init__(self, whole: Dense, coded: Coded) -> None:
         self._whole, self._coded, self._groups = whole, coded, len(coded.labels)
         self._width = whole.n_features if whole.layout.in_columns else 1
@@ -82,7 +92,7 @@ class Lookups:
         if not whole.layout.in_columns and coded.are_in_runs():
             return False  # Each value of a column would wait for the totals of the one before.
         width = _padded(whole.n_features) if whole.layout.in_columns else whole.n_features
-        most = min(TABLED_FEATURES / width, whole.length / TABLED_ROWS)
+        most = min(LOOKED_UP_FEATURES / width, whole.length / LOOKED_UP_ROWS)
         return len(whole.shape) == 2 and len(coded.labels) <= most
 
     def _parts(self, length: int) -> list[_Part]:
@@ -93,17 +103,20 @@ class Lookups:
     def probe(self) -> Array:
         """Return a row of each group from each third of a sample, or NaN if that has none."""
         codes, picks = self._coded.codes, np.full((3, self._groups, self._whole.n_features), np.nan)
-        step = max(len(codes) // (24 * self._groups), 1) | 1
+        step = (
+            max(len(codes) // (_PROBED_ROWS * self._groups), 1) | 1
+        )  # An odd step misses periods.
         sample = np.arange(0, len(codes), step)
         for third, rows in zip(picks, np.array_split(sample, 3), strict=True):
-            (last := np.full(self._groups, -1))[codes[rows]] = rows
+            last = np.full(self._groups, -1)
+            last[codes[rows]] = rows
             third[last >= 0] = readable(self._whole.values[last[last >= 0], :])
         return picks
 
     def totals(self, program: Program, values: Values) -> Array:
         """Return a reduction's totals, shaped (totals, groups, features)."""
         terms, cells = cast(Reduction, program.passes[0]), self._whole.values
-        by_code = _LookupPass(program, values, self._coded, self._whole.n_features)
+        one_pass = _LookupPass(program, values, self._coded, self._whole.n_features)
         padded = _padded(self._width)
         totals = terms.empty_totals(self._groups * self._whole.n_features)
         totals = totals.reshape(len(totals), self._groups, -1)
@@ -111,21 +124,20 @@ class Lookups:
         def work(part: _Part) -> Array:
             stats = np.empty((self._groups, len(totals), padded))
             stats[:] = np.array(terms.identities)[:, None]
-            by_code.add(cells[part.rows, part.columns], part, stats)
+            one_pass.add(cells[part.rows, part.columns], part, stats)
             return stats.transpose(1, 0, 2)[..., : self._width]
 
-        # A group's rows in a part are so many that merging is little, and so few that their plain
-        # sum is accurate.
-        parts = self._parts(int(np.clip(self._usual_rows, 32 * self._groups, 8192 * self._groups)))
+        fewest, most = (rows * self._groups for rows in _SUMMED_ROWS)
+        parts = self._parts(min(max(self._usual_rows, fewest), most))
         threads.run(work, parts, lambda part, more: terms.merge(totals[..., part.columns], more))
         return totals
 
     def apply(self, program: Program, values: Values, out: Array) -> int:
-        by_code = _LookupPass(program, values, self._coded, self._whole.n_features)
+        one_pass = _LookupPass(program, values, self._coded, self._whole.n_features)
 
         def work(part: _Part) -> int:
             where = part.rows, part.columns
-            return by_code.apply(self._whole.values[where], where, out[where])
+            return one_pass.apply(self._whole.values[where], where, out[where])
 
         return threads.union_of(work, self._parts(self._usual_rows))
 
@@ -144,11 +156,11 @@ class StageInGroups(Stage):
             features = len(coded.labels) * data.n_features
             _, stats = evaluate(program(*rules, kept=made), values, features)
             rows.update(zip(made, stats, strict=True))
-        self._by_code = _LookupPass(program(formula), rows, coded, data.n_features)
+        self._pass = _LookupPass(program(formula), rows, coded, data.n_features)
 
     def apply(self, whole: Dense, where: tuple[Any, ...], block: Array, out: Array) -> int:
         into = out if out.dtype in READABLE else np.empty_like(out, writable_dtype(out))
-        status = self._by_code.apply(block, where, into)
+        status = self._pass.apply(block, where, into)
         if into is not out:
             with np.errstate(over="ignore"):
                 out[...] = into

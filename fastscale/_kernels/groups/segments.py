@@ -1,6 +1,8 @@
 """Running all steps on each group in one visit, with its rows left where they lie.
 
-That takes rows which are contiguous, or columns which are and in which each group is one segment.
+This is the fused schedule for groups. It needs no stats for all groups while it runs, so it serves
+any number of them. It takes rows that are contiguous, wherever in the table each lies, or columns
+that are contiguous and in which each group is one segment.
 """
 
 from __future__ import annotations
@@ -35,7 +37,7 @@ class _Part(NamedTuple):
     """Some neighbouring segments and some columns, with what the kernel takes for them."""
 
     #: Where the segments lie among all rows, and where each starts from there, and the end.
-    span: slice
+    rows_at: slice
     bounds: Array
     columns: slice
     program: Program
@@ -73,6 +75,7 @@ class Segments(ABC):
     def _cuts(self) -> list[tuple[slice, tuple[int, int]]]:
         """Return the columns of each part, and its first segment and the stop."""
         rows, columns = self._whole.length, self._whole.n_features
+        # A part may have to be copied, and so is little of the input.
         size = min(max(self._whole.size // 32, limits.LEAST_COPY), limits.LEAST_LIGHT_BLOCK)
         width = min(self._widest(size), columns)
         ends = self._bounds.searchsorted([*range(0, rows, size // width), rows])
@@ -82,20 +85,20 @@ class Segments(ABC):
     def run(self, program: Program, values: Values, out: Array | None) -> tuple[int, Array]:
         """Return the status, and the rows that are kept, shaped (rows, groups, columns)."""
         shape, arguments = (len(self._groups), self._whole.n_features), program.arguments(values)
-        tables = [np.reshape(row, shape) for row in arguments[: len(program.rows)]]
-        kept, constants = np.empty((len(program.kept), *shape)), arguments[len(tables) :]
+        stats = [np.reshape(row, shape) for row in arguments[: len(program.rows)]]
+        kept, constants = np.empty((len(program.kept), *shape)), arguments[len(stats) :]
         target = out if out is None or out.ndim == 2 else out[:, None]
 
         def work(cut: tuple[slice, tuple[int, int]]) -> int:
             columns, (first, stop) = cut
             groups, bounds = self._groups[first:stop], self._bounds[first : stop + 1]
-            inputs = *(table[groups, columns].ravel(self._order) for table in tables), *constants
+            inputs = *(row[groups, columns].ravel(self._order) for row in stats), *constants
             found = np.empty((len(kept), len(groups) * len(range(shape[1])[columns])))
-            span = slice(bounds[0], bounds[-1])
-            part = _Part(span, bounds - bounds[0], columns, program, inputs, found)
+            rows_at = slice(bounds[0], bounds[-1])
+            part = _Part(rows_at, bounds - bounds[0], columns, program, inputs, found)
             status = self._run(part, None if target is None else target[:, columns])
-            for table, row in zip(kept, found, strict=True):
-                table[groups, columns] = row.reshape(len(groups), -1, order=self._order)
+            for into, row in zip(kept, found, strict=True):
+                into[groups, columns] = row.reshape(len(groups), -1, order=self._order)
             return status
 
         return threads.union_of(work, self._cuts()), kept
@@ -110,12 +113,12 @@ class _OfColumns(Segments):
         return max(size // self._whole.length, 1)
 
     def _run(self, part: _Part, out: Array | None) -> int:
-        x = float_rows(self._cells[part.span, part.columns].T)
+        x = float_rows(self._cells[part.rows_at, part.columns].T)
         if out is None or has_contiguous_rows(out.T):
-            return part.run(x, None if out is None else out[part.span].T)
+            return part.run(x, None if out is None else out[part.rows_at].T)
         status = part.run(x, results := np.empty(x.shape, writable_dtype(out)))
         with np.errstate(over="ignore"):
-            out[part.span] = results.T
+            out[part.rows_at] = results.T
         return status
 
 
@@ -135,7 +138,7 @@ class _OfRows(Segments):
         return limits.WIDEST
 
     def _run(self, part: _Part, out: Array | None) -> int:
-        rows = self._rows[part.span]
+        rows = self._rows[part.rows_at]
         if has_contiguous_rows(self._cells) and (out is None or has_contiguous_rows(out)):
             return part.run(self._cells[:, part.columns], out, rows)
         x = float_rows(take_rows(self._cells, rows, part.columns))

@@ -1,4 +1,11 @@
-"""Sorting rows by group, by counting. Each thread takes a part of them."""
+"""Sorting rows by group, by counting. It is stable, and each thread takes a part of the rows.
+
+Each part has a cursor for each group, which starts where the part before it stops:
+
+    sorted rows:  | group 0: part 0, part 1 | group 1: part 0, part 1 | ...
+
+So no two threads write to one place, and the order does not depend on their number.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +24,7 @@ from fastscale._kernels.sparse.loops import count_stored_kernel
 from fastscale._model.dtypes import readable
 from fastscale._types import Array, Cells, DType
 
-#: The most threads that do so. Each needs a number for each group.
+#: The most threads that sort. Each needs a number for each group.
 SORTING_THREADS = 32
 #: Rows that keep two threads' writes out of one cache line.
 _APART = 32
@@ -30,12 +37,12 @@ class GroupSorter:
         """The `groups` are in the order that they are to have."""
         self._codes = codes = coded.codes
         self._index = row_dtype(len(codes))
+        # A part has many rows for each group, or its cursors would outweigh it.
         count = min(max(len(codes) // (32 * len(coded.sizes)), 2), SORTING_THREADS)
         self._parts = threads.slices(
             len(codes), max(math.ceil(len(codes) / count), limits.LEAST_BLOCK)
         )
 
-        # Each part has a cursor for each group, which starts where the part before it stops.
         self._cursors = np.zeros((len(self._parts), len(coded.sizes)), np.int64)
         self._cursors[0, groups] = coded.sizes[groups].cumsum() - coded.sizes[groups]
         count_codes = count_stored_kernel(codes.dtype)
@@ -77,12 +84,17 @@ class GroupSorter:
         threads.run(work, range(len(self._parts)))
 
     def sort(self, cells: Cells, columns: slice, first: int, table: Array) -> None:
-        """Fill a `table` with some columns of the sorted rows from `first` on."""
+        """Fill a `table` with some columns of the sorted rows from `first` on.
+
+        Rows that belong before or behind it go to a spare row at its end, which takes no branch.
+        """
 
         def move(part: int, rows: slice, places: Array) -> None:
+            spare = len(table) - 1 - _APART * part
             places -= first
+            # Seen as unsigned, a negative place is huge. So one minimum catches both sides.
             unsigned = places.view(f"u{places.itemsize}")
-            np.minimum(unsigned, len(table) - 1 - _APART * part, out=unsigned)
+            np.minimum(unsigned, spare, out=unsigned)
             put_rows(table, places, readable(cells[rows, columns]))
 
         self._each(move, table.shape[1])

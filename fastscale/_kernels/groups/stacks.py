@@ -1,7 +1,14 @@
-"""The schedule by group. Groups of one size are stacked, and a stack is an ordinary dense input.
+"""The schedule that serves any method: groups of one size are copied into one array, a *stack*.
 
-Its axes are the groups, the rows of each, and then the input's other axes. So any method runs on it
+    rows:    a0 b0 c0 a1 c1 b1 c2       stack of size 2:  a0 a1      stack of size 3:  c0 c1 c2
+                                                          b0 b1
+
+A stack is an ordinary dense input, shaped (groups, rows, *others). So a method runs on it
 unchanged, and Python's work grows with the number of different sizes, and not of groups.
+
+A stack's rows are fetched, and its results put back. In a contiguous column that would cost a cache
+line for each value, so there a few whole columns at a time are sorted by group instead. A *giant*
+group is never copied whole: all threads fetch it, a block at a time.
 """
 
 from __future__ import annotations
@@ -25,7 +32,9 @@ from fastscale._model.labels import Labels
 from fastscale._model.output import Output
 from fastscale._types import Array, Cells, DType, Writable
 
-#: Groups that are worked on together. They stay in the cache, and are worth Python's time.
+#: A group with more than this share of the input is too large to copy.
+_GIANT_SHARE = 1 / 16
+#: The values of a stack. So many stay in the cache, and are worth Python's time.
 STACK = 1 << 18
 #: One in this many columns is sorted by group at a time. A cache miss then moves several values.
 SORTED_FRACTION = 4
@@ -84,18 +93,21 @@ def is_better_sorted(whole: Dense, coded: Coded, *, is_summed: bool) -> bool:
     # Separate columns are fetched one by one, for each stack.
     cells = whole.values.data.values if isinstance(whole.values, Computed) else whole.values
     are_few = getattr(cells, "are_arrays", True) and whole.n_features <= FETCHED_COLUMNS
-    return not (are_in_runs and are_few and 16 * coded.sizes.max() <= len(coded.codes))
+    has_giant = coded.sizes.max() > len(coded.codes) * _GIANT_SHARE
+    return has_giant or not (are_in_runs and are_few)
 
 
 class Stacks:
     def __init__(self, whole: Dense, coded: Coded, along: int, sorts_columns: bool) -> None:
         self._whole, self._coded, self._along = whole, coded, along
+        # The groups are a new first axis, and the labelled axis moves to second place.
         self._axis = 1, *(a + 1 + (a < along) for a in whole.axis if a != along)
         self._sorts_columns = sorts_columns
+        #: The columns that are sorted at a time.
         self._together = max(whole.n_features // SORTED_FRACTION, 1)
-        self._width = (
-            self._together if self._sorts_columns else whole.size // max(len(coded.codes), 1)
-        )
+        row_size = whole.size // max(len(coded.codes), 1)
+        #: The values of one row of a stack.
+        self._width = self._together if sorts_columns else row_size
 
         self._by_size = np.argsort(coded.sizes, kind="stable")
         sizes, start = coded.sizes[self._by_size], 0
@@ -116,9 +128,8 @@ class Stacks:
 
     def weights_by_stack(self, weights: Array) -> Callable[[Stack, Dense], Array]:
         """Return what gives each value of a stack its weight, of those for rows or for values."""
-        ordered = (np.moveaxis(weights, self._along, 0) if weights.ndim > 1 else weights)[
-            self.order
-        ]
+        by_row = np.moveaxis(weights, self._along, 0) if weights.ndim > 1 else weights
+        ordered = by_row[self.order]
 
         def of_stack(stack: Stack, data: Dense) -> Array:
             taken = ordered[(stack.rows, stack.features)[: ordered.ndim]]
@@ -149,19 +160,18 @@ class Stacks:
         ordered = results = sorter.table(rows, self._together, exact_float(columns.dtype))
         if target is not None and ordered.dtype != _working_dtype(target):
             results = sorter.table(rows, self._together, _working_dtype(target))
-        for left, part in itertools.product(
-            range(0, self._whole.n_features, self._together), parts
-        ):
-            features, first = (
-                slice(left, min(left + self._together, self._whole.n_features)),
-                part[0].start,
-            )
-            x, result = (table[:, : features.stop - left] for table in (ordered, results))
+        for features, part in itertools.product(self._column_ranges(), parts):
+            first, width = part[0].start, features.stop - features.start
+            x, result = ordered[:, :width], results[:, :width]
             sorter.sort(columns, features, first, x)
             tables = x, None if target is None else result
             self._run(functools.partial(self._on_sorted, work, features, first, tables), part)
             if target is not None:
                 sorter.unsort(result, target[:, features])
+
+    def _column_ranges(self) -> list[slice]:
+        count, step = self._whole.n_features, self._together
+        return [slice(left, min(left + step, count)) for left in range(0, count, step)]
 
     def _rows_first(self, values: Cells) -> Cells:
         if isinstance(values, np.ndarray):
@@ -169,7 +179,7 @@ class Stacks:
         return values if self._whole.axis == (0,) else np.moveaxis(values[:, :], self._along, 0)
 
     def _is_giant(self, stack: Stack) -> bool:
-        return stack.length * self._width > max(self._whole.size // 16, STACK)
+        return stack.length * self._width > max(self._whole.size * _GIANT_SHARE, STACK)
 
     def _run(self, work: Callable[[Stack], object], stacks: list[Stack]) -> None:
         """Threads share out the stacks, and then the blocks of each giant group."""
@@ -205,14 +215,12 @@ class Stacks:
             work(stack, self._read(stack, Taken(cells, rows)), scattered)
         else:
             data = self._read(stack, take_rows(cells, rows).reshape(shape))
-            result = (
-                None
-                if target is None
-                else data.allocate(Output(None, _working_dtype(target), copy=False))
-            )
+            if target is None:
+                work(stack, data, None)
+                return
+            result = data.allocate(Output(None, _working_dtype(target), copy=False))
             work(stack, data, result)
-            if target is not None and result is not None:
-                put_rows(target, rows, result.reshape(len(rows), *shape[2:]))
+            put_rows(target, rows, result.reshape(len(rows), *shape[2:]))
 
     def _on_sorted(
         self,

@@ -1,4 +1,9 @@
-"""The loops that number labels, bring the rows of each group together, or leave them in place."""
+"""The scalar loops on codes: numbering keys by a hash table, and the steps of a counting sort.
+
+The hash table has open addressing, and holds only numbers. The keys themselves are listed beside
+it, in the order in which they came. A key that equals the one before it is not looked up at all, so
+sorted labels cost little more than a read.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The loop that looks groups up."""
+"""The loop of one pass over rows whose codes name their groups.
+
+A row's features are neighbours in its group's stats, so they load as whole vectors. The row itself
+comes in the order of memory. Its stats and totals do not, and are asked for a few rows ahead.
+"""
 
 from __future__ import annotations
 
@@ -13,31 +17,32 @@ from fastscale._compile.lowering import combiners, lower, precision, variant
 from fastscale._compile.simd import DOUBLE, Vec
 from fastscale._expr.steps import Formula, Program, Reduction
 from fastscale._kernels.dense.loops.stats import TileStats, input_types
+from fastscale._kernels.dense.loops.tiles import PREFETCH_BYTES
 from fastscale._types import DType
 
-#: The same for its part of a table, which is in some cache.
-_TABLE_LEAD = 3
+#: How many rows ahead a group's stats are asked for. They are in some cache, so few are enough.
+_LEAD = 3
 
 
 def by_code(program: Program, is_column: bool, source: DType, target: DType | None) -> Loop:
     """Build `loop(x, codes, inputs, out)`: one pass over rows whose codes name their groups.
 
-    The table has the features of each group in turn. A formula writes to `out`, and returns
+    The stats have the features of each group in turn. A formula writes to `out`, and returns
     whether it refuses any value. A reduction adds to `out`, shaped (groups, totals, padded width).
     """
     (step,) = program.passes
 
     def loop(x: Buffer, codes: Buffer, inputs: Sequence[Buffer | Vec], out: Buffer) -> Vec:
         rows, width = x.shape
-        stats, seen = TileStats(program, inputs, rows.like(0), width, 0), false_so_far(rows)
+        stats, refuses = TileStats(program, inputs, rows.like(0), width, 0), false_so_far(rows)
         work = variant(step, out.element) if isinstance(step, Formula) else step
         element, lanes = precision(work, x.element, *([] if program.reduces else [out.element]))
         lanes, width = (1, width.like(1)) if is_column else (lanes, width)
         for r in for_range(0, rows):
-            group, later = picked(codes, r), picked(codes, r + _TABLE_LEAD)
+            group, later = picked(codes, r), picked(codes, r + _LEAD)
             for at in vectors(0, width, lanes):
-                if not is_column:  # A column's table is small, and each value has little to do.
-                    x.prefetch(r, at=at, ahead=4096)
+                if not is_column:  # A column's stats are few, and each value has little to do.
+                    x.prefetch(r, at=at, ahead=PREFETCH_BYTES)
                     for name in work.needs:
                         stats.prefetch(name, at.moved(later * width))
                 values = stats.read(work.needs, at.moved(group * width), element, lanes)
@@ -52,8 +57,8 @@ def by_code(program: Program, is_column: bool, source: DType, target: DType | No
                     continue
                 out.store(r, at=at, value=outputs[0])
                 if outputs[1] is not None:
-                    seen.include(at.within(outputs[1]).any())
-        return seen.get()
+                    refuses.include(at.within(outputs[1]).any())
+        return refuses.get()
 
     out = array_type(np.float64, 3) if target is None else array_type(target, 2)
     return vector_loop(

@@ -1,6 +1,10 @@
 """The dense kernel's steps on groups of any sizes, whose rows stay where they lie.
 
-A *segment* is the rows between two neighbouring bounds, and holds one group.
+A *segment* is the rows between two neighbouring bounds, and holds one group. The two tiles here
+only tell `run_steps` where a feature's values are:
+
+    contiguous columns:  | a a a | b b | c c c c |     a segment is a run of each column
+    contiguous rows:     rows = 0 3 4 | 1 2 | ...      a segment is a range of a list of rows
 """
 
 from __future__ import annotations

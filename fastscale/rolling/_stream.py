@@ -209,7 +209,7 @@ class Stream(Savable):
             )
         bounds, carried = window.bounds(places, firsts[groups], groups, times), None
         if window.length is None:
-            (empty,) = self._runner.no_rows(1, x.shape[1])
+            (empty,) = self._runner.empty_tallies(1, x.shape[1])
             carried = np.array([empty if past.tally is None else past.tally for past in pasts])
             np.add(bounds.lows, np.maximum(lengths - window.lag, 0)[groups], out=bounds.lows)
         outs = [np.empty(new.shape) for _ in results]

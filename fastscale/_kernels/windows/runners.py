@@ -1,4 +1,8 @@
-"""Which rows a window covers, and running a method on those: by a tally, or by their order."""
+"""Running a rolling method on some rows of some series: by a tally, or by their order.
+
+Both runners take values and results shaped (rows, series), and the bounds of each row's window.
+They call one kernel, and know nothing of threads. `schedule.py` and a `Stream` both use them.
+"""
 
 from __future__ import annotations
 
@@ -42,7 +46,7 @@ class Tallied:
         """Return how many series are worth taking together."""
         return SERIES_TILE
 
-    def no_rows(self, count: int, series: int) -> Array:
+    def empty_tallies(self, count: int, series: int) -> Array:
         """Return tallies of nothing, shaped (count, tally, series)."""
         empty = self.tally.empty
         return np.full((count, len(empty), series), np.array(empty)[:, None])
@@ -50,31 +54,34 @@ class Tallied:
     def run(
         self, x: Array, bounds: Bounds, decay: Array, carried: Array | None, outs: tuple[Array, ...]
     ) -> int:
-        """Write results shaped (rows, series), bring `carried` up to date, and flag refusals."""
-        tally, table = self.tally, carried
-        axis = int(_is_along(outs[0], 1))
-        if axis and not _is_along(x, 1) and _is_along(x, 0) and _is_along(outs[0], 0):
-            axis = 0
-        form = SlideForm(not axis, table is not None, len(outs))
-        if table is None:
-            shape = SUFFIXES + bounds.longest // SUFFIXES + 1, len(tally.empty), SERIES_TILE
-            table = (
-                np.empty(shape)
-                if len(outs[0]) < SUFFIXES
-                else aligned_empty(shape, (3, 2, 1), FLOAT64)
-            )
-        x = x if _is_along(x, axis) else x.copy("C" if axis else "F")
-        loop = slide_kernel(tally, self.steps, x.dtype, outs[0].dtype, form)
+        """Write the results, bring any `carried` tallies up to date, and tell of a refusal."""
+        # The results have to be written as they lie. Where both ways do, x spares a copy.
+        by_series = _is_contiguous(outs[0], 0) and _is_contiguous(x, 0) and not _is_contiguous(x, 1)
+        is_transposed = by_series or not _is_contiguous(outs[0], 1)
+        if not _is_contiguous(x, 0 if is_transposed else 1):
+            x = x.copy("F" if is_transposed else "C")
+        form = SlideForm(is_transposed, carried is not None, len(outs))
+        loop = slide_kernel(self.tally, self.steps, x.dtype, outs[0].dtype, form)
         constants = self.window.fewest, *(self.values[name] for name in self.steps.constants)
-        return loop(x, decay, bounds[:4], constants, table, outs)
+        states = self._room_for_suffixes(bounds) if carried is None else carried
+        return loop(x, decay, bounds[:4], constants, states, outs)
+
+    def _room_for_suffixes(self, bounds: Bounds) -> Array:
+        checkpoints = bounds.longest // SUFFIXES + 1
+        shape = SUFFIXES + checkpoints, len(self.tally.empty), SERIES_TILE
+        if len(bounds.rows) < SUFFIXES:  # Aligning would take longer than it saves.
+            return np.empty(shape)
+        return aligned_empty(shape, (3, 2, 1), FLOAT64)
 
 
-def _is_along(table: Array, axis: int) -> bool:
+def _is_contiguous(table: Array, axis: int) -> bool:
     return table.shape[axis] == 1 or table.strides[axis] == table.itemsize
 
 
 def can_write(table: Array) -> bool:
-    return table.dtype in (FLOAT32, FLOAT64) and (_is_along(table, 0) or _is_along(table, 1))
+    return table.dtype in (FLOAT32, FLOAT64) and (
+        _is_contiguous(table, 0) or _is_contiguous(table, 1)
+    )
 
 
 @dataclass(frozen=True)
@@ -104,12 +111,11 @@ class Ordered:
         self, x: Array, bounds: Bounds, decay: Array, carried: Array | None, outs: tuple[Array, ...]
     ) -> int:
         is_transposed = x.strides[1] == x.itemsize
-        runs = (
-            as_runs(x[None], FLOAT64, in_columns=True)
-            if is_transposed
-            else x.T.astype(FLOAT64, "C")
-        )
-        size = min(3 * bounds.longest + FEWEST_SORTED, len(x)) + 1
+        if is_transposed:
+            runs = as_runs(x[None], FLOAT64, in_columns=True)
+        else:
+            runs = x.T.astype(FLOAT64, "C")
+        size = min(3 * bounds.longest + FEWEST_SORTED, len(x)) + 1  # That of the longest batch.
         room = np.empty(size), np.empty((SCRATCH_ROWS, size), np.int64)
         found = np.empty((len(self.numbers), len(runs), len(bounds.rows)))
         constants = self.window.fewest, *self.numbers

@@ -1,7 +1,15 @@
-"""The schedule by window: series are cut into sections, which threads and lanes take apart.
+"""Cutting series into *sections*, which the threads take apart.
 
-A cut depends only on the earlier rows of its own group. So no later row, and no number of
-threads, changes a bit of a result.
+A section reads the window before its first row again, and is long enough for that to be little. A
+cut depends only on the earlier rows of its own group. So no later row, and no number of threads,
+changes a bit of a result.
+
+Windows without end need all earlier rows. So each section is first tallied alone, those tallies are
+merged in order, and each section then starts from the tally of all that came before it.
+
+One series would use one lane. Its sections are then seen as several series, side by side:
+
+    | section 1 | section 2 | section 3 |   ->   rows of (section 1, section 2, section 3)
 """
 
 from __future__ import annotations
@@ -25,6 +33,8 @@ from fastscale._types import Array
 FEW_SERIES, SECTIONS_IN_LANES = 6, 32
 #: The sections of a contiguous series that one huge page holds.
 _APART = 32
+#: A section is longer by so many windows, so that reading one again adds an eighth at most.
+_WINDOWS_IN_SECTION = 8
 
 
 class Series(NamedTuple):
@@ -107,7 +117,7 @@ class Schedule:
         while cuts[-1] < stop:
             at = cuts[-1]
             reach = at + 1 - self._bounds(at, at + 1)[0] if window.is_timed else window.length or 0
-            cuts.append(at + SECTION + 8 * (reach + window.lag))
+            cuts.append(at + SECTION + _WINDOWS_IN_SECTION * (reach + window.lag))
         return [*cuts[:-1], stop]
 
     def _series_slices(self, rows: int) -> list[slice]:
@@ -121,32 +131,29 @@ class Schedule:
             following = int(starts.searchsorted(start + SECTION, "right")) - 1
             if following > group:  # Short groups go together.
                 stop = int(starts[following])
-                yield from (
-                    _Task(start, stop, some, None) for some in self._series_slices(stop - start)
-                )
+                for series in self._series_slices(stop - start):
+                    yield _Task(start, stop, series, None)
             else:
                 yield from self._sections(self._cuts(start, int(starts[group + 1])))
             group = max(following, group + 1)
 
     def _sections(self, cuts: list[int]) -> Iterator[_Task]:
-        tallies, bounds = None, list(itertools.pairwise(cuts))
+        tallies, sections = None, list(itertools.pairwise(cuts))
         if self._is_expanding and isinstance(self._method, Tallied):
-            self._tallies.append(tallies := self._method.no_rows(len(cuts), self._width))
+            self._tallies.append(tallies := self._method.empty_tallies(len(cuts), self._width))
         # All but the first and the last section have the same windows, unless those are of time.
         is_alike = self._series.times is None and isinstance(self._method, Tallied)
-        in_lanes = range(1, len(bounds) - 1) if is_alike and self._width < FEW_SERIES else range(0)
-        for k, (start, stop) in enumerate(bounds):
+        is_narrow = is_alike and self._width < FEW_SERIES
+        in_lanes = range(1, len(sections) - 1) if is_narrow else range(0)
+        for k, (start, stop) in enumerate(sections):
             later = None if tallies is None else tallies[k:]
             if k not in in_lanes:
-                yield from (
-                    _Task(start, stop, series, later)
-                    for series in self._series_slices(stop - start)
-                )
+                for series in self._series_slices(stop - start):
+                    yield _Task(start, stop, series, later)
             elif (k - 1) % SECTIONS_IN_LANES == 0:
                 lanes = min(SECTIONS_IN_LANES, in_lanes.stop - k)
-                yield from (
-                    _Task(start, stop, j, later, lanes) for j in threads.slices(self._width, 1)
-                )
+                for series in threads.slices(self._width, 1):
+                    yield _Task(start, stop, series, later, lanes)
 
     def _run(
         self, task: _Task, base: int, bounds: Bounds, carried: Array | None, outs: list[Array]
@@ -154,11 +161,10 @@ class Schedule:
         """Run the method on the rows that a task's windows cover."""
         (cells, _, order, times), length = self._series, task.stop - task.start
         places = slice(base, task.start + task.lanes * length)
-        x = (
-            cells[places, task.series]
-            if order is None
-            else take_rows(cells, order[places], task.series)
-        )
+        if order is None:
+            x = cells[places, task.series]
+        else:
+            x = take_rows(cells, order[places], task.series)
         x = _side_by_side(_floats(x), task.stop - base, length, task.lanes)
         decay = self._window.decay(times, base, task.stop)
         return self._method.run(x, bounds, decay, carried, tuple(outs))
@@ -182,7 +188,7 @@ class Schedule:
         if task.tallies is not None:
             carried = task.carried(0).copy()
         elif self._is_expanding and isinstance(self._method, Tallied):
-            carried = self._method.no_rows(bounds.groups[-1] + 1, width)
+            carried = self._method.empty_tallies(bounds.groups[-1] + 1, width)
         targets = [out[places, task.series] for out in self._outs]
         in_lanes = [_side_by_side(target, length, length, task.lanes) for target in targets]
         if order is None and can_write(in_lanes[0]) and len({t.strides for t in targets}) == 1:

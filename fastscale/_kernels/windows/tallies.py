@@ -1,6 +1,7 @@
-"""The summaries of a moving window. Each is made from one value, and merges with its neighbour.
+"""The tallies: summaries of a window that are made from one value, and merge with a neighbour.
 
-None ever subtracts, so what has left a window leaves no trace.
+None ever subtracts. The usual running sum takes a value out again as it leaves the window, and an
+outlier then leaves its rounding error behind for good. Here, what has left leaves no trace.
 """
 
 from __future__ import annotations
@@ -19,6 +20,8 @@ _VANISHING = 1e-300
 
 @dataclass(frozen=True, repr=False)
 class Ends(Tally):
+    """The count, the minimum and the maximum."""
+
     empty = EXTREMA.identities
 
     def single(self, x: Expr, decay: Expr) -> State:

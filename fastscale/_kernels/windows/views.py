@@ -1,4 +1,8 @@
-"""Views."""
+"""Seeing any input, and its results, as tables shaped (rows, series).
+
+The kernels take two dimensions. An array with more becomes one view where its other axes can be
+joined, and else several. A frame or a store is never read whole, but a section at a time.
+"""
 
 from __future__ import annotations
 

@@ -1,8 +1,14 @@
-"""Windows."""
+"""Which rows a window covers.
+
+A window is a number of rows, a duration, or everything so far. The kernels know none of that. They
+get `Bounds`: for each row to scale, the first row of its window and the row behind its last.
+"""
 
 from __future__ import annotations
 
 import datetime
+import fractions
+import math
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -14,7 +20,8 @@ from fastscale._kernels.windows.loops import find_windows_kernel
 from fastscale._model.labels import ATTOSECONDS, as_numpy_time, attoseconds, tick_of
 from fastscale._types import Array
 
-#: The fewest rows in a section of a series. Neighbours then fall into different sets of the cache.
+#: The fewest rows in a section of a series. It is no power of two, so that sections which lie side
+#: by side fall into different sets of the cache.
 SECTION = 8200
 #: More rows than any data has, and yet safe to add to.
 _ALL = 1 << 61
@@ -68,7 +75,8 @@ class Window(NamedTuple):
     def bounds(self, rows: Array, firsts: Array, groups: Array, times: Array | None) -> Bounds:
         """Find the windows of some rows, given the first row of each one's group."""
         if self.is_timed and times is not None:
-            reach = min(-(-attoseconds(self.length) // tick_of(times.dtype)), 2**63 - 1)
+            length = fractions.Fraction(attoseconds(self.length), tick_of(times.dtype))
+            reach = min(math.ceil(length), 2**63 - 1)
             ticks = times.view(np.int64)
         else:
             reach, ticks = self.length or _ALL, rows

@@ -1,4 +1,8 @@
-"""Bounds of windows."""
+"""The loop that finds the rows of each window.
+
+Times never fall within a group, so a window's start only moves forward, a step at a time. Only the
+first row's start is searched for.
+"""
 
 from __future__ import annotations
 

@@ -1,7 +1,13 @@
 """The kernel that finds the quantiles of each row's window, or the row's rank in it.
 
-A batch of about three windows is sorted once. A window is then a set of places in that order,
-held as bits, so a value enters or leaves by one flip.
+A *batch* of about three windows is sorted once. A window is then a set of places in that order,
+held as bits, so a value enters or leaves by one flip:
+
+    sorted batch:   1.2  1.5  2.0  2.1  3.3  4.0  4.8
+    in window:       1    0    1    1    0    0    1       the value of rank 2 is 2.1
+
+A quantile is the n-th set bit. It moves little from row to row, so the search starts from a *mark*
+where it was last found. A rank is a count of set bits, for which *superblocks* keep running counts.
 """
 
 from __future__ import annotations
@@ -21,8 +27,8 @@ from fastscale._expr.statistics import interpolate, locate, probability
 from fastscale._kernels.order.loops.quicksort import Sorter
 from fastscale._kernels.windows.loops import FEWEST_SORTED, SCRATCH_ROWS
 
-#: The log of the places that one running count covers.
-_LOG_SUPERBLOCK = 11
+#: The logs of the places in one word of bits, and in the 32 words that one running count covers.
+_LOG_WORD, _LOG_SUPERBLOCK = 6, 11
 
 
 def _count(word: Vec) -> Vec:
@@ -52,16 +58,17 @@ class _Places:
         self.keys, self._observed, zero = keys, Sorter(keys, tags).sort(length), length.like(0)
         for place in for_range(0, length):
             self.places.set_item(tags.item(place), value=place)
-        for j in for_range(0, (length >> 6) + 1):
+        for j in for_range(0, (length >> _LOG_WORD) + 1):
             self._words.set_item(j, value=zero)
             self._superblocks.set_item(j, value=zero)
         self.count = Variable(zero)
         #: For each quantile, a word that it was last found in, and the count before that word.
-        self._marks = [Variables(zero, zero) for _ in range(marks)]
+        self._marks = [(Variable(zero), Variable(zero)) for _ in range(marks)]
         if not marks:
             self._find_ties()
 
     def _find_ties(self) -> None:
+        """Note for each place where its run of equal values starts, and where it stops."""
         keys, last = self.keys, self._observed - 1
         first, stop = Variable(last.like(0)), Variable(self._observed)
         for place in for_range(0, self._observed):
@@ -74,51 +81,55 @@ class _Places:
             self._stops.set_item(other, value=stop.get())
 
     def flip(self, row: Vec, change: int) -> None:
+        """Let a row enter the window, with a change of 1, or leave it, with -1."""
         place = self.places.item(row)
         with when(place < self._observed):
-            word, superblock = place >> 6, place >> _LOG_SUPERBLOCK
+            word, superblock = place >> _LOG_WORD, place >> _LOG_SUPERBLOCK
             self._words.set_item(word, value=self._words.item(word) ^ (row.like(1) << (place & 63)))
             self.count.add(change)
-            for mark in self._marks:
-                at, before = mark.get()
-                mark.set([at, where(word < at, before + change, before)])
+            for at, before in self._marks:
+                before.add(where(word < at.get(), word.like(change), 0))
             if not self._marks:
                 self._superblocks.set_item(
                     superblock, value=self._superblocks.item(superblock) + change
                 )
 
     def at_ranks(self, k: int, rank: Vec, following: Vec) -> tuple[Vec, Vec]:
-        """Return a value, and the same or the next. A rank moves little, and so does its mark."""
-        mark = self._marks[k]
-        for _ in while_loop(lambda: mark.get()[1] > rank):
-            at, before = mark.get()
-            mark.set([at - 1, before - _count(self._words.item(at - 1))])
-        for _ in while_loop(
-            lambda: mark.get()[1] + _count(self._words.item(mark.get()[0])) <= rank
-        ):
-            at, before = mark.get()
-            mark.set([at + 1, before + _count(self._words.item(at))])
-        at, before = mark.get()
-        word = _from_nth_bit(self._words.item(at), rank - before)
-        rest = Variables(at, word & (word - (following - rank)))
-        for _ in while_loop(lambda: rest.get()[1].equals(0)):
-            rest.set([later := rest.get()[0] + 1, self._words.item(later)])
-        return self._first_of(at, word), self._first_of(*rest.get())
+        """Return the values at a rank and at the same or the next, searching from the k-th mark."""
+        at, before = self._marks[k]
+
+        def count_at_mark() -> Vec:
+            return _count(self._words.item(at.get()))
+
+        for _ in while_loop(lambda: before.get() > rank):
+            at.add(-1)
+            before.add(-count_at_mark())
+        for _ in while_loop(lambda: before.get() + count_at_mark() <= rank):
+            before.add(count_at_mark())
+            at.add(1)
+        word = _from_nth_bit(self._words.item(at.get()), rank - before.get())
+        # `word & (word - 1)` clears the lowest bit, and `word & word` none.
+        next_at, next_word = Variable(at.get()), Variable(word & (word - (following - rank)))
+        for _ in while_loop(lambda: next_word.get().equals(0)):
+            next_at.add(1)
+            next_word.set(self._words.item(next_at.get()))
+        return self._first_of(at.get(), word), self._first_of(next_at.get(), next_word.get())
 
     def _first_of(self, at: Vec, word: Vec) -> Vec:
-        return self.keys.item((at << 6) + _count((word - 1) & ~word))
+        """Return the value of the lowest set bit of the word at a position."""
+        return self.keys.item((at << _LOG_WORD) + _count((word - 1) & ~word))
 
     def _before(self, place: Vec) -> Vec:
+        """Return how many of the window's places lie before one."""
         below = (place.like(1) << (place & 63)) - 1
-        total = Variable(_count(self._words.item(place >> 6) & below))
+        total = Variable(_count(self._words.item(place >> _LOG_WORD) & below))
         for superblock in for_range(0, place >> _LOG_SUPERBLOCK):
             total.add(self._superblocks.item(superblock))
         # All words of the superblock, since a CPU predicts only a loop of one length.
-        first = place >> _LOG_SUPERBLOCK << (_LOG_SUPERBLOCK - 6)
-        for word in for_range(
-            first, minimum(first + (1 << (_LOG_SUPERBLOCK - 6)), self._observed >> 6)
-        ):
-            count = where(word < place >> 6, _count(self._words.item(word)), 0)
+        words = 1 << (_LOG_SUPERBLOCK - _LOG_WORD)
+        first = (place >> _LOG_SUPERBLOCK) * words
+        for word in for_range(first, minimum(first + words, self._observed >> _LOG_WORD)):
+            count = where(word < place >> _LOG_WORD, _count(self._words.item(word)), 0)
             total.add(count)
         return total.get()
 
@@ -166,9 +177,8 @@ def _answer_batch(
         is_enough = count >= fewest
         with when(is_enough & is_number(x.item(rows.item(k))) if is_rank else is_enough):
             if is_rank:
-                results.set(
-                    [emit(probability, window.mean_rank(rows.item(k) - base), count, numbers[0])]
-                )
+                rank = window.mean_rank(rows.item(k) - base)
+                results.set([emit(probability, rank, count, numbers[0])])
             else:
                 results.set(_quantile(window, j, count, q) for j, q in enumerate(numbers))
         for j, result in enumerate(results.get()):

@@ -1,4 +1,9 @@
-"""Rows of series."""
+"""Reading and writing the rows of some series, whichever way they lie.
+
+The kernel of tallies wants each row as a vector, with a lane for each series. Where each series is
+contiguous instead, *strips* of rows are transposed through a small local array. A window is read
+forwards and later backwards, so the input keeps its last strips, as a cache would.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +14,8 @@ from fastscale._kernels.dense.loops.transposing import transpose_into
 from fastscale._kernels.windows.loops import SERIES_TILE
 
 #: Rows that are transposed at a time, where each series is contiguous.
-_STRIP = 1 << (_LOG_STRIP := 5)
+_LOG_STRIP = 5
+_STRIP = 1 << _LOG_STRIP
 #: Strips that are kept, so that a window of a few hundred rows has each transposed only once.
 _KEPT = 16
 
@@ -50,7 +56,8 @@ class TransposedInput(SeriesRows):
         strip = self._strips.without(0, place)
         with when(~top.equals(self._tops.item(place))):
             rows = minimum(self._array.shape[0] - top, _STRIP)
-            ahead = where(top < self._last.get(), top.like(-1), 1) * _STRIP * self._array.itemsize
+            direction = where(top < self._last.get(), top.like(-1), 1)
+            ahead = direction * _STRIP * self._array.itemsize
             transpose_into(self._runs(top), strip, self._count, rows, ahead, is_padded=True)
             self._tops.set_item(place, value=top)
             self._last.set(top)

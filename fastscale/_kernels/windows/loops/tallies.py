@@ -1,7 +1,16 @@
 """The kernel that scales each row by a tally of its window, with a lane for each series.
 
-A window is a suffix of the rows before some point, merged with a prefix of those after it. Once the
-window has passed that point, the suffixes are made anew (van Herk, 1992; Gil and Werman, 1993).
+A window is a *suffix* of the rows before some middle, merged with a *prefix* of those after it:
+
+    rows:   . . . low . . . . . middle . . . . . high
+                  |<-- suffix -->|<--- prefix --->|
+
+The prefix grows by one merge for each row. All suffixes were made at once, by going backwards from
+the middle. When `low` passes the middle, `high` becomes the new one. So a row costs three merges
+however long the window is, and nothing is subtracted (van Herk, 1992; Gil and Werman, 1993).
+
+The suffixes of a long window would leave the cache. So only every 128th is kept, as a *checkpoint*,
+and those in between are made from it when their turn comes.
 """
 
 from __future__ import annotations
@@ -29,17 +38,17 @@ _LEAD = 16
 _ROWS = array_type(np.int64, 1)
 
 
-def _load(tally: Tally, table: Buffer, at: Lanes) -> Sequence[Vec]:
-    return [table.load(k, at=at) for k in range(len(tally.empty))]
+def _load(tally: Tally, states: Buffer, at: Lanes) -> Sequence[Vec]:
+    return [states.load(k, at=at) for k in range(len(tally.empty))]
 
 
-def _store(table: Buffer, at: Lanes, state: Sequence[Vec]) -> None:
+def _store(states: Buffer, at: Lanes, state: Sequence[Vec]) -> None:
     for k, row in enumerate(state):
-        table.update(k, at=at, value=row)
+        states.update(k, at=at, value=row)
 
 
-class _Taken:
-    """For some series, the tally of the rows that were taken since it was cleared."""
+class _Running:
+    """For some series, the running tally of the rows that were taken since it was cleared."""
 
     def __init__(self, tally: Tally, x: SeriesRows, decay: Buffer, count: Vec) -> None:
         self.tally, self.x, self._decay, self._count = tally, x, decay, count
@@ -76,95 +85,98 @@ class _Taken:
             self.x.expect(row + step * _LEAD, at)
             speculate(at, functools.partial(with_row, at), functools.partial(store, at))
 
-    def keep(self, table: Buffer, k: Vec) -> None:
+    def keep(self, states: Buffer, k: Vec) -> None:
         for at in self.vectors():
-            _store(table.without(0, k), at.whole(), self.get(at))
+            _store(states.without(0, k), at.whole(), self.get(at))
 
 
 class _Sliding:
-    """The windows of rows that come in order. `table` has room for suffixes, and then for marks."""
+    """The windows of rows that come in order. `states` holds suffixes, and then for checkpoints."""
 
-    def __init__(self, prefix: _Taken, suffix: _Taken, table: Buffer, start: Vec) -> None:
-        self._prefix, self._suffix, self._table = prefix, suffix, table
+    def __init__(self, prefix: _Running, suffix: _Running, states: Buffer, start: Vec) -> None:
+        self._prefix, self._suffix, self._states = prefix, suffix, states
         # Suffixes start from `base` on and stop at `middle`. The prefix goes on to `end`.
-        self._base, self._middle, self._end, self._block = (
-            Variable(start - k) for k in (0, 1, 0, 0)
-        )
+        self._base, self._end = Variable(start), Variable(start)
+        self._middle = Variable(start - 1)  # The first window has passed it.
+        #: The checkpoint whose suffixes are at hand.
+        self._checkpoint = Variable(start)
 
     def move(self, low: Vec, high: Vec, _group: Vec) -> None:
+        """Bring the prefix and the suffix to the window from `low` up to `high`."""
         with when(low > self._middle.get()):
-            self._mark(low, maximum(self._end.get(), low))
+            self._make_checkpoints(low, maximum(self._end.get(), low))
         self._offset = low - self._base.get()
-        with when(~(block := self._offset >> _LOG_SUFFIXES).equals(self._block.get())):
-            self._make_suffixes(block)
+        checkpoint = self._offset >> _LOG_SUFFIXES
+        with when(~checkpoint.equals(self._checkpoint.get())):
+            self._make_suffixes(checkpoint)
         for row in for_range(self._end.get(), high):
             self._prefix.take(row, 1)
         self._end.set(high)
 
-    def _mark(self, base: Vec, middle: Vec) -> None:
-        """Keep the suffix that starts where each block stops."""
+    def _make_checkpoints(self, base: Vec, middle: Vec) -> None:
+        """Start again from a new middle, and keep every 128th suffix before it."""
         self._prefix.clear()
         self._suffix.clear()
         last = (middle - base) >> _LOG_SUFFIXES
-        self._suffix.keep(self._table, SUFFIXES + last)
+        self._suffix.keep(self._states, SUFFIXES + last)
         for done in for_range(0, last):
             top = base + (last - done) * SUFFIXES
             for back in for_range(0, rows := minimum(middle - top, SUFFIXES)):
                 self._suffix.take(top + rows - 1 - back, -1)
-            self._suffix.keep(self._table, SUFFIXES + last - done - 1)
-        for variable, value in (self._base, base), (self._middle, middle), (self._end, middle):
-            variable.set(value)
-        self._block.set(base.like(-1))
+            self._suffix.keep(self._states, SUFFIXES + last - done - 1)
+        self._base.set(base)
+        self._middle.set(middle)
+        self._end.set(middle)
+        self._checkpoint.set(base.like(-1))
 
-    def _make_suffixes(self, block: Vec) -> None:
-        suffix, first = self._suffix, self._base.get() + block * SUFFIXES
+    def _make_suffixes(self, checkpoint: Vec) -> None:
+        suffix, first = self._suffix, self._base.get() + checkpoint * SUFFIXES
         for at in suffix.vectors():
-            suffix.set(
-                at, _load(suffix.tally, self._table.without(0, SUFFIXES + block), at.whole())
-            )
+            saved = self._states.without(0, SUFFIXES + checkpoint)
+            suffix.set(at, _load(suffix.tally, saved, at.whole()))
         rows = minimum(self._middle.get() - first, SUFFIXES)
         with when(rows < SUFFIXES):
-            suffix.keep(self._table, rows)
+            suffix.keep(self._states, rows)
         for back in for_range(1, rows + 1):
-            suffix.take(first + rows - back, -1, self._table.without(0, rows - back))
-        self._block.set(block)
+            suffix.take(first + rows - back, -1, self._states.without(0, rows - back))
+        self._checkpoint.set(checkpoint)
 
     def rows(self, at: Lanes) -> Any:
-        tally, suffix = self._prefix.tally, self._table.without(0, self._offset & (SUFFIXES - 1))
-        return emit(
-            tally.rows, emit(tally.merged, _load(tally, suffix, at.whole()), self._prefix.get(at))
-        )
+        tally, suffix = self._prefix.tally, self._states.without(0, self._offset & (SUFFIXES - 1))
+        window = emit(tally.merged, _load(tally, suffix, at.whole()), self._prefix.get(at))
+        return emit(tally.rows, window)
 
     def finish(self) -> None:
         pass
 
 
 class _Expanding:
-    """The same for windows without end. `table` has the tally of each group's past."""
+    """The same for windows without end. `states` has the tally of each group's past."""
 
-    def __init__(self, taken: _Taken, table: Buffer, start: Vec) -> None:
-        self._taken, self._table = taken, table
+    def __init__(self, running: _Running, states: Buffer, start: Vec) -> None:
+        self._running, self._states = running, states
         self._group, self._end = Variable(start.like(-1)), Variable(start)
 
     def move(self, low: Vec, high: Vec, group: Vec) -> None:
-        tally = self._taken.tally
+        tally = self._running.tally
         with when(~group.equals(self._group.get())):
             self.finish()
-            for at in self._taken.vectors():
-                self._taken.set(at, _load(tally, self._table.without(0, group), at))
+            for at in self._running.vectors():
+                self._running.set(at, _load(tally, self._states.without(0, group), at))
             self._group.set(group)
             self._end.set(low)
         for row in for_range(self._end.get(), high):
-            self._taken.take(row, 1)
+            self._running.take(row, 1)
         self._end.set(high)
 
     def rows(self, at: Lanes) -> Any:
-        return emit(self._taken.tally.rows, self._taken.get(at))
+        return emit(self._running.tally.rows, self._running.get(at))
 
     def finish(self) -> None:
+        """Put the present group's tally back."""
         with when((group := self._group.get()) >= 0):
-            for at in self._taken.vectors():
-                _store(self._table.without(0, group), at, self._taken.get(at))
+            for at in self._running.vectors():
+                _store(self._states.without(0, group), at, self._running.get(at))
 
 
 def _scaled(
@@ -182,23 +194,22 @@ def _scaled(
     return [rarely(is_refused), *(where(is_enough, each, np.nan) for each in results)]
 
 
-def _write(rooms: list[Buffer], at: Lanes, refuses: Variable, scaled: list[Vec]) -> None:
+def _write(targets_of_row: list[Buffer], at: Lanes, refuses: Variable, scaled: list[Vec]) -> None:
     is_refused, *results = scaled
-    for room, result in zip(rooms, results, strict=False):
-        room.store(at=at, value=result)
+    for target, result in zip(targets_of_row, results, strict=False):
+        target.store(at=at, value=result)
     refuses.include(at.within(is_refused).any())
 
 
 def slide(tally: Tally, steps: Program, source: DType, target: DType, form: SlideForm) -> Loop:
-    """Build `loop(x, decay, (rows, lows, highs, groups), constants, table, outs)`.
+    """Build `loop(x, decay, (rows, lows, highs, groups), constants, states, outs)`.
 
     Row k of `outs` is row `rows[k]` of x, scaled by the rows from `lows[k]` up to `highs[k]`. The
-    constants are the fewest values, and then the program's. `table` is (any, tally, series): see
+    constants are the fewest values, and then the program's. `states` is (any, tally, series): see
     `_Sliding` and `_Expanding`. It returns whether any value is refused.
     """
-    reader, writer = (
-        (TransposedInput, TransposedOutput) if form.is_transposed else (SeriesRows, SeriesRows)
-    )
+    reader = TransposedInput if form.is_transposed else SeriesRows
+    writer = TransposedOutput if form.is_transposed else SeriesRows
 
     def tile(
         count: Vec,
@@ -208,42 +219,42 @@ def slide(tally: Tally, steps: Program, source: DType, target: DType, form: Slid
         constants: Sequence[Vec],
         *written: Any,
     ) -> Vec:
-        (rows, lows, highs, groups), (table, *outs) = bounds, written
+        (rows, lows, highs, groups), (states, *outs) = bounds, written
         names = "fewest", *steps.constants
         numbers = dict(zip(names, (c.splat(register_lanes(8)) for c in constants), strict=True))
         series, targets = reader(x, count), [writer(out, count) for out in outs]
-        taken, suffix = (_Taken(tally, series, decay, count) for _ in range(2))
+        running, suffix = (_Running(tally, series, decay, count) for _ in range(2))
         past: _Expanding | _Sliding = (
-            _Expanding(taken, table, lows.item(0))
+            _Expanding(running, states, lows.item(0))
             if form.is_expanding
-            else _Sliding(taken, suffix, table, lows.item(0))
+            else _Sliding(running, suffix, states, lows.item(0))
         )
-        status = false_so_far(count)
+        refuses = false_so_far(count)
         for k in for_range(0, rows.shape[0]):
             past.move(lows.item(k), highs.item(k), groups.item(k))
             row = series.row(rows.item(k), is_apart=highs.item(k) <= rows.item(k))
-            rooms = [out.row(k) for out in targets]
-            for at in taken.vectors():
+            targets_of_row = [out.row(k) for out in targets]
+            for at in running.vectors():
                 given = numbers | {"x": row.load(at=at)}
                 compute = functools.partial(_scaled, past, steps, given, at, outs[0].element)
-                speculate(at, compute, functools.partial(_write, rooms, at, status))
+                speculate(at, compute, functools.partial(_write, targets_of_row, at, refuses))
             for out in targets:
                 out.written(k)
         past.finish()
-        return status.get()
+        return refuses.get()
 
     def loop(
         x: Buffer, decay: Buffer, bounds: Sequence[Buffer], constants: Sequence[Vec], *written: Any
     ) -> Vec:
-        (table, outs), status = written, false_so_far(x.shape[0])
+        (states, outs), refuses = written, false_so_far(x.shape[0])
         for left in for_range(0, x.shape[1], SERIES_TILE):
             written = (
-                table.starting_at(0, 0, left) if form.is_expanding else table,
+                states.starting_at(0, 0, left) if form.is_expanding else states,
                 *(out.starting_at(0, left) for out in outs),
             )
             count, series = minimum(x.shape[1] - left, SERIES_TILE), x.starting_at(0, left)
-            status.set(tile(count, series, decay, bounds, constants, *written) | status.get())
-        return status.get()
+            refuses.include(tile(count, series, decay, bounds, constants, *written))
+        return refuses.get()
 
     return vector_loop(
         loop,
@@ -257,16 +268,13 @@ def slide(tally: Tally, steps: Program, source: DType, target: DType, form: Slid
 
 
 def accumulate(tally: Tally) -> Loop:
-    """Build `loop(table)`, which merges each of (sections, tally, series) with those before it."""
+    """Build `loop(states)`, which merges each of (sections, tally, series) with those before it."""
 
-    def loop(table: Buffer) -> None:
-        for k in for_range(1, table.shape[0]):
-            earlier, later = table.without(0, k - 1), table.without(0, k)
-            for at in vectors(0, table.shape[2], register_lanes(8)):
-                _store(
-                    later,
-                    at,
-                    emit(tally.merged, _load(tally, earlier, at), _load(tally, later, at)),
-                )
+    def loop(states: Buffer) -> None:
+        for k in for_range(1, states.shape[0]):
+            earlier, later = states.without(0, k - 1), states.without(0, k)
+            for at in vectors(0, states.shape[2], register_lanes(8)):
+                merged = emit(tally.merged, _load(tally, earlier, at), _load(tally, later, at))
+                _store(later, at, merged)
 
     return vector_loop(loop, array_type(np.float64, 3))

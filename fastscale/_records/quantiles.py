@@ -82,17 +82,17 @@ def _passes_from_sketch(
     for margin in (sketch.rank_error * 4**attempt for attempt in itertools.count()):
         excess = 2 * margin * count.sum() * min(len(p), 3) / data.most_kept
         is_too_much = excess > 1
-        spans = np.array([p - margin, p + margin]).T if is_too_much else brackets(p, margin)
-        edges = edges_of(spans, np.zeros(len(count)), count, sketch._at_ranks)
+        intervals = np.array([p - margin, p + margin]).T if is_too_much else brackets(p, margin)
+        edges = edges_of(intervals, np.zeros(len(count)), count, sketch._at_ranks)
         together = (
             len(p)
             if is_too_much
-            else max(int(data.most_kept / (np.diff(spans).max() * count.sum())), 1)
+            else max(int(data.most_kept / (np.diff(intervals).max() * count.sum())), 1)
         )
         while excess > 1:
             edges = _narrowed(data, edges, q.locate(count)[0], margin)
             excess *= 2 * margin if margin <= _COARSEST_GUIDE else 0
-        for first in range(0, len(spans), together):
+        for first in range(0, len(intervals), together):
             some = edges[:, first : first + together]
             yield data.summarize(extending(functools.partial(_filter_chunk, some)))
 

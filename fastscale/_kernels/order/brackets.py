@@ -1,4 +1,12 @@
-"""Brackets around wanted ranks, and the pass that counts against them and keeps what is inside."""
+"""Brackets around wanted ranks, and the pass that counts against them and keeps what is inside.
+
+A *bracket* is two values of a feature that very likely enclose a wanted quantile:
+
+    ... counted ... low | kept | high ... counted ... low | kept | high ... counted ...
+
+The counts tell exactly which ranks the kept values have. So a quantile is either found among those
+few, or known to lie elsewhere. Values that equal an edge are only counted, so ties take no memory.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastscale._kernels import threads
+from fastscale._kernels import limits, threads
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.dense.layout import Block
 from fastscale._kernels.order.loops import (
@@ -23,11 +31,13 @@ from fastscale._model.dtypes import exact_float
 from fastscale._types import Array, DType
 
 #: Values that one thread sorts at a time.
-_SORT_TASK = 1 << 16
+SORT_TASK = 1 << 16
 #: The share of a feature that one bracket may span.
 _WIDEST_BRACKET = 1 / 8
 #: Columns are turned into runs in tiles that fit the second-level cache.
 _TILE_BYTES, _TILE_WIDTH = 1 << 19, 32
+#: A tile's rows are a multiple of this, which is the longest stride of the kernel.
+_TILE_ROWS = 128
 
 
 class Filtered(NamedTuple):
@@ -75,7 +85,7 @@ class Filtered(NamedTuple):
             floats = rows[part].astype(exact_float(rows.dtype), copy=False)
             rows[part] = sort_rows(floats, bounds[part], wanted[part])
 
-        step = max(_SORT_TASK // max(rows.shape[1], 1), 1)
+        step = max(SORT_TASK // max(rows.shape[1], 1), 1)
         threads.run(settle, threads.slices(len(rows), step))
         for w in range(self.edges.shape[1]):
             (low, high), (below, to_low, to_high) = self.edges[:, w].T, self.counts[:, w].T
@@ -102,32 +112,30 @@ def filter_values(
     edges, narrow = edges.astype(dtype), kept_dtype(data)
     features, count, _ = edges.shape
     census, counts = np.zeros((features, 2), np.int64), np.zeros((features, count, 3), np.int64)
-    inside, kept = (
-        np.zeros((features, count), np.int64),
-        np.empty((features, count, room), narrow),
-    )
+    inside = np.zeros((features, count), np.int64)
+    kept = np.empty((features, count, room), narrow)
 
     in_columns = data.layout.in_columns
+    # The tiles of all threads together are to be little of the input.
     tile_values = min(_TILE_BYTES, data.size * data.values.dtype.itemsize // 128) // dtype.itemsize
 
     def work(block: Block) -> tuple[Array, Array]:
         part, (_, rows, width) = block.features, block.shape
-        tallies = np.zeros(census[part].shape, np.int64), np.zeros(counts[part].shape, np.int64)
+        counted = np.zeros(census[part].shape, np.int64), np.zeros(counts[part].shape, np.int64)
         scratch = np.empty(FILTER_BYTES // dtype.itemsize + FILTER_SPARE, dtype)
-        shared = edges[part], *tallies, inside[part], kept[part], scratch
+        shared = edges[part], *counted, inside[part], kept[part], scratch
         if in_columns:
-            x, down = data.read(block), min(rows, max(tile_values // min(width, _TILE_WIDTH), 1))
-            tile = np.empty(
-                (1, min(width, _TILE_WIDTH), -(-down // 128) * 128 + FILTER_SPARE), dtype
-            )
+            x, across = data.read(block), min(width, _TILE_WIDTH)
+            down = limits.round_up(min(rows, max(tile_values // across, 1)), _TILE_ROWS)
+            tile = np.empty((1, across, down + FILTER_SPARE), dtype)
             filter_columns_kernel(x.dtype, dtype, narrow, with_ties)(x, tile, *shared)
         else:
             filter_runs_kernel(dtype, narrow, with_ties)(runs_of(data, block), *shared)
-        return tallies
+        return counted
 
-    def collect(block: Block, tallies: tuple[Array, Array]) -> None:
-        census[block.features] += tallies[0]
-        counts[block.features] += tallies[1]
+    def collect(block: Block, counted: tuple[Array, Array]) -> None:
+        census[block.features] += counted[0]
+        counts[block.features] += counted[1]
 
     runs_are_copies = data.values.dtype != dtype or data.layout.shape[1] > 1
     blocks = data.blocks(copied=runs_are_copies and not in_columns, widest=4 * _TILE_WIDTH)
@@ -157,24 +165,24 @@ def select(q: Probabilities, passes: Iterator[Filtered]) -> Array:
 
 
 def brackets(p: Array, margin: Array | float) -> Array:
-    """Return (brackets, 2) spans of probability that cover `p`, joined and then cut to size."""
-    spans: list[list[float]] = []
+    """Return (brackets, 2) intervals of probability that cover `p`, joined and then cut to size."""
+    intervals: list[list[float]] = []
     for low, high in sorted(zip((p - margin).clip(0, 1), (p + margin).clip(0, 1), strict=True)):
-        if spans and low <= spans[-1][1]:
-            spans[-1][1] = max(spans[-1][1], high)
+        if intervals and low <= intervals[-1][1]:
+            intervals[-1][1] = max(intervals[-1][1], high)
         else:
-            spans.append([low, high])
+            intervals.append([low, high])
     cuts = [
-        np.linspace(a, b, 1 + max(int(np.ceil((b - a) / _WIDEST_BRACKET)), 1)) for a, b in spans
+        np.linspace(a, b, 1 + max(int(np.ceil((b - a) / _WIDEST_BRACKET)), 1)) for a, b in intervals
     ]
     return np.array([pair for ends in cuts for pair in itertools.pairwise(ends)])
 
 
 def edges_of(
-    spans: Array, widening: Array, count: Array, at_ranks: Callable[[Array], Array]
+    intervals: Array, widening: Array, count: Array, at_ranks: Callable[[Array], Array]
 ) -> Array:
-    """Return (features, brackets, 2) values at the ends of spans. Past an end is infinity."""
-    low, high = spans[:, :1] - widening, spans[:, 1:] + widening
+    """Return (features, brackets, 2) values at the ends of intervals. Past an end is infinity."""
+    low, high = intervals[:, :1] - widening, intervals[:, 1:] + widening
     ranks = np.array([np.floor(low * count), np.ceil(high * count)]).astype(np.int64)
     values = at_ranks(ranks.clip(0, np.maximum(count - 1, 0)))
     is_open = (ranks <= 0) | (ranks >= count - 1)

@@ -1,4 +1,8 @@
-"""Replacing each value by what its rank within its feature earns."""
+"""Replacing each value by what its rank within its feature earns.
+
+A few features at a time are copied and sorted, with the position that each value came from. One
+loop then walks the sorted values, and writes each result back to its position.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastscale._kernels import limits
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.dense.layout import Block
 from fastscale._kernels.dense.memory import plain
@@ -42,9 +47,8 @@ def assign(
         store_runs(data, block, finish(result), plain(out))
 
     # Long columns come a few at a time, since each takes three times its own memory.
-    size = max(
-        min(max(data.fraction(32), 1 << 15), 1 << 17), min(data.fraction(16), 8 * data.length)
-    )
+    usual = min(max(data.fraction(32), 2 * limits.LEAST_COPY), limits.LEAST_BLOCK)
+    size = max(usual, min(data.fraction(16), 8 * data.length))
     data.each(work, data.feature_blocks(size), copies=True)
 
 

@@ -1,4 +1,8 @@
-"""From probabilities to ranks, and from the values at those ranks to quantiles."""
+"""From probabilities to ranks, and from the values at those ranks to quantiles.
+
+The arithmetic is two rules of `_expr/statistics.py`, which the kernels run too. So every way of
+finding a quantile agrees to the last bit.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""A dense input as runs, one for each feature: copied, sampled or sorted, with NaN last."""
+"""A dense input as runs, one for each feature: copied, sampled or sorted, with NaN last.
+
+The sort needs a feature's values side by side, as floats that hold them exactly. So columns are
+transposed a block at a time. Very short features are sorted the other way round: a sorting network
+runs down the rows, with a feature in each lane.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +11,7 @@ import numpy as np
 
 from fastscale._expr.statistics import COPY
 from fastscale._expr.steps import program
-from fastscale._kernels import threads
+from fastscale._kernels import limits, threads
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.dense.columns import SeparateColumns
 from fastscale._kernels.dense.folding import transposed
@@ -133,7 +138,6 @@ def sorted_side_by_side(data: Dense, block: Block) -> Array:
     if columns.strides[1] != columns.itemsize:
         columns = np.ascontiguousarray(columns)
     lanes = NETWORK_BYTES // dtype.itemsize
-    # An odd pitch keeps the rows out of each other's cache sets.
-    ordered = aligned_empty((length, (-(-features // lanes) | 1) * lanes), (2, 1), dtype)
+    ordered = aligned_empty((length, limits.odd_pitch(features, lanes)), (2, 1), dtype)
     sort_columns_kernel(columns.dtype, dtype)(columns, ordered, comparators(length))
     return ordered[:, :features]

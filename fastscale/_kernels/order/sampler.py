@@ -1,7 +1,7 @@
 """The first stage of a quantile sketch, which keeps a few values of each stratum of a block.
 
 A stratum keeps every t-th of its values in order, from a random start, and is charged t**2.
-docs/design.md derives the bound from the sum of those charges.
+docs/error-bounds.md derives the bound from the sum of those charges.
 """
 
 from __future__ import annotations

@@ -15,10 +15,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fastscale._compile.targets import CACHE_LINE
 from fastscale._kernels import limits
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.dense.layout import Block
 from fastscale._kernels.order.brackets import (
+    SORT_TASK,
     Filtered,
     brackets,
     edges_of,
@@ -43,9 +45,12 @@ COPIED = 40_000
 MANY, SELECTED_TOGETHER = 48, 200_000
 #: The half-width of a bracket, in standard errors of a sample's quantile.
 _MARGIN = 4.0
+#: The least and the greatest size of the sample that the brackets come from.
+_LEAST_SAMPLE, _LARGEST_SAMPLE = 2048, 1 << 20
 #: The chance that an approximate quantile misses its bound.
 _RISK = 1e-6
-#: The share of the input that a pass may hold, and the values that it may hold anyway.
+#: The share of the input that a pass may hold, which leaves room for the rest within a quarter;
+#: and the values that it may hold anyway.
 _KEPT_SHARE, _KEPT_ANYWAY = 0.19, 1 << 17
 
 
@@ -62,7 +67,7 @@ def sample_size(data: Dense, q: Probabilities) -> int:
     if data.length <= COPIED or is_one_of_many or data.layout.is_chunked:
         return 0
     # This size balances the cost of sorting the sample with that of settling the brackets.
-    size = min(max(int(1.6 * data.length ** (2 / 3)), 2048), 1 << 20)
+    size = min(max(int(1.6 * data.length ** (2 / 3)), _LEAST_SAMPLE), _LARGEST_SAMPLE)
     covered = np.diff(brackets(q.values, _sampling_margin(q.values, size, _MARGIN))).sum()
     is_too_wide = data.n_features >= 16 or data.length <= SELECTED_TOGETHER
     return 0 if covered > 0.5 and is_too_wide else size
@@ -70,12 +75,15 @@ def sample_size(data: Dense, q: Probabilities) -> int:
 
 def sorted_sample(data: Dense, positions: Array) -> Dense:
     sample = sample_of(data, positions)
-    sample.each(lambda block: sort_rows(sample.values[block.where]), sample.feature_blocks(1 << 16))
+    sample.each(
+        lambda block: sort_rows(sample.values[block.where]), sample.feature_blocks(SORT_TASK)
+    )
     return sample
 
 
 def has_ties(sample: Array) -> bool:
     """Counting the values at an edge is worth its cost only where many may be."""
+    # A value counts as common if it fills a 512th of the sample.
     apart = sample.shape[1] // 512
     return bool((sample[:, apart:] == sample[:, :-apart]).any())
 
@@ -83,11 +91,11 @@ def has_ties(sample: Array) -> bool:
 def edges_from(sample: Array, q: Probabilities, errors: float = _MARGIN) -> Array:
     """Return (features, brackets, 2) values of a sorted sample, around each quantile."""
     size, count = sample.shape[1], observed(sample)
-    spans = brackets(q.values, _sampling_margin(q.values, size, errors))
+    intervals = brackets(q.values, _sampling_margin(q.values, size, errors))
     # A feature with missing values has a smaller sample, and so wider brackets.
     margin = functools.partial(_sampling_margin, 0.5, errors=errors)
     widening = margin(np.maximum(count, 1)) - margin(size)
-    return edges_of(spans, widening, count, functools.partial(pick, sample))
+    return edges_of(intervals, widening, count, functools.partial(pick, sample))
 
 
 def _from_copies(data: Dense, q: Probabilities) -> Array:
@@ -102,18 +110,16 @@ def _from_copies(data: Dense, q: Probabilities) -> Array:
             data.extrema()  # It names the feature.
 
     # Columns come a cache line at a time, where that is little of the input.
-    line = 64 // data.values.dtype.itemsize * data.length if data.layout.in_columns else 0
-    size = min(max(data.fraction(16), 1 << 15), max(limits.LEAST_BLOCK, line))
+    line = CACHE_LINE // data.values.dtype.itemsize * data.length if data.layout.in_columns else 0
+    size = min(max(data.fraction(16), 2 * limits.LEAST_COPY), max(limits.LEAST_BLOCK, line))
     data.each(work, data.feature_blocks(size), copies=True)
     return quantiles
 
 
 def quantiles_in_place(sample: Dense, q: Probabilities) -> Array:
     """Return the quantiles of what `sample_of` gave, which is reordered."""
-    quantiles, loop = (
-        np.empty((len(q.numerators), sample.n_features)),
-        read_off_kernel(sample.dtype, False),
-    )
+    quantiles = np.empty((len(q.numerators), sample.n_features))
+    loop = read_off_kernel(sample.dtype, False)
     blocks = sample.feature_blocks(limits.LEAST_BLOCK)
     sample.each(
         lambda block: loop(sample.values[block.where], *q, quantiles[:, block.features]), blocks
@@ -137,6 +143,7 @@ def _passes_from_sample(data: Dense, q: Probabilities, size: int) -> Iterator[Fi
         edges = edges_from(sample.values, q, errors)
         with_ties = errors > _MARGIN or edges.shape[1] > 8 or has_ties(sample.values)
         most = filter_values(sample, edges, 0, with_ties=with_ties, keep_all=False).inside.max()
+        # Five standard errors of room make a second pass very rare.
         room = int((most + 5 * np.sqrt(most) + 10) * data.length / size)
         together = max(int(budget // (room * data.n_features)), 1)
         for first in range(0, edges.shape[1], together):
@@ -144,7 +151,7 @@ def _passes_from_sample(data: Dense, q: Probabilities, size: int) -> Iterator[Fi
 
 
 def approximate_quantiles(data: Dense, q: Probabilities, rank_error: float) -> Array:
-    """Return quantiles from a sample alone. docs/design.md derives its size."""
+    """Return quantiles from a sample alone. docs/error-bounds.md derives its size."""
     size = math.log(2 / _RISK) / 2 / rank_error**2 + 4 / rank_error
     if 4 * size > data.length:
         return exact_quantiles(data, q)

@@ -2,7 +2,7 @@
 
 A point at level h stands for 2**h values. With n values in all, a rank error of e and
 k = 10 / e, sorted points that stand for m values may be thinned to one in every t values
-for t <= (m**2 n)**(1/3) / k. docs/design.md derives the bound from this rule.
+for t <= (m**2 n)**(1/3) / k. docs/error-bounds.md derives the bound.
 """
 
 from __future__ import annotations
@@ -12,11 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from fastscale._compile.targets import CACHE_LINE
 from fastscale._expr.statistics import EXTREMA
 from fastscale._kernels import limits, threads
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.dense.layout import Block, blocks_of
 from fastscale._kernels.dense.rows import joined_ranges
+from fastscale._kernels.order.brackets import SORT_TASK
 from fastscale._kernels.order.ranks import observed
 from fastscale._kernels.order.runs import sort_rows
 from fastscale._kernels.order.sampler import Sampler, scramble
@@ -146,11 +148,11 @@ def _sparse_levels(data: Sparse, rank_error: float, seen: Array) -> Levels:
 
 
 def feature_slices(features: int, width: int) -> list[slice]:
-    return threads.slices(features, max((1 << 16) // max(width, 1), 1))
+    return threads.slices(features, max(SORT_TASK // max(width, 1), 1))
 
 
 def joined_levels(parts: dict[int, Levels], features: int) -> Levels:
-    """Join the levels of runs of features, keyed by their first feature."""
+    """Join the levels of ranges of features, keyed by their first feature."""
     if len(parts) == 1:
         return parts[0]
     whole = Levels()
@@ -165,7 +167,7 @@ def _sketch_pass(data: Dense, rank_error: float, seen: Array, count: Array) -> t
     k, total = resolution(rank_error), seen + count
     # Where the rule allows no step, quantiles are to be exact.
     growth = np.where(largest_step(1, total, k) > 0, total**2 - seen**2, 0)
-    #: The squared steps that each value allows.
+    # The squared steps that each value allows.
     share = _SAMPLER_SHARE * rank_error**2 * growth[count > 0].min(initial=np.inf) / data.length
     seed = scramble(seen.tobytes(), data.probe().tobytes())
     sampler = Sampler(data, min(share, data.length), seed)
@@ -189,12 +191,13 @@ def _sketch_pass(data: Dense, rank_error: float, seen: Array, count: Array) -> t
         if part.width > _IN_PASS * k:
             part.compact(total[block.features], k, scramble(seed, block.positions.stop, 1))
 
+    # A block's copy is to be little of the input.
     size = max(data.size * min(data.values.dtype.itemsize, 4) // 64, limits.LEAST_COPY)
     # A block that is hardly more than read has to be large, to be worth Python's time.
     least = min(data.size // 4, limits.LARGEST_BLOCK // 2) * (1 if sampler.sorts else 2)
     size = min(max(size, least), limits.LARGEST_BLOCK)
     # A short run can hardly be thinned. Then columns come a cache line at a time.
-    line = 64 // data.values.dtype.itemsize
+    line = CACHE_LINE // data.values.dtype.itemsize
     is_long = size >= 32 * AT_REST * k or share * size >= 32 * _LONG_STEP**2
     widest = 32 if is_long else max(line, size // data.length)
     data.each(work, blocks_of(data.layout, size, widest=widest), collect, copies=sampler.sorts)

@@ -1,4 +1,10 @@
-"""Order of sparse."""
+"""The order of a sparse matrix's features, with the zeros that it leaves out.
+
+Only the stored values are sorted. The zeros belong right after the negative ones, so the value at
+any rank follows from two counts:
+
+    ranks:   | negative, stored | zeros, left out | the other stored values |
+"""
 
 from __future__ import annotations
 

@@ -48,11 +48,8 @@ def weighted_quantiles(data: Dense, q: Probabilities) -> Array:
 def _select(runs: Array, weights: Array, q: Probabilities, error: Array, out: Array) -> int:
     length = runs.shape[1] + _SPARE
     runs, weights = (a if a.strides[1] == a.itemsize else a.copy() for a in (runs, weights))
-    room = (
-        np.empty(length),
-        *np.empty((2, length), np.int64),
-        np.empty((len(q.values), 2), np.int64),
-    )
+    keys, wanted = np.empty(length), np.empty((len(q.values), 2), np.int64)
+    room = keys, *np.empty((2, length), np.int64), wanted
     return select_weighted_kernel(runs.dtype)(runs, weights, q.values, error, room, out)
 
 
@@ -79,10 +76,10 @@ def _from_copies(data: Dense, q: Probabilities, weights: Array) -> Array:
 def _within_brackets(data: Dense, q: Probabilities, weights: Array, size: int) -> Array | None:
     """Return None if a quantile lies in no bracket, or a feature has too little of the weight."""
     shares = weights / weights.max()
-    whole = np.multiply(shares, TOTAL_WEIGHT / shares.sum(), out=shares).astype(np.int64)
-    whole += weights > 0
+    integers = np.multiply(shares, TOTAL_WEIGHT / shares.sum(), out=shares).astype(np.int64)
+    integers += weights > 0
     # Drawn in proportion to the weights, a sample needs none.
-    reached = whole.cumsum(out=shares.view(np.int64))
+    reached = integers.cumsum(out=shares.view(np.int64))
     drawn = (np.arange(size) + np.random.default_rng(size).random(size)) * (reached[-1] / size)
     positions = reached.searchsorted(drawn.astype(np.int64)).clip(max=data.length - 1)
     sample = sorted_sample(data, positions).values
@@ -93,9 +90,12 @@ def _within_brackets(data: Dense, q: Probabilities, weights: Array, size: int) -
 
     # A value at an edge may count as outside it, unless a stand-in would then lie in a bracket.
     do_touch = bool((np.nextafter(flat[:, :-1], np.inf) >= flat[:, 1:]).any())
+    # A bracket spans four standard errors to each side, and this is half as much again.
     room = int(data.length * min(6 / math.sqrt(size), 1))
-    filtered = _filter(data, whole, edges, room, do_touch or has_ties(sample))
-    if ((totals := filtered.totals)[totals > 0] < TOTAL_WEIGHT / 64).any():
+    filtered = _filter(data, integers, edges, room, do_touch or has_ties(sample))
+    totals = filtered.totals
+    # With so little of the weight, a feature's integer weights are too coarse.
+    if (totals[totals > 0] < TOTAL_WEIGHT / 64).any():
         return None
     neighbours = np.empty((2, len(q.values), data.n_features))
 
@@ -146,17 +146,17 @@ def _filter(data: Dense, weights: Array, edges: Array, room: int, with_ties: boo
 
     def work(block: Block) -> tuple[Array, Array]:
         part, runs = block.features, runs_of(data, block)
-        tallies = np.zeros_like(totals[part]), np.zeros_like(sums[part])
+        counted = np.zeros_like(totals[part]), np.zeros_like(sums[part])
         loop = filter_weighted_kernel(runs.dtype, with_ties)
         shared = filled[part], kept[part], kept_weights[part]
-        has_infinity = loop(runs, weights[block.positions], edges[part], *tallies, *shared)
+        has_infinity = loop(runs, weights[block.positions], edges[part], *counted, *shared)
         if has_infinity and not data.options.admits_infinity:
             data.extrema()
-        return tallies
+        return counted
 
-    def collect(block: Block, tallies: tuple[Array, Array]) -> None:
-        totals[block.features] += tallies[0]
-        sums[block.features] += tallies[1]
+    def collect(block: Block, counted: tuple[Array, Array]) -> None:
+        totals[block.features] += counted[0]
+        sums[block.features] += counted[1]
 
     data.each(work, data.blocks(copied=True, widest=32), collect)
     if (most := int(filled.max())) > room:

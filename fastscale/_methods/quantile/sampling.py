@@ -9,6 +9,7 @@ import numpy as np
 from fastscale._errors import bad_parameter
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.dense.layout import Block
+from fastscale._kernels.order.brackets import SORT_TASK
 from fastscale._kernels.order.ranks import Probabilities
 from fastscale._kernels.order.runs import runs_of, sample_of, sort_noting_positions
 from fastscale._kernels.order.selection import exact_quantiles, quantiles_in_place
@@ -96,7 +97,7 @@ def _of_all(data: Dense, q: Probabilities, weights: Array | None) -> Array:
             if (counts := (weights > 0) & ~np.isnan(values)).any():
                 into[:] = _weighted(values[counts], weights[counts], q.values)
 
-    data.each(work, data.feature_blocks(1 << 16), copies=True)
+    data.each(work, data.feature_blocks(SORT_TASK), copies=True)
     return data.unflatten(quantiles)
 
 

@@ -29,19 +29,20 @@ FILTER_BYTES, FILTER_SPARE = 16384, 16
 NETWORK_BYTES = 128
 #: The values that `thin_strata` sorts at a time. With AVX-512 they fit the registers.
 SORTED_STRATUM = 128
-#: About what the weights of a feature add up to, once they are integers.
+#: About what a feature's weights add up to as integers. A signed 64-bit sum has room to spare.
 TOTAL_WEIGHT = 2.0**61
 
 
 @functools.cache
 def comparators(length: int) -> NDArray[np.int64]:
     """Return the pairs of rows that Batcher's odd-even merge sort puts in order, in turn."""
-    pairs = [
-        (first, first + gap)
-        for level in range((length - 1).bit_length())
-        for gap in (1 << k for k in range(level, -1, -1))
-        for first in range(length - gap)
-        if bool(first & gap) == (gap < 1 << level)
-        and first >> (level + 1) == (first + gap) >> (level + 1)
-    ]
+    pairs = []
+    for level in range((length - 1).bit_length()):
+        merged = 2 << level  # The length of the sorted runs that this level makes.
+        for gap in (1 << k for k in range(level, -1, -1)):
+            # The widest gap pairs the two halves of a run, and the others pair within it.
+            for first in range(length - gap):
+                is_paired = bool(first & gap) == (gap < merged // 2)
+                if is_paired and first // merged == (first + gap) // merged:
+                    pairs.append((first, first + gap))
     return np.array(pairs, np.int64).reshape(-1, 2)

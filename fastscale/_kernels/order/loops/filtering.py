@@ -1,4 +1,10 @@
-"""The loop that counts values against brackets, and keeps those that fall inside."""
+"""The loop that counts values against brackets, and keeps those that fall inside.
+
+It takes a chunk that fits the first-level cache through one bracket after another. A vector is
+compared with the two edges, and its lanes inside are moved to the front and appended to a scratch
+array, with no branch. One atomic addition then reserves room for them in an array that all
+threads share.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +30,7 @@ from fastscale._kernels.order.loops import FILTER_BYTES, FILTER_SPARE
 from fastscale._types import Array, DType
 
 
-def _tally(count: Vec, condition: Vec) -> Vec:
+def _counted(count: Vec, condition: Vec) -> Vec:
     """Add the true lanes to one count, or to a count for each lane."""
     if count.lanes:
         return count - condition.to(count.element)
@@ -52,17 +58,17 @@ def filter_runs(dtype: DType, narrow: DType, with_ties: bool) -> Loop:
         runs.prefetch(f, at=at, ahead=FILTER_BYTES)
         return at.padded(runs.load(f, at=at, into=runs.element))
 
-    def tallied(tallies: tuple[Vec, ...], *conditions: Vec) -> tuple[Vec, ...]:
-        return tuple(_tally(*pair) for pair in zip(tallies, conditions, strict=True))
+    def counted(counters: tuple[Vec, ...], *conditions: Vec) -> tuple[Vec, ...]:
+        return tuple(_counted(*pair) for pair in zip(counters, conditions, strict=True))
 
     @inline
-    def no_tallies(zero: Vec) -> tuple[Vec, ...]:
+    def no_counts(zero: Vec) -> tuple[Vec, ...]:
         """Without mask registers, a count that is not needed at once is cheaper lane by lane."""
         counter = zero if is_wide else zero.to(ir.IntType(8 * dtype.itemsize)).splat(lanes)
         return zero, counter, counter, counter
 
     totals = inline(
-        lambda tallies: tuple(t.fold(Vec.__add__).to(INT64) if t.lanes else t for t in tallies)
+        lambda counters: tuple(t.fold(Vec.__add__).to(INT64) if t.lanes else t for t in counters)
     )
 
     reserve = inline(lambda filled, f, w, count: filled.add_atomically(f, w, value=count))
@@ -77,28 +83,28 @@ def filter_runs(dtype: DType, narrow: DType, with_ties: bool) -> Loop:
     def is_finite(so_far: Vec, runs: Buffer, f: Vec, j: Vec, count: None) -> Vec:
         first, *others = loaded(runs, f, j, count)
         total = sum(others, first)  # If it overflows, the exact survey runs for nothing.
-        return so_far & ~(~is_number(total - total)).any()
+        return so_far & is_number(total - total).all()
 
     @inline
-    def survey(tallies: tuple[Vec, ...], runs: Buffer, f: Vec, j: Vec, count: Vec) -> Any:
+    def survey(counters: tuple[Vec, ...], runs: Buffer, f: Vec, j: Vec, count: Vec) -> Any:
         for x in loaded(runs, f, j, count):
-            tallies = tallied(tallies, is_number(x), is_number(x - x))
-        return tallies
+            counters = counted(counters, is_number(x), is_number(x - x))
+        return counters
 
     @inline
     def filter_values(
-        tallies: Any, arrays: tuple[Buffer, ...], f: Vec, edges: Any, j: Vec, count: Vec
+        counters: Any, arrays: tuple[Buffer, ...], f: Vec, edges: Any, j: Vec, count: Vec
     ) -> Any:
         (runs, scratch), (low, high) = arrays, (edge.splat(lanes) for edge in edges)
         for x in loaded(runs, f, j, count):
             is_low = x <= low
             inside = ~is_low & (x < high)
-            scratch.store(at=Lanes(tallies[0], None, lanes), value=to_front(x, inside))
+            scratch.store(at=Lanes(counters[0], None, lanes), value=to_front(x, inside))
             if with_ties:
-                tallies = tallied(tallies, inside, is_low, x.equals(low), x.equals(high))
+                counters = counted(counters, inside, is_low, x.equals(low), x.equals(high))
             else:
-                tallies = *tallied(tallies[:2], inside, is_low), *tallies[2:]
-        return tallies
+                counters = *counted(counters[:2], inside, is_low), *counters[2:]
+        return counters
 
     @inline
     def prepare(filled: Buffer, kept: Buffer, f: Vec, w: Vec) -> None:
@@ -126,15 +132,15 @@ def filter_runs(dtype: DType, narrow: DType, with_ties: bool) -> Loop:
                 stop = min(start + chunk, runs.shape[1])
                 whole = stop - (stop - start) % stride
                 for w in range(edges.shape[1]):
-                    bracket, tallies = (edges[f, w, 0], edges[f, w, 1]), no_tallies(zero)
+                    bracket, counters = (edges[f, w, 0], edges[f, w, 1]), no_counts(zero)
                     prepare(filled, kept, f, w)
                     for j in range(start, whole, stride):
-                        tallies = filter_values(tallies, arrays, f, bracket, j, None)
+                        counters = filter_values(counters, arrays, f, bracket, j, None)
                     for j in range(whole, stop, lanes):
-                        tallies = filter_values(
-                            tallies, arrays, f, bracket, j, min(stop - j, lanes)
+                        counters = filter_values(
+                            counters, arrays, f, bracket, j, min(stop - j, lanes)
                         )
-                    used, to_low, at_low, at_high = totals(tallies)
+                    used, to_low, at_low, at_high = totals(counters)
                     counts[f, w, 0] += to_low - at_low
                     counts[f, w, 1] += to_low
                     counts[f, w, 2] += to_low + used + at_high * (bracket[0] < bracket[1])

@@ -1,4 +1,8 @@
-"""The loops that make the tables of `interp`."""
+"""The loops that make the lookup tables of `interp`, from a quantile map's quantiles.
+
+They run once for a map, and are scalar. They are kernels all the same, since a wide table has a
+thousand knots for each of thousands of features. `_compile/interpolation.py` reads the result.
+"""
 
 from __future__ import annotations
 
@@ -144,6 +148,7 @@ def index_knots(depth: int) -> Loop:
             knots[count] = knots[count - 1]
             while used > 1 and knots[used - 2] == knots[count]:
                 used -= 1
+            # Buckets are even within the knots' interquartile range, and widen beyond it.
             middle, width = knots[used // 2], knots[3 * used // 4] - knots[used // 4]
             width = width if width > 0 else knots[used - 1] - knots[0]
             width = min(width, 1e300) if width > 1e-300 else 1e-300

@@ -1,8 +1,16 @@
 """A vectorised quicksort and quickselect, for use inside kernels (Bramas, 2017).
 
 They work in place on an array of float keys, and on any array of integer tags of the same width,
-which move with them. No byte outside the arrays is touched. Short ranges are sorted in registers,
-by Batcher's networks (1968). An *item* is a vector of keys, and perhaps one of their tags.
+which move with them. An *item* is a vector of keys, and perhaps one of their tags. No byte outside
+the arrays is touched.
+
+A partition first takes both ends of its range into registers. That makes room to write whole
+vectors at either end, with no branch: the low lanes to the left, and the high ones to the right.
+
+    | low keys | room | unread ... | room | high keys |
+
+Short ranges are sorted in registers, by Batcher's networks (1968). Pivots come from pseudo-random
+places, and ties with a pivot are set aside, so no ordinary pattern takes quadratic time.
 """
 
 from __future__ import annotations
@@ -33,13 +41,17 @@ from fastscale._kernels.order.loops import comparators
 Keyed: TypeAlias = list[Vec]
 #: The strides ahead that a partition asks for. The CPU follows its two ends too late.
 _LEAD = 6
+#: Knuth's linear congruential generator, whose high bits pick the places of pivots.
+_MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407
+#: The most ranges that wait. The shorter side goes first, so there is about one for each halving.
+_MOST_PENDING = 128
 
 
 class Sorter:
     def __init__(self, keys: Buffer, tags: Buffer | None = None) -> None:
         self.keys, self.arrays = keys, [keys] if tags is None else [keys, tags]
         self.lanes = register_lanes(keys.itemsize)
-        #: The most vectors that are sorted in registers.
+        #: The most items that are sorted in registers. They fill half of those of AVX-512.
         self.held = 16 // len(self.arrays)
 
     def _load(self, start: Vec, count: Vec | None = None) -> Keyed:
@@ -66,12 +78,8 @@ class Sorter:
             lows = count_of(low)
             self._store(left, [to_front(x, low) for x in item])
             self._store(right - lanes, [to_back(x, high) for x in item])
-            written.set(
-                [
-                    left + lows,
-                    right + lows - (lanes if at is None or at.count is None else at.count),
-                ]
-            )
+            highs = -lows + (lanes if at is None or at.count is None else at.count)
+            written.set([left + lows, right - highs])
 
         even = start + stride + ((stop - start) & (stride - 1))
         for at in vectors(start + stride, even, lanes):
@@ -98,16 +106,11 @@ class Sorter:
     def _finish(self, start: Vec, length: Vec) -> None:
         """Sort at most `held` vectors, padded with infinity to a power of two."""
         for size in (1 << k for k in range(1, self.held.bit_length())):
-            whole = size // 2 * (size > 2)
+            whole = size // 2 if size > 2 else 0  # So many vectors are sure to be full.
             with when((length > max(whole * self.lanes, 1)) & (length <= size * self.lanes)):
-                spots = [
-                    Lanes(
-                        start + k * self.lanes,
-                        None if k < whole else length - k * self.lanes,
-                        self.lanes,
-                    )
-                    for k in range(size)
-                ]
+                offsets = range(0, size * self.lanes, self.lanes)
+                spots = [Lanes(start + k, length - k, self.lanes) for k in offsets]
+                spots[:whole] = [at.whole() for at in spots[:whole]]
                 items = [self._load(at.start, at.count) for at in spots]
                 for at, item in zip(spots[whole:], items[whole:], strict=True):
                     item[0] = where(at.mask(), item[0], np.inf)
@@ -118,7 +121,7 @@ class Sorter:
         """Return the median of some medians of three, from places that no pattern can predict."""
 
         def drawn() -> Vec:
-            seed.set(seed.get() * 6364136223846793005 + 1442695040888963407)
+            seed.set(seed.get() * _MULTIPLIER + _INCREMENT)
             room = (stop - start - self.lanes).to(self.keys.element)
             offset = ((seed.get() >> 48).to(room.element) * 2.0**-16 * room).to(INT64)
             return self._load(start + offset)[0]
@@ -129,9 +132,23 @@ class Sorter:
         medians = [[median(drawn(), drawn(), drawn())] for _ in range(2)]
         return sorted_items(medians)[1][0].shuffle([0] * self.lanes)
 
+    def _split(self, start: Vec, stop: Vec, pivot: Vec) -> tuple[Vec, Vec]:
+        """Partition around a pivot. Return where the low side ends, and where the high one starts.
+
+        Keys that equal the pivot go low. If no key is then high, a second turn puts them last, and
+        they are done with. The turns are a loop, so that the partition is emitted only once.
+        """
+        low_end, high_start = Variable(stop), Variable(stop)
+        for turn in for_range(0, stop.like(2)):
+            with when(low_end.get().equals(stop)):
+                tie = where(turn > 0, np.nan, pivot)
+                low_end.set(self.partition(start, stop, lambda x: (x < pivot) | (x <= tie)))  # noqa: B023
+                high_start.set(where(turn > 0, stop, low_end.get()))
+        return low_end.get(), high_start.get()
+
     def order(self, length: Vec, is_wanted: Callable[[Vec, Vec], Vec] | None = None) -> None:
         """Sort keys that are not NaN, or with tags +inf. Ranges that are not wanted may stay."""
-        pending = Buffer.local(length.builder, INT64, 128, 2)
+        pending = Buffer.local(length.builder, INT64, _MOST_PENDING, 2)
         depth, seed = Variable(length.like(0)), Variable(length)
 
         def push(start: Vec, stop: Vec) -> None:
@@ -139,9 +156,8 @@ class Sorter:
             pending.set_item(top, 0, value=start)
             pending.set_item(top, 1, value=stop)
             is_work = stop - start > 1
-            depth.set(
-                where(is_work & is_wanted(start, stop) if is_wanted else is_work, top + 1, top)
-            )
+            is_work = is_work & is_wanted(start, stop) if is_wanted else is_work
+            depth.set(where(is_work, top + 1, top))
 
         push(length.like(0), length)
         for _ in while_loop(lambda: depth.get() > 0):
@@ -149,14 +165,7 @@ class Sorter:
             start, stop = pending.item(top, 0), pending.item(top, 1)
             self._finish(start, stop - start)
             with when(stop - start > self.held * self.lanes):
-                pivot, middle = self._pivot(start, stop, seed), Variables(stop, stop)
-                # If no key is above the pivot, those that equal it go last, and are done with.
-                for attempt in for_range(0, top.like(2)):
-                    with when(middle.get()[0].equals(stop)):
-                        tie = where(attempt > 0, np.nan, pivot)
-                        end = self.partition(start, stop, lambda x: (x < pivot) | (x <= tie))  # noqa: B023
-                        middle.set([end, where(attempt > 0, stop, end)])
-                low_end, high_start = middle.get()
+                low_end, high_start = self._split(start, stop, self._pivot(start, stop, seed))
                 # The shorter side comes off first, which bounds the depth by the log of the length.
                 is_low_longer = low_end - start > stop - high_start
                 for takes_low in is_low_longer, ~is_low_longer:
@@ -239,9 +248,11 @@ def sorted_items(items: list[Keyed]) -> list[Keyed]:
         items[i], items[j] = _ordered(items[i], items[j])
     for level in range(lanes.bit_length() - 1):
         for i in range(count // 2):
-            items[i], items[~i] = _order_lanes(items[i], items[~i], 1 << level, (2 << level) - 1)
+            items[i], items[-1 - i] = _order_lanes(
+                items[i], items[-1 - i], 1 << level, (2 << level) - 1
+            )
             for lower in reversed(range(level)):
-                items[i], items[~i] = _order_lanes(items[i], items[~i], 1 << lower)
+                items[i], items[-1 - i] = _order_lanes(items[i], items[-1 - i], 1 << lower)
         for gap in (count >> k for k in range(1, count.bit_length())):
             for i in (i for i in range(count) if not i & gap):
                 items[i], items[i + gap] = _ordered(items[i], items[i + gap])

@@ -1,4 +1,8 @@
-"""The loop that gives each value what its rank earns. Tied values share the mean of theirs."""
+"""The loop that gives each value what its rank earns. Tied values share the mean of theirs.
+
+It walks a sorted feature, and writes each result to the position that the value came from. Where
+the next vector of values has no ties, all its results are worked out at once.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +17,7 @@ from fastscale._compile.simd import DOUBLE, INT64, Vec
 from fastscale._expr.statistics import probability
 from fastscale._types import Array, DType
 
+#: The untied values that are done at once.
 _LANES = 8
 
 

@@ -1,4 +1,8 @@
-"""The loops that sort or select, and those that read quantiles off the result."""
+"""The loops that sort or select, and those that read quantiles off the result.
+
+Selection is the quicksort, which skips each range that holds no wanted rank. Short columns take a
+sorting network instead, which has no branches and so sorts a different feature in each lane.
+"""
 
 from __future__ import annotations
 
@@ -22,6 +26,7 @@ MOST_SELECTED = 16
 
 
 def holds_any(ranks: Buffer, start: Vec, stop: Vec) -> Vec:
+    """Tell whether a range holds a wanted rank. With none, or too many, every range is wanted."""
     count = ranks.shape[0]
     is_held = Variable((count > MOST_SELECTED) | count.equals(0))
     for k in for_range(0, minimum(count, MOST_SELECTED)):
@@ -95,6 +100,7 @@ def sort_columns(source: DType, target: DType) -> Loop:
     return python_loop(loop, array_type(source, 2), array_type(target, 2), array_type(np.int64, 2))
 
 
+#: The sorted columns whose quantiles are read off at a time.
 _LANES = 8
 
 
@@ -119,9 +125,8 @@ def _from_runs(
         count, has_infinity = _select(runs.without(0, f), numerators, denominator, stepwise)
         infinite.include(has_infinity)
         for k in for_range(0, numerators.shape[0]):
-            *ranks, fraction = emit(
-                locate, count.to(DOUBLE), numerators.item(k), denominator, stepwise
-            )
+            method = numerators.item(k), denominator, stepwise
+            *ranks, fraction = emit(locate, count.to(DOUBLE), *method)
             low, high = (runs.number(f, rank.to(INT64)) for rank in ranks)
             out.set_item(k, f, value=emit(interpolate, count.to(DOUBLE), low, high, fraction)[0])
     return infinite.get()
@@ -133,24 +138,18 @@ def _from_sorted_columns(
     (length, features), infinite = x.shape, false_so_far(x.shape[0])
     for at in vectors(0, features, _LANES):
         last = x.load(length - 1, at=at)
-        is_full, ends = ~(~is_number(last)).any(), Variables(length.to(DOUBLE).splat(_LANES), last)
+        is_full, ends = is_number(last).all(), Variables(length.to(DOUBLE).splat(_LANES), last)
         with when(~is_full):
             ends.set([last.like(0), last])
             for r in for_range(0, length):
                 (count, last), value = ends.get(), x.load(r, at=at)
-                ends.set(
-                    [
-                        where(is_number(value), count + 1, count),
-                        where(is_number(value), value, last),
-                    ]
-                )
+                is_observed = is_number(value)
+                ends.set([where(is_observed, count + 1, count), where(is_observed, value, last)])
         count, last = ends.get()
         infinite.include((is_infinite(x.load(0, at=at)) | is_infinite(last)).any())
         for k in for_range(0, numerators.shape[0]):
-            method = (
-                number.splat(_LANES) for number in (numerators.item(k), denominator, stepwise)
-            )
-            *ranks, fraction = emit(locate, count, *method)
+            method = numerators.item(k), denominator, stepwise
+            *ranks, fraction = emit(locate, count, *(number.splat(_LANES) for number in method))
             # Without gaps, the first lane's ranks serve them all.
             found = Variables(*(x.load(rank.first().to(INT64), at=at) for rank in ranks))
             with when(~is_full):

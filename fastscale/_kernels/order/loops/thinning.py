@@ -1,4 +1,8 @@
-"""The loop that sorts short strata of each feature, and keeps some values of each."""
+"""The loop that sorts short strata of each feature, and keeps every few values of each.
+
+This is the sampler of a quantile sketch. A stratum fits the registers, so sorting it touches no
+memory, and every t-th of its sorted values stands for it far better than t random ones would.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""The loops of weighted quantiles. Weights are integers here, so that their sums are exact."""
+"""The loops of weighted quantiles.
+
+Weights are turned into integers here, so that their sums are exact in any order, and a result does
+not depend on the threads. Selection is the usual quicksort, which carries each weight along as a
+tag, and skips each range whose weight holds no wanted share.
+"""
 
 from __future__ import annotations
 
@@ -52,7 +57,7 @@ def _sum(weights: Buffer, start: Vec, stop: Vec) -> Vec:
 
 
 def _select(keys: Buffer, tags: Buffer, count: Vec, before: Buffer, wanted: Buffer) -> None:
-    """Sort the ranges whose weights reach into a wanted span.
+    """Sort the ranges whose weights reach into a wanted interval.
 
     `before` has the weight before each end of a range so far, and -1 elsewhere.
     """
@@ -98,28 +103,29 @@ def _collect(run: Buffer, weights: Buffer, keys: Buffer, tags: Buffer) -> tuple[
         x, weight = at.padded(run.load(at=at)), weights.load(at=at)
         count, finite, total, infinite = state.get()
         counts = is_number(x) & (weight > 0)
-        whole = where(counts, _truncated(weight * factor * (factor * TOTAL_WEIGHT)) + 1, 0)
+        integers = where(counts, _truncated(weight * factor * (factor * TOTAL_WEIGHT)) + 1, 0)
         is_kept = counts & (x < np.inf)
-        for room, item in (keys, x), (tags, whole):
+        for room, item in (keys, x), (tags, integers):
             room.store(at=Lanes(count, None, lanes), value=to_front(item, is_kept))
-        finite += where(is_kept, whole, 0)
-        state.set([count + count_of(is_kept), finite, total + whole, infinite | is_infinite(x)])
+        finite += where(is_kept, integers, 0)
+        state.set([count + count_of(is_kept), finite, total + integers, infinite | is_infinite(x)])
     count, finite, total, infinite = state.get()
     return count, finite.fold(Vec.__add__), total.fold(Vec.__add__), infinite.any()
 
 
-def _advance(tags: Buffer, count: Vec, weight: Vec, reached: Variables) -> None:
+def _advance(tags: Buffer, count: Vec, weight: Vec, place: Variable, passed: Variable) -> None:
     """Move a place, and the weight before it, on to the first value that reaches some weight."""
     ahead = Variable(weight)
 
     def falls_short(stride: int) -> Vec:
-        j, passed = reached.get()
-        ahead.set(passed + _sum(tags, j, minimum(j + stride, count)))
+        j = place.get()
+        ahead.set(passed.get() + _sum(tags, j, minimum(j + stride, count)))
         return (j + stride <= count) & (ahead.get() < weight)
 
     for stride in _SKIPPED, 1:
         for _ in while_loop(functools.partial(falls_short, stride)):
-            reached.set([reached.get()[0] + stride, ahead.get()])
+            place.add(stride)
+            passed.set(ahead.get())
 
 
 def select_weighted(source: DType) -> Loop:
@@ -154,10 +160,10 @@ def select_weighted(source: DType) -> Loop:
             _select(keys, tags, count, before, wanted)
             beyond = where(total > 0, total.to(DOUBLE).like(np.inf), np.nan)
             for side in for_range(0, f.like(2)):
-                reached = Variables(f.like(0), f.like(0))
+                place, passed = Variable(f.like(0)), Variable(f.like(0))
                 for k in for_range(0, q.shape[0]):
-                    _advance(tags, count, wanted.item(k, side) + side, reached)
-                    j, _ = reached.get()
+                    _advance(tags, count, wanted.item(k, side) + side, place, passed)
+                    j = place.get()
                     out.set_item(side, k, f, value=where(j < count, keys.item(j), beyond))
         return has_infinity.get()
 
@@ -206,7 +212,10 @@ def filter_weighted(dtype: DType, with_ties: bool) -> Loop:
 
         def through_bracket(f: Vec, w: Vec, start: Vec, stop: Vec) -> None:
             low, high = (edges.item(f, w, side).to(runs.element).splat(lanes) for side in (0, 1))
-            used, tallies = Variable(zero), Variables(*[zero.splat(lanes)] * (1 + 2 * with_ties))
+            used, counters = (
+                Variable(zero),
+                Variables(*[zero.splat(lanes)] * (3 if with_ties else 1)),
+            )
             positions = Variable(zero.to(kinds[1]).splat(lanes).counting())
 
             def take(x: Vec, weight: Vec) -> None:
@@ -216,8 +225,8 @@ def filter_weighted(dtype: DType, with_ties: bool) -> Loop:
                 for buffer, item in zip(scratch, (x, places), strict=True):
                     buffer.store(at=Lanes(count, None, lanes), value=to_front(item, inside))
                 used.set(count + count_of(inside))
-                pairs = zip(tallies.get(), (x <= low, x.equals(low), x.equals(high)), strict=False)
-                tallies.set([tally + where(counts, weight, 0) for tally, counts in pairs])
+                pairs = zip(counters.get(), (x <= low, x.equals(low), x.equals(high)), strict=False)
+                counters.set([counter + where(counts, weight, 0) for counter, counts in pairs])
 
             # As in `filter_runs`, a whole stride is read before any store.
             stride = 4 * lanes
@@ -229,8 +238,8 @@ def filter_weighted(dtype: DType, with_ties: bool) -> Loop:
                     take(*item)
             for at in vectors(even, stop, lanes):
                 take(*load(f, at))
-            for k, tally in enumerate(tallies.get()):
-                sums.set_item(f, w, k, value=sums.item(f, w, k) + tally.fold(Vec.__add__))
+            for k, counter in enumerate(counters.get()):
+                sums.set_item(f, w, k, value=sums.item(f, w, k) + counter.fold(Vec.__add__))
             to = filled.add_atomically(f, w, value=(count := used.get()))
             with when(to + count <= kept[0].shape[2]):
                 for j in for_range(0, count):

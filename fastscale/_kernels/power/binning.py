@@ -1,4 +1,9 @@
-"""Binning."""
+"""Condensing features into weighted points, a block at a time.
+
+A sample of each block chooses how fine its bins are, and the kernel turns each bin into two points.
+The points of several blocks are pooled by binning them again, with their weights. So memory stays
+bounded, and profiles merge.
+"""
 
 from __future__ import annotations
 
@@ -37,9 +42,9 @@ class _Grain(NamedTuple):
 
 #: That of a profile, and that at which a search for lambda starts.
 _FINE, _ROUGH = _Grain(768, 49), _Grain(48, 51)
-#: Values that choose the width of a piece's bins.
+#: Values that choose the width of a block's bins.
 _SAMPLE = 2048
-#: Pieces that pile up during a pass before they are condensed together.
+#: Blocks whose points pile up during a pass before they are condensed together.
 _PILE = 16
 #: Room for a whole vector behind the last value.
 _SPARE = 16
@@ -80,7 +85,8 @@ def _condensed(
         if not is_full.any():
             return ends, (points, masses)
         # The sample missed many bins. Those that filled the table are a better one.
-        room *= 4 if (shifts[is_full] == grain.coarsest).any() else 1
+        if (shifts[is_full] == grain.coarsest).any():
+            room *= 4
         coarser = np.maximum(_shifts(points, grain), shifts + 1).clip(max=grain.coarsest)
         shifts = np.where(is_full, coarser, shifts)
 
@@ -90,12 +96,12 @@ def _binned(
 ) -> tuple[Array, Points, Array]:
     """Return the extrema, the points and weights, and which rows had more bins than room."""
     features, in_columns = len(rows), rows.strides[1] != rows.itemsize
-    tables = BINNED_FEATURES if in_columns else 1
-    tile = BINNED_FEATURES * in_columns, BINNED_VALUES + _SPARE
+    hash_tables = BINNED_FEATURES if in_columns else 1
+    tile = BINNED_FEATURES if in_columns else 0, BINNED_VALUES + _SPARE
     space = (
-        np.empty((tables, (2 << room.bit_length()) + 1), np.uint16),
-        np.empty((tables, 1 + room), np.int64),
-        aligned_empty((tables, 4 * (1 + room)), (2, 1), FLOAT64),
+        np.empty((hash_tables, (2 << room.bit_length()) + 1), np.uint16),
+        np.empty((hash_tables, 1 + room), np.int64),
+        aligned_empty((hash_tables, 4 * (1 + room)), (2, 1), FLOAT64),
         aligned_empty(tile, (2, 1), FLOAT32 if rows.dtype == FLOAT32 else FLOAT64),
         np.empty(features, np.int64),
     )
@@ -110,7 +116,7 @@ def _binned(
 def pooled_points(pile: list[Points]) -> Points:
     if len(pile) == 1 and pile[0][0].shape[1] <= 2 * _FINE.bins:
         return pile[0]
-    points, weights = (np.concatenate(tables, axis=1) for tables in zip(*pile, strict=True))
+    points, weights = (np.concatenate(arrays, axis=1) for arrays in zip(*pile, strict=True))
     return _condensed(points, weights, _SAMPLE, _FINE)[1]
 
 

@@ -58,11 +58,17 @@ _AHEAD = 32
 _WIDE_BINS = 45
 #: The edge of bin 0, which takes missing values and so spares the loop a branch. It is a NaN.
 _MISSING = -1
-_GOLDEN = 0x61C8864680B583EB  # Spreads consecutive keys evenly (Fibonacci hashing).
+#: From the golden ratio. A product with it spreads consecutive keys evenly (Fibonacci hashing).
+_GOLDEN = 0x61C8864680B583EB
 
 
 class _Bins:
-    """One feature's bins, numbered from 1 as they are met. A slot holds a number, or 0."""
+    """One feature's bins, numbered from 1 as they are met.
+
+    slots:  a hash table from a bin's edge to its number, or 0 where it is empty
+    edges:  for each number, the bits of the least value of that bin
+    sums:   for each number, the count and the three power sums of the offsets from that edge
+    """
 
     def __init__(self, tables: Sequence[Buffer], table: Vec, shift: Vec, room: Vec) -> None:
         slots, edges, self._sums = (array.without(0, table) for array in tables)
@@ -90,16 +96,15 @@ class _Bins:
         """Return each value's edge, the first slot to look in, and its offset from the edge."""
         shift, size = self._shift.splat(x.lanes), self._size.splat(x.lanes)
         bits = (x + 0.0).view()  # This turns -0.0 into 0.0.
-        edge = (key := bits >> shift) << shift
-        slot = Variable((key ^ where(edge < 0, size >> 1, 0)) & (size - 1))  # A half for a sign.
+        key = bits >> shift
+        edge = key << shift
+        # Wide bins are neighbours, and get neighbouring slots, with one half for each sign.
+        slot = Variable((key ^ where(edge < 0, size >> 1, 0)) & (size - 1))
         with when(self._shift < _WIDE_BINS):
-            slot.set((key * _GOLDEN >> 32) * size >> 32)
+            slot.set(((key * _GOLDEN) >> 32) * size >> 32)  # The hash's share of the size.
         is_observed = is_number(x)
-        return (
-            where(is_observed, edge, _MISSING),
-            where(is_observed, slot.get(), size),
-            as_float(bits - edge),
-        )
+        first = where(is_observed, slot.get(), size)
+        return where(is_observed, edge, _MISSING), first, as_float(bits - edge)
 
     def _find(self, edge: Vec, first: Vec, count: Variable) -> Vec:
         """Return the number of an edge's bin, which may be new. Past the room, that is 0."""
@@ -122,10 +127,8 @@ class _Bins:
     def add(self, x: Buffer, weights: Any, length: Vec, count: Variable, ends: Variables) -> None:
         """Add values. `count` is the number of bins, and passes the room if that runs out."""
         lanes = register_lanes(8)
-        edges, slots, powers = (
-            Buffer.local(x.builder, element, each * _BATCH)
-            for element, each in ((INT64, 1), (INT32, 1), (DOUBLE, 4))
-        )
+        edges, slots = (Buffer.local(x.builder, element, _BATCH) for element in (INT64, INT32))
+        powers = Buffer.local(x.builder, DOUBLE, 4 * _BATCH)
         for start in for_range(0, length, _BATCH):
             batch = where(count.get() > self._room, 0, minimum(length - start, _BATCH))
             for at in vectors(0, batch, lanes):
@@ -249,12 +252,12 @@ def choose_shifts(dtype: DType) -> Loop:
                 before, after = ((ordered.number(f, k) + 0.0).view() for k in (j - 1, j))
                 zeros = leading_zeros(before ^ after)
                 counts.set_item(zeros, value=counts.item(zeros) + 1)
-            state = Variables(f.like(0), f.like(0))
+            parted, shift = Variable(f.like(0)), Variable(f.like(0))
             for zeros in for_range(0, f.like(64)):
-                parted, shift = state.get()
-                parted += counts.item(zeros)
-                state.set([parted, where((parted >= bins) & shift.equals(0), 64 - zeros, shift)])
-            shifts.set_item(f, value=state.get()[1])
+                parted.add(counts.item(zeros))
+                with when((parted.get() >= bins) & shift.get().equals(0)):
+                    shift.set(64 - zeros)
+            shifts.set_item(f, value=shift.get())
 
     integers = array_type(np.int64, 1)
     return vector_loop(loop, array_type(dtype, 2), types.int64, integers, integers)

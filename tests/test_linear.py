@@ -1,6 +1,7 @@
 """The linear scalers against plain oracles, and the contract's properties."""
 
 import dataclasses
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -255,7 +256,10 @@ def test_every_float16_is_read_and_rounded_as_numpy_does(where):
     assert_array_equal(identity.transform(X, dtype=np.float32), X.astype(np.float32))
     with np.errstate(over="ignore", invalid="ignore"):
         between = X.astype(np.float32) * np.float32(1 + 2**-11)
-        assert_array_equal(identity.transform(between, dtype=np.float16), between.astype("f2"))
+        overflows = np.isinf(between.astype("f2")).any()
+        with pytest.warns(RuntimeWarning, match="overflow float16") if overflows else nullcontext():
+            rounded = identity.transform(between, dtype=np.float16)
+        assert_array_equal(rounded, between.astype("f2"))
 
 
 @pytest.mark.parametrize("order", "CF")

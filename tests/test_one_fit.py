@@ -25,6 +25,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import fastscale as fs
+from fastscale.estimators.versions import VERSION
 from tests.engines import RUNNERS, each_of, selected
 from tests.support import KINDS, as_pandas
 
@@ -256,9 +257,14 @@ def on_both_sides(call, estimator):
 
 def fitted_scaler(name, dtype, is_patched):
     X = (awkward_loans() + 0.5 * (name == "box-cox")).astype(dtype)
-    X = X[:, np.ptp(X[:ROWS], axis=0) > 0] if name == "box-cox" else X  # SciPy refuses a constant.
     fs.patch_sklearn() if is_patched else fs.unpatch_sklearn()
     with warnings.catch_warnings(action="ignore"):
+        if name == "box-cox":  # SciPy refuses a constant.
+            X = X[:, np.ptp(X[:ROWS], axis=0) > 0]
+        if "yeo" in name and dtype == "f4" and not is_patched and VERSION < (1, 7):
+            X = np.delete(
+                X, [-19, -4], axis=1
+            )  # Its search for lambda fails on these large values.
         return SCALERS[name]().fit(X[:ROWS]), X
 
 

@@ -115,9 +115,9 @@ def callbacks(
     estimator: Any, method: str, X: object, y: object, weights: object, params: dict[str, Any]
 ) -> Iterator[None]:
     """Call an estimator's callbacks around a fit, with the metadata that they get."""
+    refuse_new_arguments(params)  # Before 1.9, only such arguments lead here.
     from sklearn.callback._callback_support import callback_management_context
 
-    refuse_new_arguments(params)
     at_begin = at_end = {"sample_weight": weights}
     if VERSION >= (1, 10):
         from sklearn.utils import metadata_routing as routing

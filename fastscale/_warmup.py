@@ -57,7 +57,8 @@ METHODS: dict[str, type[Method[Map]]] = {
 def _usual_calls(kind: type[Method[Map]], X: Array) -> None:
     """Make the one-shot call, the fit, the map and its inverse, and what the estimator adds."""
     for options in kind.variants:
-        (method := kind(**options)).apply(X, 0, None, None, NEW)
+        method = kind(**options)
+        method.apply(X, 0, None, None, NEW)
         fitted = method.fit(X)
         fitted.inverse_transform(fitted.transform(X))
         if isinstance(method, LinearMethod):
@@ -71,8 +72,10 @@ def _usual_calls(kind: type[Method[Map]], X: Array) -> None:
 def _further_calls(kind: type[Method[Map]], X: Array) -> None:
     """Scale in place, and fit on batches, with weights and within groups."""
     for options in kind.variants:
-        (method := kind(**options)).apply(X.copy("K"), 0, None, None, Output(copy=False))
-    (method := kind()).fit(iter([X, X]))
+        method = kind(**options)
+        method.apply(X.copy("K"), 0, None, None, Output(copy=False))
+    method = kind()
+    method.fit(iter([X, X]))
     if method.takes_weights:
         method.fit(X, weights=np.ones(len(X)))
 

@@ -19,7 +19,7 @@ from astropy.utils.masked import Masked
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastscale as fs
-from fastscale._inputs.arrays import StoreCells
+from fastscale._inputs.stores import StoreCells
 from tests.support import FITS, ORACLES, extra_memory, run_python, set_limit
 
 pytestmark = pytest.mark.filterwarnings("ignore:n_quantiles")

@@ -14,7 +14,7 @@ from scipy import sparse
 from sklearn import preprocessing
 
 import fastscale as fs
-from fastscale._inputs.arrays import StoreCells
+from fastscale._inputs.stores import StoreCells
 from fastscale._kernels.dense.computed import Computed
 from tests.support import KINDS, ORACLES, as_pandas, extra_memory, set_limit
 

@@ -13,6 +13,7 @@ from fastscale._errors import ParameterError, check_choice, check_flags, warn
 from fastscale._inputs.reading import read_data
 from fastscale._inputs.weights import looked_up_weights, weighted
 from fastscale._inputs.xarray import like_quantiles
+from fastscale._kernels import limits
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.dense.layout import Block
 from fastscale._kernels.order.ranking import assign
@@ -187,7 +188,9 @@ class Distribution(NamedTuple):
 
 
 def _blocks(data: Dense) -> Sequence[Block]:
-    return data.feature_blocks(min(max(data.size // 32, 1 << 15), 1 << 18))
+    return data.feature_blocks(
+        min(max(data.size // 32, 2 * limits.LEAST_COPY), limits.LARGEST_COPY)
+    )
 
 
 def _mean_distribution(data: Dense) -> Distribution:
@@ -202,11 +205,7 @@ def _mean_distribution(data: Dense) -> Distribution:
             runs, count = runs[count > 0], count[count > 0]
         if (is_short := count < data.length).any():
             runs = runs.astype(np.float64, copy=False)
-            q = (
-                Probabilities.evenly(data.length)
-                if data.length > 1
-                else Probabilities(np.array([0.5]))
-            )
+            q = Probabilities.evenly(data.length) if data.length > 1 else Probabilities.of(0.5)
             runs[is_short] = q.quantiles(count[is_short], functools.partial(pick, runs[is_short])).T
         mean = runs.sum(axis=0, dtype=np.float64) / len(runs)
         if np.isinf(mean).any():

@@ -102,14 +102,8 @@ def boxcox(
     result, lambdas = _with_limited_lambda("box-cox", data, profile, best, output_of(out, dtype))
     if alpha is None:
         return result, lambdas
-    return (
-        result,
-        lambdas,
-        tuple(
-            end.reshape(profile.shape)[()]
-            for end in _interval(likelihood, np.ravel(lambdas), alpha)
-        ),
-    )
+    ends = _interval(likelihood, np.ravel(lambdas), alpha)
+    return result, lambdas, tuple(end.reshape(profile.shape)[()] for end in ends)
 
 
 def inv_boxcox(
@@ -289,10 +283,8 @@ def _at_lambda(
         lambdas, ndim = as_floats(lmbda, "lmbda"), len(data.shape)
         if lambdas.ndim <= ndim:
             check_aligned(lmbda, data_axes(data, range(ndim - lambdas.ndim, ndim)), "lmbda")
-        if (
-            not data.is_lazy
-            and (shape := np.broadcast_shapes(data.shape, lambdas.shape)) != data.shape
-        ):
+        shape = data.shape if data.is_lazy else np.broadcast_shapes(data.shape, lambdas.shape)
+        if shape != data.shape:
             x = np.broadcast_to(x, shape)
         lambdas = lambdas.reshape((1,) * (dimensions_of(x) - lambdas.ndim) + lambdas.shape)
         data = read_data(x, [a for a, n in enumerate(lambdas.shape) if n == 1], allow_empty=True)
@@ -308,11 +300,10 @@ def _at_lambda(
 def _write_into(
     fitted: PowerMap, inverse: bool, nan_policy: str | None, data: InMemory, out: Writable
 ) -> None:
-    if (
-        nan_policy == "raise"
-        and data.with_options(admits_infinity=True).extrema()[0].min() < data.length
-    ):
-        raise ValueError("The input contains nan values.")
+    if nan_policy == "raise":
+        count, _, _ = data.with_options(admits_infinity=True).extrema()
+        if count.min() < data.length:
+            raise ValueError("The input contains nan values.")
     if fitted._run(data, out, inverse=inverse) and inverse and np.isnan(plain(out)).any():
         warn(
             "Some values lie outside the image of the Box-Cox transform, and their inverse is NaN.",

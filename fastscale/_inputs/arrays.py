@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import math
 import numbers
-import os
 import sys
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,14 +13,13 @@ import numpy as np
 
 from fastscale._errors import ParameterError
 from fastscale._inputs.libraries import frame_library
+from fastscale._inputs.stores import StoreCells, common_chunks, is_store
 from fastscale._kernels.dense.array import Dense
-from fastscale._kernels.dense.chunks import STORED_FEATURES
-from fastscale._kernels.dense.layout import packed_strides
 from fastscale._kernels.dense.memory import check_form, is_same_view
 from fastscale._model.dtypes import check_numeric
 from fastscale._model.inputs import InMemory, Writer
 from fastscale._model.output import NEW, Output
-from fastscale._types import Array, Axis, Index, Writable
+from fastscale._types import Array, Axis, Writable
 
 #: The classes that `np.asarray` would strip of a mask or a unit.
 _MASKED, _CCD = ("astropy.utils.masked", "Masked"), ("astropy.nddata", "NDData")
@@ -109,7 +105,7 @@ def unwrapped(X: Any) -> tuple[Any, str | None]:
 
 
 def _holds_wrappers(items: Sequence[Any]) -> bool:
-    while (kinds := set(map(type, items))) & {list, tuple} and kinds <= {list, tuple}:
+    while (kinds := set(map(type, items))) and kinds <= {list, tuple}:
         items = list(itertools.chain.from_iterable(items))
     wrappers = tuple(_class(*where) for where in _WRAPPERS)
     if frame_library(next(iter(items), None)):
@@ -118,9 +114,8 @@ def _holds_wrappers(items: Sequence[Any]) -> bool:
             "transform each, pass iter(frames). Or join them into one frame."
         )
     for kind in kinds:
-        if hasattr(kind, "__getitem__") and not (
-            issubclass(kind, wrappers) or _is_array_like(kind)
-        ):
+        is_known = issubclass(kind, wrappers) or _is_array_like(kind)
+        if hasattr(kind, "__getitem__") and not is_known:
             raise _no_array(kind)
     return any(issubclass(kind, (*wrappers, _class("torch", "Tensor"))) for kind in kinds)
 
@@ -191,56 +186,3 @@ def _is_number_or_buffer(X: Any) -> bool:
     with contextlib.suppress(TypeError):
         return isinstance(X, numbers.Number) or memoryview(X) is not None
     return False
-
-
-def is_store(X: object) -> bool:
-    zarr, h5py = sys.modules.get("zarr"), sys.modules.get("h5py")
-    return bool((zarr and isinstance(X, zarr.Array)) or (h5py and isinstance(X, h5py.Dataset)))
-
-
-def _place(store: Any) -> object:
-    if not hasattr(store, "store_path"):
-        return getattr(store, "id", store)  # An HDF5 object has one, whichever handle opened it.
-    address = str(store.store_path)
-    return os.path.realpath(address[7:]) if address.startswith("file://") else address
-
-
-class StoreCells:
-    """A store's cells, for one thread at a time: two that write in one chunk would lose values."""
-
-    def __init__(self, store: Any) -> None:
-        self.store, self._lock = store, threading.Lock()
-        self.shape, self.dtype = store.shape, store.dtype
-        self.strides = packed_strides(self.shape, self.dtype.itemsize)
-        try:
-            self.chunks: tuple[int, ...] = store.chunks or (1,) * len(self.shape)
-            #: What a write replaces at the least: zarr rewrites the whole shard of a chunk.
-            self.shards: tuple[int, ...] = getattr(store, "shards", None) or self.chunks
-        except NotImplementedError as error:
-            raise ValueError(
-                "This zarr array has a rectilinear grid, whose chunks differ in size, and "
-                "fastscale needs a regular one. Read it into memory, or wrap it with Dask."
-            ) from error
-
-    def is_at(self, other: StoreCells) -> bool:
-        """Tell whether two handles lead to one array. zarr's own `==` compares contents."""
-        return type(self.store) is type(other.store) and _place(self.store) == _place(other.store)
-
-    def share_lock_with(self, other: StoreCells) -> None:
-        self._lock = other._lock
-
-    def __getitem__(self, where: Index) -> Array:
-        with self._lock:
-            return np.asarray(self.store[where])
-
-    def __setitem__(self, where: Index, values: Array) -> None:
-        with self._lock:
-            self.store[where] = values
-
-
-def common_chunks(
-    read: tuple[int, ...], written: tuple[int, ...], shape: tuple[int, ...]
-) -> tuple[int, ...]:
-    """Return chunks that split neither an input's nor an output's, or the output's if too large."""
-    both = tuple(min(math.lcm(a, b), n) for a, b, n in zip(read, written, shape, strict=True))
-    return both if math.prod(both) <= STORED_FEATURES else written

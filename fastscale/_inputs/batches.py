@@ -197,9 +197,11 @@ def read_together(
     errors: dict[int, Exception] = {}
 
     def pulled() -> Iterator[Any]:
-        while barrier.wait() >= 0 and current is not _END:
+        barrier.wait()  # The first batch is there.
+        while current is not _END:
             yield current
-            barrier.wait()
+            barrier.wait()  # All readers are done with it.
+            barrier.wait()  # The next one is there.
 
     def run(position: int) -> None:
         try:

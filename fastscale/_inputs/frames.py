@@ -131,10 +131,12 @@ class Frame(ArrayInput):
 
     def as_result(self, cells: Cells) -> Self:
         if self._library.keeps_array(self.frame, self.positions):
-            (data := self.alike(cells))._is_cut_as_one_array = True
+            data = self.alike(cells)
+            data._is_cut_as_one_array = True
             return data
         strides = packed_strides(self.shape[::-1], cells.dtype.itemsize)[::-1]
-        (data := copy.copy(self))._lay_out(cells, layout_of(self.shape, strides, cells.dtype, 0))
+        data = copy.copy(self)
+        data._lay_out(cells, layout_of(self.shape, strides, cells.dtype, 0))
         return data
 
     def in_kind(self, result: Any, keeps_nans: bool = True) -> Any:

@@ -178,6 +178,7 @@ def rows_of(given: Any, rows: slice) -> Any:
     """Return some rows of labels, times or weights, by position."""
     if isinstance(given, Mapping):
         return {name: rows_of(key, rows) for name, key in given.items()}
-    if (keys := keys_of(given))[0] is not given:
+    keys = keys_of(given)
+    if keys[0] is not given:  # It is a list of several.
         return [rows_of(key, rows) for key in keys]
     return given.iloc[rows] if PANDAS.owns(given, PANDAS.frames + PANDAS.series) else given[rows]

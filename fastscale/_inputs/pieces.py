@@ -139,10 +139,8 @@ class LazyFrame(RepeatableBatches, Data):
         keys, writer_of = self._positions[len(self._chosen) :], functools.cache(of_column)
 
         def task(feature: int, values: Any) -> Any:
-            name, writer = (
-                self._chosen[feature],
-                writer_of(feature) if len(values) else lambda *_: None,
-            )
+            name = self._chosen[feature]
+            writer = writer_of(feature) if len(values) else lambda *_: None
             if keys:
                 data = self._read_table(values.struct.unnest(), 0, [name], self.by)
                 return data.write(writer, output).to_series()

@@ -31,7 +31,8 @@ def is_sparse(X: object) -> bool:
 def _has_duplicates(matrix: Any) -> bool:
     minor = matrix.shape[matrix.format == "csr"]
     if minor > matrix.nnz:  # The kernel takes memory for each index, and sorting for each value.
-        (summed := matrix.copy()).sum_duplicates()
+        summed = matrix.copy()
+        summed.sum_duplicates()
         return bool(summed.nnz < matrix.nnz)
     loop = find_duplicates_kernel(matrix.indices.dtype)
     return bool(loop(matrix.indices, matrix.indptr.astype(np.int64), np.full(minor, -1)))

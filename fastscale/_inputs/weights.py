@@ -72,7 +72,8 @@ def _without_nan(data: Data, weights: Array, name: str) -> Array:
     """Only a missing value may have a missing weight."""
     data = data.in_memory(f"{name} contains NaN.")
     is_missing = np.isnan(weights)
-    if (lacking := data.run(_OBSERVED_WEIGHT, weights=is_missing.astype(float))[1][0] > 0).any():
+    lacking = data.run(_OBSERVED_WEIGHT, weights=is_missing.astype(float))[1][0] > 0
+    if lacking.any():
         raise ValueError(f"{name} contains NaN for an observed value of {data.name(lacking)}.")
     return np.where(is_missing, 0, weights)
 

@@ -83,7 +83,9 @@ class Log1pMap(_FixedMap):
 
 
 class Log1p(Method[Log1pMap]):
-    name, summary, admits_infinity, is_fixed = "log1p", Extrema, True, True
+    name, summary = "log1p", Extrema
+    admits_infinity = True
+    is_fixed = True
     largest_result = _LARGEST_LOG
 
     def learn(self, source: Measured) -> Log1pMap:
@@ -144,7 +146,9 @@ class AsinhMap(_FixedMap):
 
 
 class Asinh(Method[AsinhMap]):
-    name, summary, admits_infinity, is_fixed = "asinh", Extrema, True, True
+    name, summary = "asinh", Extrema
+    admits_infinity = True
+    is_fixed = True
     largest_result = _LARGEST_LOG
 
     def __init__(self, cofactor: float = 1.0) -> None:

@@ -135,7 +135,8 @@ class LogMap(Map):
 
 
 class Log(Method[LogMap]):
-    name, summary, sparse_refusal = "log", Extrema, "zero has no log"
+    name, summary = "log", Extrema
+    sparse_refusal = "zero has no log"
     variants = {}, {"shift": 1}
 
     def __init__(self, shift: ArrayLike = 0.0) -> None:

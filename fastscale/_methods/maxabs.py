@@ -23,7 +23,8 @@ def _attributes(min: Expr, max: Expr, spread: Expr) -> tuple[Expr, Expr]:
 
 
 class MaxAbs(LinearMethod):
-    name, summary, rules = "maxabs", Extrema, (Rule(_maxabs, LINEAR_ROWS),)
+    name, summary = "maxabs", Extrema
+    rules = (Rule(_maxabs, LINEAR_ROWS),)
     largest_result = 1.0
     attributes = Rule(_attributes, ("max_abs_", "scale_"))
 

@@ -14,6 +14,7 @@ def _mean_range(mean: Expr, mean_residual: Expr, min: Expr, max: Expr) -> tuple[
 
 
 class MeanRange(LinearMethod):
-    name, summary, rules = "mean_range", Moments, (Rule(_mean_range, LINEAR_ROWS),)
+    name, summary = "mean_range", Moments
+    rules = (Rule(_mean_range, LINEAR_ROWS),)
     sparse_refusal = "subtracting the mean would fill it"
     takes_weights, largest_result = True, 1.0

@@ -143,10 +143,8 @@ class _Round:
     """Steps of different columns. If they are many, those that are alike are fitted as one."""
 
     def __init__(self, steps: list[_Step], frame: AnyFrame) -> None:
-        dtypes, alike = (
-            frame.dtypes() if len(steps) > FEW_STEPS else {},
-            dict[Hashable, list[int]](),
-        )
+        dtypes = frame.dtypes() if len(steps) > FEW_STEPS else {}
+        alike = dict[Hashable, list[int]]()
         for position, step in enumerate(steps):
             key = (step.joining_key(), scaled_dtype(step.columns, dtypes)) if dtypes else position
             alike.setdefault(key, []).append(position)
@@ -263,7 +261,8 @@ def _of_batches(batches: Iterator[object], steps: Steps) -> list[Map]:
 
     def frames() -> Iterator[AnyFrame]:
         for batch in itertools.chain([first], batches):
-            (later := AnyFrame(batch)).check_choices(steps, tuple(counts), keys)
+            later = AnyFrame(batch)
+            later.check_choices(steps, tuple(counts), keys)
             yield later
 
     def fit(step: _Step, frames: Iterator[AnyFrame]) -> tuple[Map, object]:

@@ -52,7 +52,9 @@ _BY_RANGE, _BY_MAD = Rule(_robust, LINEAR_ROWS), Rule(_mad, LINEAR_ROWS)
 
 
 class Robust(LinearMethod):
-    name, summary, writes_by_stack, takes_weights = "robust", QuantileSketch, True, True
+    name, summary = "robust", QuantileSketch
+    writes_by_stack = True
+    takes_weights = True
     variants = {}, {"spread": "mad"}
 
     def __init__(
@@ -131,7 +133,8 @@ def _distances(center: Array, source: Any) -> Any:
     if isinstance(source, QuantileSketch):
         return source._distances_from(center)
     if isinstance(source, Sparse):
-        (source := copy.copy(source)).center = center
+        source = copy.copy(source)
+        source.center = center
         return source
     if isinstance(source, Dense):
         source = source.alike(Computed(source, [Stage(_DISTANCE, {"center": center})], FLOAT64))

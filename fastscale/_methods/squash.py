@@ -124,7 +124,9 @@ def _finite_part(data: InMemory) -> InMemory:
 
 
 class Squash(Method[SquashMap]):
-    name, summary, writes_by_stack, admits_infinity = "squash", QuantileSketch, True, True
+    name, summary = "squash", QuantileSketch
+    writes_by_stack = True
+    admits_infinity = True
     sparse_refusal, fits_sparse = "subtracting the median may fill it. Pass a dense out", True
 
     def __init__(

@@ -57,7 +57,8 @@ _LARGEST_SCORE = 64_000.0
 
 
 class Standard(LinearMethod):
-    name, summary, takes_weights = "standard", Moments, True
+    name, summary = "standard", Moments
+    takes_weights = True
     rules = *VARIANCE, SPREADS, _STANDARD
     attributes = Rule(_attributes, ("var_", "scale_"))
 

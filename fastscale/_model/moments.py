@@ -1,4 +1,9 @@
-"""The extrema and the moments: what each value adds, what the totals mean, and how two merge."""
+"""Extrema and moments as steps: what a value adds, what the totals mean, and how two merge.
+
+The variance takes one pass. A guess at the mean is subtracted from each value first, so the sum of
+squares does not cancel. In the rare case that the guess was far off, or that the values are too
+extreme to square, the pass is repeated with a better guess, or in a unit that is a power of two.
+"""
 
 from __future__ import annotations
 
@@ -193,7 +198,7 @@ MERGED_MOMENTS = Rule(_merged_moments, MOMENT_ROWS, REFUSED, rest=MOMENT_ROWS + 
 
 
 def _correction(count: Expr, ddof: Constant) -> tuple[Expr, Expr]:
-    # Weights that were meant to sum to ddof may pass it by their rounding.
+    # Weights that were meant to sum to ddof may pass it by their rounding, of up to 64 ulps.
     is_enough, finite = count > ddof * (1 + 2.0**-46), at_most(count, 1e300)
     correction = unless(abs(ddof) > 0, 1, finite / (finite - ddof))
     return where(rarely(~is_enough), np.nan, correction), ~is_enough & (count > 0)

@@ -24,7 +24,7 @@ from fastscale._patch.proxies import (
     normalize_as_sklearn,
     proxy_of,
 )
-from fastscale.estimators.conversion import overridden
+from fastscale.estimators.conversion import is_fitted_attribute, overridden
 from fastscale.estimators.versions import parameters_of, unknown_parameters
 
 #: The other methods that some call in scikit-learn.
@@ -63,7 +63,8 @@ def _version_obstacle(name: str, definition: object) -> str | None:
 @functools.cache
 def _hooks(base: type, name: str) -> set[str]:
     """Return what a subclass may override, counting on scikit-learn's method to call it."""
-    private = {n for n, member in vars(base).items() if n[0] == "_" != n[1] and callable(member)}
+    methods = (n for n, member in vars(base).items() if callable(member))
+    private = {n for n in methods if n.startswith("_") and not n.startswith("__")}
     return private | _ATTRIBUTE_HOOKS | {"get_feature_names_out", *_CALLS.get(name, ())}
 
 
@@ -71,9 +72,8 @@ def _hooks(base: type, name: str) -> set[str]:
 def _attribute_names(base: type) -> tuple[frozenset[str], frozenset[str]]:
     """Return the parameters of one of scikit-learn's classes, and the names that only ours has."""
     parameters = frozenset(parameters_of(base))
-    return parameters, frozenset(dir(PROXY_CLASSES[base.__name__])).difference(
-        dir(base), parameters
-    )
+    ours = frozenset(dir(PROXY_CLASSES[base.__name__]))
+    return parameters, ours.difference(dir(base), parameters)
 
 
 @functools.lru_cache(maxsize=256)
@@ -81,7 +81,7 @@ def _computed_attributes(cls: type, base: type) -> list[str]:
     """Return the parameters and fitted attributes that a subclass defines, as by a property."""
     added = set(dir(cls)).difference(dir(base))
     parameters, _ = _attribute_names(base)
-    return [n for n in added if n in parameters or n == "_scaler" or n[0] != "_" == n[-1]]
+    return [n for n in added if n in parameters or n == "_scaler" or is_fitted_attribute(n)]
 
 
 def _estimator_obstacle(estimator: Any, base: Any, name: str) -> str | None:

@@ -1,4 +1,9 @@
-"""Running several maps of the same columns of a frame in one pass."""
+"""Running several maps of the same columns of a frame in one pass.
+
+Neighbouring maps of a plan form a *chain*. Each block of the frame goes through all of them while
+it is in the cache, and each result is rounded as if it were stored. So no intermediate frame is
+made, and the bits are those of the maps one by one.
+"""
 
 from __future__ import annotations
 

@@ -122,9 +122,8 @@ class Map(Record, ABC):
             raise ColumnError(f"The map has no column {name!r}: it was not fitted on a frame.")
         if (position := self._positions.get(as_name(name))) is None:
             (position,) = positions_of((as_name(name),), self.names)  # It words the error.
-        return self._changed(
-            lambda array: array[..., position].copy(), names=None, columns=None
-        )._replaced(by=None, keys=key_names(self))
+        column = self._changed(lambda array: array[..., position].copy(), names=None, columns=None)
+        return column._replaced(by=None, keys=key_names(self))
 
     @functools.cached_property
     def _positions(self) -> dict[str | int, int]:
@@ -139,9 +138,8 @@ class Map(Record, ABC):
 
     def _side_by_side(self, others: Sequence[Self], *, axis: int, **fields: object) -> Self:
         if (pooled := self.pooled) is not None:
-            pooled = pooled._side_by_side(
-                [m.pooled for m in others if m.pooled], axis=axis, **fields
-            )
+            of_others = [other.pooled for other in others if other.pooled]
+            pooled = pooled._side_by_side(of_others, axis=axis, **fields)
         return super()._side_by_side(others, axis=axis, pooled=pooled, **fields)
 
     def _kind(self) -> Hashable:
@@ -209,12 +207,10 @@ class Map(Record, ABC):
     def _aligned_with(self, data: Data) -> Self:
         """Return the map with the order of an input's dimensions, and with its coordinates."""
         fitted, coords = self, self.coords
-        if (
-            self.dims
-            and data.dims
-            and (given := feature_dims(data)) != (dims := feature_dims(self))
-        ):
-            order = [dims.index(dim) - len(dims) for dim in given]
+        if self.dims and data.dims and feature_dims(data) != feature_dims(self):
+            dims = feature_dims(self)
+            # Axes count from the end, since groups or quantiles may stand before the features.
+            order = [dims.index(dim) - len(dims) for dim in feature_dims(data)]
             coords = coords and tuple(coords[a] for a in order)
             fitted = self._changed(
                 lambda array: np.moveaxis(array, order, sorted(order)),

@@ -19,7 +19,8 @@ from fastscale._records.base import public, record, statistic
 from fastscale._records.summary import Summary
 from fastscale._types import Array, Axis, ColumnsLike
 
-_MEASURING = [program(*moment_steps(weighted=w), kept=MOMENT_ROWS) for w in (False, True)]
+#: By whether there are weights.
+_MEASURING = {w: program(*moment_steps(weighted=w), kept=MOMENT_ROWS) for w in (False, True)}
 
 
 def weight_unit(weights: Array) -> float:

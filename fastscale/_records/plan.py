@@ -53,14 +53,14 @@ def joined_maps(maps: Sequence[Map], dtypes: dict[str | int, DType]) -> list[Map
         for fitted in map(maps.__getitem__, steps):
             dtype = scaled_dtype(fitted.columns or (), dtypes)
             dtypes.update(dict.fromkeys(fitted.columns or (), dtype))
-            alike.setdefault((fitted._kind(), dtype) if fitted.names else fitted, []).append(fitted)
+            # A map whose features are no columns joins no other, and is its own key.
+            key = (fitted._kind(), dtype) if fitted.names else fitted
+            alike.setdefault(key, []).append(fitted)
         for first, *others in alike.values():
             names = tuple(name for fitted in (first, *others) for name in fitted.columns or ())
-            joined.append(
-                first._side_by_side(others, axis=-1, names=names, columns=names)
-                if others
-                else first
-            )
+            if others:
+                first = first._side_by_side(others, axis=-1, names=names, columns=names)
+            joined.append(first)
     return joined
 
 
@@ -198,7 +198,8 @@ class Plan(Savable):
         schema = tuple(map(dtypes.get, self.columns))
         seen, joined = self._last_joined.get(inverse, ((), maps))
         if seen != schema:
-            self._last_joined[inverse] = schema, (joined := joined_maps(maps, dtypes))
+            joined = joined_maps(maps, dtypes)
+            self._last_joined[inverse] = schema, joined
         return joined
 
     @functools.cached_property

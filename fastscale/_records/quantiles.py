@@ -1,6 +1,8 @@
-"""Quantiles of any source.
+"""Quantiles of any source: an array, groups, a sparse matrix, a store, a sketch or a lazy input.
 
-Exact ones of data in pieces take a pass to sketch, perhaps some to narrow, and one to filter.
+Exact quantiles of data in pieces take several passes. The first makes a coarse sketch, which puts a
+bracket around each quantile. If the values inside would be too many to keep, further passes sketch
+only those, and narrow the brackets. The last pass keeps them, and selects from them.
 """
 
 from __future__ import annotations
@@ -27,6 +29,9 @@ from fastscale._records.sketch import Growing, QuantileSketch
 from fastscale._records.summary import Summary
 from fastscale._types import Array, Index
 
+#: A guess at the length of a chunk, where Dask does not know it.
+_USUAL_CHUNK = 250_000
+#: The largest rank error of a sketch that guides a pass. Its brackets keep 2% of the values each.
 _COARSEST_GUIDE = 0.01
 #: The features of a store whose sketches are held at once.
 _GUIDED_TOGETHER = 64
@@ -44,7 +49,7 @@ def _guide_chunk(
 
 def _lazy_quantiles(data: InPieces, q: Probabilities) -> Array:
     # As coarse as it takes to sample about one value in 16. Lengths may be unknown.
-    length = data.length if data.length > 0 else data.chunks * 250_000
+    length = data.length if data.length > 0 else data.chunks * _USUAL_CHUNK
     error = float(np.clip(np.sqrt(200 / length), data.finest_guide, _COARSEST_GUIDE))
     sketch = QuantileSketch._finished(
         data.summarize(functools.partial(_guide_chunk, error, data.chunks))
@@ -65,7 +70,8 @@ def _stored_quantiles(data: Dense, q: Probabilities) -> Array:
     flat = np.empty((len(q.numerators), data.n_features))
 
     def read(where: Index) -> Dense:
-        (piece := Dense(data.values[where], data.axis)).whole = data
+        piece = Dense(data.values[where], data.axis)
+        piece.whole = data
         return piece
 
     for block in layout.whole_feature_blocks(_GUIDED_TOGETHER):
@@ -78,20 +84,24 @@ def _stored_quantiles(data: Dense, q: Probabilities) -> Array:
 def _passes_from_sketch(
     data: InPieces, q: Probabilities, sketch: QuantileSketch
 ) -> Iterator[Filtered]:
+    """Yield passes with ever wider brackets, for as long as a quantile has fallen in none."""
     count, p = sketch.count.ravel(), q.values
+    no_widening = np.zeros(len(count))
     for margin in (sketch.rank_error * 4**attempt for attempt in itertools.count()):
-        excess = 2 * margin * count.sum() * min(len(p), 3) / data.most_kept
-        is_too_much = excess > 1
-        intervals = np.array([p - margin, p + margin]).T if is_too_much else brackets(p, margin)
-        edges = edges_of(intervals, np.zeros(len(count)), count, sketch._at_ranks)
-        together = (
-            len(p)
-            if is_too_much
-            else max(int(data.most_kept / (np.diff(intervals).max() * count.sum())), 1)
-        )
-        while excess > 1:
-            edges = _narrowed(data, edges, q.locate(count)[0], margin)
-            excess *= 2 * margin if margin <= _COARSEST_GUIDE else 0
+        # Three brackets serve the quartiles in one pass. More may take several.
+        expected = 2 * margin * count.sum() * min(len(p), 3)
+        if expected <= data.most_kept:
+            intervals = brackets(p, margin)
+            edges = edges_of(intervals, no_widening, count, sketch._at_ranks)
+            together = max(int(data.most_kept / (np.diff(intervals).max() * count.sum())), 1)
+        else:
+            intervals, together = np.array([p - margin, p + margin]).T, len(p)
+            edges = edges_of(intervals, no_widening, count, sketch._at_ranks)
+            while expected > data.most_kept:
+                edges = _narrowed(data, edges, q.locate(count)[0], margin)
+                expected *= 2 * margin
+                if margin > _COARSEST_GUIDE:  # After a miss, further passes would gain too little.
+                    break
         for first in range(0, len(intervals), together):
             some = edges[:, first : first + together]
             yield data.summarize(extending(functools.partial(_filter_chunk, some)))

@@ -102,9 +102,8 @@ class QuantileSketch(Summary):
         return self._quantiles(Probabilities.checked(q)).reshape(np.shape(q) + self.shape)[()]
 
     def _quantiles(self, q: Probabilities) -> Array:
-        return q.quantiles(self.count.ravel(), self._at_ranks).reshape(
-            len(q.numerators), *self.shape
-        )
+        flat = q.quantiles(self.count.ravel(), self._at_ranks)
+        return flat.reshape(len(q.numerators), *self.shape)
 
     @np.errstate(over="ignore")
     def _distances_from(self, center: Array) -> Self:
@@ -131,9 +130,8 @@ class QuantileSketch(Summary):
                 places = ranks[..., features] >> self.levels[0]
                 ordered = sort_rows(points[features].copy())
             else:
-                reached = weights[sort_noting_positions(ordered := points[features].copy())].cumsum(
-                    axis=1
-                )
+                ordered = points[features].copy()
+                reached = weights[sort_noting_positions(ordered)].cumsum(axis=1)
                 rows = zip(reached, np.moveaxis(ranks[..., features], -1, 0), strict=True)
                 places = np.stack([row.searchsorted(at, "right") for row, at in rows], axis=-1)
             found = pick(ordered, np.minimum(places, len(weights) - 1))
@@ -165,9 +163,8 @@ class QuantileSketch(Summary):
 
     def _growing(self) -> Growing:
         extrema = Extrema(count=self.count, min=self.min, max=self.max, **features_of(self))
-        return Growing(
-            extrema, Levels.from_columns(self._flat_points, self.levels), self.rank_error
-        )
+        levels = Levels.from_columns(self._flat_points, self.levels)
+        return Growing(extrema, levels, self.rank_error)
 
     @classmethod
     def _finished(cls, growing: Growing) -> Self:
@@ -229,12 +226,12 @@ class Growing(NamedTuple):
         return piece.thinned_to(BETWEEN_PIECES) if before is None else before.merge(piece)
 
     def merge(self, other: Growing) -> Growing:
-        (levels := Levels()).extend(self.levels)
+        levels = Levels()
+        levels.extend(self.levels)
         levels.extend(other.levels)
         rank_error = max(self.rank_error, other.rank_error)
-        return Growing(self.extrema.merge(other.extrema), levels, rank_error).thinned_to(
-            BETWEEN_PIECES
-        )
+        merged = Growing(self.extrema.merge(other.extrema), levels, rank_error)
+        return merged.thinned_to(BETWEEN_PIECES)
 
     def thinned_to(self, size: int) -> Growing:
         """If a feature has more than `size` times k points, thin all as far as the rule allows."""

@@ -1,4 +1,4 @@
-"""What all summaries share, which is being made from any input and merging; and the plainest."""
+"""What all summaries share, which is being made from any input and merging; and `Extrema`."""
 
 from __future__ import annotations
 
@@ -62,16 +62,9 @@ class Summary(Record, ABC):
     @classmethod
     def _from_totals(cls, data: InMemory, extrema: Array, **rest: Any) -> Self:
         """Build a summary of the totals of `EXTREMA`, and of other fields."""
-        count, low, high = data.unflatten(
-            np.where(extrema[0] > 0, extrema, np.c_[[0, np.nan, np.nan]])
-        )
-        return cls(
-            **features_of(data),
-            count=count.astype(np.int64),
-            min=low,
-            max=high,
-            **rest,
-        )
+        count, *ends = data.unflatten(extrema)
+        low, high = np.where(count > 0, ends, np.nan)
+        return cls(count=count.astype(np.int64), min=low, max=high, **features_of(data), **rest)
 
     def merge(self, other: Self) -> Self:
         """Return the summary of this data and another's together.
@@ -129,8 +122,9 @@ class Summary(Record, ABC):
         order = np.argsort(places, kind="stable")
         merged, places = self._of_groups(order, None), places[order]
         while (has_next := np.append(places[1:] == places[:-1], False)).any():
-            rank = np.arange(len(places)) - places.searchsorted(places)
-            firsts = np.flatnonzero(rank % 2 == 0)
+            # Within each place, every second position takes in the one behind it, if any.
+            within = np.arange(len(places)) - places.searchsorted(places)
+            firsts = np.flatnonzero(within % 2 == 0)
             seconds = np.where(has_next[firsts], firsts + 1, -1)
             merged = merged._of_groups(firsts, None).merge(merged._of_groups(seconds, None))
             places = places[firsts]

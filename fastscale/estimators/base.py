@@ -26,11 +26,9 @@ from fastscale._records.summary import Summary
 from fastscale._types import Array, Names
 from fastscale.estimators.conversion import overridden, refuse_own_transform
 from fastscale.estimators.shell import Shell
+from fastscale.estimators.snapshot import Snapshot
 
 _FIT_TRANSFORM_CALLS = {"fit", "partial_fit", "transform"}
-
-
-_IMMUTABLE = frozenset([type(None), bool, bytes, str, int, float, np.int64, np.float64])
 
 
 class Learned(NamedTuple):
@@ -164,7 +162,7 @@ class MapEstimator(Shell):
         self._summary_key = Snapshot(map(originals, self._summarising))
 
     def __sklearn_is_fitted__(self) -> bool:
-        return any(name[-1] == "_" and name in self.__dict__ for name in self._defining)
+        return any(name.endswith("_") and name in self.__dict__ for name in self._defining)
 
     def _values(self, names: tuple[str, ...]) -> Iterable[Any]:
         return map(self.__dict__.get, names)
@@ -246,11 +244,8 @@ class MapEstimator(Shell):
 
     def _apply(self, fitted: Map, X: object, copy: bool, *, inverse: bool) -> Any:
         is_nameless = inverse or "feature_names_in_" not in self.__dict__
-        if (
-            copy
-            and is_nameless
-            and (result := fitted._run_directly(X, inverse=inverse)) is not None
-        ):
+        result = fitted._run_directly(X, inverse=inverse) if copy and is_nameless else None
+        if result is not None:
             return result
         data = self._read(X)
         fitted = self._checked(fitted, X, data, inverse)
@@ -298,41 +293,6 @@ class Resumable:
     def partial_fit(self, X: Any, y: object = None) -> Self:
         """Learn from one more batch. A refused batch leaves the estimator as it was."""
         return self._fit(X, resume=True)  # type: ignore[attr-defined,no-any-return]
-
-
-class Snapshot:
-    """Some values as they were, which shows an edit even in place.
-
-    A read-only array is not copied until it is first compared.
-    """
-
-    _is_frozen = False
-
-    def __init__(self, values: Iterable[Any]) -> None:
-        self._values = [
-            value
-            if type(value) in _IMMUTABLE
-            or (type(value) is np.ndarray and not value.flags.writeable)
-            else _frozen([value])[0]
-            for value in values
-        ]
-
-    def matches(self, values: Iterable[Any]) -> bool:
-        if not self._is_frozen:
-            self._values, self._is_frozen = _frozen(self._values), True
-        return self._values == _frozen(values)
-
-
-def _frozen(values: Iterable[Any]) -> list[Any]:
-    frozen = []
-    for value in values:
-        if type(value) in _IMMUTABLE:
-            frozen.append(value)
-        elif isinstance(value, np.ndarray):
-            frozen.append(value.tobytes())
-        else:
-            frozen.append(list(value) if type(value) is tuple else np.asarray(value).tolist())
-    return frozen
 
 
 def linear_map(center: Array, scale: Array, clip: tuple[float, float] | None = None) -> LinearMap:

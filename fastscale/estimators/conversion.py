@@ -18,6 +18,13 @@ from fastscale._types import Array
 from fastscale.estimators.rounding import differing_features, missed_decimals
 from fastscale.estimators.versions import CLASSES, original, parameters_of, unknown_parameters
 
+#: Where scikit-learn keeps what `set_output` and the requests for metadata have set.
+_SETTINGS = "_sklearn_output_config", "_metadata_request"
+
+
+def is_fitted_attribute(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_")
+
 
 def _rebuilt(source: object, name: str, cls: type) -> Any:
     """Return a `cls` with a source's attributes, and its parameters of scikit-learn's class."""
@@ -26,15 +33,10 @@ def _rebuilt(source: object, name: str, cls: type) -> Any:
             f"Cannot convert a {name}: this version of scikit-learn gives it the parameter "
             f"{unknown[0]!r}, which fastscale does not know. Upgrade fastscale."
         )
-    shared = [
-        parameter for parameter in parameters_of(original(name)) if hasattr(source, parameter)
-    ]
-    estimator = cls(
-        **{parameter: copy.deepcopy(getattr(source, parameter)) for parameter in shared}
-    )
+    shared = [each for each in parameters_of(original(name)) if hasattr(source, each)]
+    estimator = cls(**{each: copy.deepcopy(getattr(source, each)) for each in shared})
     for attribute, value in vars(source).items():
-        is_fitted = attribute.endswith("_") and not attribute.startswith("_")
-        if is_fitted or attribute in ("_sklearn_output_config", "_metadata_request"):
+        if is_fitted_attribute(attribute) or attribute in _SETTINGS:
             setattr(estimator, attribute, copy.deepcopy(value))
     return estimator
 

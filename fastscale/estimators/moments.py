@@ -81,6 +81,7 @@ class _MomentsEstimator(*versions.CALLBACK_MIXINS, MapEstimator):  # type: ignor
 def _count(moments: Moments) -> Any:
     """Return the count of each feature, or one count if they agree."""
     count = moments.count
+    # On a short array, `argmin` takes a fraction of the time of `min`.
     return count[0] if count[count.argmin()] == count[count.argmax()] else count
 
 
@@ -135,24 +136,21 @@ class StandardScaler(_MomentsEstimator):
 
     def _summary_from_attributes(self) -> Moments:
         count = np.maximum(self._attribute("n_samples_seen_"), np.finfo(float).tiny)
-        variance = np.nan_to_num(self._attribute("var_", 0), posinf=np.inf) * (
-            1 - self.ddof / count
-        )
+        variance = np.nan_to_num(self._attribute("var_", 0), posinf=np.inf)
+        variance *= 1 - self.ddof / count
         # The extrema are lost. They only set the working unit, for which these serve.
         mean, deviation = self._attribute("mean_", 0), np.sqrt(np.abs(variance))
         return self._restored(variance, mean - deviation, mean + deviation)
 
     def transform(self, X: Any, copy: bool | None = None) -> Any:
         """Standardise X. `copy` overrides the estimator's own."""
-        return self._apply(
-            self._current_map(), X, self.copy if copy is None else copy, inverse=False
-        )
+        copy = self.copy if copy is None else copy
+        return self._apply(self._current_map(), X, copy, inverse=False)
 
     def inverse_transform(self, X: Any, copy: bool | None = None) -> Any:
         """Undo `transform`. `copy` overrides the estimator's own."""
-        return self._apply(
-            self._current_map(), X, self.copy if copy is None else copy, inverse=True
-        )
+        copy = self.copy if copy is None else copy
+        return self._apply(self._current_map(), X, copy, inverse=True)
 
     def _keeps_zeros(self) -> bool:
         return not self.with_mean

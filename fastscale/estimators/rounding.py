@@ -120,10 +120,8 @@ def noisy_inverses(plain: PowerMap, dtype: DType, ends: Array, results: Array) -
 def _parts_of_curve(plain: PowerMap, y: Array) -> tuple[Array, Array, Array]:
     """Return r, b**r and log(b) where `y = ±(b**r - 1) / r`. The base b is x, or 1 + |x|."""
     is_negative = (y < 0) & (plain.method == "yeo-johnson")
-    rate, size = (
-        np.where(is_negative, 2 - plain.lambdas, plain.lambdas),
-        np.where(is_negative, -y, y),
-    )
+    rate = np.where(is_negative, 2 - plain.lambdas, plain.lambdas)
+    size = np.where(is_negative, -y, y)
     return rate, 1 + rate * size, np.where(rate == 0, size, np.log1p(rate * size) / rate)
 
 

@@ -50,7 +50,8 @@ class Routine:
         for k, node in enumerate(nodes):
             value = np.empty(0) if value_of(node) is None else value_of(node)
             constants.append(value.ravel())
-            part = end, (end := end + value.size), value.shape
+            part = end, end + value.size, value.shape
+            end += value.size
             releases = tuple(read for read in operands[k] if last_reader[read] == k)
             instructions.append(Instruction(node.operation, operands[k], releases, part))
         self.instructions = tuple(instructions)

@@ -101,6 +101,14 @@ def _of_column(step: Map, position: int, row: Array) -> Array:
     return shaped[..., position] if step._feature_shape else shaped
 
 
+class _Written(NamedTuple):
+    """How a node stands in the text of those that read it, and the last layer that it needs."""
+
+    size: int
+    depth: int
+    layer: int
+
+
 def layers_of(results: Iterable[Expr], *, names_tables: bool = False) -> list[list[Expr]]:
     """Return the nodes that get a name. Each layer reads only those before it.
 
@@ -110,11 +118,12 @@ def layers_of(results: Iterable[Expr], *, names_tables: bool = False) -> list[li
     nodes = nodes_of(results, operands_of)
     uses = collections.Counter(each.serial for node in nodes for each in operands_of(node))
     layers = collections.defaultdict[int, list[Expr]](list)
-    #: How each node stands in those that read it: its size, its depth, and the last layer it needs.
-    written: dict[int, tuple[int, int, int]] = {}
+    written: dict[int, _Written] = {}
     for node in nodes:
-        sizes, depths, needed = zip((0, 0, 0), *(written[n.serial] for n in operands_of(node)))  # noqa: B905
-        size, depth, layer = sum(sizes) + 1, max(depths) + 1, max(needed)
+        operands = [written[operand.serial] for operand in operands_of(node)]
+        size = 1 + sum(operand.size for operand in operands)
+        depth = 1 + max((operand.depth for operand in operands), default=0)
+        layer = max((operand.layer for operand in operands), default=0)
         is_unwieldy = (uses[node.serial] - 1) * (size - 1) > _MOST_REPEATED or depth > _DEEPEST
         is_table = names_tables and node.operation == "table" and value_of(node).ndim
         if is_table or node.operation in ("input", "parameter"):
@@ -122,7 +131,7 @@ def layers_of(results: Iterable[Expr], *, names_tables: bool = False) -> list[li
         elif is_unwieldy and node.operation not in _CONDITIONS:
             size, depth, layer = 1, 1, layer + 1
             layers[layer].append(node)
-        written[node.serial] = size, depth, layer
+        written[node.serial] = _Written(size, depth, layer)
     return list(layers.values())
 
 

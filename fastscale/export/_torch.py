@@ -49,7 +49,8 @@ class Scaler(torch.nn.Module):  # type: ignore[misc]
 
     def set_extra_state(self, state: torch.Tensor) -> None:
         with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, "fit")).write_bytes(state.cpu().numpy().tobytes())
+            path = Path(folder, "fit")
+            path.write_bytes(state.cpu().numpy().tobytes())
             self._take_on(load(path), self.float64_bits.device)
 
     def __reduce__(self) -> tuple[Any, ...]:

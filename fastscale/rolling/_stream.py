@@ -1,10 +1,14 @@
-"""Rolling windows over batches, with a memory of only what later windows need."""
+"""Rolling windows over batches, with a memory of only what later windows need.
+
+For each group, a stream keeps the rows that are still inside a window, or for a window without end
+the tally of all so far. A batch is put behind those, and goes through the usual kernels.
+"""
 
 from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -141,10 +145,8 @@ class Stream(Savable):
 
     def _read(self, batch: Any, by: object, times: object) -> tuple[Timeline, _Form]:
         options, known = self._options, self._form
-        by, times = (
-            options["by"] if by is None else by,
-            options["times"] if times is None else times,
-        )
+        by = options["by"] if by is None else by
+        times = options["times"] if times is None else times
         self._runner.window.check_times(times is not None)
         columns = options["columns"]
         if type(batch) is not np.ndarray:
@@ -188,21 +190,21 @@ class Stream(Savable):
         new = new.astype(FLOAT64, copy=False)
         if order is not None:
             new, times = new[order], None if times is None else times[order]
-        labels, ends = (
-            (None,) if coded is None else matched(coded.labels, self._pasts),
-            starts.tolist(),
-        )
+        labels = (None,) if coded is None else matched(coded.labels, self._pasts)
+        ends = starts.tolist()
         nothing = _Past(new[:0], None if times is None else times[:0], None)
         pasts = [self._pasts.get(label, nothing) for label in labels]
 
-        def joined(field: int, later: Array) -> Array:
-            pairs = ((past[field], later[ends[k] : ends[k + 1]]) for k, past in enumerate(pasts))
+        def joined(kept: Iterable[Any], later: Array) -> Array:
+            """Put what each group has kept before its new rows."""
+            pairs = ((rows, later[ends[k] : ends[k + 1]]) for k, rows in enumerate(kept))
             return np.concatenate([part for pair in pairs for part in pair])
 
-        x, lengths = joined(0, new), np.array([len(past.values) for past in pasts])
+        x = joined([past.values for past in pasts], new)
+        lengths = np.array([len(past.values) for past in pasts])
         places, groups, firsts = _places(starts, lengths)
         if times is not None:
-            times = joined(1, times)
+            times = joined([past.times for past in pasts], times)
             rows_at = np.arange(len(new)) if order is None else order
             check_order(
                 times, np.append(firsts, len(x)), lambda at: rows_at[places.searchsorted(at)]
@@ -219,20 +221,24 @@ class Stream(Savable):
             target = _rows_first(result, axis)
             target[slice(None) if order is None else order] = out.reshape(target.shape)
 
-        kept = {}
-        for k, label in enumerate(labels):
-            last = ends[k + 1] - 1
-            # Without an end, only the lag's rows wait to be tallied. One more keeps the last time.
-            first = (
-                bounds.lows[last] if carried is None else max(places[last] - window.lag, firsts[k])
-            )
-            part = slice(first, places[last] + 1)
-            kept[label] = _Past(
-                x[part] if len(labels) == len(new) == 1 else x[part].copy(),
-                None if times is None else times[part].copy(),
-                None if carried is None else carried[k].copy(),
-            )
-        return kept
+        return dict(zip(labels, self._kept(x, times, bounds, carried, starts), strict=True))
+
+    def _kept(
+        self, x: Array, times: Array | None, bounds: Bounds, carried: Array | None, starts: Array
+    ) -> Iterator[_Past]:
+        """Yield what each group's later windows need."""
+        first = 0
+        for group, end in enumerate(starts[1:].tolist()):
+            stop = bounds.rows[end - 1] + 1
+            if carried is None:
+                rows = slice(bounds.lows[end - 1], stop)
+            else:  # Only the lag's rows wait to be tallied. One more keeps the last time.
+                rows = slice(max(stop - 1 - self._runner.window.lag, first), stop)
+            # After a single row, nearly all of x is kept, so a view wastes no memory.
+            values = x[rows] if len(bounds.rows) == 1 else x[rows].copy()
+            tally = None if carried is None else carried[group].copy()
+            yield _Past(values, None if times is None else times[rows].copy(), tally)
+            first = stop
 
     def _run(
         self, x: Array, bounds: Bounds, decay: Array, carried: Array | None, outs: list[Array]
@@ -272,7 +278,8 @@ class Stream(Savable):
 
     @classmethod
     def _from_stored(cls, state: dict[str, Any]) -> Self:
-        (stream := object.__new__(cls)).__setstate__(state)
+        stream = object.__new__(cls)
+        stream.__setstate__(state)
         return stream
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""Arrow."""
+"""The adapter of Arrow's tables and arrays, which also serves pandas' columns of Arrow's types."""
 
 from __future__ import annotations
 
@@ -66,7 +66,8 @@ class Arrow(Library):
         return list(map(self.numpy_dtype, frame.schema.types))
 
     def numbers(self, column: Any) -> Array | ConvertedColumn | None:
-        arrow, kind = self.module, (column := self._unpacked(column)).type
+        column = self._unpacked(column)
+        arrow, kind = self.module, column.type
         if not (self.is_numeric(kind) or kind in (arrow.bool_(), arrow.null())):
             return None
         is_whole = getattr(column, "num_chunks", 1) == 1 and not column.null_count
@@ -86,11 +87,13 @@ class Arrow(Library):
         return int(column.null_count)
 
     def integers(self, column: Any) -> list[int] | None:
-        is_integer = self.module.types.is_integer((column := self._unpacked(column)).type)
+        column = self._unpacked(column)
+        is_integer = self.module.types.is_integer(column.type)
         return column.fill_null(0).to_pylist() if is_integer else None
 
     def keys(self, column: Any) -> tuple[Array, Any]:
-        types, kind = self.module.types, (column := self._unpacked(column)).type
+        column = self._unpacked(column)
+        types, kind = self.module.types, column.type
         is_time = types.is_timestamp(kind) or types.is_date(kind) or types.is_duration(kind)
         if is_time or (self._is_plain(kind) and not column.null_count):
             return np.asarray(column), None

@@ -179,9 +179,8 @@ class Pandas(Library):
             labels = np.asarray(column.array, object)
             # Among strings alone, pandas compares them only up to a NUL. None ends that.
             padded = np.append(labels, np.array([None])) if _may_hold_nul(labels) else labels
-            return self.module.factorize(padded)[0][: len(labels)], lambda rows: labels[
-                rows
-            ].tolist()
+            codes = self.module.factorize(padded)[0][: len(labels)]
+            return codes, lambda rows: labels[rows].tolist()
         if column.dtype.name != "category":
             return self.module.factorize(column)[0], lambda rows: column.iloc[rows].tolist()
         kind = column.dtype.categories.dtype

@@ -1,4 +1,4 @@
-"""polars."""
+"""The adapter of polars' DataFrame and Series. `_inputs/pieces.py` has its LazyFrame."""
 
 from __future__ import annotations
 
@@ -96,11 +96,8 @@ class Polars(Library):
     def column_like(self, before: Any, numbers: Array, keeps_nans: bool = True) -> Any:
         result = self.module.Series(numbers, nan_to_null=True)
         # A null always gives NaN, so equal counts show that no other row did.
-        if (
-            not keeps_nans
-            or result.null_count() == before.null_count()
-            or not before.dtype.is_float()
-        ):
+        has_new_nulls = result.null_count() != before.null_count()
+        if not (keeps_nans and has_new_nulls and before.dtype.is_float()):
             return result
         result = self.module.Series(numbers)
         return result.set(result.is_nan() & _unnamed(before).is_not_nan().fill_null(True), None)

@@ -73,7 +73,8 @@ class Dense(InBlocks):
     def in_chunks(self, chunks: tuple[int, ...]) -> Self:
         """Return the same input, to be read along the chunks of a store."""
         layout = ChunkedLayout(self.shape, chunks, self.values.dtype, self.axis)
-        (chunked := copy.copy(self))._lay_out(self.values, layout)
+        chunked = copy.copy(self)
+        chunked._lay_out(self.values, layout)
         return chunked
 
     def alike(self, result: Writable | Cells) -> Self:

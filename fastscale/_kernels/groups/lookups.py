@@ -64,7 +64,8 @@ class _LookupPass:
         """The rows or the columns of `out` are contiguous."""
         codes, columns = self._codes[where[0]], range(self._shape[1])[where[1]]
         if out.strides[0] != out.itemsize:
-            loop = by_code_kernel(self._program, False, (x := float_rows(x)).dtype, out.dtype)
+            x = float_rows(x)
+            loop = by_code_kernel(self._program, False, x.dtype, out.dtype)
             return loop(x, codes, self._inputs_of(columns), out)
         # To the kernel of sparse matrices, a column is one segment whose indices are the codes.
         x, ends, status = float_rows(x.T), np.array([0, len(x)]), 0

@@ -69,10 +69,8 @@ class GroupSorter:
         return aligned_empty((rows + _APART * len(self._parts), width), (2, 1), dtype)
 
     def _each(self, move: Callable[[int, slice, Array], object], width: int) -> None:
-        rows_at_once, loop = (
-            max(limits.LEAST_BLOCK // width, limits.NARROW),
-            place_rows_kernel(self._index),
-        )
+        rows_at_once = max(limits.LEAST_BLOCK // width, limits.NARROW)
+        loop = place_rows_kernel(self._index)
 
         def work(part: int) -> None:
             cursors, some = self._cursors[part].copy(), range(len(self._codes))[self._parts[part]]

@@ -54,7 +54,7 @@ def forward_tables(
     heights = np.where(has_ties, pairs_start + ties_before[:-1] * 2.0 * padded, shared_start)
     parameters = (
         Knots._fields,
-        (np.arange(0.0, shared_start, size), heights, has_ties + 1.0, *indexed),
+        (np.arange(0.0, shared_start, size), heights, np.where(has_ties, 2.0, 1.0), *indexed),
     )
     return {"lookup": lookup, "count": count, **dict(zip(*parameters, strict=True))}
 

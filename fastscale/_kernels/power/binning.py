@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from fastscale._expr.statistics import EXTREMA
-from fastscale._kernels import threads
+from fastscale._kernels import limits, threads
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.dense.folding import totals_of, transposed
 from fastscale._kernels.dense.layout import Block
@@ -137,7 +137,7 @@ def profile_of(data: Dense) -> tuple[Array, Points]:
             pile[:] = [pooled_points(pile)]
 
     # A feature that is all in one block needs its bins chosen once, and no pooling.
-    is_whole = data.length <= min(max(data.size // 4, 2 * _FINE.bins), 1 << 18)
+    is_whole = data.length <= min(max(data.size // 4, 2 * _FINE.bins), limits.LARGEST_COPY)
     data.each(work, data.blocks(widest=BINNED_FEATURES, whole_features=is_whole), collect)
     count, low, high = extrema
     data.refuse_infinite((low == -np.inf) | (high == np.inf))

@@ -67,7 +67,8 @@ class Sparse(InMemory):
         return FormatChange(self._indices, self._pointers, width)
 
     def alike(self, result: Writable) -> Self:
-        (other := copy.copy(self)).values = cast(Array, result)
+        other = copy.copy(self)
+        other.values = cast(Array, result)
         return other
 
     def probe(self) -> Array:

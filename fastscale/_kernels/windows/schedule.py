@@ -177,9 +177,9 @@ class Schedule:
         """Summarise sections alone, by scaling just their last rows."""
         base, (rows, lows, highs, groups, longest) = self._bounds(task.start, task.stop)
         last = Bounds(rows[-1:], lows[:1], highs[-1:], groups[:1], longest)
-        tallies = (after := task.carried(1)).copy()
+        tallies = task.carried(1).copy()
         self._run(task, base, last, tallies, self._working(1, tallies.shape[2]))
-        after[...] = tallies
+        task.carried(1)[...] = tallies
 
     def _scale(self, task: _Task) -> int:
         (base, bounds), length = self._bounds(task.start, task.stop), task.stop - task.start

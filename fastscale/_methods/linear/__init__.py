@@ -1,4 +1,8 @@
-"""What the linear methods share: rules make a `LinearMap` of their statistics."""
+"""What the linear methods share: rules make a `LinearMap` of their statistics.
+
+Standard, min-max, max-abs, robust and mean-range scaling differ only in their centre and scale. So
+each has a file with a rule or two, and all use the one formula in `formulas.py`.
+"""
 
 from __future__ import annotations
 

@@ -29,7 +29,8 @@ _STABLE_SPREADS = {FLOAT32: 3e-4, FLOAT64: 6e-10}
 
 
 class Power(Method[PowerMap]):
-    name, summary, sparse_refusal = "power", PowerProfile, "a power transform would fill it"
+    name, summary = "power", PowerProfile
+    sparse_refusal = "a power transform would fill it"
     variants = {}, {"method": "box-cox"}
 
     #: The dtypes whose range limits lambda, besides that of the data.
@@ -88,10 +89,8 @@ class Power(Method[PowerMap]):
             stats[:, part] = _rows_at(lambdas, likelihood)
 
         # A limit warns once, of all features. Otherwise the threads share out their search.
-        count, size = (
-            stats.shape[1],
-            min(_SEARCHED_POINTS // profile.points.shape[-1] + 1, _SEARCHED_FEATURES),
-        )
+        count = stats.shape[1]
+        size = min(_SEARCHED_POINTS // profile.points.shape[-1] + 1, _SEARCHED_FEATURES)
         threads.run(solve, threads.slices(count, size if is_anchored else count))
         shaped, features = stats.reshape(len(stats), *profile.shape), features_of(profile)
         fitted = PowerMap._from_rows(shaped, method=method, **features)
@@ -100,7 +99,7 @@ class Power(Method[PowerMap]):
             mean, std = fitted._unanchored() if self.standardize else (plain.mean, plain.std)
             fitted = plain._replaced(mean=mean, std=std)
         is_lost = fitted._loses(np.array([profile.min, profile.max]), dtype).any(axis=0)
-        return fitted._replaced(is_saturated=is_lost * 1.0) if is_lost.any() else fitted
+        return fitted._replaced(is_saturated=is_lost.astype(float)) if is_lost.any() else fitted
 
 
 def _rows_at(lambdas: Array, likelihood: Likelihood) -> tuple[Array, ...]:
@@ -183,4 +182,5 @@ def limit_lambda(lambdas: Array, extrema: Summary, method: str, dtype: DType) ->
     floor = np.where(high < 0, 2 - upper, np.where(low < 0, np.maximum(2 - upper, lower), lower))
     roof = np.where(high < 0, 2 - lower, np.where(low < 0, np.minimum(2 - lower, upper), upper))
     # Huge values of both signs leave no room: only the identity keeps them all finite.
-    return np.where(floor <= roof, lambdas.clip(floor, roof), 1 + 0 * lambdas)
+    identity = np.where(np.isnan(lambdas), np.nan, 1.0)
+    return np.where(floor <= roof, lambdas.clip(floor, roof), identity)

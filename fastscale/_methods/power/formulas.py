@@ -35,6 +35,7 @@ from fastscale._expr.primitives import (
 )
 from fastscale._expr.steps import Constant, Formula, Program, Reduction, Rule, program
 
+#: Below this, expm1(x) is x to the last bit.
 _NEGLIGIBLE = 1e-17
 _LARGEST = float(np.finfo(np.float64).max)
 #: The rates of Box-Cox and Yeo-Johnson's positive side, lambda, and of the other, lambda - 2.

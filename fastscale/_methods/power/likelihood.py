@@ -17,6 +17,7 @@ from fastscale._methods.power.map import rates_of
 from fastscale._records.profile import PowerProfile
 from fastscale._types import Array
 
+#: Far more than any search takes. It only ensures that one on a broken function ends.
 _MOST_STEPS = 200
 
 
@@ -43,17 +44,15 @@ class Likelihood:
     @np.errstate(all="ignore")
     def __init__(self, profile: PowerProfile, method: str, part: slice = slice(None)) -> None:
         points, weights = (stats[part] for stats in profile._points_by_feature())
-        self._fine, self._rough = (
-            _Points.of(points, weights),
-            _Points.of(*rough_points(points, weights)),
-        )
+        self._fine = _Points.of(points, weights)
+        self._rough = _Points.of(*rough_points(points, weights))
         self.method = method
         self.count: Array
         self.count, low, high = (profile._rows[name][part] for name in ("count", "min", "max"))
         self.is_constant = has_no_spread(low, high)
 
         neutral = np.full(len(low), float(method == "box-cox"))
-        zero_rates = dict.fromkeys(rates_of(method, neutral), 0 * neutral)
+        zero_rates = dict.fromkeys(rates_of(method, neutral), np.zeros(len(low)))
         ones = np.ones(len(low))
         mean_log = self._moments(self._rough, neutral, zero_rates, ones)[0]
         if method == "box-cox":
@@ -81,10 +80,8 @@ class Likelihood:
     @np.errstate(all="ignore")
     def moments(self, lambdas: Array, points: _Points | None = None) -> tuple[Array, Array]:
         """Return the mean and deviation of z."""
-        rates, points = (
-            rates_of(self.method, np.ascontiguousarray(lambdas, float)),
-            points or self._fine,
-        )
+        rates = rates_of(self.method, np.ascontiguousarray(lambdas, float))
+        points = points or self._fine
         mean, std, peak = self._moments(points, self.anchor, rates, self._reach)
         if (is_huge := (peak > 1e100 * self._reach) & (peak < np.inf)).any():
             unit = np.where(is_huge, peak, self._reach)

@@ -24,6 +24,7 @@ from fastscale._expr.primitives import (
 )
 from fastscale._expr.statistics import has_no_spread
 from fastscale._expr.steps import Constant, Formula, Program, Values, program
+from fastscale._kernels import limits
 from fastscale._kernels.order.knots import forward_tables, inverse_tables
 from fastscale._kernels.sparse.matrix import Sparse
 from fastscale._methods.quantile.ties import Ties, margins_of_results
@@ -41,6 +42,7 @@ _CLIPPED_TAIL = _TAIL - float(np.spacing(1))
 #: The inverse takes a probability within this of 0 or 1 for an end. That allows for an end's result
 #: having been rounded to float32, which scikit-learn does not.
 _UNDONE_TAIL, _SKLEARN_UNDONE_TAIL = _TAIL * (1 + 1e-4), _TAIL * (1 + 1e-7)
+#: Each value waits for several lookups, so many have to be in flight.
 _LANES = 32
 
 
@@ -162,7 +164,7 @@ class QuantileMap(Map):
     @property
     def _depth(self) -> int:
         """That of a binary search, rounded up so that few kernels are compiled."""
-        return -(-max(len(self.references) - 1, 1).bit_length() // 10) * 10
+        return limits.round_up(max(len(self.references) - 1, 1).bit_length(), 10)
 
     @property
     def _is_normal(self) -> bool:

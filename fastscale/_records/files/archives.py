@@ -22,6 +22,7 @@ from fastscale._types import Array, DType
 DEEPEST, MOST_MARKS, _MOST_DIGITS = 10, 100_000, 310
 #: Skips values, and strings whatever they hold, up to the next bracket or colon.
 _NEXT_MARK = re.compile(r'(?:[^"\[\]{}:]++|"(?:[^"\\]++|\\.)*+")*+([\[\]{}:])')
+_DEPTH_CHANGES = {"[": 1, "{": 1, ":": 0, "]": -1, "}": -1}
 
 
 def parse(content: bytes | bytearray | str) -> Any:
@@ -40,7 +41,8 @@ def check_structure(text: str) -> None:
     for _ in range(MOST_MARKS):
         if not (found := _NEXT_MARK.match(text, position)):
             return
-        position, depth = found.end(), depth + (found[1] in "[{") - (found[1] in "]}")
+        position = found.end()
+        depth += _DEPTH_CHANGES[found[1]]
         if depth > DEEPEST:
             raise ValueError(f"it is nested too deeply: the nesting limit is {DEEPEST} levels.")
     raise ValueError(f"it has too many parts: the limit is {MOST_MARKS:,} brackets and keys.")

@@ -126,10 +126,8 @@ def index_knots(depth: int) -> Loop:
     @inline
     def fill_buckets(table: Buffer, count: Vec, used: Vec, bucketing: Sequence[Vec]) -> None:
         """Each knot marks its bucket, and an empty bucket then takes the mark before it."""
-        buckets, last = (
-            table.starting_at(count + KNOT_PADDING).as_integers(bits),
-            Variable(count.like(0)),
-        )
+        buckets = table.starting_at(count + KNOT_PADDING).as_integers(bits)
+        last = Variable(count.like(0))
         for bucket in for_range(0, count * BUCKETS):
             buckets.set_item(bucket, value=count.like(0))
         for k in for_range(0, used):

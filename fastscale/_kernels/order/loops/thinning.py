@@ -47,10 +47,8 @@ def thin_strata(dtype: DType) -> Loop:
         tile = Buffer.local(x.builder, x.element, _TOGETHER, SORTED_STRATUM)
         for k in for_range(0, starts.shape[0]):
             top, start = k * SORTED_STRATUM, starts.item(k).to(INT64)
-            rows, kept = (
-                minimum(length - top, SORTED_STRATUM),
-                minimum(out.shape[1] - k * each, each),
-            )
+            rows = minimum(length - top, SORTED_STRATUM)
+            kept = minimum(out.shape[1] - k * each, each)
             for first in for_range(0, features, _TOGETHER):
                 count = minimum(features - first, _TOGETHER)
                 _fetch(x.starting_at(first, top), tile, count, rows)

@@ -212,10 +212,8 @@ def filter_weighted(dtype: DType, with_ties: bool) -> Loop:
 
         def through_bracket(f: Vec, w: Vec, start: Vec, stop: Vec) -> None:
             low, high = (edges.item(f, w, side).to(runs.element).splat(lanes) for side in (0, 1))
-            used, counters = (
-                Variable(zero),
-                Variables(*[zero.splat(lanes)] * (3 if with_ties else 1)),
-            )
+            used = Variable(zero)
+            counters = Variables(*[zero.splat(lanes)] * (3 if with_ties else 1))
             positions = Variable(zero.to(kinds[1]).splat(lanes).counting())
 
             def take(x: Vec, weight: Vec) -> None:

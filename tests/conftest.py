@@ -3,6 +3,7 @@ import os
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import fastscale as fs
@@ -48,3 +49,17 @@ def panel(rng):
 @pytest.fixture
 def _short_sections(monkeypatch):
     set_limit(monkeypatch, "SECTION", 24)
+
+
+@pytest.fixture
+def trips(rng):
+    return pd.DataFrame(
+        {
+            "city": rng.choice(["Köln", "東京"], 300),
+            "km": 2 + rng.lognormal(size=300),
+            "paid": rng.random(300) < 0.5,
+            "seats": rng.integers(2, 9, 300, dtype="i2"),
+            "when": pd.date_range("2020", periods=300),
+            "fare": 2 + rng.gamma(2, 9, 300),
+        }
+    )

@@ -14,7 +14,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 import fastscale as fs
-from tests.test_groups import CALLS
+from tests.kernels.test_groups import CALLS
 
 
 @pytest.mark.parametrize(

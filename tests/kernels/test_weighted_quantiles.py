@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import fastscale as fs
-from fastscale._inputs.weights import weighted
+from fastscale._kernels.order import weighted as selection
 from tests.support import awkward_array
 
 Q = [0.5, 0, 0.05, 0.25, 0.75, 1]
@@ -71,7 +71,7 @@ def test_long_features_need_no_copies(rng, monkeypatch):
     X, weights = rng.lognormal(size=(60_000, 2)), rng.lognormal(0, 3, 60_000)
     X[:, 1] = weights
     X[::9, 0], X[:3, 0] = np.nan, [np.inf, -np.inf, np.inf]
-    monkeypatch.setattr(weighted, "_from_copies", None)
+    monkeypatch.setattr(selection, "_from_copies", None)
     expected = np.transpose([by_fractions(x, weights, Q) for x in X.T])
     assert_array_equal(fs.nanquantile(X, Q, 0, weights=weights), expected)
 
@@ -82,7 +82,7 @@ def test_long_features_that_brackets_miss(rng, monkeypatch):
     expected = np.transpose([by_fractions(x, weights, Q) for x in X.T])
     assert_array_equal(fs.nanquantile(X, Q, 0, weights=weights), expected)
     weights[5] = 0
-    monkeypatch.setattr(weighted, "edges_from", lambda *_: np.full((2, 1, 2), [1.0, 2.0]))
+    monkeypatch.setattr(selection, "edges_from", lambda *_: np.full((2, 1, 2), [1.0, 2.0]))
     expected = np.transpose([by_fractions(x, weights, Q) for x in X.T])
     assert_array_equal(fs.nanquantile(X, Q, 0, weights=weights), expected)
 

@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastscale as fs
+from tests.methods.test_quantiles import patterns
 from tests.support import rank_error
-from tests.test_quantiles import patterns
 
 Q = np.linspace(0, 1, 201)
 

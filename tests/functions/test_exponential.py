@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 import fastscale as fs
+from tests.compile.test_vecmath import arguments
 from tests.support import extra_memory, ulps
-from tests.test_vecmath import arguments
 
 FLOATS = [np.float64, np.float32]
 

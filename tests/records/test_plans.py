@@ -1,6 +1,8 @@
-"""A plan's steps on the same columns run in one pass, with the bits of the steps one by one."""
+"""A plan is its steps in order, and those on the same columns run in one pass."""
 
 import functools
+import pickle
+import threading
 
 import dask.dataframe as dd
 import numpy as np
@@ -8,10 +10,78 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import fastscale as fs
-from tests.support import extra_memory
+from fastscale._inputs.pieces import RepeatableBatches
+from tests.support import KINDS, ORACLES, as_pandas, extra_memory, set_limit
+from tests.trips import STEPS, assert_same, by_hand
+
+pytestmark = pytest.mark.filterwarnings("ignore:n_quantiles")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_plan_is_its_steps_in_order(trips, tmp_path, kind):
+    held, expected = KINDS[kind](trips), by_hand(trips)
+    plan = fs.fit.plan(held, STEPS)
+    fs.save(plan, tmp_path / "plan.json")
+    for each in plan, fs.load(tmp_path / "plan.json"), pickle.loads(pickle.dumps(plan)):
+        assert_same(each.transform(held), held, expected)
+    back = as_pandas(plan.inverse_transform(plan.transform(held)))
+    assert_allclose(back["seats"], trips["seats"])
+    assert_allclose(back["km"], ORACLES["winsorize"](trips["km"].to_numpy()))
+    assert_allclose(plan["km"].inverse_transform(expected["km"]), back["km"])
+    assert_allclose(plan["fare"].transform(trips["fare"].to_numpy()), expected["fare"])
+    with pytest.raises(KeyError, match="'city'"):
+        plan["city"]
+
+
+def test_a_later_step_names_what_it_refuses(trips):
+    plan = fs.fit.plan(
+        trips, {("km", "fare"): [fs.fit.maxabs, functools.partial(fs.fit.log, shift=1)]}
+    )
+    with pytest.raises(ValueError, match="no meaning for feature 'fare'"):
+        plan.transform(trips.assign(fare=-1e9))
+
+
+def test_a_plan_from_one_pass(trips):
+    def batches():
+        for start in range(0, 300, 70):
+            assert threading.current_thread() is threading.main_thread()
+            yield trips[start : start + 70]
+
+    steps = {("km", "fare"): fs.fit.standard, "seats": fs.fit.robust}
+    results = fs.fit.plan(batches(), steps).transform(batches())
+    expected = fs.fit.plan(trips, steps).transform(trips)
+    pd.testing.assert_frame_equal(pd.concat([next(results), *results]), expected)
+    with pytest.raises(ValueError, match=r"'fare' has two steps.*only once"):
+        fs.fit.plan(batches(), STEPS)
+    threads = threading.active_count()
+    with pytest.raises(ValueError, match=r"Batch 1.*infinity.*'km'"):
+        fs.fit.plan(iter([trips, trips.assign(km=np.inf), trips]), steps)
+    with pytest.raises(ZeroDivisionError):
+        fs.fit.plan((trips[: 9 // n] for n in (1, 0)), steps)
+    assert threading.active_count() <= threads + 2
+
+
+def test_file_to_file(flights, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        RepeatableBatches, "most_kept", 1000
+    )  # Selection has to narrow its windows, twice.
+    set_limit(monkeypatch, "BATCH", 100_000)
+    frame = pl.from_pandas(flights).with_columns(note=pl.lit("x"))
+    frame.write_parquet(tmp_path / "in.parquet", row_group_size=50_000)
+    lazy, delay = pl.scan_parquet(tmp_path / "in.parquet"), pl.col("dep_delay")
+    assert_array_equal(fs.fit.robust(lazy, columns="numeric").center, flights.median())
+    plan = fs.fit.plan(lazy, {("dep_delay", "air_time"): [fs.fit.winsor, fs.fit.standard]})
+    plan.transform(lazy).sink_parquet(tmp_path / "out.parquet")
+    result = pl.read_parquet(tmp_path / "out.parquet")
+    assert result.equals(plan.transform(frame))
+    assert result["dep_delay"].null_count() == frame["dep_delay"].null_count() == 8255
+    assert abs(result["dep_delay"].mean()) < 1e-12
+    later = plan.transform(lazy).filter(delay > 1).select("air_time").head(5).collect()
+    assert later.equals(result.filter(delay > 1).select("air_time").head(5))
+
 
 CHAINS = {
     "winsor, standard": [fs.fit.winsor, fs.fit.standard],

@@ -283,3 +283,14 @@ def test_results_that_bypass_the_cache(rng, monkeypatch, shape, dtype, order, of
     out, fitted = memory[offset:][: X.size].reshape(shape, order=order), fs.fit.standard(X)
     assert_array_equal(fitted.transform(X, out=out), fitted.transform(X))
     assert memory[-1] == 0
+
+
+def test_a_map_of_known_parameters(rng):
+    images, mean = rng.random((4, 3, 5, 5)), np.array([0.485, 0.456, 0.406])
+    fitted = fs.LinearMap.of(mean, 0.25, axis=(0, -2, -1))
+    assert_allclose(fitted.transform(images), (images - mean[:, None, None]) * 4)
+    assert mean.flags.writeable
+    assert fs.LinearMap.of(1, 2).transform([3, 5]).tolist() == [1, 2]
+    for bad in ([1, 2], [1, 2, 3]), (np.nan, 1), (0, 0), (0, np.inf), ([1], [1], None), ("a", 1):
+        with pytest.raises(ValueError, match=r"center|scale"):
+            fs.LinearMap.of(*bad)

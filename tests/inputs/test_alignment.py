@@ -5,7 +5,6 @@ import functools
 import pickle
 import uuid
 import zoneinfo
-from pathlib import Path
 
 import dask.dataframe as dd
 import numpy as np
@@ -18,10 +17,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastscale as fs
 from tests.fixtures import labelled
-from tests.support import FITS
+from tests.support import FITS, ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore:n_quantiles")
-RELEASED = Path(__file__).parent / "fixtures/format-2-labelled"
+RELEASED = ROOT / "tests/fixtures/format-2-labelled"
 
 
 @pytest.fixture

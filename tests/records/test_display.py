@@ -1,4 +1,4 @@
-"""A fit's whole table, as a frame."""
+"""What a fit learned, as a printed table and as a frame."""
 
 import functools
 
@@ -10,6 +10,42 @@ from numpy.testing import assert_array_equal
 
 import fastscale as fs
 from tests.support import FITS
+
+pytestmark = pytest.mark.filterwarnings("ignore:n_quantiles")
+
+
+@pytest.mark.parametrize("name", [*FITS, "Extrema", "Moments", "QuantileSketch", "PowerProfile"])
+def test_the_table_marks_what_had_no_spread_or_no_values(name):
+    frame = pd.DataFrame({"<b>": [2.0, 3, 4], "flat": 5.0, "empty\n": np.nan})
+    record = getattr(fs.fit, name)(frame) if name in FITS else getattr(fs, name).of(frame)
+    title, _, plain, flat, empty = repr(record).splitlines()
+    assert title.startswith(type(record).__name__)
+    assert plain.startswith("<b>")
+    assert "no " not in plain
+    assert flat.endswith("no spread")
+    assert empty.endswith("no values")
+    assert "<b>" not in record._repr_html_()
+    assert "&lt;b&gt;" in record._repr_html_()
+
+
+@pytest.mark.parametrize("name", [*FITS, "Extrema", "Moments", "QuantileSketch", "PowerProfile"])
+def test_one_rule_says_what_has_no_spread(name):
+    X = np.array([[0.3, 0.3], [0.1 + 0.2, 0.3 + 1e-14]])
+    make = getattr(fs.fit, name) if name in FITS else getattr(fs, name).of
+    rounded, apart = repr(make(X, **{"shift": 2} if name == "log" else {})).splitlines()[2:]
+    assert (rounded.endswith("no spread"), apart.endswith("no spread")) == (True, False)
+
+
+def test_a_wide_table_is_cut_and_still_tells(rng):
+    X = rng.normal(size=(100, 5000))
+    X[2:, 777] = 0
+    lines = repr(fs.fit.winsor(X)).splitlines()
+    assert len(lines) < 20
+    assert lines[-1] == "1 of 5,000 had no spread: 777"
+    plan = fs.fit.plan(pd.DataFrame({"a&b": [1, 3]}), {"a&b": [fs.fit.standard, fs.fit.minmax]})
+    assert repr(plan).count("LinearMap") == plan._repr_html_().count("a&amp;b") == 2
+    assert repr(plan).splitlines()[4].split() == ["a&b", "2", "1"]
+
 
 FRAME = pd.DataFrame({"a": [2.0, 4, 5, 9], "flat": 3.0, "k": ["x", "x", None, None], "n": 1})
 

@@ -16,8 +16,8 @@ from scipy import sparse
 
 import fastscale as fs
 from fastscale._inputs.dask.base import Collection
+from tests.methods.test_quantiles import patterns
 from tests.support import ORACLES
-from tests.test_quantiles import patterns
 
 
 @pytest.fixture(scope="module")

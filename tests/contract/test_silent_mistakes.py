@@ -2,7 +2,6 @@
 
 import decimal
 import functools
-import json
 import warnings
 
 import dask.dataframe as dd
@@ -13,7 +12,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 import xarray as xr
-import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import preprocessing
@@ -21,7 +19,6 @@ from sklearn import preprocessing
 import fastscale as fs
 from tests.engines import each_of, selected
 from tests.support import KINDS, as_pandas
-from tests.test_storage import load_under_caps
 
 pytestmark = pytest.mark.filterwarnings("ignore:n_quantiles")
 partial = functools.partial
@@ -272,34 +269,6 @@ def test_objects_that_are_no_input():
         ):
             with pytest.raises(ValueError, match=cause):
                 call(given)
-
-
-def test_a_rectilinear_zarr_array():
-    if not hasattr(zarr.Array, "read_chunk_sizes"):
-        pytest.skip("This zarr has only regular grids.")
-    with zarr.config.set({"array.rectilinear_chunks": True}):
-        store = zarr.create_array({}, shape=(5, 2), chunks=[[2, 3], [2]], dtype="f8")
-        for call in partial(fs.scale, store), partial(fs.scale, np.ones((5, 2)), out=store):
-            with pytest.raises(ValueError, match="rectilinear"):
-                call()
-
-
-def test_a_stream_s_arrays_without_dimensions(tmp_path):
-    stream = fs.rolling.Stream("standard", lag=1)
-    stream.update(FRAME)
-    fs.save(stream, path := tmp_path / "stream.json")
-    document = json.loads(path.read_text())
-    for name in "lengths", "values", "tallies":
-        scalar = document["fields"][name] | {"shape": [], "values": [1]}
-        path.write_text(json.dumps(document | {"fields": document["fields"] | {name: scalar}}))
-        with pytest.raises(ValueError, match="inconsistent"):
-            fs.load(path)
-
-
-@pytest.mark.parametrize("form", ["[{}]", '{{"values": [{}]}}'])
-def test_large_foreign_json_is_refused_unparsed(form, tmp_path):
-    (path := tmp_path / "foreign.json").write_text(form.format("0.5," * 15_000_000 + "1"))
-    assert "not a fastscale file" in load_under_caps(path)
 
 
 def test_partitions_of_a_rolling_result_on_projected_parquet(rng, tmp_path):

@@ -125,15 +125,15 @@ def slices(length: int, size: int) -> list[slice]:
     return [slice(first, first + size) for first in range(0, length, size)]
 
 
-def union(status: Iterable[int]) -> int:
-    return functools.reduce(operator.or_, status, 0)
+def union(statuses: Iterable[int]) -> int:
+    return functools.reduce(operator.or_, statuses, 0)
 
 
 def union_of(work: Callable[[Item], int], items: Sequence[Item]) -> int:
     """Call `work` on each item, and return all the bits that any call set."""
-    status: set[int] = set()
-    run(work, items, lambda _, more: status.add(more))
-    return union(status)
+    statuses: set[int] = set()
+    run(work, items, lambda _, status: statuses.add(status))
+    return union(statuses)
 
 
 class _Job(Generic[Item, Result]):

@@ -18,12 +18,7 @@ from fastscale._inputs.reading import read_data
 from fastscale._inputs.sparse import is_sparse
 from fastscale._model.output import output_of
 from fastscale._patch.log import is_wanted, log_call
-from fastscale._patch.proxies import (
-    PROXY_CLASSES,
-    in_sklearn_dtype,
-    normalize_as_sklearn,
-    proxy_of,
-)
+from fastscale._patch.proxies import PROXY_CLASSES, in_sklearn_dtype, normalize_as_sklearn, proxy_of
 from fastscale.estimators.conversion import is_fitted_attribute, overridden
 from fastscale.estimators.versions import parameters_of, unknown_parameters
 

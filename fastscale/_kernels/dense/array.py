@@ -13,13 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastscale._expr.steps import (
-    NO_VALUES,
-    Arguments,
-    Program,
-    Reduction,
-    Values,
-)
+from fastscale._expr.steps import NO_VALUES, Arguments, Program, Reduction, Values
 from fastscale._kernels import limits, threads
 from fastscale._kernels.dense.blocks import InBlocks
 from fastscale._kernels.dense.chunks import ChunkedLayout
@@ -153,9 +147,8 @@ class Dense(InBlocks):
 
         def work(block: Block) -> Array:
             part = np.empty_like(totals[:, block.features], order="C")
-            self._run(
-                program, block, None, weights, of_features(program, inputs, block.features), part
-            )
+            arguments = of_features(program, inputs, block.features)
+            self._run(program, block, None, weights, arguments, part)
             return part
 
         blocks = self.blocks(copied=self._copies(weights), least=self._least_block(program))
@@ -207,10 +200,12 @@ class Dense(InBlocks):
 
     def _copies(self, weights: Array | None) -> bool:
         """Tell whether each block needs a copy of its weights."""
-        if weights is not None and weights.ndim > 1 and all(weights.strides):
+        if weights is None:
+            return False
+        if weights.ndim > 1 and all(weights.strides):  # Each value has its own.
             is_in_runs = self.layout.form != COLUMNS and weights.shape == self.shape
             return not (is_in_runs and self.is_viewable(weights))
-        return weights is not None and len(self.axis) > 1
+        return len(self.axis) > 1
 
     def weights_of(self, block: Block, weights: Array) -> Array:
         """Return a weight for each value of a block."""
@@ -241,8 +236,8 @@ class Dense(InBlocks):
         """Return a feature's values in the order of its runs, if they are integers."""
         if self.values.dtype.kind not in "iuO":
             return None
-        is_it = self.unflatten(np.arange(self.n_features) == feature)
-        index = iter(np.unravel_index(is_it.argmax(), self.feature_shape))
+        is_wanted = self.unflatten(np.arange(self.n_features) == feature)
+        index = iter(np.unravel_index(is_wanted.argmax(), self.feature_shape))
         starts = [None if a in self.axis else int(next(index)) for a in range(len(self.shape))]
         where = tuple(slice(None) if i is None else slice(i, i + 1) for i in starts)
         return np.asarray(self.values[where]).transpose(self.layout.order).ravel()

@@ -73,9 +73,9 @@ class InBlocks(InMemory):
 
     def feature_blocks(self, size: int) -> Sequence[Block]:
         """Cut the input between features only."""
-        return (
-            blocks_of(self.layout, min(size, self.size), whole_features=True) if self.size else []
-        )
+        if not self.size:
+            return []
+        return blocks_of(self.layout, min(size, self.size), whole_features=True)
 
     def fraction(self, parts: int) -> int:
         """Return the size of a copy that is so small a part of the input."""

@@ -92,9 +92,8 @@ class Grouped(InMemory):
 
     def _each(self, work: Work, out: Writable | None = None, *, is_summed: bool = False) -> None:
         stacks = self._stacks(is_better_sorted(self._ungrouped, self.coded, is_summed=is_summed))
-        weights_of = (
-            None if self.options.weights is None else stacks.weights_by_stack(self.options.weights)
-        )
+        all_weights = self.options.weights
+        weights_of = None if all_weights is None else stacks.weights_by_stack(all_weights)
 
         def reading_as_this(stack: Stack, data: Dense, result: Writable | None) -> None:
             weights = weights_of(stack, data) if weights_of else None
@@ -145,20 +144,20 @@ class Grouped(InMemory):
     def _run_on_stacks(
         self, program: Program, values: Values, out: Writable | None, weights: Array | None
     ) -> tuple[int, Array]:
-        kept, status = np.empty((len(program.kept), *self.feature_shape)), set[int]()
+        kept, statuses = np.empty((len(program.kept), *self.feature_shape)), set[int]()
         rows = {name: np.reshape(values[name], (1, *self.feature_shape)) for name in program.rows}
 
         def work(stack: Stack, data: Dense, result: Writable | None) -> None:
             place, arguments = self._place(stack), {**values, "length": data.length}
             for name, row in rows.items():
                 arguments[name] = np.ascontiguousarray(data.flatten(row[place])[0])
-            more, found = data.run(program, arguments, result, data.options.weights)
-            status.add(more)
+            status, found = data.run(program, arguments, result, data.options.weights)
+            statuses.add(status)
             if program.kept:
                 kept[place] = data.unflatten(found)
 
         self.with_options(weights=weights)._each(work, out, is_summed=program.reduces)
-        return threads.union(status), self.flatten(kept)
+        return threads.union(statuses), self.flatten(kept)
 
     def probe(self) -> Array:
         return self.flatten(cast(Lookups, self._in_place()).probe())

@@ -68,10 +68,12 @@ class _LookupPass:
             loop = by_code_kernel(self._program, False, x.dtype, out.dtype)
             return loop(x, codes, self._inputs_of(columns), out)
         # To the kernel of sparse matrices, a column is one segment whose indices are the codes.
-        x, ends, status = float_rows(x.T), np.array([0, len(x)]), 0
+        pointers, status = np.array([0, len(x)]), 0
+        x = float_rows(x.T)
         loop = sparse_pass_kernel(self._program, True, x.dtype, codes.dtype, out.dtype)
         for k, (column, into) in enumerate(zip(x, out.T, strict=True)):
-            status |= loop((column, codes, ends), self._inputs_of(columns[k : k + 1]), into, None)
+            inputs = self._inputs_of(columns[k : k + 1])
+            status |= loop((column, codes, pointers), inputs, into, None)
         return status
 
 

@@ -15,15 +15,7 @@ from llvmlite import ir
 
 from fastscale._compile.arrays import Buffer, Lanes, array_type
 from fastscale._compile.bridge import Loop, inline, python_loop
-from fastscale._compile.simd import (
-    INT32,
-    INT64,
-    Vec,
-    count_of,
-    is_number,
-    register_lanes,
-    to_front,
-)
+from fastscale._compile.simd import INT32, INT64, Vec, count_of, is_number, register_lanes, to_front
 from fastscale._compile.targets import target_has
 from fastscale._kernels.dense.loops.transposing import transpose
 from fastscale._kernels.order.loops import FILTER_BYTES, FILTER_SPARE

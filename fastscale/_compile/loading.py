@@ -29,9 +29,9 @@ from fastscale._host import import_lazily, uninterrupted, written_atomically
 
 Kernel: TypeAlias = Callable[..., int]
 
-#: The one symbol that a kernel exports, and all of CPython's that it imports.
+#: The one symbol that a kernel exports.
 ENTRY_POINT = "fastscale_kernel"
-
+#: All that it may import. These are in CPython's stable ABI, so a kernel serves every version.
 PYTHON_API = (
     "PyErr_BadArgument",
     "PyErr_NoMemory",
@@ -51,6 +51,7 @@ _PACKAGE = Path(__file__).absolute().parent
 #: What building the wheel compiled.
 SHIPPED = _PACKAGE / "shipped"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+#: CPython's flag for a function that takes its arguments as one tuple.
 _METH_VARARGS = 1
 _LOGGER = logging.getLogger("fastscale")
 

@@ -1,6 +1,6 @@
 """The memory that a kernel works in, besides its arguments.
 
-Most of a kernel's local arrays are small, and lie on the stack. But the table of a wide tile can
+Most of a kernel's local arrays are small, and lie on the stack. But the stats of a wide tile can
 take 300 kB, which is more than the whole stack of some threads. So what exceeds a small allowance
 comes from one allocation on the heap, which the entry point allocates and frees.
 """

@@ -25,6 +25,7 @@ from fastscale._host import cpu_quota, task_threads
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+#: The first that is set decides. Batch systems and joblib set the second to limit a process.
 _VARIABLES = "FASTSCALE_NUM_THREADS", "OMP_NUM_THREADS", "NUMBA_NUM_THREADS"
 _chosen: int | None = None
 _limit = sys.maxsize

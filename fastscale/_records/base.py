@@ -95,7 +95,7 @@ class Record(Features, Savable):
 
     @classmethod
     def _from_rows(cls, rows: Array, /, **others: object) -> Self:
-        """Build a record around a table shaped (statistics, *features), without copying it."""
+        """Build a record around stats shaped (statistics, *features), without copying it."""
         rows.setflags(write=False)
         record, names = object.__new__(cls), cls._statistics
         if rows.ndim == 2:

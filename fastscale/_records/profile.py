@@ -58,8 +58,8 @@ class PowerProfile(Summary):
     def _measure(cls, data: InMemory, weights: Array | None = None) -> Self:
         data.refuse_sparse("a power transform would fill it")
         assert isinstance(data, Dense)
-        extrema, tables = profile_of(data)
-        points, weights = (np.moveaxis(data.unflatten(rows.T), 0, -1) for rows in tables)
+        extrema, arrays = profile_of(data)
+        points, weights = (np.moveaxis(data.unflatten(rows.T), 0, -1) for rows in arrays)
         return cls._from_totals(data, extrema, points=points, weights=weights)
 
     def _points_by_feature(self) -> Points:

@@ -29,6 +29,7 @@ from fastscale._types import Array, Writable
 _SUMMED_ROWS = 32, 8192
 #: The rows of a group that a probe looks at, on average. Each third then nearly always has one.
 _PROBED_ROWS = 24
+#: The most lanes that a light reduction has, which is on float32.
 _WIDEST_VECTOR = 16
 #: Rows look up their groups if all groups have no more features than this, and each has
 #: so many rows on average. Their stats then stay in the cache, and are little of the input.

@@ -71,7 +71,8 @@ class Sampler:
         strata, allowed = math.ceil(length / SORTED_STRATUM), self._allowance * length
         longest = math.sqrt(_SPENT * allowed / strata) if self.sorts else self._allowance
         # Many steps to a block, so that the last, partial one adds little error.
-        step = 1 << (level := max(int(min(longest, length / 64)).bit_length() - 1, 0))
+        level = max(int(min(longest, length / 64)).bit_length() - 1, 0)
+        step = 2**level
         seed = scramble(self._seed, block.positions.start, step)
         if level and self.sorts:
             rows = as_rows(x.astype(dtype, copy=False), in_columns=layout.in_columns)

@@ -70,9 +70,8 @@ class Levels:
 
     def rows(self, features: slice | Array) -> Levels:
         result = Levels()
-        result.arrays.update(
-            {h: [b[features] for b in arrays] for h, arrays in self.arrays.items()}
-        )
+        for level, arrays in self.arrays.items():
+            result.arrays[level] = [array[features] for array in arrays]
         return result
 
     def compact(self, total: Array, k: float, seed: int) -> None:
@@ -115,6 +114,8 @@ AT_REST, BETWEEN_PIECES, _IN_PASS = 4, 8, 32
 _SAMPLER_SHARE = 0.1
 #: A step that leaves little to thin later.
 _LONG_STEP = 8
+#: The most columns of a block. More would make each one's part of it too short to thin.
+_WIDEST = 32
 #: The share of each feature that a pass presumes observed. If it is less, the pass is redone.
 _PRESUMED = 0.9
 
@@ -138,12 +139,11 @@ def _sparse_levels(data: Sparse, rank_error: float, seen: Array) -> Levels:
     count, at_ranks = sparse_order(data)
     steps = largest_step(count, seen + count, resolution(rank_error))
     level = max(int(steps[count > 0].min(initial=data.length)).bit_length() - 1, 0)
-    ranks = np.arange(scramble(seen.tobytes(), count.tobytes()) % 2**level, count.max(), 2**level)
-    ranks = ranks[:, None]
+    start = scramble(seen.tobytes(), count.tobytes()) % 2**level
+    ranks = np.arange(start, count.max(), 2**level)[:, None]
+    points = np.where(ranks < count, at_ranks(np.minimum(ranks, count - 1)), np.nan)
     levels = Levels()
-    levels.arrays[level].append(
-        np.where(ranks < count, at_ranks(np.minimum(ranks, count - 1)), np.nan).T
-    )
+    levels.arrays[level].append(points.T)
     return levels
 
 
@@ -174,12 +174,10 @@ def _sketch_pass(data: Dense, rank_error: float, seen: Array, count: Array) -> t
     extrema, parts = EXTREMA.empty_totals(data.n_features), dict[int, Levels]()
 
     def work(block: Block) -> tuple[Array, Levels]:
-        start, of_block = block.positions.start, Levels()
+        own_seed, of_block = scramble(seed, block.positions.start), Levels()
         totals, points, level, step = sampler.sample(block)
         if data.length > AT_REST * k or level:
-            of_block.add_thinned(
-                points, level, total[block.features], k, scramble(seed, start), step
-            )
+            of_block.add_thinned(points, level, total[block.features], k, own_seed, step)
         else:
             of_block.arrays[0].append(points)
         return totals, of_block
@@ -198,7 +196,7 @@ def _sketch_pass(data: Dense, rank_error: float, seen: Array, count: Array) -> t
     size = min(max(size, least), limits.LARGEST_BLOCK)
     # A short run can hardly be thinned. Then columns come a cache line at a time.
     line = CACHE_LINE // data.values.dtype.itemsize
-    is_long = size >= 32 * AT_REST * k or share * size >= 32 * _LONG_STEP**2
-    widest = 32 if is_long else max(line, size // data.length)
+    is_long = size >= _WIDEST * AT_REST * k or share * size >= _WIDEST * _LONG_STEP**2
+    widest = _WIDEST if is_long else max(line, size // data.length)
     data.each(work, blocks_of(data.layout, size, widest=widest), collect, copies=sampler.sorts)
     return extrema, joined_levels(parts, data.n_features)

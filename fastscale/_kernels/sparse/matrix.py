@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import math
 from typing import Self, cast
 
 import numpy as np
@@ -110,9 +111,10 @@ class Sparse(InMemory):
         """
         zeros = np.expand_dims(np.zeros(self.n_features, self.dtype), self.axis)
         dtype = FLOAT64 if out.itemsize == FLOAT64.itemsize else FLOAT32
-        if Dense(zeros, self.axis).run(program, values, of_zero := np.empty(zeros.shape, dtype))[0]:
+        of_zero, stored = np.empty(zeros.shape, dtype), np.empty(len(self.values), dtype)
+        if Dense(zeros, self.axis).run(program, values, of_zero)[0]:
             return None
-        status, _ = self.run(program, values, stored := np.empty(len(self.values), dtype))
+        status, _ = self.run(program, values, stored)
         with np.errstate(over="ignore"):
             stored, of_zero = (each.astype(out.dtype, copy=False) for each in (stored, of_zero))
         # Each thread writes the zeros' results to a band of the axis that is slowest in memory.
@@ -123,12 +125,12 @@ class Sparse(InMemory):
         threads.run(lambda band: np.copyto(lines[band], filling[band]), bands)
 
         bits = np.dtype(f"u{out.itemsize}")
-        lines_of_out = out.view(bits) if self._indexed == (self.axis == (0,)) else out.view(bits).T
+        by_segment = out.view(bits) if self._indexed == (self.axis == (0,)) else out.view(bits).T
         loop = scatter_kernel(bits, self._indices.dtype)
 
         def scatter(segments: slice) -> None:
             pointers = self._pointers[segments.start : segments.stop + 1]
-            loop(stored.view(bits), self._indices, pointers, lines_of_out[segments])
+            loop(stored.view(bits), self._indices, pointers, by_segment[segments])
 
         threads.run(scatter, segment_ranges(self._pointers, limits.LEAST_BLOCK))
         return status
@@ -148,7 +150,7 @@ class Sparse(InMemory):
         while True:
             # Multiples of this unit add up within the 53 bits of a float64.
             unit = np.ldexp(1.0, np.frexp(rest.max())[1] + len(rest).bit_length() - 53)
-            lower = np.fmod(rest, max(unit, 5e-324))
+            lower = np.fmod(rest, max(unit, math.ulp(0)))
             head = rest - lower
             total += head.sum() - self._stored_totals(program(STORED_WEIGHT), ones, (), head)[1][0]
             rest = lower
@@ -172,20 +174,20 @@ class Sparse(InMemory):
 
             threads.run(reduce_segments, segment_ranges(self._pointers, limits.LEAST_BLOCK))
             return np.diff(self._pointers), totals
-        table, inputs = _IndexedTotals(terms, self.n_features), self._shortened(program, inputs)
+        summed, inputs = _IndexedTotals(terms, self.n_features), self._shortened(program, inputs)
 
         def reduce_indexed(segments: slice) -> Array:
             pointers = self._pointers[segments.start : segments.stop + 1]
-            of_segments, partial = None if weights is None else weights[segments], table.empty()
+            of_segments, partial = None if weights is None else weights[segments], summed.empty()
+            # Without a weight for each, the segments are as one to the kernel.
             ends = pointers[[0, -1]] if weights is None else pointers
             loop((values, self._indices, ends), inputs, partial, of_segments)
             return partial
 
         size = max(limits.LEAST_BLOCK, _VALUES_FOR_TOTALS * self.n_features)
-        threads.run(
-            reduce_indexed, segment_ranges(self._pointers, size), lambda _, more: table.add(more)
-        )
-        return table.counts_and_totals()
+        ranges = segment_ranges(self._pointers, size)
+        threads.run(reduce_indexed, ranges, lambda _, more: summed.add(more))
+        return summed.counts_and_totals()
 
     def _apply(self, program: Program, inputs: Arguments, out: Array) -> int:
         loop = sparse_pass_kernel(
@@ -217,7 +219,7 @@ class Sparse(InMemory):
 
 
 class _IndexedTotals:
-    """The totals of indexed features as the kernel keeps them, with a cache line for each feature:
+    """The totals of indexed features as the kernel keeps them, with a row for each feature.
 
     | stored count, sums ... | minima, negated maxima ... |
     """
@@ -225,23 +227,23 @@ class _IndexedTotals:
     def __init__(self, terms: Reduction, features: int) -> None:
         self._ufuncs, self._features = list(terms.totals.values()), features
         self._sums, self._ends = indexed_widths(self._ufuncs)
-        self._table: Array | None = None
+        self._totals: Array | None = None
 
     def empty(self) -> Array:
-        table = aligned_empty((self._features, self._sums + self._ends), (2, 1), FLOAT64)
-        table[:] = np.repeat([0, np.inf], [self._sums, self._ends])
-        return table
+        totals = aligned_empty((self._features, self._sums + self._ends), (2, 1), FLOAT64)
+        totals[:] = np.repeat([0, np.inf], [self._sums, self._ends])
+        return totals
 
     @np.errstate(over="ignore", invalid="ignore")
     def add(self, more: Array) -> None:
-        if self._table is None:
-            self._table = more
+        if self._totals is None:
+            self._totals = more
             return
         for ufunc, part in (np.add, np.s_[: self._sums]), (np.fmin, np.s_[self._sums :]):
-            ufunc(self._table.T[part], more.T[part], out=self._table.T[part], order="C")
+            ufunc(self._totals.T[part], more.T[part], out=self._totals.T[part], order="C")
 
     def counts_and_totals(self) -> tuple[Array, Array]:
-        rows = cast(Array, self._table).T
+        rows = cast(Array, self._totals).T
         sums, ends = iter(rows[1:]), iter(rows[self._sums :])
         totals = (
             next(sums) if ufunc is np.add else next(ends) if ufunc is np.fmin else -next(ends)

@@ -43,7 +43,7 @@ RATES = "rate_above", "rate_below"
 
 
 class Side(NamedTuple):
-    """The parameters for one sign of x, in the order of the table's rows."""
+    """The parameters for one sign of x, in the order of their rows in the stats."""
 
     anchor: Expr
     reciprocal_base: Expr

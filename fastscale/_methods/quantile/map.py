@@ -201,7 +201,7 @@ class QuantileMap(Map):
         if not len(ties.values):
             return self
         margins = np.maximum(ties.taken_from(self._flat_margins), margins_of(ties))
-        return self._replaced(margins=ties.tabulated(margins, self.shape))
+        return self._replaced(margins=ties.as_array(margins, self.shape))
 
     def _behind(self, earlier: Mapping[Name, Sequence[Map]], dtype: DType) -> Self:
         if self.names is None:  # Its features are no columns, and mix what those maps rounded.

@@ -31,7 +31,7 @@ _MOST_PAIRS = 1 << 17
 
 
 class Ties(NamedTuple):
-    """The ties in a table of quantiles shaped (quantiles, features), with an entry for each."""
+    """The ties in quantiles shaped (quantiles, features), with an entry for each."""
 
     #: How many ties its feature has below it, and which feature that is.
     numbers: Array
@@ -57,14 +57,14 @@ class Ties(NamedTuple):
         numbers = np.arange(len(features)) - features.searchsorted(features)
         return cls(numbers, features, values, np.minimum(below, above) / 2)
 
-    def tabulated(self, margins: Array, shape: tuple[int, ...]) -> Array:
-        """Return their margins as a table shaped (ties, *features)."""
-        table = np.zeros((self.numbers.max() + 1, math.prod(shape)))
-        table[self.numbers, self.features] = margins
-        return table.reshape(len(table), *shape)
+    def as_array(self, margins: Array, shape: tuple[int, ...]) -> Array:
+        """Return their margins as an array shaped (ties, *features)."""
+        all_margins = np.zeros((self.numbers.max() + 1, math.prod(shape)))
+        all_margins[self.numbers, self.features] = margins
+        return all_margins.reshape(len(all_margins), *shape)
 
-    def taken_from(self, table: Array) -> Array:
-        return np.asarray(table[self.numbers, self.features])
+    def taken_from(self, all_margins: Array) -> Array:
+        return np.asarray(all_margins[self.numbers, self.features])
 
     def limited(self, margins: Array, dtype: DType) -> Array:
         """Keep margins within their room, for data that had a dtype.
@@ -92,14 +92,14 @@ def is_round(values: Array) -> Array:
 
 
 def margins_of_data(quantiles: Array, dtype: DType) -> Array | None:
-    """Return the table of margins for data that was read as some dtype, or None without ties."""
+    """Return the array of margins for data that was read as some dtype, or None without ties."""
     if not (quantiles[1:] == quantiles[:-1]).any():
         return None
     ties = Ties.of(quantiles.reshape(len(quantiles), -1))
     margins = _spacing(ties.values, dtype) / 2
     if dtype == FLOAT64:  # Such a value is the same in every form, and its neighbours stay apart.
         margins[is_round(ties.values)] = 0
-    return ties.tabulated(ties.limited(margins, dtype), quantiles.shape[1:])
+    return ties.as_array(ties.limited(margins, dtype), quantiles.shape[1:])
 
 
 def margins_of_results(ties: Ties, chains: Mapping[Name, tuple[Map, ...]], dtype: DType) -> Array:

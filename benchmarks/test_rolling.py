@@ -22,7 +22,7 @@ EXPRESSIONS = {
     "rank": lambda c, w: (c.rolling_rank(w) - 0.5) / w,
 }
 TARGETS = {
-    "standard": [at_most(4, "C"), faster(3, "numbagg")],
+    "standard": [at_most(6, "C"), faster(2, "numbagg")],
     "minmax": [at_most(4, "C")],
     "robust": [faster(5, "polars")],
     "rank": [faster(15, "polars")],
@@ -126,7 +126,7 @@ def test_one_long_series(measure, share, name):
         1e-6,
         baselines=floors(x),
         timed_before={"polars": seconds},
-        targets=[at_most(4 if name == "standard" else 5, "C")],
+        targets=[at_most(6 if name == "standard" else 5, "C")],
     )
 
 

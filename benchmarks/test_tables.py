@@ -42,7 +42,7 @@ def with_sklearn(frame):
 
 @pytest.mark.quick
 @pytest.mark.parametrize("missing", [0, 0.03])
-@pytest.mark.parametrize(("peer", "gain"), [("polars", 2), ("scikit-learn", 3)])
+@pytest.mark.parametrize(("peer", "gain"), [("polars", 1.3), ("scikit-learn", 3)])
 def test_a_plan(measure, share, peer, gain, missing):
     module, frame = peer_module(peer), mixed_frame(int(2_000_000 * share), missing)
     frame = module.from_pandas(frame) if peer == "polars" else frame

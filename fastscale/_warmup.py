@@ -32,7 +32,9 @@ from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.dense.loops import COLUMNS, RUNS, dense_kernel, move_rows_kernel
 from fastscale._methods.base import Method
 from fastscale._methods.linear import LinearMethod
+from fastscale._methods.power.map import PowerMap
 from fastscale._methods.rounded import RoundedLinearMap
+from fastscale._model.dtypes import FLOAT64
 from fastscale._model.output import NEW, Output
 from fastscale._records.chains import Link, scaled_as_read, write_chained
 from fastscale._records.map import Map
@@ -144,9 +146,20 @@ def _into_large_arrays(X: Array) -> None:
         dense_kernel(fitted._forward[0], form, X.dtype, X.dtype, True)
 
 
+def _into_float64(fitted: Map, X: Array) -> None:
+    """Like scikit-learn, the patch scales some frames of float32, such as polars', in float64."""
+    if X.flags.f_contiguous:
+        data = Dense(X, 0)
+        data.dtype = FLOAT64
+        fitted._write(data)
+
+
 def _plain_powers(X: Array) -> None:
     """This and the next two make the maps of scikit-learn's own formulas, as the patch does."""
-    fs.boxcox(X, np.ones(X.shape[1], X.dtype))
+    lambdas = np.ones(X.shape[1])
+    fs.boxcox(X, lambdas.astype(X.dtype))
+    for method in "box-cox", "yeo-johnson":
+        _into_float64(PowerMap._plain(method, lambdas, axis=(0,)), X)
 
 
 def _rounded_linear(X: Array) -> None:
@@ -154,12 +167,17 @@ def _rounded_linear(X: Array) -> None:
     for casts in False, True:
         fitted = RoundedLinearMap(axis=(0,), center=tenths, spread=tenths, unit=tenths, casts=casts)
         fitted.inverse_transform(fitted.transform(X))
+    for multiplies in False, True:
+        _into_float64(fitted._replaced(multiplies=multiplies), X)
 
 
 def _sklearn_ends(X: Array) -> None:
     """Rounding makes ties, whose tables have a kernel of their own."""
-    fitted = fs.fit.quantile(X.round(), output_distribution="normal")
-    fitted._replaced(follows_sklearn=True).transform(X)
+    for table, distribution in itertools.product([X, X.round()], ["uniform", "normal"]):
+        fitted = fs.fit.quantile(table, output_distribution=distribution)
+        fitted = fitted._replaced(follows_sklearn=True)
+        fitted.transform(X)
+        _into_float64(fitted, X)
 
 
 #: By family: the calls whose kernels the wheel ships, and those that `warmup` adds.

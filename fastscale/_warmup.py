@@ -164,11 +164,12 @@ def _plain_powers(X: Array) -> None:
 
 def _rounded_linear(X: Array) -> None:
     tenths = np.full(X.shape[1], 0.1)
-    for casts in False, True:
-        fitted = RoundedLinearMap(axis=(0,), center=tenths, spread=tenths, unit=tenths, casts=casts)
+    for casts, multiplies in itertools.product([False, True], repeat=2):
+        fitted = RoundedLinearMap(
+            axis=(0,), center=tenths, spread=tenths, unit=tenths, casts=casts, multiplies=multiplies
+        )
         fitted.inverse_transform(fitted.transform(X))
-    for multiplies in False, True:
-        _into_float64(fitted._replaced(multiplies=multiplies), X)
+        _into_float64(fitted, X)
 
 
 def _sklearn_ends(X: Array) -> None:

@@ -57,10 +57,6 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
-DISTRIBUTIONS = "uniform", "normal"
-NAN_POLICIES = "propagate", "omit", "raise"
-
-
 def check_flags(**flags: object) -> None:
     for name, value in flags.items():
         if value is not True and value is not False and not isinstance(value, np.bool_):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import datetime
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,3 +66,20 @@ def stored(
     """Declare a field of a dataclass that files hold. `_records/base.py` describes the roles."""
     metadata = {"stored": Stored(form, since, is_optional), "role": role}
     return dataclasses.field(default=default, metadata=metadata)
+
+
+#: The data of a call that returns it scaled. For a type checker, an array then gives an array, and
+#: any other input gives what its container decides. `Scalable | Any` is for a call that an option
+#: turns into a pair.
+Scalable = TypeVar("Scalable", Any, Array)
+
+Distribution: TypeAlias = Literal["uniform", "normal"]
+NanPolicy: TypeAlias = Literal["propagate", "omit", "raise"]
+Norm: TypeAlias = Literal["l1", "l2", "max"]
+PowerMethod: TypeAlias = Literal["yeo-johnson", "box-cox"]
+QuantileMethod: TypeAlias = Literal["linear", "averaged_inverted_cdf", "inverted_cdf"]
+RollingMethod: TypeAlias = Literal["standard", "minmax", "robust", "rank"]
+Spread: TypeAlias = Literal["iqr", "mad"]
+Unseen: TypeAlias = Literal["raise", "pooled", "nan"]
+
+DISTRIBUTIONS, NAN_POLICIES = get_args(Distribution), get_args(NanPolicy)

@@ -18,7 +18,7 @@ from fastscale._methods.log import Log, LogMap
 from fastscale._methods.maxabs import MaxAbs
 from fastscale._methods.mean_range import MeanRange
 from fastscale._methods.minmax import MinMax
-from fastscale._methods.plan import Steps, fit_plan
+from fastscale._methods.plan import Fits, Steps, fit_plan
 from fastscale._methods.power import Power
 from fastscale._methods.power.map import PowerMap
 from fastscale._methods.quantile import Quantile
@@ -27,9 +27,9 @@ from fastscale._methods.quantile.sampling import Seed
 from fastscale._methods.robust import Robust
 from fastscale._methods.squash import Squash, SquashMap
 from fastscale._methods.standard import Standard
-from fastscale._methods.winsor import ClipMap, Sides, Winsor
+from fastscale._methods.winsor import ClipMap, FixedBounds, Sides, Winsor
 from fastscale._records.plan import Plan
-from fastscale._types import Axis, ColumnsLike
+from fastscale._types import Axis, ColumnsLike, Distribution, PowerMethod, Spread, Unseen
 
 __all__ = [
     "asinh",
@@ -48,6 +48,10 @@ __all__ = [
 ]
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def standard(
     X: Any,
     *,
@@ -59,7 +63,7 @@ def standard(
     sample_weight: object = None,
     columns: ColumnsLike = None,
     by: object = None,
-    unseen: str = "raise",
+    unseen: Unseen = "raise",
     progress: bool = False,
 ) -> LinearMap:
     """Fit ``(x - mean) / std``. A constant feature gets the scale 1.
@@ -112,7 +116,7 @@ def minmax(
     quantile_range: tuple[float, float] | None = None,
     columns: ColumnsLike = None,
     by: object = None,
-    unseen: str = "raise",
+    unseen: Unseen = "raise",
     progress: bool = False,
 ) -> LinearMap:
     """Fit ``low + (high - low) (x - min) / (max - min)``. The extrema map exactly to the ends.
@@ -149,7 +153,7 @@ def maxabs(
     clip: bool = False,
     columns: ColumnsLike = None,
     by: object = None,
-    unseen: str = "raise",
+    unseen: Unseen = "raise",
     progress: bool = False,
 ) -> LinearMap:
     """Fit ``x / max(|x|)``. Zeros stay zero, so sparse data stays sparse.
@@ -182,7 +186,7 @@ def mean_range(
     sample_weight: object = None,
     columns: ColumnsLike = None,
     by: object = None,
-    unseen: str = "raise",
+    unseen: Unseen = "raise",
     progress: bool = False,
 ) -> LinearMap:
     """Fit ``(x - mean) / (max - min)``, from one pass.
@@ -216,12 +220,12 @@ def robust(
     with_scaling: bool = True,
     quantile_range: tuple[float, float] = (25.0, 75.0),
     unit_variance: bool = False,
-    spread: str = "iqr",
+    spread: Spread = "iqr",
     rank_error: float | None = None,
     sample_weight: object = None,
     columns: ColumnsLike = None,
     by: object = None,
-    unseen: str = "raise",
+    unseen: Unseen = "raise",
     progress: bool = False,
 ) -> LinearMap:
     """Fit ``(x - median) / (q3 - q1)``. A zero range gives the scale 1.
@@ -267,7 +271,7 @@ def squash(
     axis: Axis = 0,
     columns: ColumnsLike = None,
     by: object = None,
-    unseen: str = "raise",
+    unseen: Unseen = "raise",
     progress: bool = False,
 ) -> SquashMap:
     """Fit ``z / sqrt(1 + (z / max_absolute_value)**2)``, of ``z = (x - median) / (q3 - q1)``.
@@ -303,13 +307,13 @@ def winsor(
     *,
     quantiles: Sides | None = None,
     sigmas: float | Sides | None = None,
-    bounds: Sides | None = None,
+    bounds: FixedBounds | None = None,
     axis: Axis = 0,
     rank_error: float | None = None,
     sample_weight: object = None,
     columns: ColumnsLike = None,
     by: object = None,
-    unseen: str = "raise",
+    unseen: Unseen = "raise",
     progress: bool = False,
 ) -> ClipMap:
     """Fit ``min(max(x, lower), upper)``, with limits at quantiles, at ``mean +- k std``, or fixed.
@@ -324,7 +328,8 @@ def winsor(
     sigmas : float or tuple, optional
         k, instead of quantiles; or a pair for the two sides, of which either may be None.
     bounds : tuple, optional
-        Two fixed values, instead of quantiles. None leaves a side open.
+        Two fixed limits, instead of quantiles. Each is a number, an array with one for each
+        feature, or None to leave that side open.
     rank_error : float, optional
         Allow this error in rank, for speed. By default quantiles are exact; batches use 0.001.
     sample_weight : array-like or name of a column, optional
@@ -353,7 +358,7 @@ def log(
     axis: Axis = 0,
     columns: ColumnsLike = None,
     by: object = None,
-    unseen: str = "raise",
+    unseen: Unseen = "raise",
     progress: bool = False,
 ) -> LogMap:
     """Fit ``log(x + shift) / log(max + shift)``.
@@ -390,7 +395,7 @@ def log1p(
     axis: Axis = 0,
     columns: ColumnsLike = None,
     by: object = None,
-    unseen: str = "raise",
+    unseen: Unseen = "raise",
     progress: bool = False,
 ) -> Log1pMap:
     """Return ``log(1 + x)`` as a map of X's features, for a plan or an export.
@@ -416,11 +421,11 @@ def log1p(
 def asinh(
     X: Any,
     *,
-    cofactor: float = 1.0,
+    cofactor: ArrayLike = 1.0,
     axis: Axis = 0,
     columns: ColumnsLike = None,
     by: object = None,
-    unseen: str = "raise",
+    unseen: Unseen = "raise",
     progress: bool = False,
 ) -> AsinhMap:
     """Return ``asinh(x / cofactor)`` as a map of X's features, for a plan or an export.
@@ -428,8 +433,8 @@ def asinh(
     Parameters
     ----------
     X : data or any summary
-    cofactor : float, default=1.0
-        About where the linear part ends.
+    cofactor : float or array-like, default=1.0
+        About where the linear part ends: one number, or one for each feature.
     axis, columns, by, unseen, progress
         As for `fit.standard`.
 
@@ -448,12 +453,12 @@ def asinh(
 def power(
     X: Any,
     *,
-    method: str = "yeo-johnson",
+    method: PowerMethod = "yeo-johnson",
     standardize: bool = True,
     axis: Axis = 0,
     columns: ColumnsLike = None,
     by: object = None,
-    unseen: str = "raise",
+    unseen: Unseen = "raise",
     progress: bool = False,
 ) -> PowerMap:
     """Fit the Box-Cox or Yeo-Johnson lambda that makes each feature most nearly normal.
@@ -490,7 +495,7 @@ def quantile(
     *,
     axis: Axis = 0,
     n_quantiles: int = 1000,
-    output_distribution: str = "uniform",
+    output_distribution: Distribution = "uniform",
     ignore_implicit_zeros: bool = False,
     subsample: int | None = 100_000,
     random_state: Seed = None,
@@ -534,7 +539,7 @@ def quantile(
     return method.fit(X, axis, columns, progress=progress)
 
 
-def plan(X: Any, steps: Steps) -> Plan:
+def plan(X: Any, steps: Steps, *, remainder: Fits | None = None) -> Plan:
     """Fit several maps of a frame's columns, each on the result of those before it.
 
     Parameters
@@ -544,6 +549,9 @@ def plan(X: Any, steps: Steps) -> Plan:
     steps : dict
         From a column's name, a tuple of names or "numeric", to a function of `fastscale.fit` or
         a list of them. `functools.partial` gives one options.
+    remainder : function or list of functions, optional
+        For the numeric columns that no step names, except keys and weights. It runs last, and
+        `steps` may then be empty.
 
     Returns
     -------
@@ -558,7 +566,7 @@ def plan(X: Any, steps: Steps) -> Plan:
     0 -1.0  0.25
     1  1.0  1.00
     """
-    return fit_plan(X, steps)
+    return fit_plan(X, steps, remainder)
 
 
 keep_pickled_paths(__name__, "_linear _log _plan _power _quantile _robust _winsor", __name__)

@@ -32,6 +32,10 @@ def _arrow(X):
     return pa.table([pa.chunked_array([c[:5], c[5:]]) for c in columns], names=NAMES)
 
 
+def _arrow_lists(X):
+    return pa.FixedSizeListArray.from_arrays(pa.array(X.ravel(), from_pandas=True), X.shape[1])
+
+
 def _decimals(X):
     return _pandas(X).map(lambda value: None if np.isnan(value) else decimal.Decimal(value))
 
@@ -75,6 +79,10 @@ IN_MEMORY = {
     "pandas sparse": lambda X: _pandas(X).astype(pd.SparseDtype(float, 0)),
     "polars": lambda X: pl.from_arrow(_arrow(X), rechunk=False),
     "Arrow": _arrow,
+    "dict of arrays": lambda X: dict(zip(NAMES, X.T.copy(), strict=True)),
+    "dict of lists": lambda X: _arrow(X).to_pydict(),
+    "Arrow lists": _arrow_lists,
+    "polars Array": lambda X: pl.Series(_arrow_lists(X)),
     "DataArray": _labelled,
     "zarr": lambda X: zarr.array(X, chunks=(7, 2)),
     "LazyFrame": lambda X: pl.concat([pl.from_arrow(_arrow(X)[a:b]).lazy() for a, b in _thirds(X)]),
@@ -111,6 +119,10 @@ def as_numpy(held):
     held = computed(held)
     if isinstance(held, pa.Table | pl.DataFrame):
         held = held.to_pandas()
+    if isinstance(held, dict):
+        held = pd.DataFrame(held)
+    if isinstance(held, pa.Array):
+        held = held.to_pylist()
     if isinstance(held, pd.DataFrame):
         return np.array(held.astype(object).where(held.notna(), np.nan), float)
     if scipy.sparse.issparse(held):

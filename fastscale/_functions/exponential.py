@@ -18,7 +18,7 @@ from fastscale._kernels.dense.direct import run_directly
 from fastscale._model.dtypes import FLOAT16, FLOAT64
 from fastscale._model.inputs import InMemory
 from fastscale._model.output import NEW, Output, output_of
-from fastscale._types import Axis, Writable
+from fastscale._types import Axis, Scalable, Writable
 
 
 def _expit(x: Expr) -> tuple[Expr, None]:
@@ -109,7 +109,9 @@ _LOG_SOFTMAX = program(
 )
 
 
-def expit(x: Any, /, out: Writable | None = None, *, dtype: DTypeLike | None = None) -> Any:
+def expit(
+    x: Scalable, /, out: Writable | None = None, *, dtype: DTypeLike | None = None
+) -> Scalable:
     """Return the logistic sigmoid, ``1 / (1 + exp(-x))``, accurate in both tails.
 
     Parameters
@@ -127,13 +129,15 @@ def expit(x: Any, /, out: Writable | None = None, *, dtype: DTypeLike | None = N
     >>> fs.expit([-np.inf, 0, np.inf])
     array([0. , 0.5, 1. ])
     """
-    return _as_ufunc(_EXPIT, x, output_of(out, dtype))
+    return _as_ufunc(_EXPIT, x, output_of(out, dtype))  # type: ignore[no-any-return]
 
 
 sigmoid = expit
 
 
-def logit(x: Any, /, out: Writable | None = None, *, dtype: DTypeLike | None = None) -> Any:
+def logit(
+    x: Scalable, /, out: Writable | None = None, *, dtype: DTypeLike | None = None
+) -> Scalable:
     """Return the inverse of `expit`, ``log(x / (1 - x))``: infinite at 0 and 1, NaN beyond.
 
     Parameters
@@ -151,7 +155,7 @@ def logit(x: Any, /, out: Writable | None = None, *, dtype: DTypeLike | None = N
     >>> fs.logit([0, 0.5, 1])
     array([-inf,   0.,  inf])
     """
-    return _as_ufunc(_LOGIT, x, output_of(out, dtype))
+    return _as_ufunc(_LOGIT, x, output_of(out, dtype))  # type: ignore[no-any-return]
 
 
 def _write_into(steps: Program, data: InMemory, out: Writable) -> None:
@@ -173,8 +177,8 @@ def _as_ufunc(steps: Program, x: object, output: Output) -> Any:
 
 
 def softmax(
-    x: Any, axis: Axis = None, *, out: Writable | None = None, dtype: DTypeLike | None = None
-) -> Any:
+    x: Scalable, axis: Axis = None, *, out: Writable | None = None, dtype: DTypeLike | None = None
+) -> Scalable:
     """Return ``exp(x) / sum(exp(x))``, without overflow.
 
     Parameters
@@ -195,12 +199,12 @@ def softmax(
     >>> fs.softmax([1000, 1000, -np.inf])
     array([0.5, 0.5, 0. ])
     """
-    return _over_slices(_SOFTMAX, x, axis, output_of(out, dtype))
+    return _over_slices(_SOFTMAX, x, axis, output_of(out, dtype))  # type: ignore[no-any-return]
 
 
 def log_softmax(
-    x: Any, axis: Axis = None, *, out: Writable | None = None, dtype: DTypeLike | None = None
-) -> Any:
+    x: Scalable, axis: Axis = None, *, out: Writable | None = None, dtype: DTypeLike | None = None
+) -> Scalable:
     """Return ``x - log(sum(exp(x)))``, accurate even for the largest value.
 
     Parameters
@@ -217,7 +221,7 @@ def log_softmax(
     >>> np.exp(fs.log_softmax([1000, 1000]))
     array([0.5, 0.5])
     """
-    return _over_slices(_LOG_SOFTMAX, x, axis, output_of(out, dtype))
+    return _over_slices(_LOG_SOFTMAX, x, axis, output_of(out, dtype))  # type: ignore[no-any-return]
 
 
 def _over_slices(steps: Program, x: object, axis: Axis, output: Output) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -24,7 +24,7 @@ from fastscale._inputs.reading import read_data
 from fastscale._kernels.dense.schedules import fit_and_apply
 from fastscale._model.inputs import Data, InMemory
 from fastscale._model.output import Output, output_of
-from fastscale._types import Array, Axis, ColumnsLike, Writable
+from fastscale._types import Array, Axis, ColumnsLike, Norm, Scalable, Writable
 
 #: Totals between these have lost nothing to overflow or underflow, and have a reciprocal.
 _TINY, _HUGE = 1e-280, 1e280
@@ -83,12 +83,12 @@ _BY_NORM = Formula(_divide, for_float32=Formula(_multiply))
 
 #: A norm outside `least` and `most` is flagged too. Only the patch narrows those.
 _CONSTANTS = {"one": 1.0, "least": 0.0, "most": np.inf}
-NORMS = "l1", "l2", "max"
+NORMS = get_args(Norm)
 
 
 def normalize(
-    X: Any,
-    norm: str = "l2",
+    X: Scalable,
+    norm: Norm = "l2",
     *,
     axis: Axis = 1,
     copy: bool = True,
@@ -97,7 +97,7 @@ def normalize(
     columns: ColumnsLike = None,
     out: Writable | None = None,
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> Scalable | Any:
     """Scale each sample to one norm: ``target x / ||x||``. A sample of zeros stays zero.
 
     Parameters

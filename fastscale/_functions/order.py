@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -23,7 +23,7 @@ from fastscale._model.dtypes import as_floats
 from fastscale._model.inputs import Data, extending
 from fastscale._model.output import Output, output_of
 from fastscale._records.quantiles import quantiles_of
-from fastscale._types import Array, Axis, ColumnsLike, Writable
+from fastscale._types import Array, Axis, ColumnsLike, QuantileMethod, Scalable, Writable
 
 
 def nanquantile(
@@ -32,7 +32,7 @@ def nanquantile(
     axis: Axis = None,
     out: Writable | None = None,
     *,
-    method: str = "linear",
+    method: QuantileMethod = "linear",
     keepdims: bool = False,
     weights: object = None,
     dtype: DTypeLike | None = None,
@@ -76,7 +76,7 @@ def nanquantile(
     >>> fs.nanquantile([1, 2, 9], [0.5], weights=[1, 1, 3])
     array([9.])
     """
-    methods = "linear", "averaged_inverted_cdf", "inverted_cdf"
+    methods = get_args(QuantileMethod)
     check_choice("method", method, methods[:2] if weights is None else methods)
     probabilities = Probabilities.checked(q)._replace(is_stepwise=method != "linear")
     check_flags(keepdims=keepdims)
@@ -107,7 +107,7 @@ _FILLS = "tied zeros would get a target that is not zero"
 
 
 def quantile_normalize(
-    X: Any,
+    X: Scalable,
     *,
     axis: Axis = 0,
     target: ArrayLike | None = None,
@@ -115,7 +115,7 @@ def quantile_normalize(
     columns: ColumnsLike = None,
     out: Writable | None = None,
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> Scalable:
     """Give all samples one distribution: the value of rank r becomes ``target[r]``.
 
     Tied values get the mean of their targets. NaN stays NaN, and the quantiles of a sample
@@ -147,7 +147,7 @@ def quantile_normalize(
     data = read_data(X, axis, columns).with_options(keeps_kind=True)
     if target is not None:
         target = check_target(target, data.length)
-    return normalize_to(data, target, output_of(out, dtype, copy))
+    return normalize_to(data, target, output_of(out, dtype, copy))  # type: ignore[no-any-return]
 
 
 def normalize_to(data: Data, target: Array | None, output: Output) -> Any:

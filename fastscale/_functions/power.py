@@ -10,14 +10,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fastscale._errors import (
-    NAN_POLICIES,
-    ParameterError,
-    bad_parameter,
-    check_choice,
-    is_finite_number,
-    warn,
-)
+from fastscale._errors import ParameterError, bad_parameter, check_choice, is_finite_number, warn
 from fastscale._expr.steps import Program, Values
 from fastscale._inputs.alignment import check_aligned, data_axes
 from fastscale._inputs.reading import dimensions_of, read_data
@@ -30,20 +23,20 @@ from fastscale._model.features import name_feature
 from fastscale._model.inputs import Data, InMemory, extending
 from fastscale._model.output import NEW, Output, output_of
 from fastscale._records.profile import PowerProfile
-from fastscale._types import Array, Axis, DType, Writable
+from fastscale._types import NAN_POLICIES, Array, Axis, DType, NanPolicy, Scalable, Writable
 
 
 def boxcox(
-    x: Any,
+    x: Scalable,
     lmbda: ArrayLike | None = None,
     alpha: float | None = None,
     optimizer: Callable[..., Any] | None = None,
     *,
-    nan_policy: str | None = None,
+    nan_policy: NanPolicy | None = None,
     axis: Axis = 0,
     out: Writable | None = None,
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> Scalable | Any:
     """Return ``(x**lmbda - 1) / lmbda``, or ``log(x)`` at 0, as `scipy.stats.boxcox` does.
 
     Parameters
@@ -107,8 +100,8 @@ def boxcox(
 
 
 def inv_boxcox(
-    y: Any, lmbda: ArrayLike, /, out: Writable | None = None, *, dtype: DTypeLike | None = None
-) -> Any:
+    y: Scalable, lmbda: ArrayLike, /, out: Writable | None = None, *, dtype: DTypeLike | None = None
+) -> Scalable:
     """Undo `boxcox`: ``(1 + lmbda y)**(1 / lmbda)``, or ``exp(y)`` at 0.
 
     Parameters
@@ -129,18 +122,18 @@ def inv_boxcox(
     >>> fs.inv_boxcox([0, 2, 4], 0.5)
     array([1., 4., 9.])
     """
-    return _at_lambda("box-cox", y, lmbda, output_of(out, dtype), inverse=True)
+    return _at_lambda("box-cox", y, lmbda, output_of(out, dtype), inverse=True)  # type: ignore[no-any-return]
 
 
 def yeojohnson(
-    x: Any,
+    x: Scalable,
     lmbda: ArrayLike | None = None,
     *,
-    nan_policy: str | None = None,
+    nan_policy: NanPolicy | None = None,
     axis: Axis = 0,
     out: Writable | None = None,
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> Scalable | Any:
     """Return the Yeo-Johnson transform, as `scipy.stats.yeojohnson` does.
 
     It is ``((1 + x)**lmbda - 1) / lmbda`` for ``x >= 0``, and otherwise
@@ -266,7 +259,7 @@ def _at_lambda(
     output: Output,
     *,
     inverse: bool = False,
-    nan_policy: str | None = None,
+    nan_policy: NanPolicy | None = None,
 ) -> Any:
     """Apply the transform as a ufunc would: lambda broadcasts, and only a policy refuses NaN."""
     is_number = type(lmbda) in (int, float)

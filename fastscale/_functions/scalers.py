@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from numpy.typing import ArrayLike, DTypeLike
 
 from fastscale._inputs.arrays import masked_as
@@ -20,14 +18,23 @@ from fastscale._methods.rank import Rank
 from fastscale._methods.robust import Robust
 from fastscale._methods.squash import Squash
 from fastscale._methods.standard import Standard, ZScore
-from fastscale._methods.winsor import Sides, Winsor
+from fastscale._methods.winsor import FixedBounds, Sides, Winsor
 from fastscale._model.dtypes import FLOAT64
 from fastscale._model.output import output_of
-from fastscale._types import Axis, ColumnsLike, Writable
+from fastscale._types import (
+    Axis,
+    ColumnsLike,
+    Distribution,
+    NanPolicy,
+    PowerMethod,
+    Scalable,
+    Spread,
+    Writable,
+)
 
 
 def scale(
-    X: Any,
+    X: Scalable,
     *,
     axis: Axis = 0,
     with_mean: bool = True,
@@ -40,7 +47,7 @@ def scale(
     by: object = None,
     out: Writable | None = None,
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> Scalable:
     """Standardise each feature: ``(x - mean) / std``. A constant feature becomes 0.
 
     Parameters
@@ -88,7 +95,7 @@ def scale(
 
 
 def minmax_scale(
-    X: Any,
+    X: Scalable,
     feature_range: tuple[float, float] = (0, 1),
     *,
     axis: Axis = 0,
@@ -99,7 +106,7 @@ def minmax_scale(
     by: object = None,
     out: Writable | None = None,
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> Scalable:
     """Scale each feature to a range: ``low + (high - low) (x - min) / (max - min)``.
 
     Parameters
@@ -128,7 +135,7 @@ def minmax_scale(
 
 
 def maxabs_scale(
-    X: Any,
+    X: Scalable,
     *,
     axis: Axis = 0,
     copy: bool = True,
@@ -136,7 +143,7 @@ def maxabs_scale(
     by: object = None,
     out: Writable | None = None,
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> Scalable:
     """Scale each feature into [-1, 1], keeping its zeros: ``x / max(|x|)``.
 
     Parameters
@@ -158,7 +165,7 @@ def maxabs_scale(
 
 
 def mean_normalize(
-    X: Any,
+    X: Scalable,
     *,
     axis: Axis = 0,
     copy: bool = True,
@@ -166,7 +173,7 @@ def mean_normalize(
     by: object = None,
     out: Writable | None = None,
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> Scalable:
     """Centre each feature and divide it by its range: ``(x - mean) / (max - min)``.
 
     Parameters
@@ -188,7 +195,7 @@ def mean_normalize(
 
 
 def robust_scale(
-    X: Any,
+    X: Scalable,
     *,
     axis: Axis = 0,
     with_centering: bool = True,
@@ -196,14 +203,14 @@ def robust_scale(
     quantile_range: tuple[float, float] = (25.0, 75.0),
     copy: bool = True,
     unit_variance: bool = False,
-    spread: str = "iqr",
+    spread: Spread = "iqr",
     rank_error: float | None = None,
     sample_weight: object = None,
     columns: ColumnsLike = None,
     by: object = None,
     out: Writable | None = None,
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> Scalable:
     """Scale each feature by statistics that outliers barely move: ``(x - median) / (q3 - q1)``.
 
     Parameters
@@ -228,7 +235,7 @@ def robust_scale(
 
 
 def squash_scale(
-    X: Any,
+    X: Scalable,
     *,
     max_absolute_value: float = 3.0,
     quantile_range: tuple[float, float] = (25.0, 75.0),
@@ -238,7 +245,7 @@ def squash_scale(
     by: object = None,
     out: Writable | None = None,
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> Scalable:
     """Scale robustly, and squash into a range: ``z / sqrt(1 + (z / max_absolute_value)**2)``.
 
     Parameters
@@ -263,16 +270,16 @@ def squash_scale(
 
 
 def zscore(
-    a: Any,
+    a: Scalable,
     axis: Axis = 0,
     ddof: float = 0,
-    nan_policy: str = "propagate",
+    nan_policy: NanPolicy = "propagate",
     *,
     columns: ColumnsLike = None,
     by: object = None,
     out: Writable | None = None,
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> Scalable:
     """Return standard scores, as `scipy.stats.zscore` does: ``(x - mean) / std``.
 
     A feature that is constant, or holds an infinity, becomes NaN.
@@ -302,17 +309,17 @@ def zscore(
     method, output = ZScore(ddof, nan_policy), output_of(out, dtype)
     data = read_data(a, axis, columns, by, allow_empty=True, sparse_refusal=method.sparse_refusal)
     if 0 in data.shape and not data.is_lazy:
-        return data.write(lambda data, out: None, output)
+        return data.write(lambda data, out: None, output)  # type: ignore[no-any-return]
     result = method.write(data, output)
-    return result if out is not None else masked_as(result, a)
+    return result if out is not None else masked_as(result, a)  # type: ignore[no-any-return]
 
 
 def winsorize(
-    X: Any,
+    X: Scalable,
     quantiles: Sides | None = None,
     *,
     sigmas: float | Sides | None = None,
-    bounds: Sides | None = None,
+    bounds: FixedBounds | None = None,
     axis: Axis = 0,
     rank_error: float | None = None,
     sample_weight: object = None,
@@ -321,7 +328,7 @@ def winsorize(
     by: object = None,
     out: Writable | None = None,
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> Scalable:
     """Clip each feature's outliers: ``min(max(x, lower), upper)``.
 
     Parameters
@@ -334,7 +341,8 @@ def winsorize(
     sigmas : float or tuple, optional
         Clip at ``mean +- sigmas std`` instead. A pair sets the two sides; None leaves one open.
     bounds : tuple, optional
-        Clip at two fixed values instead. Sparse data stays sparse if they include 0.
+        Clip at two fixed limits instead. Each may be an array, with one for each feature.
+        Sparse data stays sparse if they include 0.
     rank_error : float, optional
         Allow this error in rank, for speed. By default quantiles are exact.
     sample_weight : array-like or name of a column, optional
@@ -356,7 +364,7 @@ def winsorize(
 
 
 def log_scale(
-    X: Any,
+    X: Scalable,
     *,
     shift: ArrayLike = 0.0,
     axis: Axis = 0,
@@ -365,7 +373,7 @@ def log_scale(
     by: object = None,
     out: Writable | None = None,
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> Scalable:
     """Scale each feature's log by that of its maximum: ``log(x + shift) / log(max + shift)``.
 
     Parameters
@@ -394,7 +402,7 @@ def log_scale(
 
 
 def log1p(
-    X: Any,
+    X: Scalable,
     *,
     axis: Axis = 0,
     copy: bool = True,
@@ -402,7 +410,7 @@ def log1p(
     by: object = None,
     out: Writable | None = None,
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> Scalable:
     """Return ``log(1 + x)``. Sparse data stays sparse.
 
     Parameters
@@ -425,24 +433,25 @@ def log1p(
 
 
 def asinh(
-    X: Any,
+    X: Scalable,
     *,
-    cofactor: float = 1.0,
+    cofactor: ArrayLike = 1.0,
     axis: Axis = 0,
     copy: bool = True,
     columns: ColumnsLike = None,
     by: object = None,
     out: Writable | None = None,
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> Scalable:
     """Return ``asinh(x / cofactor)``: linear near 0, and a log of either sign beyond.
 
     Parameters
     ----------
     X : array-like, sparse matrix, frame or Dask collection
         Sparse data stays sparse.
-    cofactor : float, default=1.0
-        About where the linear part ends. Cytometry uses 5, or 150.
+    cofactor : float or array-like, default=1.0
+        About where the linear part ends: one number, or one for each feature.
+        Cytometry uses 5, or 150.
     axis, columns, by, copy, out, dtype
         As for `log1p`.
 
@@ -459,8 +468,8 @@ def asinh(
 
 
 def power_transform(
-    X: Any,
-    method: str = "yeo-johnson",
+    X: Scalable,
+    method: PowerMethod = "yeo-johnson",
     *,
     standardize: bool = True,
     copy: bool = True,
@@ -469,7 +478,7 @@ def power_transform(
     by: object = None,
     out: Writable | None = None,
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> Scalable:
     """Make each feature more nearly normal: ``(x**lambda - 1) / lambda`` at the likeliest lambda.
 
     Parameters
@@ -498,11 +507,11 @@ def power_transform(
 
 
 def quantile_transform(
-    X: Any,
+    X: Scalable,
     *,
     axis: Axis = 0,
     n_quantiles: int = 1000,
-    output_distribution: str = "uniform",
+    output_distribution: Distribution = "uniform",
     ignore_implicit_zeros: bool = False,
     subsample: int | None = 100_000,
     random_state: Seed = None,
@@ -512,7 +521,7 @@ def quantile_transform(
     by: object = None,
     out: Writable | None = None,
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> Scalable:
     """Give each feature a uniform or normal distribution: ``F(x)`` or ``ndtri(F(x))``.
 
     Parameters
@@ -539,17 +548,17 @@ def quantile_transform(
 
 
 def rank_transform(
-    X: Any,
+    X: Scalable,
     *,
     axis: Axis = 0,
-    output_distribution: str = "uniform",
+    output_distribution: Distribution = "uniform",
     offset: float = 0.5,
     copy: bool = True,
     columns: ColumnsLike = None,
     by: object = None,
     out: Writable | None = None,
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> Scalable:
     """Replace each value by ``p = (rank - offset) / (n - 2 offset + 1)``, or by ``ndtri(p)``.
 
     Ranks start at 1, and ties share their mean. n counts the values that are not missing.
@@ -575,4 +584,4 @@ def rank_transform(
     array([0.875, 0.25 , 0.25 , 0.625])
     """
     method = Rank(output_distribution, offset)
-    return method.apply(X, axis, columns, by, output_of(out, dtype, copy))
+    return method.apply(X, axis, columns, by, output_of(out, dtype, copy))  # type: ignore[no-any-return]

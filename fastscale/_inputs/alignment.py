@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from fastscale._inputs.libraries import PANDAS
 from fastscale._inputs.xarray import dims_of, index_along, is_labelled
-from fastscale._model.features import Features, are_equal, as_name, coords_of, feature_dims
+from fastscale._model.features import Named, are_equal, as_name, coords_of, feature_dims
 from fastscale._model.inputs import Data
 from fastscale._model.labels import Labels, canonical, canonical_array
 
@@ -37,7 +37,7 @@ def data_axes(data: Data, axes: Iterable[int]) -> list[AxisLabels]:
     return [AxisLabels(data.dims[a] if data.dims else None, data.labels_along(a)) for a in axes]
 
 
-def feature_axes(features: Features) -> list[AxisLabels]:
+def feature_axes(features: Named) -> list[AxisLabels]:
     """Return the labels of the axes of a summary's features, groups aside."""
     coords = coords_of(features)
     dims = feature_dims(features) if features.dims else [None] * len(coords or ())

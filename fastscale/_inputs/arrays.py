@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from fastscale._errors import ParameterError
-from fastscale._inputs.libraries import frame_library
+from fastscale._inputs.libraries import DICTS, as_matrix, column_library, frame_library
 from fastscale._inputs.stores import StoreCells, common_chunks, is_store
+from fastscale._inputs.tensors import as_numpy
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.dense.memory import check_form, is_same_view
 from fastscale._model.dtypes import check_numeric
@@ -26,15 +27,20 @@ _MASKED, _CCD = ("astropy.utils.masked", "Masked"), ("astropy.nddata", "NDData")
 _PINT, _QUANTITY = ("pint", "Quantity"), ("astropy.units", "Quantity")
 _WRAPPERS = _MASKED, _CCD, _PINT, _QUANTITY, ("numpy.ma", "MaskedArray")
 _PROTOCOLS = "__array__", "__array_interface__", "__array_struct__"
-_NUMPY_FLOATS = ".float16", ".float32", ".float64"
 _HINTS = {
     "ParquetFile": "its iter_batches() to a fit or a map, or its read()",
     "AnnData": "its X, or one of its layers",
-    "Dataset": "one of its variables, or an array",
-    "dict": "a DataFrame made of it",
+    "Dataset": (
+        "one of its variables, or an array. For Hugging Face's, fit on its iter(batch_size=10_000)"
+        ", and call its map(fitted.transform, batched=True)"
+    ),
+    "dict": "a DataFrame, such as pandas.DataFrame(rows)",
     "DataLoader": "its batches, as in (images for images, targets in loader)",
 }
-_SPARK_HINT = "its toArrow() or its toPandas(), or apply a fit to it with fastscale.export.sql"
+_SPARK_HINT = (
+    "its toArrow() or its toPandas(). To leave the data in Spark, call mapInArrow(fitted.transform,"
+    " schema) or use fastscale.export.sql. The manual's recipes show how to fit there"
+)
 
 
 def _class(module: str, name: str) -> Any:
@@ -108,7 +114,7 @@ def _holds_wrappers(items: Sequence[Any]) -> bool:
     while (kinds := set(map(type, items))) and kinds <= {list, tuple}:
         items = list(itertools.chain.from_iterable(items))
     wrappers = tuple(_class(*where) for where in _WRAPPERS)
-    if frame_library(next(iter(items), None)):
+    if frame_library(next(iter(items), None)) not in (None, DICTS):
         raise ParameterError(
             "A list of frames would be stacked into one array. To fit on them as batches, or to "
             "transform each, pass iter(frames). Or join them into one frame."
@@ -134,6 +140,11 @@ def _is_array_like(kind: type) -> bool:
 
 
 def _no_array(kind: type) -> ParameterError:
+    if hasattr(kind, "__arrow_c_stream__") and not kind.__module__.startswith("pyspark."):
+        return ParameterError(
+            f"A {kind.__name__} is read as batches, and only once. Fit on it and then transform "
+            "it, as in fastscale.fit.standard(X).transform(X). Or pass pyarrow.table(X)."
+        )
     hint = _HINTS.get(kind.__name__, "an array, a frame or an iterator of batches")
     if kind.__module__.startswith("pyspark."):
         return ParameterError(
@@ -142,8 +153,10 @@ def _no_array(kind: type) -> ParameterError:
     return ParameterError(f"The type {kind.__name__} is no input of fastscale's. Pass {hint}.")
 
 
-def refuse_spark(X: object) -> None:
-    if type(X).__module__.startswith("pyspark.sql"):
+def refuse_known_container(X: object) -> None:
+    """Refuse one that has columns and is no frame of ours, with a message that shows the way."""
+    is_named = type(X).__name__ in _HINTS or type(X).__module__.startswith("pyspark.sql")
+    if is_named or is_arrow_stream(X):
         raise _no_array(type(X))
 
 
@@ -171,15 +184,20 @@ def as_array(X: Any) -> Any:
         )
     if X is None:
         raise ValueError("Expected an array, got None.")
-    if isinstance(X, _class("torch", "Tensor")):
-        is_foreign = X.is_floating_point() and not str(X.dtype).endswith(_NUMPY_FLOATS)
-        return (X.double() if is_foreign else X).numpy(force=True)
-    if hasattr(X, "__dlpack__") and not hasattr(X, "__array__"):
-        return np.from_dlpack(X)
+    if (matrix := as_matrix(X)) is not None:
+        return matrix
     has_own_protocol = "__array_interface__" in getattr(X, "__dict__", ())
-    if not (has_own_protocol or _is_array_like(type(X)) or _is_number_or_buffer(X)):
+    is_array_like = has_own_protocol or hasattr(X, "__dlpack__") or _is_array_like(type(X))
+    if not (is_array_like or _is_number_or_buffer(X)):
         raise _no_array(type(X))
-    return np.asanyarray(X)
+    return as_numpy(X)
+
+
+def is_arrow_stream(X: object) -> bool:
+    """Tell whether Arrow's protocol for batches is the only way to read it, as for a query."""
+    if not hasattr(type(X), "__arrow_c_stream__"):
+        return False
+    return not (frame_library(X) or column_library(X) or _is_array_like(type(X)))
 
 
 def _is_number_or_buffer(X: Any) -> bool:

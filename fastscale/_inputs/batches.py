@@ -8,12 +8,13 @@ import copy
 import functools
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Generic
+from typing import Any, Generic, cast
 
 import numpy as np
 
-from fastscale._errors import ParameterError
-from fastscale._inputs.arrays import as_array, check_batch
+from fastscale._errors import ParameterError, import_extra
+from fastscale._inputs.arrays import as_array, check_batch, is_arrow_stream
+from fastscale._inputs.frames import shape_of_input
 from fastscale._inputs.labels import keys_of, names_among, rows_of
 from fastscale._inputs.xarray import is_labelled
 from fastscale._kernels.progress import progress_bar
@@ -101,8 +102,17 @@ class Pile(Generic[Merged]):
 
 
 def as_iterator(X: Any) -> Iterator[Any] | None:
-    """An Arrow reader is iterable, but no iterator."""
-    return iter(X) if isinstance(X, Iterator) or hasattr(type(X), "read_next_batch") else None
+    """Return an input's batches, if it has such. An Arrow reader is iterable, but no iterator."""
+    if type(X) is np.ndarray:
+        return None
+    if isinstance(X, Iterator) or hasattr(type(X), "read_next_batch"):
+        return cast(Iterator[Any], iter(X))
+    return _arrow_batches(X) if is_arrow_stream(X) else None
+
+
+def _arrow_batches(X: object) -> Iterator[Any]:
+    """The stream opens only once it is read, since a later query may close an open one."""
+    yield from import_extra("pyarrow").RecordBatchReader.from_stream(X)
 
 
 @contextlib.contextmanager
@@ -164,7 +174,7 @@ def with_labels(batches: Iterator[Any], axis: Axis, *labels: object) -> Iterator
             return next(given, ())
         if given is None or isinstance(given, str) or names_among(given, batch):
             return given
-        shape, first = batch.shape if hasattr(batch, "shape") else as_array(batch).shape, starts[k]
+        shape, first = shape_of_input(batch) or as_array(batch).shape, starts[k]
         named = axis if isinstance(axis, tuple | list) else [axis]
         is_named = is_labelled(batch) and all(isinstance(dim, str) for dim in named)
         axes = summarised_axes(batch.get_axis_num(named) if is_named else axis, len(shape))

@@ -6,13 +6,19 @@ The columns of all steps are read once into one small array, scaled there, and w
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastscale._errors import ParameterError
-from fastscale._inputs.rows import check_names_all, label_in, through_dict, through_frame
+from fastscale._inputs.rows import (
+    check_names_all,
+    label_in,
+    through_dict,
+    through_frame,
+    through_series,
+)
 from fastscale._model.features import Features, key_names
 from fastscale._model.labels import Label, numbered
 from fastscale._types import Array
@@ -39,7 +45,9 @@ class FewRows:
         self._keys = {key_names(fit) for fit in fits if fit.groups is not None}
         self._takes_frames = self._has_names and all(fit.columns for fit in fits)
 
-    def of_dict(self, row: dict[Any, Any], by: object) -> dict[Any, Any]:
+    def of_row(self, row: Any, by: object) -> Any:
+        if type(row) is not dict and not isinstance(row, Mapping):
+            return through_series(row, functools.partial(self.of_row, by=by))
         if not self._has_names:
             raise ParameterError("A dict needs a fit of named columns. Fit on a DataFrame.")
         if by is not None and not self._keys:
@@ -54,7 +62,7 @@ class FewRows:
             return None
         return through_frame(X, self._columns, functools.partial(self._scaled, {}, None))
 
-    def _scaled(self, row: dict[Any, Any], by: object, values: Array) -> Array:
+    def _scaled(self, row: Mapping[Any, Any], by: object, values: Array) -> Array:
         for (features, scale), positions in zip(self._steps, self._positions, strict=True):
             label = None if features.groups is None else label_in(row, key_names(features), by)
             values[:, positions] = scale(values.take(positions, 1), label)

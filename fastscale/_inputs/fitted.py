@@ -10,8 +10,9 @@ import numpy as np
 from fastscale._errors import ParameterError
 from fastscale._inputs.alignment import with_coords
 from fastscale._inputs.labels import keys_named, names_among
-from fastscale._inputs.libraries import frame_library
+from fastscale._inputs.libraries import DICTS, column_library, frame_library
 from fastscale._inputs.reading import dimensions_of, is_frame, read_data
+from fastscale._inputs.sparse import is_sparse
 from fastscale._inputs.xarray import dims_of, is_labelled, scalar_coords
 from fastscale._model.features import Features, feature_dims, key_names
 from fastscale._model.inputs import Data
@@ -33,6 +34,8 @@ def apply_to(
 def read_as_fitted(X: object, by: object, fitted: Features, ndim: int) -> Data:
     # Version 1 of the format took an index that Arrow stores for a feature.
     columns = fitted.names if _holds_index(X, fitted.names) else fitted.columns
+    if frame_library(X) is DICTS:  # Its other keys always pass through.
+        columns = columns or fitted.names
     labels, axis = labels_for(X, by, fitted), _axis_for(X, fitted, ndim)
     data = read_data(
         X, axis, columns if columns and is_frame(X) else None, labels, allow_empty=True
@@ -63,12 +66,27 @@ def _axis_for(X: object, fitted: Features, ndim: int) -> tuple[int, ...] | None:
         if missing := [dim for dim in wanted if dim not in given]:
             raise ValueError(f"The input lacks the map's dimensions {missing}. It has {given}.")
         return tuple(a for a, dim in enumerate(given) if dim not in wanted)
-    if (found := dimensions_of(X)) != (expected := len(fitted.axis) + ndim):
+    found, expected = dimensions_of(X), len(fitted.axis) + ndim
+    if found == expected:
+        return fitted.axis
+    cause = f"The map was fitted on {expected} dimensions, and the input has {found}."
+    if column_library(X) and found == 1:
         raise ValueError(
-            f"The map was fitted on {expected} dimensions, and the input has {found}. "
-            "Reshape your data: a single sample keeps an axis of length 1."
+            f"{cause} A Series is one row only if its index holds the fitted columns, and those "
+            "are text. Reshape it: pass its to_frame() for a column, or its to_numpy() for a row."
         )
-    return fitted.axis
+    if fitted.groups is not None or is_frame(X) or is_sparse(X):
+        raise ValueError(
+            f"{cause} Groups, frames and sparse matrices do not broadcast. Reshape your data: a "
+            "single sample keeps an axis of length 1."
+        )
+    added = found - expected
+    if not set(range(-added)) <= set(fitted.axis):
+        raise ValueError(
+            f"{cause} Only leading axes that were summarised may be absent. Reshape your data."
+        )
+    # Axes are matched from the right, as NumPy broadcasts them.
+    return *range(added), *(a + added for a in fitted.axis if a + added >= 0)
 
 
 def _holds_index(X: object, names: Names | None) -> bool:

@@ -39,6 +39,12 @@ def listed(given: object, parameter: str) -> Names:
     return names
 
 
+def shape_of_input(X: Any) -> tuple[int, ...] | None:
+    """Return the shape of an input that knows its own, without converting it."""
+    library = frame_library(X)
+    return library.shape(X) if library else getattr(X, "shape", None)
+
+
 def is_numeric_choice(columns: object) -> bool:
     return isinstance(columns, str) and columns == "numeric"
 
@@ -54,19 +60,23 @@ def chosen_names(frame: Any, library: Library, columns: ColumnsLike, keys: Names
                 f"Column {both.pop()!r} is a key or a weight, and cannot be scaled as well."
             )
         return chosen
-    pairs = zip(names, library.numeric(frame), strict=True)
-    if chosen := tuple([name for name, is_numeric in pairs if is_numeric and name not in aside]):
+    if chosen := tuple([name for name in numeric_names(frame, library) if name not in keys]):
         return chosen
     raise ValueError('columns="numeric" found no numeric column in the frame.')
+
+
+def numeric_names(frame: Any, library: Library) -> Names:
+    pairs = zip(library.names(frame), library.numeric(frame), strict=True)
+    index = library.index_names(frame)
+    return tuple([name for name, is_numeric in pairs if is_numeric and name not in index])
 
 
 def check_numeric_as_before(frame: Any, settled: Names, keys: Names) -> None:
     """Refuse a batch in which "numeric" would take a column that it left out of the first."""
     if (library := frame_library(frame)) is None:
         return
-    pairs = zip(library.names(frame), library.numeric(frame), strict=True)
-    known = {*settled, *keys, *library.index_names(frame)}
-    if new := [name for name, is_numeric in pairs if is_numeric and name not in known]:
+    known = {*settled, *keys}
+    if new := [name for name in numeric_names(frame, library) if name not in known]:
         raise ValueError(
             f'Column {new[0]!r} is numeric, but columns="numeric" left it out of the first batch, '
             "where it was missing, all null or text. Name the columns, or fix their types."
@@ -99,7 +109,7 @@ class Frame(ArrayInput):
         values: Any = library.as_one_array(frame, positions)
         if values is None:
             held = library.columns(frame, positions)
-            values = _joined(library, held, chosen, len(frame))
+            values = _joined(library, frame, held, chosen)
         super().__init__(values, axis)
         self.is_held_sparse = bool(held) and all(map(library.leaves_out_zeros, held))
         self.names = chosen if self.axis == (0,) else None
@@ -179,12 +189,11 @@ def needed_positions(data: InMemory) -> list[int]:
 
 
 def _joined(
-    library: Library, columns: list[Any], names: Names, rows: int
+    library: Library, frame: Any, columns: list[Any], names: Names
 ) -> Array | SeparateColumns:
-    pairs = zip(columns, names, strict=True)
-    values = SeparateColumns(
-        [library.values(column, f"Column {name!r}") for column, name in pairs], rows
-    )
+    pairs = list(zip(names, columns, strict=True))
+    numbers = [library.values(column, f"Column {name!r}") for name, column in pairs]
+    values = SeparateColumns(numbers, rows := library.length(frame, dict(pairs)))
     if rows * len(columns) >= SMALL_FRAME:
         return values
     joined = values[:, :].astype(values.dtype, copy=False).view()

@@ -102,10 +102,10 @@ def keys_named(names: Names, by: object, may_name: bool) -> Any:
 
 def separate_keys(by: Any) -> list[Any]:
     """Return each key of `by` apart, in whatever form it holds several."""
-    if library := frame_library(by):
-        return library.columns(by)
     if isinstance(by, Mapping):
         return list(by.values())
+    if library := frame_library(by):
+        return library.columns(by)
     if getattr(by, "nlevels", 1) > 1:
         return list(map(by.get_level_values, range(by.nlevels)))
     if isinstance(by, np.ndarray) and by.ndim == 2:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fastscale._errors import ParameterError
-from fastscale._inputs.arrays import refuse_spark
+from fastscale._inputs.arrays import refuse_known_container
 from fastscale._inputs.dask.base import is_dask
 from fastscale._inputs.dask.frames import typical_rows
 from fastscale._inputs.frames import (
@@ -21,6 +21,7 @@ from fastscale._inputs.frames import (
     chosen_names,
     is_numeric_choice,
     listed,
+    numeric_names,
 )
 from fastscale._inputs.labels import are_names, code, keys_by_name, names_among, separate_keys
 from fastscale._inputs.libraries import POLARS, frame_library
@@ -38,7 +39,7 @@ class AnyFrame:
         #: A frame in memory with its columns.
         self.frame, self._model = X, frame_of(X)
         if (library := frame_library(self._model)) is None:
-            refuse_spark(X)
+            refuse_known_container(X)
             raise ParameterError(
                 f"A plan needs a frame, not a {type(X).__name__}. For the values of one column, "
                 "use plan[name]."
@@ -46,16 +47,21 @@ class AnyFrame:
         self._library = library
 
     @functools.cached_property
-    def _names(self) -> Names:
+    def names(self) -> Names:
         return self._library.names(self._model)
+
+    @property
+    def length(self) -> int:
+        """The number of rows, of a frame in memory."""
+        return self._library.shape(self.frame)[0]
 
     @functools.cached_property
     def _places(self) -> dict[Name, int]:
-        return numbered(self._names)
+        return numbered(self.names)
 
     def dtypes(self) -> dict[Name, DType]:
         """Return the dtype of the numbers in each column."""
-        return dict(zip(self._names, self._library.dtypes(self._model), strict=True))
+        return dict(zip(self.names, self._library.dtypes(self._model), strict=True))
 
     def keys_among(self, by: object) -> Names:
         return names_among(by, self._model)
@@ -64,8 +70,13 @@ class AnyFrame:
         """Return the names that `columns` stands for."""
         if columns is not None and not is_numeric_choice(columns):
             return listed(columns, "columns")
-        model = typical_rows(self.frame) if is_dask(self.frame) else self._model
-        return chosen_names(model, self._library, columns, aside)
+        return chosen_names(self._typical(), self._library, columns, aside)
+
+    def numeric_names(self) -> Names:
+        return numeric_names(self._typical(), self._library)
+
+    def _typical(self) -> Any:
+        return typical_rows(self.frame) if is_dask(self.frame) else self._model
 
     def check_choices(self, choices: Iterable[object], settled: Names, keys: Names) -> None:
         """Refuse a batch in which "numeric" would take more than it took of the first."""
@@ -82,7 +93,7 @@ class AnyFrame:
         """Return a frame of some columns and index levels, or else all, which words the error."""
         X, places, levels = self.frame, self._places, self._library.level_names(self._model)
         columns = [name for name in dict.fromkeys(names) if name in places or name not in levels]
-        if len(places) < len(self._names) or not all(name in places for name in columns):
+        if len(places) < len(self.names) or not all(name in places for name in columns):
             return X
         positions = [places[name] for name in columns]
         if is_lazy_frame(X):

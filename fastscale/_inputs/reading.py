@@ -10,7 +10,13 @@ import numpy as np
 
 from fastscale._errors import ParameterError, check_flags
 from fastscale._inputs.alignment import axes_of, check_aligned, with_coords
-from fastscale._inputs.arrays import ArrayInput, read_array, refuse_spark, unwrapped
+from fastscale._inputs.arrays import (
+    ArrayInput,
+    is_arrow_stream,
+    read_array,
+    refuse_known_container,
+    unwrapped,
+)
 from fastscale._inputs.batches import Batches, as_iterator, with_labels
 from fastscale._inputs.dask.arrays import DaskArray
 from fastscale._inputs.dask.base import is_array, is_dask
@@ -31,7 +37,7 @@ from fastscale._inputs.labels import (
     looked_up,
     names_among,
 )
-from fastscale._inputs.libraries import column_library, frame_library
+from fastscale._inputs.libraries import DICTS, as_matrix, column_library, frame_library
 from fastscale._inputs.pieces import LazyFrame, empty_frame, is_lazy_frame
 from fastscale._inputs.sparse import SparseMatrix, is_sparse
 from fastscale._inputs.xarray import (
@@ -133,7 +139,7 @@ def _read_plain(X: Any, axis: Axis, columns: ColumnsLike) -> InMemory:
     _refuse_columns(X, columns)
     if is_sparse(X):
         return SparseMatrix(X, axis)
-    if library := column_library(X):
+    if (library := column_library(X)) and library.matrix(X) is None:
         return Column(X, axis, library)
     return read_array(X, axis)
 
@@ -188,22 +194,29 @@ def features_frame(X: Any) -> Any:
     """Return X as scikit-learn is to see it when it reads the names of features."""
     if (library := frame_library(frame := frame_of(X))) is None:
         return X
+    if library is DICTS:
+        raise ParameterError(
+            "An estimator takes no dict. Pass pandas.DataFrame(X), or use its to_map()."
+        )
     index = library.index_names(frame)
     return frame.drop_columns(list(index)) if index else frame
 
 
 def _refuse_columns(X: object, columns: ColumnsLike) -> None:
     if columns is not None and not is_frame(X):
-        refuse_spark(X)
+        refuse_known_container(X)
         raise ParameterError(
-            f"columns needs a pandas, polars, Arrow or Dask frame, not a {type(X).__name__}."
+            f"columns needs a frame, or a dict of columns, and not a {type(X).__name__}."
         )
 
 
 def dimensions_of(X: Any) -> int:
-    if is_lazy_frame(X):
+    if type(X) is np.ndarray:
+        return X.ndim
+    if is_lazy_frame(X) or frame_library(X):
         return 2
-    return len(X.shape if hasattr(X, "shape") else unwrapped(X)[0].shape)
+    knows_shape = hasattr(X, "shape") and not is_arrow_stream(X) and as_matrix(X) is None
+    return len(X.shape if knows_shape else unwrapped(X)[0].shape)
 
 
 def is_scalar(X: object) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ import numpy as np
 from fastscale._errors import ColumnError, ParameterError
 from fastscale._inputs.frames import listed
 from fastscale._inputs.labels import are_names
-from fastscale._inputs.libraries import frame_library
+from fastscale._inputs.libraries import DICTS, PANDAS, column_library, frame_library
+from fastscale._inputs.libraries.dicts import is_column
 from fastscale._model.dtypes import as_floats
 from fastscale._model.features import as_name
 from fastscale._model.labels import Label, canonical, numbered
@@ -21,16 +22,33 @@ from fastscale._types import Array, Name, Names
 TINY_FRAME = 1 << 9
 
 
-def is_dict(X: object) -> bool:
-    return isinstance(X, dict)
+def is_row(X: Any, names: Names | None) -> bool:
+    """Tell whether X is one row of some columns: a mapping of their values, or such a Series."""
+    if type(X) is not dict and not DICTS.owns(X, ()):
+        is_series = column_library(X) is PANDAS
+        return (
+            is_series and bool(names) and all(type(n) is str and n in X.index for n in names or ())
+        )
+    if not names:
+        return not any(map(is_column, X.values()))
+    # The first scaled column decides. Either way, a later one of the other kind is refused.
+    first = X[names[0]] if names[0] in X else X[_keys_in(X, names)[0]]
+    return type(first) is float or not is_column(first)
 
 
 def is_tiny_frame(X: Any) -> bool:
-    return frame_library(X) is not None and 0 < math.prod(X.shape) <= TINY_FRAME
+    return frame_library(X) not in (None, DICTS) and 0 < math.prod(X.shape) <= TINY_FRAME
+
+
+def through_series(row: Any, scale: Callable[[dict[Any, Any]], dict[Any, Any]]) -> Any:
+    """Return a Series of pandas with a function of a dict applied to it."""
+    if not row.index.is_unique:
+        raise ValueError(f"The row has {row.index[row.index.duplicated()][0]!r} more than once.")
+    return type(row)(list(scale(row.to_dict()).values()), index=row.index, name=row.name)
 
 
 def through_dict(
-    row: dict[Any, Any], names: Names, scale: Callable[[Array], Array]
+    row: Mapping[Any, Any], names: Names, scale: Callable[[Array], Array]
 ) -> dict[Any, Any]:
     """Return a dict with some of its numbers scaled. A result that becomes missing is None."""
     keys = _keys_in(row, names)
@@ -46,7 +64,7 @@ def through_dict(
     return result
 
 
-def _keys_in(row: dict[Any, Any], names: Names) -> tuple[Any, ...]:
+def _keys_in(row: Mapping[Any, Any], names: Names) -> tuple[Any, ...]:
     if all(map(row.__contains__, names)):
         return names
     keys = {as_name(key): key for key in row}
@@ -60,14 +78,15 @@ def _as_float(value: object, name: Name) -> float:
         return math.nan
     if type(value) is int and abs(value) < 2**1000:
         return float(value)
-    if (number := as_floats(value, str(name))).ndim:
+    if is_column(value):
         raise ValueError(
-            f"A dict is one row, and {name!r} holds more than a number. Pass a DataFrame of it."
+            f"The dict is one row, but {name!r} holds more than a number. Give each scaled column "
+            "one number for a row, or an array for a batch."
         )
-    return float(number)
+    return float(as_floats(value, str(name)))
 
 
-def label_in(row: dict[Any, Any], fitted_keys: Names | None, by: object) -> Label:
+def label_in(row: Mapping[Any, Any], fitted_keys: Names | None, by: object) -> Label:
     """Return a dict's label. `by` may name other keys than those of the fit."""
     if not (fitted_keys if by is None else are_names(by)):
         raise ParameterError("For a dict, by has to name the keys that hold its group's labels.")

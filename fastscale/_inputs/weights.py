@@ -1,7 +1,14 @@
-"""Weights: one for each sample, one for each value, or the name of a frame's column."""
+"""Weights: the name of a frame's column, or an array in one of these shapes.
+
+- One for each sample, along the lowest summarised axis.
+- One for each value, in the shape of the data.
+- The shape of the summarised axes in the order in which `axis` gave them, as for `np.average`.
+- A DataArray with some of the data's dimensions, which are matched by name.
+"""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +20,7 @@ from fastscale._inputs.arrays import as_array
 from fastscale._inputs.frames import Frame, chosen_names
 from fastscale._inputs.labels import names_among
 from fastscale._inputs.libraries import column_library, frame_library
+from fastscale._inputs.xarray import dims_of, is_labelled
 from fastscale._model.dtypes import as_floats
 from fastscale._model.inputs import Data, InMemory, Source
 from fastscale._model.moments import STORED_WEIGHT
@@ -37,27 +45,68 @@ def looked_up_weights(
     return list(chosen), library.columns(X, found)[0]
 
 
+@dataclass(frozen=True)
+class Broadcast:
+    """Weights with as many axes as the data, and the length 1 along those that share them."""
+
+    values: Array
+
+
+def as_broadcast(data: Data, weights: Any, name: str = "sample_weight") -> Broadcast | None:
+    """Return weights that lie along some of the data's axes, unless that is the first alone."""
+    if isinstance(weights, Broadcast):
+        return weights
+    is_nested = isinstance(weights, list | tuple) and len(data.axis) > 1
+    shape = np.shape(weights) if is_nested else tuple(getattr(weights, "shape", ()))
+    if is_labelled(weights) and data.dims:
+        dims = dims_of(weights)
+        if not set(dims) <= set(data.dims):
+            raise ValueError(f"{name} lies along {dims}, and the data has only {data.dims}.")
+        axes = list(map(data.dims.index, dims))
+    elif len(shape) == len(data.axis) > 1 and shape != data.shape:
+        axes = [a % len(data.shape) for a in data.ungroup().axis_as_given or data.axis]
+    else:
+        return None
+    if axes in ([], list(data.axis[:1])) or data.is_sparse:
+        return None
+
+    if shape != (expected := tuple(data.shape[a] for a in axes)):
+        raise ValueError(f"{name} has shape {shape}, but the axes {tuple(axes)} have {expected}.")
+    check_aligned(weights, data_axes(data, axes), name)
+    in_order = as_floats(_as_numbers(weights, name), name).transpose(np.argsort(axes))
+    return Broadcast(np.expand_dims(in_order, [a for a in range(len(data.shape)) if a not in axes]))
+
+
 def checked_weights(data: Data, weights: Any, name: str = "sample_weight") -> Array:
     """Return a weight for each position of the first summarised axis, or for each value."""
-    samples = data.shape[data.axis[0]] if data.axis else 1
     if data.is_grouped and data.labelled_axis != data.axis[0]:
         raise ValueError(f"by and {name} have to lie along one axis, the first summarised.")
-    checked = as_floats(_as_numbers(weights, name), name)
-    is_by_value = checked.ndim > 1 and checked.shape == data.shape and not data.is_sparse
-    if not (is_by_value or checked.shape in ((), (samples,))):
-        raise ValueError(f"{name} has shape {checked.shape}, but there are {samples} samples.")
-    check_aligned(
-        weights, data_axes(data, range(checked.ndim) if is_by_value else data.axis[:1]), name
-    )
-    checked = checked if is_by_value else np.broadcast_to(checked, samples)
-    if np.isnan(least := checked.min(initial=0)):
-        checked = _without_nan(data, checked, name)
-        least = checked.min(initial=0)
+    if broadcast := as_broadcast(data, weights, name):
+        given, shape = broadcast.values, data.shape
+    else:
+        given, shape = _by_sample_or_value(data, weights, name)
+
+    if np.isnan(least := given.min(initial=0)):
+        given = _without_nan(data, given, shape, name)
+        least = given.min(initial=0)
     if least < 0:
         raise ValueError(f"Negative values in {name} have no meaning.")
-    if checked.max(initial=0) == np.inf:
+    if given.max(initial=0) == np.inf:
         raise ValueError(f"{name} contains infinity.")
-    return checked
+    return np.broadcast_to(given, shape)
+
+
+def _by_sample_or_value(data: Data, weights: Any, name: str) -> tuple[Array, tuple[int, ...]]:
+    """Return the weights as floats, and the shape that they are to have."""
+    samples = data.shape[data.axis[0]] if data.axis else 1
+    given = as_floats(_as_numbers(weights, name), name)
+    is_by_value = given.ndim > 1 and given.shape == data.shape and not data.is_sparse
+    if not (is_by_value or given.shape in ((), (samples,))):
+        raise ValueError(f"{name} has shape {given.shape}, but there are {samples} samples.")
+    check_aligned(
+        weights, data_axes(data, range(given.ndim) if is_by_value else data.axis[:1]), name
+    )
+    return given, data.shape if is_by_value else (samples,)
 
 
 def _as_numbers(weights: Any, name: str) -> Any:
@@ -68,11 +117,12 @@ def _as_numbers(weights: Any, name: str) -> Any:
     return weights if np.ma.isMaskedArray(weights) else as_array(weights)
 
 
-def _without_nan(data: Data, weights: Array, name: str) -> Array:
+def _without_nan(data: Data, weights: Array, shape: tuple[int, ...], name: str) -> Array:
     """Only a missing value may have a missing weight."""
     data = data.in_memory(f"{name} contains NaN.")
     is_missing = np.isnan(weights)
-    lacking = data.run(_OBSERVED_WEIGHT, weights=is_missing.astype(float))[1][0] > 0
+    as_weights = np.broadcast_to(is_missing.astype(float), shape)
+    lacking = data.run(_OBSERVED_WEIGHT, weights=as_weights)[1][0] > 0
     if lacking.any():
         raise ValueError(f"{name} contains NaN for an observed value of {data.name(lacking)}.")
     return np.where(is_missing, 0, weights)

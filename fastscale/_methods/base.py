@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar, cast
 import numpy as np
 
 from fastscale._errors import ParameterError, check_choice, warn
+from fastscale._inputs.alignment import with_coords
 from fastscale._inputs.reading import is_scalar, read, read_data
 from fastscale._inputs.weights import looked_up_weights, weighted
 from fastscale._kernels.groups.grouped import Grouped
@@ -21,7 +22,7 @@ from fastscale._model.output import NEW, Output
 from fastscale._records.map import UNSEEN, Map
 from fastscale._records.sketch import STREAM_RANK_ERROR, QuantileSketch
 from fastscale._records.summary import Extrema, Summary
-from fastscale._types import Array, Axis, ColumnsLike, Writable
+from fastscale._types import Array, Axis, ColumnsLike, Scalable, Writable
 
 AnySource = TypeVar("AnySource", bound=Source)
 Kind = TypeVar("Kind", bound=Summary)
@@ -29,8 +30,10 @@ Fitted = TypeVar("Fitted", bound=Map, covariant=True)
 #: What a method learns from: a summary, or data that can be read again.
 Measured: TypeAlias = Summary | Data
 
-#: Where a plan learns the `by` and the `sample_weight` of a step that is the user's own function.
-options_seen = contextvars.ContextVar[dict[str, object] | None]("fastscale_options", default=None)
+#: How a plan learns the `by` and the `sample_weight` of a step that is the user's own function.
+options_observer = contextvars.ContextVar[Callable[..., None] | None](
+    "fastscale_options", default=None
+)
 ZERO_WEIGHTS = "sample_weight is all zero: at least one weight must be positive."
 
 
@@ -58,6 +61,8 @@ class Method(ABC, Generic[Fitted]):
     admits_infinity = False
     #: Whether its map needs only the shape of the data, so that a one-shot call makes one pass.
     is_fixed = False
+    #: Whether some option has a number for each feature, so that no feature can be scaled apart.
+    has_feature_options = False
     #: No result of a one-shot call is larger, whatever the data.
     largest_result = math.inf
     takes_weights = False
@@ -78,6 +83,8 @@ class Method(ABC, Generic[Fitted]):
 
     def measure(self, source: Source | Summary, weights: object = None) -> Measured:
         """Return its summary, or for exact quantiles the data itself."""
+        if self.has_feature_options and isinstance(source, Data):  # They have to have its labels.
+            source = with_coords(source)
         if weights is not None and not self.takes_weights:
             raise ParameterError("sample_weight would change nothing here, as nothing is learned.")
         if self.summary is not QuantileSketch:
@@ -114,8 +121,8 @@ class Method(ABC, Generic[Fitted]):
         weights: object = None,
     ) -> Fitted:
         check_choice("unseen", unseen, UNSEEN)
-        if (seen := options_seen.get()) is not None:
-            seen.update(by=by, sample_weight=weights)
+        if (observer := options_observer.get()) is not None:
+            observer(by=by, sample_weight=weights)
         if not isinstance(X, Summary):
             columns, weights = looked_up_weights(X, columns, by, weights)
             X = self._for_fitting()._prepared(read(X, axis, columns, by, progress=progress), NEW)
@@ -136,31 +143,32 @@ class Method(ABC, Generic[Fitted]):
 
     def apply(
         self,
-        X: object,
+        X: Scalable,
         axis: Axis,
         columns: ColumnsLike,
         by: object,
         output: Output,
         weights: object = None,
-    ) -> Any:
+    ) -> Scalable:
         """Fit, and return the scaled data."""
         columns, weights = looked_up_weights(X, columns, by, weights)
         method = self if output.out is None else self._for_fitting()
         if self.is_fixed and axis == 0 and output.out is None and is_scalar(X):
-            return self.write(self.checked(read_data(X, None, columns, by)), output)[()]
+            number = self.write(self.checked(read_data(X, None, columns, by)), output)
+            return number[()]  # type: ignore[no-any-return]
         data = read_data(
             X, axis, columns, by, allow_empty=self.is_fixed, sparse_refusal=method.sparse_refusal
         )
         data = method._prepared(data, output)
         if weights is not None or (data.is_sparse and output.out is not None):
-            return self._fit_then_write(data, output, weights)
-        return self.write(data, output)
+            return self._fit_then_write(data, output, weights)  # type: ignore[no-any-return]
+        return self.write(data, output)  # type: ignore[no-any-return]
 
     def write(self, data: Data, output: Output) -> Any:
         output = output.watched(data.dtype, self.largest_result)
-        if self.is_fixed:
+        if self.is_fixed and not (self.has_feature_options and data.is_lazy):
             return data.write(self.write_into, output, ())
-        if data.is_lazy and not data.has_whole_features:
+        if data.is_lazy and (self.has_feature_options or not data.has_whole_features):
             return self._fit_then_write(data, output)
         return data.write(
             self.write_into, output, data.axis if data.is_lazy or self.writes_by_stack else None
@@ -168,8 +176,9 @@ class Method(ABC, Generic[Fitted]):
 
     def write_into(self, data: InMemory, out: Writable) -> None:
         if self.is_fixed:
-            # For a sparse matrix, a map of all features could be far larger than the data.
-            data, out = data.stored_values(out)
+            if not self.has_feature_options:
+                # For a sparse matrix, a map of all features could be far larger than the data.
+                data, out = data.stored_values(out)
             self.learn(data)._write_into(data, out, inverse=False)
         else:
             self.learn(self.measure(data))._run(data, out)

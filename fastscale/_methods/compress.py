@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fastscale._errors import check_positive, warn
+from fastscale._errors import warn
 from fastscale._expr.graph import Expr
 from fastscale._expr.primitives import (
     exactly,
@@ -22,14 +24,15 @@ from fastscale._expr.primitives import (
     unless,
     where,
 )
-from fastscale._expr.steps import Constant, Formula, Program, Values, program
+from fastscale._expr.steps import Formula, Program, Rule, Values, program
 from fastscale._methods.base import Measured, Method, shape_of
+from fastscale._methods.options import FeatureOption
 from fastscale._model.features import features_of, name_feature
 from fastscale._model.inputs import InMemory
-from fastscale._records.base import option, public, record, statistic
+from fastscale._records.base import public, record, statistic
 from fastscale._records.map import Map
 from fastscale._records.summary import Extrema, Summary
-from fastscale._types import Array
+from fastscale._types import Array, Stored
 
 #: The log of the largest float over the least cofactor, roughly.
 _LARGEST_LOG = 1500.0
@@ -95,7 +98,7 @@ class Log1p(Method[Log1pMap]):
         return Log1pMap(**_fields(source))
 
 
-def _asinh(x: Expr, reciprocal: Constant, log_factor: Constant) -> tuple[Expr, None]:
+def _asinh(x: Expr, reciprocal: Expr, log_factor: Expr) -> tuple[Expr, None]:
     """log(a + sqrt(1 + a**2)), and what the root and the sum lost, which matters near 0."""
     a = abs(x) * reciprocal
     square = where(a < 1e-18, 0, a) * a  # An underflow is slow, and some databases raise.
@@ -107,10 +110,10 @@ def _asinh(x: Expr, reciprocal: Constant, log_factor: Constant) -> tuple[Expr, N
     return exactly(x.equals(0), x, where(x < 0, -size, size)), None
 
 
-def _sinh(x: Expr, cofactor: Constant) -> tuple[Expr, None]:
+def _sinh(x: Expr, cofactors: Expr) -> tuple[Expr, None]:
     grown, half = expm1(where(abs(x) < 20, abs(x), 0)), exp(abs(x) * 0.5)
     size = where(
-        abs(x) < 20, (grown + grown / (grown + 1)) * cofactor * 0.5, half * cofactor * 0.5 * half
+        abs(x) < 20, (grown + grown / (grown + 1)) * cofactors * 0.5, half * cofactors * 0.5 * half
     )
     return exactly(x.equals(0), x, where(x < 0, -size, size)), None
 
@@ -121,6 +124,14 @@ def _asinh_formula(keeps_float32: bool) -> Formula:
 
 
 _SINH = Formula(_sinh, lanes=16)
+_ASINH_TERMS = Rule(
+    lambda cofactors: (1 / cofactors, log(2 / cofactors)), ("reciprocal", "log_factor")
+)
+
+
+def _are_cofactors(values: Array) -> Array:
+    """The limits keep a reciprocal finite."""
+    return (values >= 1e-300) & (values <= 1e300)
 
 
 @public
@@ -130,19 +141,39 @@ class AsinhMap(_FixedMap):
 
     Attributes
     ----------
-    cofactor : float
+    cofactor : float or ndarray
+        One number if all features share it, and else shaped as the features.
     """
 
-    cofactor: float = option("number")
+    cofactors: Array = statistic(since=4)
+
+    _retired = MappingProxyType({"cofactor": (Stored("number"), 3)})
+
+    @classmethod
+    def _migrated(cls, state: dict[str, Any]) -> dict[str, Any]:
+        """Version 3 of the format had one cofactor for all features."""
+        if "cofactor" in state:
+            state["cofactors"] = np.full(np.shape(state["is_empty"]), state.pop("cofactor"))
+        return state
+
+    @property
+    def cofactor(self) -> float | Array:
+        first = float(self.cofactors.flat[0])
+        return first if (self.cofactors == first).all() else self.cofactors
+
+    def _numbers(self) -> dict[str, Array]:
+        return {"cofactor": self.cofactors}
+
+    def _variant(self) -> bool:
+        """Tell whether float32 can hold all that its formula computes."""
+        return not np.any((self.cofactors <= 1e-18) | (self.cofactors >= 1e18))
 
     def _program(self, *, inverse: bool) -> tuple[Program, Values]:
-        cofactor = self.cofactor
-        formula = _SINH if inverse else _asinh_formula(1e-18 < cofactor < 1e18)
-        terms = {"reciprocal": 1 / cofactor, "log_factor": math.log(2 / cofactor)}
-        return program(formula), {"cofactor": cofactor, **terms}
+        steps = (_SINH,) if inverse else (_ASINH_TERMS, _asinh_formula(self._variant()))
+        return program(*steps), self._rows
 
     def _is_consistent(self) -> bool:
-        return super()._is_consistent() and 1e-300 <= self.cofactor <= 1e300
+        return super()._is_consistent() and bool(_are_cofactors(self.cofactors).all())
 
 
 class Asinh(Method[AsinhMap]):
@@ -151,8 +182,10 @@ class Asinh(Method[AsinhMap]):
     is_fixed = True
     largest_result = _LARGEST_LOG
 
-    def __init__(self, cofactor: float = 1.0) -> None:
-        self._cofactor = check_positive("cofactor", cofactor)
+    def __init__(self, cofactor: ArrayLike = 1.0) -> None:
+        expected = "a positive number, from 1e-300 to 1e300"
+        self._cofactor = FeatureOption("cofactor", cofactor, _are_cofactors, expected)
+        self.has_feature_options = self._cofactor.values.ndim > 0
 
     def learn(self, source: Measured) -> AsinhMap:
-        return AsinhMap(cofactor=self._cofactor, **_fields(source))
+        return AsinhMap(cofactors=self._cofactor.for_features(source), **_fields(source))

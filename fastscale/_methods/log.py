@@ -7,7 +7,6 @@ import functools
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastscale._errors import bad_parameter
 from fastscale._expr.graph import Expr
 from fastscale._expr.primitives import (
     exactly,
@@ -20,13 +19,13 @@ from fastscale._expr.primitives import (
     where,
 )
 from fastscale._expr.steps import Formula, Program, Rule, Values, program
-from fastscale._inputs.alignment import check_aligned, feature_axes, with_coords
 from fastscale._methods.base import Measured, Method, summary_of
+from fastscale._methods.options import FeatureOption
 from fastscale._model.features import Named, features_of, name_feature
-from fastscale._model.inputs import Data, InMemory, Source
+from fastscale._model.inputs import InMemory
 from fastscale._records.base import public, record, statistic
 from fastscale._records.map import Map
-from fastscale._records.summary import Extrema, Summary
+from fastscale._records.summary import Extrema
 from fastscale._types import Array
 
 
@@ -140,23 +139,12 @@ class Log(Method[LogMap]):
     variants = {}, {"shift": 1}
 
     def __init__(self, shift: ArrayLike = 0.0) -> None:
-        self._given, self._shift = shift, np.asarray(shift)
-        if self._shift.dtype.kind not in "iuf" or not np.isfinite(self._shift).all():
-            raise bad_parameter("shift", "a finite number, or one for each feature", shift)
-
-    def measure(self, source: Source | Summary, weights: object = None) -> Measured:
-        if self._shift.ndim and isinstance(source, Data):  # The shifts' labels have to be those.
-            source = with_coords(source)
-        return super().measure(source, weights)
+        self._shift = FeatureOption("shift", shift, np.isfinite, "a finite number")
+        self.has_feature_options = self._shift.values.ndim > 0
 
     def learn(self, source: Measured) -> LogMap:
         extrema = summary_of(Extrema, source)
-        if self._shift.shape not in ((), shape := extrema._feature_shape):
-            raise bad_parameter(
-                "shift", f"a number, or of the features' shape {shape}", self._given
-            )
-        check_aligned(self._given, feature_axes(extrema), "shift")
-        shifts = np.full(extrema.shape, self._shift, np.float64)
+        shifts = self._shift.for_features(extrema)
         _check_domain(extrema.min, extrema.max, shifts, extrema)
         is_flat = np.asarray(extrema._degenerate()[1], np.float64)
         return LogMap(max=extrema.max, shift=shifts, is_flat=is_flat, **features_of(extrema))

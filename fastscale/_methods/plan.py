@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -15,7 +16,7 @@ from fastscale._errors import ParameterError, bad_parameter
 from fastscale._inputs.batches import as_iterator, read_together
 from fastscale._inputs.plans import AnyFrame, KeyNamer
 from fastscale._inputs.reading import is_out_of_memory, read_data
-from fastscale._methods.base import options_seen
+from fastscale._methods.base import options_observer
 from fastscale._model.inputs import InMemory, InPieces
 from fastscale._records.chains import can_chain, chains_groups, scaled_as_read, with_groups
 from fastscale._records.map import Map
@@ -23,7 +24,9 @@ from fastscale._records.plan import FEW_STEPS, Plan, rounds_of, scaled_dtype
 from fastscale._types import DType, Name, Names
 
 FitFunction: TypeAlias = Callable[..., object]
-Steps: TypeAlias = Mapping[Any, FitFunction | Sequence[FitFunction]]
+Fits: TypeAlias = FitFunction | Sequence[FitFunction]
+#: From columns to `Fits`. A type checker takes a dict of different functions for one of objects.
+Steps: TypeAlias = Mapping[Any, Any]
 
 #: A fit computes the pending maps again. Beyond so many it stores their results instead, or else
 #: its time would grow with the square of the steps.
@@ -52,7 +55,13 @@ class _Step(NamedTuple):
         """Return what is equal for steps of different columns that can be fitted as one."""
         options = self.options
         has_state = isinstance(options.get("random_state"), np.random.RandomState)
-        if not self.is_by_column or has_state or np.ndim(options.get("shift", 0)):
+        bounds = options.get("bounds")
+        numbers = (
+            options.get("shift"),
+            options.get("cofactor"),
+            *(bounds if isinstance(bounds, Iterable) else ()),
+        )
+        if not self.is_by_column or has_state or any(map(np.iterable, numbers)):
             return object()
         return self.function, *sorted((name, _identity(value)) for name, value in options.items())
 
@@ -64,20 +73,30 @@ class _Step(NamedTuple):
 
     def aside(self, frame: AnyFrame) -> Names:
         """Return the columns that it reads and does not scale: its keys, and its weights."""
-        weights = self.options.get("sample_weight")
-        keys = frame.keys_among(self.options.get("by"))
-        return (*keys, weights) if isinstance(weights, str) else keys
+        return _aside(frame, self.options)
+
+    def found_aside(self, frame: AnyFrame) -> Names:
+        """Do the same for the user's own function too, by running it until it starts a fit."""
+        if self.function is not None:
+            return self.aside(frame)
+        seen = dict[str, object]()
+
+        def note_and_stop(**options: object) -> None:
+            seen.update(options)
+            raise _FitStarted
+
+        with contextlib.suppress(_FitStarted), _observed_by(note_and_stop):
+            self.rule(frame.frame, columns=list(self.columns))
+        return _aside(frame, seen)
 
     def fit(self, X: object, scaled: Container[Name]) -> tuple[Map, object]:
         """Return its map, and any labels that it was given apart from the data.
 
         `scaled` has the columns of all the plan's steps.
         """
-        token = options_seen.set(seen := dict[str, object]())
-        try:
+        seen = dict[str, object]()
+        with _observed_by(seen.update):
             fitted = self.rule(X, columns=list(self.columns))
-        finally:
-            options_seen.reset(token)
         if not isinstance(fitted, Map) or fitted.columns is None:
             raise ParameterError(
                 f"The step {self.rule!r} gave a {type(fitted).__name__}, and no map of columns. "
@@ -92,34 +111,77 @@ class _Step(NamedTuple):
         return fitted, None if fitted.by or isinstance(by, Iterator) else by
 
 
+class _FitStarted(BaseException):
+    """Leaves the user's function, past any `except Exception` of its own."""
+
+
+@contextlib.contextmanager
+def _observed_by(observer: Callable[..., None]) -> Iterator[None]:
+    token = options_observer.set(observer)
+    try:
+        yield
+    finally:
+        options_observer.reset(token)
+
+
+def _aside(frame: AnyFrame, options: Mapping[str, object]) -> Names:
+    keys, weights = frame.keys_among(options.get("by")), options.get("sample_weight")
+    return (*keys, weights) if isinstance(weights, str) else keys
+
+
 def _identity(value: object) -> str:
     """Plain options are equal by value, and data such as labels only by identity."""
     items = value if isinstance(value, list | tuple) and len(value) < FEW_STEPS else [value]
     return repr([item if item is None or np.isscalar(item) else (id(item),) for item in items])
 
 
-def fit_plan(X: object, steps: Steps) -> Plan:
-    if not isinstance(steps, Mapping) or not steps:
+def fit_plan(X: object, steps: Steps, remainder: Fits | None = None) -> Plan:
+    if not isinstance(steps, Mapping) or (not steps and remainder is None):
         raise bad_parameter("steps", "a dict from columns to fits, and not empty", steps)
-    batches = as_iterator(X)
-    maps = _of_frame(AnyFrame(X), steps) if batches is None else _of_batches(batches, steps)
+    if (batches := as_iterator(X)) is None:
+        maps = _of_frame(AnyFrame(X), steps, remainder)
+    else:
+        maps = _of_batches(batches, steps, remainder)
+    return checked_plan(maps)
+
+
+def checked_plan(maps: Sequence[Map]) -> Plan:
     keys = {name for fitted in maps for name in fitted.by or ()}
     if both := keys.intersection(name for fitted in maps for name in fitted.columns or ()):
         raise ParameterError(f"Column {both.pop()!r} is a key of one step, and scaled by another.")
     return Plan(maps=tuple(maps))
 
 
-def _listed(frame: AnyFrame, steps: Steps) -> list[_Step]:
-    listed = []
-    for columns, given in steps.items():
-        rules: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
-        if not rules or not all(map(callable, rules)):
-            raise bad_parameter(f"steps[{columns!r}]", "a fit, or a list of fits", given)
-        for step in (_Step((), rule) for rule in rules):
-            if step.function is None:  # Those of `fit` word their own errors.
-                _refuse_plain_function(step.rule)
-            listed.append(step._replace(columns=frame.names_for(columns, step.aside(frame))))
-    return listed
+def _listed(frame: AnyFrame, steps: Steps, remainder: Fits | None) -> tuple[list[_Step], Names]:
+    """Return the steps with the names of their columns, and all their keys and weights."""
+    listed = [
+        step._replace(columns=frame.names_for(columns, step.aside(frame)))
+        for columns, fits in steps.items()
+        for step in _steps_of(fits, f"steps[{columns!r}]")
+    ]
+    if remainder is None:
+        return listed, tuple(name for step in listed for name in step.aside(frame))
+
+    named = {name for step in listed for name in step.columns}
+    unnamed = tuple(name for name in frame.numeric_names() if name not in named)
+    last = [step._replace(columns=unnamed) for step in _steps_of(remainder, "remainder")]
+    aside = tuple(name for step in listed + last if unnamed for name in step.found_aside(frame))
+    if rest := tuple(name for name in unnamed if name not in aside):
+        listed += [step._replace(columns=rest) for step in last]
+    if not listed:
+        raise ValueError("steps is empty, and remainder found no numeric column in the frame.")
+    return listed, aside
+
+
+def _steps_of(fits: Any, parameter: str) -> list[_Step]:
+    rules: Sequence[Any] = fits if isinstance(fits, list | tuple) else [fits]
+    if not rules or not all(map(callable, rules)):
+        raise bad_parameter(parameter, "a fit, or a list of fits", fits)
+    steps = [_Step((), rule) for rule in rules]
+    for step in steps:
+        if step.function is None:  # Those of `fit` word their own errors.
+            _refuse_plain_function(step.rule)
+    return steps
 
 
 def _refuse_plain_function(rule: FitFunction) -> None:
@@ -237,8 +299,8 @@ class _Scaled:
         return cast(InMemory | InPieces, data).through(functools.partial(scaled_as_read, labelled))
 
 
-def _of_frame(frame: AnyFrame, steps: Steps) -> list[Map]:
-    listed, maps = _listed(frame, steps), dict[int, Map]()
+def _of_frame(frame: AnyFrame, steps: Steps, remainder: Fits | None) -> list[Map]:
+    (listed, _), maps = _listed(frame, steps, remainder), dict[int, Map]()
     scaled = _Scaled(frame, listed)
     for positions in rounds_of(step.columns for step in listed):
         current = _Round([listed[position] for position in positions], scaled.frame)
@@ -246,10 +308,10 @@ def _of_frame(frame: AnyFrame, steps: Steps) -> list[Map]:
     return [maps[position] for position in range(len(listed))]
 
 
-def _of_batches(batches: Iterator[object], steps: Steps) -> list[Map]:
+def _of_batches(batches: Iterator[object], steps: Steps, remainder: Fits | None) -> list[Map]:
     if (first := next(batches, None)) is None:
         raise ValueError("The stream of batches is empty, or was read before.")
-    listed = _listed(frame := AnyFrame(first), steps)
+    listed, keys = _listed(frame := AnyFrame(first), steps, remainder)
     counts = collections.Counter(name for step in listed for name in step.columns)
     if twice := [name for name, count in counts.items() if count > 1]:
         raise ValueError(
@@ -257,12 +319,12 @@ def _of_batches(batches: Iterator[object], steps: Steps) -> list[Map]:
             "first, and an iterator can be read only once. "
             "Pass a frame, a LazyFrame or a Dask frame."
         )
-    keys = tuple(name for step in listed for name in step.aside(frame))
+    choices = [*steps] if remainder is None else ["numeric"]
 
     def frames() -> Iterator[AnyFrame]:
         for batch in itertools.chain([first], batches):
             later = AnyFrame(batch)
-            later.check_choices(steps, tuple(counts), keys)
+            later.check_choices(choices, tuple(counts), keys)
             yield later
 
     def fit(step: _Step, frames: Iterator[AnyFrame]) -> tuple[Map, object]:

@@ -5,13 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from fastscale._errors import (
-    DISTRIBUTIONS,
-    ParameterError,
-    bad_parameter,
-    check_choice,
-    is_finite_number,
-)
+from fastscale._errors import ParameterError, bad_parameter, check_choice, is_finite_number
 from fastscale._inputs.batches import as_iterator
 from fastscale._inputs.reading import read_data
 from fastscale._kernels.groups.grouped import Grouped
@@ -19,7 +13,7 @@ from fastscale._kernels.order.ranking import assign, ranks_of_large_integers
 from fastscale._kernels.windows.runners import Ordered, Runner
 from fastscale._kernels.windows.window import Window
 from fastscale._model.output import Output
-from fastscale._types import Array, Axis, ColumnsLike
+from fastscale._types import DISTRIBUTIONS, Array, Axis, ColumnsLike
 
 
 class Rank:

@@ -7,7 +7,6 @@ from typing import Any, cast
 import numpy as np
 
 from fastscale._errors import (
-    NAN_POLICIES,
     ParameterError,
     check_choice,
     check_flags,
@@ -37,7 +36,7 @@ from fastscale._model.moments import SPREADS, VARIANCE
 from fastscale._model.output import Output
 from fastscale._records.moments import Moments
 from fastscale._records.summary import Summary
-from fastscale._types import Writable
+from fastscale._types import NAN_POLICIES, Writable
 
 
 def _standard(

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastscale._errors import ParameterError, bad_parameter, check_pair, is_finite_number, warn
 from fastscale._expr.graph import Expr
@@ -13,7 +15,8 @@ from fastscale._expr.statistics import has_no_spread
 from fastscale._expr.steps import Formula, Program, Values, program
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.order.ranks import Probabilities
-from fastscale._methods.base import Measured, Method, shape_of
+from fastscale._methods.base import Measured, Method
+from fastscale._methods.options import FeatureOption
 from fastscale._model.features import features_of, name_feature
 from fastscale._model.inputs import Data, InMemory
 from fastscale._records.base import public, record, statistic
@@ -25,6 +28,8 @@ from fastscale._records.summary import Extrema, Summary
 from fastscale._types import Array
 
 Sides: TypeAlias = tuple[float | None, float | None]
+#: Each is a number, an array over the features, or None for an open side.
+FixedBounds: TypeAlias = Sequence[ArrayLike | None] | Array
 
 
 def _clip(x: Expr, lower: Expr, upper: Expr) -> tuple[Expr, None]:
@@ -79,7 +84,7 @@ class Winsor(Method[ClipMap]):
         quantiles: Sides | None = None,
         sigmas: float | Sides | None = None,
         rank_error: float | None = None,
-        bounds: Sides | None = None,
+        bounds: FixedBounds | None = None,
     ) -> None:
         self.rank_error = optional_rank_error(rank_error)
         if bounds is not None:
@@ -115,28 +120,35 @@ class Winsor(Method[ClipMap]):
         if min(low or 0, high or 0) < 0:
             raise bad_parameter("sigmas", "at least 0", sigmas)
 
-    def _take_bounds(self, bounds: Sides) -> None:
-        if isinstance(bounds, tuple | list) and len(bounds) == 2:  # An infinite bound is none.
-            low, high = bounds
-            bounds = None if low == -np.inf else low, None if high == np.inf else high
-        self._sides = low, high = check_pair("bounds", bounds, open_ended=True)
-        self._limits = low, high = -np.inf if low is None else low, np.inf if high is None else high
-        if low > high:
-            raise bad_parameter("bounds", "a rising pair", bounds)
+    def _take_bounds(self, bounds: FixedBounds) -> None:
+        if (
+            not (isinstance(bounds, tuple | list | np.ndarray) and np.iterable(bounds))
+            or len(bounds) != 2
+        ):
+            raise bad_parameter("bounds", "a pair, of which either may be None", bounds)
+        self._bounds = _bound(bounds[0], -np.inf), _bound(bounds[1], np.inf)
+        low, high = (bound.values for bound in self._bounds)
+        if (low.ndim and high.ndim and low.shape != high.shape) or np.any(low > high):
+            raise bad_parameter(
+                "bounds", "a rising pair, of numbers or of arrays of one shape", bounds
+            )
+        self.has_feature_options = bool(low.ndim or high.ndim)
         self.summary, self.admits_infinity, self.is_fixed = Extrema, True, True
         self.fits_sparse, self.takes_weights = True, False
-        self.sparse_refusal = None if low <= 0 <= high else "these bounds would fill it"
+        self.sparse_refusal = (
+            None if np.all((low <= 0) & (high >= 0)) else "these bounds would fill it"
+        )
 
     def learn(self, source: Measured) -> ClipMap:
         with np.errstate(over="ignore"):
             if self.is_fixed:
-                lower, upper = (np.full(shape_of(source), limit) for limit in self._limits)
+                lower, upper = (bound.for_features(source) for bound in self._bounds)
             elif isinstance(source, Moments):
                 lower, upper = (source.mean + k * source.std() for k in self._limits)
             else:
                 probabilities = Probabilities.of(*self._limits)
                 lower, upper = quantiles_of(source, probabilities, self.rank_error)
-        low, high = self._sides
+        low, high = (lower, upper) if self.is_fixed else self._sides
         fitted = ClipMap(
             lower=np.full(lower.shape, -np.inf) if low is None else lower,
             upper=np.full(upper.shape, np.inf) if high is None else upper,
@@ -148,6 +160,16 @@ class Winsor(Method[ClipMap]):
         elif _may_flatten(fitted, source) if self.is_fixed else (lower == upper).any():
             _warn_of_flattened(fitted, Extrema._of(source))
         return fitted
+
+
+def _bound(given: ArrayLike | None, open_side: float) -> FeatureOption:
+    """A side is open if it is None, or the infinity of that side."""
+    return FeatureOption(
+        "bounds",
+        open_side if given is None else given,
+        lambda values: np.isfinite(values) | (values == open_side),
+        "a pair. Each is a finite number",
+    )
 
 
 def _may_flatten(fitted: ClipMap, data: Data) -> bool:

@@ -46,7 +46,7 @@ def exact_float(dtype: DType) -> DType:
     return FLOAT32 if np.can_cast(dtype, FLOAT32) else FLOAT64
 
 
-def readable(piece: ArrayLike) -> Array:
+def readable(piece: ArrayLike, subject: str = "The input") -> Array:
     """Return a plain array of a readable dtype, with NaN for what is masked or None."""
     if type(piece) is np.ndarray and piece.dtype in READABLE:
         return piece
@@ -58,7 +58,7 @@ def readable(piece: ArrayLike) -> Array:
         return values
     plain: Array = np.asarray(piece)
     if plain.dtype.kind == "O":
-        return _from_objects(plain)
+        return _from_objects(plain, subject)
     if plain.dtype.kind == "b":
         return plain.astype(np.uint8)
     native = plain.dtype if plain.dtype.isnative else plain.dtype.newbyteorder("=")
@@ -71,18 +71,18 @@ def writable_dtype(out: Writable) -> DType:
     return native if native in READABLE else FLOAT32
 
 
-def _from_objects(objects: Array) -> Array:
+def _from_objects(objects: Array, subject: str) -> Array:
     for kind in set(map(type, objects.flat)):
         if issubclass(kind, str | bytes | complex | np.complexfloating):
             example = next(value for value in objects.flat if type(value) is kind)
-            check_numeric(np.asarray(example).dtype, f"The input (see {example!r})")
+            check_numeric(np.asarray(example).dtype, f"{subject} (see {example!r})")
         if kind.__name__ == "NAType":  # pandas' missing value, which float() refuses
             is_missing = np.vectorize(isinstance, otypes=[bool], excluded={1})(objects, kind)
             objects = np.where(is_missing, np.nan, objects)
     try:
         return objects.astype(FLOAT64)
     except OverflowError as error:
-        raise ValueError("The input holds an integer too large for float64.") from error
+        raise ValueError(f"{subject} holds an integer too large for float64.") from error
 
 
 def as_floats(values: object, name: str) -> Array:

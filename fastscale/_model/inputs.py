@@ -170,10 +170,13 @@ class Data(Source, Named):
     has_whole_features = False
     #: Which cells are masked, if the input has a mask.
     mask: Array | None = None
+    #: The summarised axes in the caller's order, if there was one. Weights may follow it.
+    axis_as_given: Sequence[Any] | None = None
 
     def __init__(self, shape: tuple[int, ...], axis: Axis) -> None:
         self.shape = shape
         self.axis = summarised_axes(axis, len(shape))
+        self.axis_as_given = axis if isinstance(axis, tuple | list) else None
         self.feature_shape = tuple([n for a, n in enumerate(shape) if a not in self.axis])
         self.n_features = math.prod(self.feature_shape)
         #: The number of values of each feature.

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
@@ -54,13 +55,20 @@ class Savable:
     _stored: ClassVar[dict[str, Stored]]
     #: The first version of the format that has this kind.
     _since: ClassVar[int] = 1
+    #: The fields that only older files have, each with the last version that does.
+    _retired: ClassVar[Mapping[str, tuple[Stored, int]]] = MappingProxyType({})
+
+    @classmethod
+    def _migrated(cls, state: dict[str, Any]) -> dict[str, Any]:
+        """Return the fields of a file or a pickle, with today's in place of any retired ones."""
+        return state
 
     def _stored_state(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._stored}
 
     @classmethod
     def _from_stored(cls, state: dict[str, Any]) -> Self:
-        return cls(**state)
+        return cls(**cls._migrated(state))
 
     def _is_consistent(self) -> bool:
         """Tell whether fields that came from a file agree with each other."""
@@ -132,7 +140,7 @@ class Record(Features, Savable):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         shared = {n: np.full(*state[n]) for n in self._statistics if type(state.get(n)) is tuple}
-        vars(self).update(state | shared)
+        vars(self).update(self._migrated(state | shared))
         self.__post_init__()
 
     def _changed(self, change: Callable[[Array], Array], **fields: object) -> Self:

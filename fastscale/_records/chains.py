@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from fastscale._inputs.fitted import read_as_fitted
+from fastscale._inputs.plans import AnyFrame
 from fastscale._inputs.reading import is_out_of_memory, read_data
 from fastscale._kernels import limits
 from fastscale._kernels.dense.array import Dense
@@ -43,7 +44,7 @@ class Link(NamedTuple):
 
 def chains_groups(X: Any, columns: Names) -> bool:
     """Tell whether a result would be large. That of a lazy frame is made in pieces anyway."""
-    return not is_out_of_memory(X) and len(X) * len(columns) > limits.LEAST_BLOCK
+    return not is_out_of_memory(X) and AnyFrame(X).length * len(columns) > limits.LEAST_BLOCK
 
 
 def can_chain(fitted: Map, X: object) -> bool:

@@ -6,7 +6,7 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,7 +16,7 @@ from fastscale._expr.steps import Program, Values
 from fastscale._inputs.batches import as_iterator, each_batch
 from fastscale._inputs.few_rows import FewRows, RowStep
 from fastscale._inputs.fitted import apply_to
-from fastscale._inputs.rows import is_dict, is_tiny_frame
+from fastscale._inputs.rows import is_row, is_tiny_frame
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.dense.computed import Stage
 from fastscale._kernels.dense.direct import run_directly
@@ -37,9 +37,9 @@ from fastscale._model.inputs import Data, InMemory, Writer
 from fastscale._model.labels import Label, Labels, matched, numbered, places_of, places_of_coords
 from fastscale._model.output import NEW, Output, output_of
 from fastscale._records.base import Record, record
-from fastscale._types import Array, DType, Name, Writable, stored
+from fastscale._types import Array, DType, Name, Scalable, Unseen, Writable, stored
 
-UNSEEN = "raise", "pooled", "nan"
+UNSEEN = get_args(Unseen)
 #: The groups whose own maps are kept for single rows. Making one takes longer than using it.
 _REMEMBERED_GROUPS = 1 << 14
 
@@ -64,20 +64,21 @@ class Map(Record, ABC):
 
     def transform(
         self,
-        X: Any,
+        X: Scalable,
         *,
         by: object = None,
         out: Writable | None = None,
         dtype: DTypeLike | None = None,
         copy: bool = True,
-    ) -> Any:
+    ) -> Scalable:
         """Apply the map. NaN stays NaN, and infinity raises ValueError except in a `ClipMap`.
 
         Parameters
         ----------
-        X : data or dict
-            With the fitted features, and any length along the summarised axes. A dict is one row,
-            in which None is missing.
+        X : data, dict or Series
+            With the fitted features, and any length along the summarised axes. An array may have
+            more leading axes than the fit had, or lack leading ones that were summarised. A dict
+            of numbers is one row, in which None is missing. So is a Series of the fitted columns.
         by : labels or names of columns, optional
             For a map with groups. By default, the columns that the fit took them from.
         out : ndarray, zarr array or h5py dataset, optional
@@ -92,17 +93,17 @@ class Map(Record, ABC):
         data
             Of X's kind, unless `out` is given. That of Dask, a LazyFrame or an iterator is lazy.
         """
-        return self._map(X, by, output_of(out, dtype, copy), inverse=False)
+        return self._map(X, by, output_of(out, dtype, copy), inverse=False)  # type: ignore[no-any-return]
 
     def inverse_transform(
         self,
-        X: Any,
+        X: Scalable,
         *,
         by: object = None,
         out: Writable | None = None,
         dtype: DTypeLike | None = None,
         copy: bool = True,
-    ) -> Any:
+    ) -> Scalable:
         """Undo the map. What was clipped stays clipped.
 
         Parameters
@@ -114,16 +115,52 @@ class Map(Record, ABC):
         -------
         data
         """
-        return self._map(X, by, output_of(out, dtype, copy), inverse=True)
+        return self._map(X, by, output_of(out, dtype, copy), inverse=True)  # type: ignore[no-any-return]
 
-    def __getitem__(self, name: str | int) -> Self:
-        """Return one column's map, which takes an array of any shape, or a Series."""
-        if self.names is None:
-            raise ColumnError(f"The map has no column {name!r}: it was not fitted on a frame.")
-        if (position := self._positions.get(as_name(name))) is None:
-            (position,) = positions_of((as_name(name),), self.names)  # It words the error.
-        column = self._changed(lambda array: array[..., position].copy(), names=None, columns=None)
-        return column._replaced(by=None, keys=key_names(self))
+    def __getitem__(self, key: Hashable | list[Any]) -> Self:
+        """Return the map of one feature, or of a list of them.
+
+        A key is a name if the map has names, and else a position on its one axis of features. The
+        map of one feature takes an array of any shape, or a Series.
+        """
+        if isinstance(key, list):
+            return self._of_positions([self._position_of(each) for each in key])
+        position = self._position_of(key)
+        unnamed = dict.fromkeys(["names", "columns", "dims", "coords"])
+        one = self._changed(
+            lambda array: array[..., position].copy(), axis=tuple(range(len(self.axis))), **unnamed
+        )
+        return one._replaced(by=None, keys=key_names(self))
+
+    def _position_of(self, key: object) -> int:
+        name = as_name(key)
+        if self.names is not None:
+            position = self._positions.get(name)
+            return positions_of((name,), self.names)[0] if position is None else position
+        if self.columns is not None or len(self._feature_shape) != 1:
+            raise ColumnError(
+                f"The map has no column {key!r}: its features have the shape "
+                f"{self._feature_shape}, and are not the columns of a table."
+            )
+        (count,) = self._feature_shape
+        if not (isinstance(name, int) and -count <= name < count):
+            raise ColumnError(
+                f"The map has no column {key!r}: it was not fitted on a frame, so a key is a "
+                f"position among its {count} features."
+            )
+        return name % count
+
+    def _of_positions(self, positions: list[int]) -> Self:
+        if not positions or len(set(positions)) < len(positions):
+            raise ColumnError("A list of features needs at least one, and none of them twice.")
+
+        def chosen(labels: Any) -> Any:
+            return labels and tuple(labels[position] for position in positions)
+
+        names, coords = chosen(self.names), self.coords and tuple(map(chosen, self.coords))
+        return self._changed(
+            lambda array: array.take(positions, -1), names=names, columns=names, coords=coords
+        )
 
     @functools.cached_property
     def _positions(self) -> dict[str | int, int]:
@@ -163,10 +200,10 @@ class Map(Record, ABC):
         if (batches := as_iterator(X)) is not None:
             of_batch = functools.partial(self._map, output=output, inverse=inverse)
             return each_batch(of_batch, batches, self.axis, output, by)
-        if is_dict(X):
+        if is_row(X, self.names or (self.columns if isinstance(X, Mapping) else None)):
             if output is not NEW:
-                raise ParameterError("A dict takes no out, dtype or copy.")
-            return self._few_rows[inverse].of_dict(X, by)
+                raise ParameterError("One row takes no out, dtype or copy.")
+            return self._few_rows[inverse].of_row(X, by)
         is_tiny = is_usual and self.columns and is_tiny_frame(X)
         if is_tiny and (result := self._few_rows[inverse].of_frame(X)) is not None:
             return result
@@ -297,7 +334,10 @@ class Map(Record, ABC):
                     "Compute or collect it first."
                 )
             given, fitted = (shape[0] if len(shape) == 1 else shape for shape in shapes)
-            raise ValueError(f"The input has {given} features, but the map was fitted on {fitted}.")
+            message = f"The input has {given} features, but the map was fitted on {fitted}."
+            if len(data.shape) == 1 and fitted == 1:
+                message += " For the values of one feature, use fitted[0], or reshape to (-1, 1)."
+            raise ValueError(message)
 
     def _run(self, data: InMemory, out: Writable, *, inverse: bool = False) -> int:
         """Write the results, and return whether the formula refused any value."""

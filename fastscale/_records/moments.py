@@ -74,9 +74,11 @@ class Moments(Summary):
         axis : int, tuple of int or None, default=0
             The axes to summarise.
         sample_weight : array-like or name of a column, optional
-            How often each position of the first summarised axis counts. Data in memory may have one
-            for each value. That of a missing value is ignored, even if it is NaN. For batches, one
-            array for the whole stream, or an iterator with an array for each batch.
+            How often each position of the first summarised axis counts. Weights may also have the
+            shape of the summarised axes, as for `np.average`, or that of data in memory. Those in a
+            DataArray are matched by the names of their dimensions. The weight of a missing value is
+            ignored, even if it is NaN. For batches, pass one array for the whole stream, or an
+            iterator with an array for each batch.
         columns, by
             As for `fastscale.fit.standard`.
         progress : bool, default=False

@@ -11,7 +11,7 @@ from fastscale._errors import ColumnError
 from fastscale._inputs.batches import as_iterator, each_batch
 from fastscale._inputs.few_rows import FewRows
 from fastscale._inputs.plans import AnyFrame, labels_by_name
-from fastscale._inputs.rows import is_dict, is_tiny_frame
+from fastscale._inputs.rows import is_row, is_tiny_frame
 from fastscale._model.dtypes import FLOAT64, common_dtype, result_dtype
 from fastscale._model.features import as_name, key_names
 from fastscale._model.output import NEW
@@ -81,6 +81,7 @@ class Plan(Savable):
     """Maps of a frame's columns, applied in order. Other columns pass through.
 
     ``plan[name]`` is the plan of one column, which takes an array or a Series.
+    ``plan[[name, ...]]`` is the plan of several.
 
     Attributes
     ----------
@@ -114,8 +115,9 @@ class Plan(Savable):
 
         Parameters
         ----------
-        X : frame, LazyFrame, Dask frame, dict or iterator of those
-            A dict is one row, in which None is missing.
+        X : frame, LazyFrame, Dask frame, dict, Series or iterator of those
+            A dict of numbers is one row, in which None is missing. So is a Series of the columns.
+            A dict of arrays or lists is a frame.
         by : labels, optional
             For the maps with groups. By default, each takes them from its own key columns.
             Where maps have different keys, this is a frame or a dict with each key by name, or a
@@ -145,8 +147,8 @@ class Plan(Savable):
     def _map(self, X: Any, by: object, *, inverse: bool) -> Any:
         if (batches := as_iterator(X)) is not None:
             return each_batch(functools.partial(self._map, inverse=inverse), batches, 0, NEW, by)
-        if is_dict(X):
-            return self._few_rows[inverse].of_dict(X, by)
+        if is_row(X, self.columns):
+            return self._few_rows[inverse].of_row(X, by)
         is_tiny = by is None and is_tiny_frame(X)
         if is_tiny and (result := self._few_rows[inverse].of_frame(X)) is not None:
             return result
@@ -214,12 +216,15 @@ class Plan(Savable):
                 maps.setdefault(name, []).append(fitted)
         return maps
 
-    def __getitem__(self, name: str | int) -> Plan:
-        """Return one column's plan."""
-        maps = [fitted[name] for fitted in self._maps_by_column.get(as_name(name), ())]
-        if not maps:
-            raise ColumnError(f"The plan has no column {name!r}. It has {list(self.columns[:20])}.")
-        return Plan(maps=tuple(maps))
+    def __getitem__(self, key: Hashable | list[Any]) -> Plan:
+        """Return the plan of one column, or of a list of them."""
+        names = list(map(as_name, key if isinstance(key, list) else [key]))
+        if not names or not all(name in self._maps_by_column for name in names):
+            raise ColumnError(f"The plan has no column {key!r}. It has {list(self.columns[:20])}.")
+        if not isinstance(key, list):
+            return Plan(maps=tuple(fitted[key] for fitted in self._maps_by_column[names[0]]))
+        shares = ((each, [n for n in names if n in (each.columns or ())]) for each in self.maps)
+        return Plan(maps=tuple(fitted[own] for fitted, own in shares if own))
 
     def to_frame(self) -> Any:
         """Return the tables of all maps, whole.

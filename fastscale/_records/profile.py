@@ -12,7 +12,7 @@ from fastscale._kernels.power.binning import Points, pooled_points, profile_of
 from fastscale._model.inputs import InMemory
 from fastscale._records.base import array_field, public, record
 from fastscale._records.summary import Summary
-from fastscale._types import Array, Axis
+from fastscale._types import Array, Axis, ColumnsLike
 
 
 @public
@@ -37,7 +37,9 @@ class PowerProfile(Summary):
     weights: Array = array_field("floats")
 
     @classmethod
-    def of(cls, X: Any, axis: Axis = 0, *, progress: bool = False) -> Self:
+    def of(
+        cls, X: Any, axis: Axis = 0, *, columns: ColumnsLike = None, progress: bool = False
+    ) -> Self:
         """Summarise data in one pass.
 
         Parameters
@@ -45,6 +47,8 @@ class PowerProfile(Summary):
         X : array-like, frame, Dask collection or iterator of batches
         axis : int, tuple of int or None, default=0
             The axes to summarise.
+        columns : name or list of names, optional
+            As for `fastscale.fit.standard`.
         progress : bool, default=False
             Whether to show a progress bar.
 
@@ -52,7 +56,7 @@ class PowerProfile(Summary):
         -------
         PowerProfile
         """
-        return cls._of(read(X, axis, progress=progress))
+        return cls._of(read(X, axis, columns, progress=progress))
 
     @classmethod
     def _measure(cls, data: InMemory, weights: Array | None = None) -> Self:

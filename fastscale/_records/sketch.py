@@ -28,7 +28,7 @@ from fastscale._model.features import features_of
 from fastscale._model.inputs import InMemory, Source
 from fastscale._records.base import array_field, option, public, record
 from fastscale._records.summary import Extrema, Summary
-from fastscale._types import Array, Axis
+from fastscale._types import Array, Axis, ColumnsLike
 
 #: That of a stream's quantiles, unless another is asked for.
 STREAM_RANK_ERROR = 0.001
@@ -66,7 +66,13 @@ class QuantileSketch(Summary):
 
     @classmethod
     def of(
-        cls, X: Any, axis: Axis = 0, rank_error: float = 0.001, *, progress: bool = False
+        cls,
+        X: Any,
+        axis: Axis = 0,
+        rank_error: float = 0.001,
+        *,
+        columns: ColumnsLike = None,
+        progress: bool = False,
     ) -> Self:
         """Summarise data in one pass. The same input gives the same sketch.
 
@@ -77,6 +83,8 @@ class QuantileSketch(Summary):
             The axes to summarise.
         rank_error : float, default=0.001
             The largest error in rank, as a share of the count.
+        columns : name or list of names, optional
+            As for `fastscale.fit.standard`.
         progress : bool, default=False
             Whether to show a progress bar.
 
@@ -84,7 +92,9 @@ class QuantileSketch(Summary):
         -------
         QuantileSketch
         """
-        return cls._of(read(X, axis, progress=progress), rank_error=check_rank_error(rank_error))
+        return cls._of(
+            read(X, axis, columns, progress=progress), rank_error=check_rank_error(rank_error)
+        )
 
     def quantile(self, q: ArrayLike) -> Array:
         """Estimate quantiles by NumPy's linear method.

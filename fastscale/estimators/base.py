@@ -23,7 +23,7 @@ from fastscale._model.output import NEW, Output
 from fastscale._records.base import sharing_arrays
 from fastscale._records.map import Map
 from fastscale._records.summary import Summary
-from fastscale._types import Array, Names
+from fastscale._types import Array, Names, Scalable
 from fastscale.estimators.conversion import overridden, refuse_own_transform
 from fastscale.estimators.shell import Shell
 from fastscale.estimators.snapshot import Snapshot
@@ -206,7 +206,7 @@ class MapEstimator(Shell):
         given = (getattr(self, name, None) for name in self._defining if name.endswith("_"))
         return np.full(getattr(self, "n_features_in_", None) or max(map(np.size, given)), value)  # type: ignore[arg-type]
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Scalable) -> Scalable:
         """Scale X.
 
         Parameters
@@ -219,17 +219,17 @@ class MapEstimator(Shell):
         """
         return self._apply(self._current_map(), X, self.copy, inverse=False)
 
-    def fit_transform(self, X: Any, y: object = None, **fit_params: object) -> Any:
+    def fit_transform(self, X: Scalable, y: object = None, **fit_params: object) -> Scalable:
         """Learn the transform, and scale X. The parameters are those of `fit`."""
         if fit_params or overridden(self, self._public_class()) & _FIT_TRANSFORM_CALLS:
-            return super().fit_transform(X, y, **fit_params)
+            return super().fit_transform(X, y, **fit_params)  # type: ignore[no-any-return]
         return self._apply(self.fit(X, y)._fresh_map(), X, self.copy, inverse=False)
 
     def _fresh_map(self) -> Map:
         """Return the map right after a fit, when there can be no edit to look for."""
         return self._map
 
-    def inverse_transform(self, X: Any) -> Any:
+    def inverse_transform(self, X: Scalable) -> Scalable:
         """Undo `transform`.
 
         Parameters
@@ -242,7 +242,7 @@ class MapEstimator(Shell):
         """
         return self._apply(self._current_map(), X, self.copy, inverse=True)
 
-    def _apply(self, fitted: Map, X: object, copy: bool, *, inverse: bool) -> Any:
+    def _apply(self, fitted: Map, X: Scalable, copy: bool, *, inverse: bool) -> Scalable:
         is_nameless = inverse or "feature_names_in_" not in self.__dict__
         result = fitted._run_directly(X, inverse=inverse) if copy and is_nameless else None
         if result is not None:
@@ -250,7 +250,7 @@ class MapEstimator(Shell):
         data = self._read(X)
         fitted = self._checked(fitted, X, data, inverse)
         data = data.with_options(sparse_format=self._sparse_format) if data.is_sparse else data
-        return fitted._write(data, NEW if copy else Output(copy=False), inverse=inverse)
+        return fitted._write(data, NEW if copy else Output(copy=False), inverse=inverse)  # type: ignore[no-any-return]
 
     def _checked(self, fitted: Map, X: object, data: Data, inverse: bool) -> Map:
         if not inverse:

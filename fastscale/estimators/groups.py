@@ -18,6 +18,7 @@ from fastscale._model.features import positions_of
 from fastscale._model.inputs import Data
 from fastscale._records.base import public
 from fastscale._records.map import Map
+from fastscale._types import Scalable, Unseen
 from fastscale.estimators.base import MapEstimator
 from fastscale.estimators.conversion import refuse_own_transform
 
@@ -43,7 +44,7 @@ class GroupScaler(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         Its arrays are shaped (groups, features).
     """
 
-    def __init__(self, estimator: Any, *, by: object, unseen: str = "raise") -> None:
+    def __init__(self, estimator: Any, *, by: object, unseen: Unseen = "raise") -> None:
         self.estimator = estimator
         self.by = by
         self.unseen = unseen
@@ -84,19 +85,19 @@ class GroupScaler(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             raise ColumnError(f"X has {count} columns, and no key column {bad[0]!r}.")
         return [positions_of((k,), names)[0] if isinstance(k, str) else k % count for k in keys]
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Scalable) -> Scalable:
         """Scale X, which has the key columns, and return its other columns."""
-        return self._apply(X, inverse=False)
+        return self._apply(X, inverse=False)  # type: ignore[no-any-return]
 
-    def inverse_transform(self, X: Any, by: object = None) -> Any:
+    def inverse_transform(self, X: Scalable, by: object = None) -> Scalable:
         """Undo `transform`. X has the key columns again, or else `by` has the rows' labels."""
         check_is_fitted(self)
         if by is not None:
             data = read_data(X, 0, None, labels_for(X, by, self.map_))
-            return self._write(data, inverse=True)
+            return self._write(data, inverse=True)  # type: ignore[no-any-return]
         if np.shape(X)[1:] == self.map_.shape[1:]:
             raise ParameterError("X has no key columns, so its groups are unknown. Pass by=labels.")
-        return self._apply(X, inverse=True)
+        return self._apply(X, inverse=True)  # type: ignore[no-any-return]
 
     def _apply(self, X: object, *, inverse: bool) -> Any:
         check_is_fitted(self)

@@ -15,7 +15,7 @@ from fastscale._model.moments import WORKING_UNIT
 from fastscale._records.base import public
 from fastscale._records.map import Map
 from fastscale._records.moments import Moments
-from fastscale._types import Array
+from fastscale._types import Array, Scalable
 from fastscale.estimators import versions
 from fastscale.estimators.base import MapEstimator, linear_map
 
@@ -142,12 +142,12 @@ class StandardScaler(_MomentsEstimator):
         mean, deviation = self._attribute("mean_", 0), np.sqrt(np.abs(variance))
         return self._restored(variance, mean - deviation, mean + deviation)
 
-    def transform(self, X: Any, copy: bool | None = None) -> Any:
+    def transform(self, X: Scalable, copy: bool | None = None) -> Scalable:
         """Standardise X. `copy` overrides the estimator's own."""
         copy = self.copy if copy is None else copy
         return self._apply(self._current_map(), X, copy, inverse=False)
 
-    def inverse_transform(self, X: Any, copy: bool | None = None) -> Any:
+    def inverse_transform(self, X: Scalable, copy: bool | None = None) -> Scalable:
         """Undo `transform`. `copy` overrides the estimator's own."""
         copy = self.copy if copy is None else copy
         return self._apply(self._current_map(), X, copy, inverse=True)

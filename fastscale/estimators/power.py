@@ -11,7 +11,7 @@ from fastscale._model.inputs import Data
 from fastscale._records.base import public
 from fastscale._records.profile import PowerProfile
 from fastscale._records.summary import Summary
-from fastscale._types import Array
+from fastscale._types import Array, PowerMethod
 from fastscale.estimators.base import Learned, MapEstimator, Resumable
 
 
@@ -39,7 +39,7 @@ class PowerTransformer(Resumable, MapEstimator):
     _is_portable = False
 
     def __init__(
-        self, method: str = "yeo-johnson", *, standardize: bool = True, copy: bool = True
+        self, method: PowerMethod = "yeo-johnson", *, standardize: bool = True, copy: bool = True
     ) -> None:
         self.method = method
         self.standardize = standardize

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
-from fastscale._errors import DISTRIBUTIONS, check_choice, check_positive
+from fastscale._errors import check_choice, check_positive
 from fastscale._inputs.weights import checked_weights
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.sparse.matrix import Sparse
@@ -18,14 +18,14 @@ from fastscale._methods.quantile.map import QuantileMap
 from fastscale._methods.quantile.sampling import Seed
 from fastscale._methods.robust import Robust
 from fastscale._methods.squash import Squash, SquashMap
-from fastscale._methods.winsor import ClipMap, Sides, Winsor
+from fastscale._methods.winsor import ClipMap, FixedBounds, Sides, Winsor
 from fastscale._model.dtypes import as_floats
 from fastscale._model.inputs import Data
 from fastscale._records.base import public
 from fastscale._records.map import Map
 from fastscale._records.moments import weight_unit
 from fastscale._records.summary import Summary
-from fastscale._types import Array
+from fastscale._types import DISTRIBUTIONS, Array, Distribution, Spread
 from fastscale.estimators import versions
 from fastscale.estimators.base import Learned, MapEstimator, linear_map
 
@@ -116,7 +116,7 @@ class RobustScaler(_WeightedEstimator):
         quantile_range: tuple[float, float] = (25.0, 75.0),
         copy: bool = True,
         unit_variance: bool = False,
-        spread: str = "iqr",
+        spread: Spread = "iqr",
         rank_error: float | None = None,
     ) -> None:
         self.with_centering = with_centering
@@ -154,7 +154,7 @@ class Winsorizer(_WeightedEstimator):
     sigmas : float or tuple, optional
         Clip at ``mean +- sigmas std`` instead, which allows `partial_fit`.
     bounds : tuple, optional
-        Clip at two fixed values instead.
+        Clip at two fixed limits instead. Each may be an array, with one for each feature.
     copy : bool, default=True
         False clips a writable float array in place.
     rank_error : float, optional
@@ -167,14 +167,14 @@ class Winsorizer(_WeightedEstimator):
 
     _method_class = Winsor
     _defining = "lower_", "upper_"
-    bounds: Sides | None = None
+    bounds: FixedBounds | None = None
 
     def __init__(
         self,
         quantiles: Sides | None = None,
         *,
         sigmas: float | Sides | None = None,
-        bounds: Sides | None = None,
+        bounds: FixedBounds | None = None,
         copy: bool = True,
         rank_error: float | None = None,
     ) -> None:
@@ -292,7 +292,7 @@ class QuantileTransformer(_QuantileEstimator):
         self,
         *,
         n_quantiles: int = 1000,
-        output_distribution: str = "uniform",
+        output_distribution: Distribution = "uniform",
         ignore_implicit_zeros: bool = False,
         subsample: int | None = 10_000,
         random_state: Seed = None,

@@ -15,6 +15,7 @@ from fastscale._kernels.threads import lock_of
 from fastscale._model.inputs import Data, InMemory
 from fastscale._model.output import output_of
 from fastscale._records.base import public
+from fastscale._types import Norm, Scalable
 from fastscale.estimators.conversion import overridden
 from fastscale.estimators.shell import Shell
 
@@ -30,7 +31,7 @@ class Normalizer(Shell):
         False scales a writable float array in place.
     """
 
-    def __init__(self, norm: str = "l2", *, copy: bool = True) -> None:
+    def __init__(self, norm: Norm = "l2", *, copy: bool = True) -> None:
         self.norm = norm
         self.copy = copy
 
@@ -44,20 +45,20 @@ class Normalizer(Shell):
         self._check_features(X, data, reset=True)
         return self
 
-    def transform(self, X: Any, copy: bool | None = None) -> Any:
+    def transform(self, X: Scalable, copy: bool | None = None) -> Scalable:
         """Normalise each row of X. `copy` overrides the estimator's own."""
         data = self._read(X, axis=1)
         self._check_features(X, data, reset=False)
-        return self._normalized(data, self.copy if copy is None else copy)
+        return self._normalized(data, self.copy if copy is None else copy)  # type: ignore[no-any-return]
 
-    def fit_transform(self, X: Any, y: object = None) -> Any:
+    def fit_transform(self, X: Scalable, y: object = None) -> Scalable:
         """Normalise each row of X, and record the features. X is read once."""
         if overridden(self, Normalizer) & {"fit", "transform"}:
             return self.fit(X, y).transform(X)
         data = self._read(X, axis=1)
         result = self._normalized(data, self.copy)
         self._check_features(X, data, reset=True)
-        return result
+        return result  # type: ignore[no-any-return]
 
     def _normalized(self, data: Data, copy: bool) -> Any:
         return normalize_data(data, self.norm, output_of(None, None, copy))
@@ -120,10 +121,10 @@ class QuantileNormalizer(Shell):
         self.target_, self.n_samples_seen_ = target, learned.samples
         return self
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Scalable) -> Scalable:
         """Give each row of X the distribution. Tied values get the mean of their targets."""
         check_is_fitted(self)
         data = self._read(X, axis=1)
         self._check_features(X, data, reset=False)
         output = output_of(None, None, self.copy)
-        return normalize_to(data, check_target(self.target_, data.shape[1]), output)
+        return normalize_to(data, check_target(self.target_, data.shape[1]), output)  # type: ignore[no-any-return]

@@ -19,6 +19,12 @@ from fastscale._records.map import Map
 from fastscale.estimators.conversion import refuse_own_transform, to_sklearn
 
 
+def output_kind(estimator: object) -> str:
+    """Return what `set_output` asks of `transform`: "default", or the name of a library."""
+    chosen = getattr(estimator, "_sklearn_output_config", {}).get("transform")
+    return str(chosen or get_config()["transform_output"])
+
+
 class Shell(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """An estimator of two-dimensional input, which keeps scikit-learn's record of features."""
 
@@ -36,17 +42,13 @@ class Shell(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ign
             )
         data = read_data(X, axis)
         # scikit-learn makes no frame of a matrix.
-        if data.is_held_sparse and self._keeps_zeros() and self._gives_arrays():
+        if data.is_held_sparse and self._keeps_zeros() and output_kind(self) == "default":
             data = data.kept_sparse()
         return with_coords(data) if data.dims and axis == 0 else data
 
     def _keeps_zeros(self) -> bool:
         """Tell whether it takes a sparse matrix, and keeps a frame of sparse columns sparse."""
         return False
-
-    def _gives_arrays(self) -> bool:
-        chosen = getattr(self, "_sklearn_output_config", {}).get("transform")
-        return bool((chosen or get_config()["transform_output"]) == "default")
 
     def _check_features(self, X: object, data: Data, *, reset: bool) -> None:
         """Record the number and names of the features, or compare them with the record."""

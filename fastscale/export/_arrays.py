@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -63,8 +64,10 @@ class Routine:
     def check_shape(self, given: tuple[int, ...]) -> None:
         if self.shape is None:
             return
-        fits = len(given) == len(self.shape)
-        if not (fits and all(n is None or n == m for n, m in zip(self.shape, given, strict=True))):
+        # Axes are matched from the right, and those that are absent have to be of any length.
+        padded = (None,) * len(self.shape) + tuple(given)
+        pairs = zip(self.shape, padded[len(given) :], strict=True)
+        if not all(n is None or n == m for n, m in pairs):
             wanted = ", ".join(["any" if n is None else str(n) for n in self.shape])
             raise ValueError(
                 f"The input has the shape {tuple(given)}, and the fit needs ({wanted})."
@@ -86,9 +89,9 @@ class Routine:
             elif operation == "take":
                 result = _take(xp, given[0], *[xp.astype(each, index_dtype) for each in given[1:]])
             elif operation == "columns":
-                result = xp.take(given[0], xp.astype(given[1], index_dtype), axis=1)
+                result = xp.take(given[0], xp.astype(given[1], index_dtype), axis=-1)
             elif operation == "side_by_side":
-                result = xp.concat(given, axis=1)
+                result = xp.concat(given, axis=-1)
             else:
                 result = xp.reshape(numbers[start:end], shape)
             results.append(result)
@@ -100,13 +103,12 @@ class Routine:
 def _take(xp: ModuleType, table: Any, position: Any, feature: Any) -> Any:
     index = feature * table.shape[-1] + position
     entries = xp.take(xp.reshape(table, (-1,)), xp.reshape(index, (-1,)))
-    # ONNX learns the number of rows only as it runs.
-    return xp.reshape(entries, getattr(index, "dynamic_shape", index.shape))
+    return xp.reshape(entries, index.shape)
 
 
 def _input_shape(fitted: Map | Plan) -> tuple[int | None, ...] | None:
     if isinstance(fitted, Plan):
-        return (None, len(fitted.columns)) if fitted.columns else None
+        return (None, len(fitted.columns)) if fitted.columns else _input_shape(fitted.maps[0])
     if not fitted.shape:
         return None
     lengths = iter(fitted.shape)
@@ -120,7 +122,9 @@ def _graph(fitted: Map | Plan, inverse: bool, backend: Backend) -> Expr:
 
     def applied(step: Map, x: Expr, *, is_first_step: bool) -> Expr:
         def lay_out(row: Array) -> Array:
-            return np.expand_dims(row.reshape(step.shape), step.axis if step.shape else ())
+            """Leading summarised axes are left out, so that an input need not have them."""
+            lengths = itertools.dropwhile(lambda n: n is None, _input_shape(step) or ())
+            return row.reshape([n or 1 for n in lengths])
 
         # `transform` stores each step's result, and a later step's ties depend on that.
         x = x if is_first_step else rounded(x)

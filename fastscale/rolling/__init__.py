@@ -12,15 +12,19 @@ from numpy.typing import DTypeLike
 from fastscale._host import keep_pickled_paths
 from fastscale._inputs.batches import as_iterator, each_batch
 from fastscale._model.output import Output
-from fastscale._types import ColumnsLike, Duration, Writable
+from fastscale._types import ColumnsLike, Distribution, Duration, RollingMethod, Scalable, Writable
 from fastscale.rolling._stream import Stream
 from fastscale.rolling._whole import roll
 
 __all__ = ["Stream", "minmax", "rank", "robust", "standard"]
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def standard(
-    X: Any,
+    X: Scalable,
     window: int | Duration | None = None,
     *,
     halflife: float | Duration | None = None,
@@ -34,7 +38,7 @@ def standard(
     return_stats: bool = False,
     out: Writable | None = None,
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> Scalable | Any:
     """Standardise each row by its window: ``(x - mean) / std``. A constant window has the scale 1.
 
     Parameters
@@ -78,7 +82,7 @@ def standard(
 
 
 def minmax(
-    X: Any,
+    X: Scalable,
     window: int | Duration | None = None,
     *,
     min_periods: int | None = None,
@@ -90,7 +94,7 @@ def minmax(
     return_stats: bool = False,
     out: Writable | None = None,
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> Scalable | Any:
     """Scale each row by its window's range: ``(x - min) / (max - min)``.
 
     Parameters
@@ -112,7 +116,7 @@ def minmax(
 
 
 def robust(
-    X: Any,
+    X: Scalable,
     window: int | Duration | None = None,
     *,
     quantile_range: tuple[float, float] = (25.0, 75.0),
@@ -126,7 +130,7 @@ def robust(
     return_stats: bool = False,
     out: Writable | None = None,
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> Scalable | Any:
     """Scale each row by its window's quartiles: ``(x - median) / (q3 - q1)``. It needs a window.
 
     Parameters
@@ -150,10 +154,10 @@ def robust(
 
 
 def rank(
-    X: Any,
+    X: Scalable,
     window: int | Duration | None = None,
     *,
-    output_distribution: str = "uniform",
+    output_distribution: Distribution = "uniform",
     offset: float = 0.5,
     min_periods: int | None = None,
     times: object = None,
@@ -162,7 +166,7 @@ def rank(
     columns: ColumnsLike = None,
     out: Writable | None = None,
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> Scalable:
     """Return the last row of `rank_transform` of each row's window. It needs a window.
 
     Parameters
@@ -182,10 +186,10 @@ def rank(
     >>> fs.rolling.rank([1, 5, 2], 2)
     array([ nan, 0.75, 0.25])
     """
-    return _rolled("rank", **locals())
+    return _rolled("rank", **locals())  # type: ignore[no-any-return]
 
 
-def _rolled(name: str, X: object, out: Writable | None, **options: Any) -> Any:
+def _rolled(name: RollingMethod, X: object, out: Writable | None, **options: Any) -> Any:
     if (batches := as_iterator(X)) is None:
         return roll(name, X, options, out)
     by, times = options.pop("by"), options.pop("times")

@@ -28,7 +28,7 @@ from fastscale._model.dtypes import FLOAT64, chosen_dtype, readable
 from fastscale._model.features import Features, features_of, merged_features
 from fastscale._model.labels import in_order, matched
 from fastscale._records.base import Record, Savable
-from fastscale._types import Array, Duration, Stored
+from fastscale._types import Array, Duration, RollingMethod, Scalable, Stored
 from fastscale.rolling._whole import (
     ROLLING_METHODS,
     as_array,
@@ -91,7 +91,9 @@ class Stream(Savable):
         "tallies": Stored("floats"),
     }
 
-    def __init__(self, method: str, window: int | Duration | None = None, **options: Any) -> None:
+    def __init__(
+        self, method: RollingMethod, window: int | Duration | None = None, **options: Any
+    ) -> None:
         check_choice("method", method, ROLLING_METHODS)
         parameters = inspect.signature(getattr(fastscale.rolling, method)).parameters
         defaults = {name: p.default for name, p in parameters.items() if name not in ("X", "out")}
@@ -117,7 +119,7 @@ class Stream(Savable):
         options = "".join(f", {name}={value!r}" for name, value in given.items())
         return f"fastscale.rolling.Stream({self._name!r}{options})"
 
-    def update(self, batch: Any, *, by: object = None, times: object = None) -> Any:
+    def update(self, batch: Scalable, *, by: object = None, times: object = None) -> Scalable | Any:
         """Scale the next rows, and remember them. A refused batch leaves the stream as it was.
 
         Batches from several threads are taken one at a time, as they come.

@@ -41,6 +41,7 @@ LIMITS = {
     "LazyFrame": "by has to name columns|take no LazyFrame",
     "Dask (frame|Parquet)": "by labels the rows",
     "Dask": "a window has to be a number of rows",
+    "dict": "An estimator takes no dict",
     "batches": "need all the data in memory",
 }
 
@@ -118,7 +119,7 @@ def table(is_complete):
 
 
 def is_frame(container):
-    return bool(re.match("pandas|polars|Arrow$|LazyFrame|Dask (frame|Parquet)", container))
+    return bool(re.match("pandas|polars$|Arrow$|dict|LazyFrame|Dask (frame|Parquet)", container))
 
 
 def check_cell(container, held, call, expected):
@@ -258,7 +259,7 @@ def test_the_matrix_has_every_public_call():
     covered = {name.split()[0] for name in GROUPED | WINDOWED | UNGROUPED | PLAIN | BARE}
     public = {name for name in dir(fs) if callable(getattr(fs, name))}
     public |= {f"fit.{name}" for name in FITS} | {f"rolling.{name}" for name in _ROLLING}
-    no_data = "load save warmup from_sklearn sigmoid GroupScaler Interval Plan"
+    no_data = "load save warmup from_sklearn sigmoid GroupScaler Interval Plan PlanTransformer"
     assert {name for name in public - covered if not re.search("threads|patch|Map$", name)} == set(
         no_data.split()
     )

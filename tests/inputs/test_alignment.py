@@ -151,8 +151,8 @@ def test_arguments_with_another_index_are_refused(frame, cube):
     ):
         with pytest.raises(ValueError, match="another index"):
             call()
-    with pytest.raises(ValueError, match="lies along 'lon'"):
-        fs.Moments.of(cube[:, :2], ("lat", "lon"), sample_weight=xr.DataArray([1, 2], dims="lon"))
+    with pytest.raises(ValueError, match=r"lies along .'other'"):
+        fs.Moments.of(cube[:, :2], "lat", sample_weight=xr.DataArray([1, 2], dims="other"))
     assert fs.scale(row, axis=1, by=by.sort_index()).tolist() == [[-1, 1, -1, 1]]
     expected = np.average(frame, 0, frame["k"] + 1)
     for own in frame["k"] + 1, dd.from_pandas(frame["k"] + 1, 3, sort=False):

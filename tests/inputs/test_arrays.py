@@ -120,7 +120,7 @@ def test_what_is_no_input_is_named(tmp_path):
     pd.DataFrame({"a": [1]}).to_parquet(tmp_path / "a.parquet")
     for held, message in (
         (pq.ParquetFile(tmp_path / "a.parquet"), "ParquetFile.*iter_batches"),
-        ({"a": [1, 2]}, "dict.*DataFrame"),
+        ([{"a": 1}, {"a": 2}], "dict.*DataFrame"),
         ({1, 2}, "set.*Pass an array"),
         (np.zeros(2, [("a", "f8")]), "structured.*DataFrame"),
     ):

@@ -33,7 +33,7 @@ def test_maps_check_their_input(rng, name, direction):
     with pytest.raises(ValueError, match=r"3 features.*fitted on 4"):
         apply(X[:2, :3].copy())
     with pytest.raises(ValueError, match="2 dimensions"):
-        apply(X[0])
+        apply(X[0, 0])
     assert apply(X[:0]).shape == (0, 4)
     if name in ("winsor", "squash", "log1p", "asinh"):  # They take infinity.
         return

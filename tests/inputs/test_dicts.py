@@ -58,7 +58,7 @@ def test_values_as_people_hold_them():
     [
         ({"y": 1}, r"lacks the keys \['x'\]"),
         ({"x": "5"}, "'x' holds text"),
-        ({"x": [1, 2]}, "'x' holds more than a number"),
+        ({"x": [[1, 2]]}, "'x' holds an array in each row"),
         ({"x": 10**400}, "too large"),
         ({"x": math.inf}, "infinity in feature 'x'"),
     ],

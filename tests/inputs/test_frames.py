@@ -161,7 +161,7 @@ def test_other_refusals(trips):
     doubled = trips.set_axis(["a", "km", "b", "km", "c", "d"], axis=1)
     with pytest.raises(ValueError, match="more than one column named 'km'"):
         fs.scale(doubled, columns="km")
-    with pytest.raises(ValueError, match=r"needs a pandas.*ndarray"):
+    with pytest.raises(ValueError, match=r"needs a frame.*ndarray"):
         fs.scale(np.ones((3, 2)), columns=[0])
     with pytest.raises(ValueError, match="no numeric column"):
         fs.scale(trips[["city", "paid"]], columns="numeric")

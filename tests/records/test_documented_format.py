@@ -48,7 +48,7 @@ def squash(x, max_absolute_value, **fields):
 FORMULAS = {
     "SquashMap": squash,
     "Log1pMap": lambda x, is_empty: np.log1p(x),
-    "AsinhMap": lambda x, is_empty, cofactor: np.arcsinh(x / cofactor),
+    "AsinhMap": lambda x, is_empty, cofactors: np.arcsinh(x / cofactors),
     "LinearMap": linear,
     "ClipMap": lambda x, lower, upper: np.fmin(np.fmax(x, lower), upper),
     "LogMap": lambda x, max, shift: np.log(x + shift) / np.log(max + shift),

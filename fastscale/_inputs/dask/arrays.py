@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -13,11 +14,12 @@ from fastscale._errors import ParameterError
 from fastscale._inputs.dask.base import Collection, Piece, Reader, is_array, is_dask
 from fastscale._inputs.labels import Along, check_length, code
 from fastscale._inputs.sparse import is_sparse
+from fastscale._inputs.weights import Broadcast, as_broadcast
 from fastscale._kernels.groups.codes import Coded
 from fastscale._model.dtypes import check_numeric, result_dtype
 from fastscale._model.inputs import InMemory
 from fastscale._model.labels import Labels
-from fastscale._types import Array, Axis, ColumnsLike, DType
+from fastscale._types import Array, Axis, ColumnsLike, DType, Index
 
 
 def _sized(X: Any) -> Any:
@@ -73,8 +75,14 @@ class DaskArray(Collection):
     def _pieces(self, whole_axes: Sequence[int], weights: object) -> Iterable[Piece]:
         X = self._joined(whole_axes)
         chunks = X.to_delayed().ravel()
+        of_chunks: list[Any]
         of_chunks = labels = [None] * len(chunks)
-        if weights is not None:
+        if weights is not None and (broadcast := as_broadcast(self, weights)):
+            of_chunks = [
+                Broadcast(broadcast.values[_along_own_axes(where, broadcast.values.shape)])
+                for where in sys.modules["dask.array.core"].slices_from_chunks(_sized(X).chunks)
+            ]
+        elif weights is not None:
             first = self.axis[0]
             of_ranges = self._weights_of(weights, _sized(X).chunks[first])
             of_chunks = [of_ranges[index[first]] for index in np.ndindex(X.numblocks)]
@@ -109,3 +117,8 @@ def _read_grouped(
     """`by` has the chunk's labels, or with `names` their codes."""
     labels = by.ravel() if names is None else Coded(by.ravel(), names, np.empty(0))
     return read(chunk, axis, by=Along(along, labels))
+
+
+def _along_own_axes(where: Index, shape: tuple[int, ...]) -> Index:
+    """Return an index that leaves whole the axes along which an array is broadcast."""
+    return tuple(part if n > 1 else slice(None) for part, n in zip(where, shape, strict=True))

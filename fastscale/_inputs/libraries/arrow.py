@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._inputs.libraries.base import NO_NUMBERS, Library, holds_nan
+from fastscale._inputs.libraries.base import NO_NUMBERS, Library, holds_nan, with_null_rows
 from fastscale._kernels.dense.columns import ConvertedColumn
 from fastscale._model.dtypes import FLOAT64, exact_float
 from fastscale._model.labels import Interval
@@ -82,6 +82,16 @@ class Arrow(Library):
             return np.asarray(part.cast(into, safe=False))
 
         return ConvertedColumn(dtype, convert)
+
+    def matrix(self, column: Any) -> Array | None:
+        if not self.module.types.is_fixed_size_list(column.type):
+            return None
+        whole = column.combine_chunks() if hasattr(column, "chunks") else column
+        width = column.type.list_size
+        cells = whole.values.slice(whole.offset * width, len(whole) * width)
+        if (numbers := self.numbers(cells)) is None:
+            return None
+        return with_null_rows(numbers[:].reshape(len(whole), width), np.asarray(whole.is_null()))
 
     def null_count(self, column: Any) -> int:
         return int(column.null_count)

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
 from fastscale._kernels import limits, threads
 from fastscale._kernels.dense.columns import ConvertedColumn
 from fastscale._model.dtypes import FLOAT64, result_dtype
-from fastscale._types import Array, DType, Names
+from fastscale._types import Array, DType, Name, Names
 
 #: Frames with fewer cells are converted whole, which is quicker than column by column.
 SMALL_FRAME = 1 << 15
@@ -34,6 +34,13 @@ class Library(ABC):
         module = sys.modules.get(self.name)
         # Another thread may be halfway through importing it.
         return module is not None and isinstance(X, tuple(getattr(module, c, ()) for c in classes))
+
+    def shape(self, frame: Any) -> tuple[int, int]:
+        return cast(tuple[int, int], frame.shape)
+
+    def length(self, frame: Any, columns: Mapping[Name, Any]) -> int:
+        """Return the number of rows, given the columns that are read."""
+        return len(frame)
 
     @abstractmethod
     def names(self, frame: Any) -> Names: ...
@@ -88,6 +95,11 @@ class Library(ABC):
                 f"{subject} has the extension type {dtype}, and fastscale cannot know what its "
                 "numbers mean. Cast it to its storage type, or leave it out with a list of names."
             )
+        if self.matrix(column) is not None:
+            raise ValueError(
+                f"{subject} holds an array in each row. Pass that column alone, as in "
+                'fastscale.normalize(frame["embedding"]), or leave it out with columns="numeric".'
+            )
         raise ValueError(
             f"{subject} has type {dtype}, which is not numeric, and fastscale does not convert "
             'text or a string to float. Encode it, or leave it out with columns="numeric" or a '
@@ -97,6 +109,10 @@ class Library(ABC):
     @abstractmethod
     def numbers(self, column: Any) -> Array | ConvertedColumn | None:
         """Return a column with NaN for null, if it holds numbers or booleans."""
+
+    def matrix(self, column: Any) -> Array | None:
+        """Return a column of lists of one length as an array, with NaN for null."""
+        return None
 
     @abstractmethod
     def wraps_numbers(self, dtype: Any) -> bool:
@@ -162,3 +178,8 @@ class Library(ABC):
 
 def holds_nan(numbers: Array) -> bool:
     return bool(np.isnan(numbers.min(initial=0)))
+
+
+def with_null_rows(matrix: Array, is_null: Array) -> Array:
+    """What a null row stores is arbitrary."""
+    return np.where(is_null[:, None], np.nan, matrix) if is_null.any() else matrix

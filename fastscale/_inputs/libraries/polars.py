@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastscale._inputs.libraries.base import NO_NUMBERS, Library
+from fastscale._inputs.libraries.base import NO_NUMBERS, Library, with_null_rows
 from fastscale._kernels.dense.columns import ConvertedColumn
 from fastscale._model.dtypes import FLOAT32, FLOAT64, exact_float
 from fastscale._types import Array, DType, Names
@@ -73,6 +73,12 @@ class Polars(Library):
             return column[rows].cast(cast).zip_with(is_known[rows], nan).to_numpy()
 
         return ConvertedColumn(_numpy_dtype(dtype), convert)
+
+    def matrix(self, column: Any) -> Array | None:
+        if column.dtype != self.module.Array or not _is_plain(column.dtype.inner):
+            return None
+        column = _unnamed(column)
+        return with_null_rows(column.to_numpy(), column.is_null().to_numpy())
 
     def null_count(self, column: Any) -> int:
         return int(column.null_count())

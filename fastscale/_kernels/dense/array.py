@@ -52,6 +52,7 @@ class Dense(InBlocks):
 
     def __init__(self, values: Cells, axis: Axis) -> None:
         if type(axis) is not int and axis is not None:  # A list could be no key of the cache.
+            self.axis_as_given = axis if isinstance(axis, tuple | list) else None
             axis = summarised_axes(axis, len(values.shape))
         self._lay_out(values, layout_of(values.shape, values.strides, values.dtype, axis))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import numpy as np
 
@@ -17,9 +17,9 @@ from fastscale._model.features import Named, name_feature
 from fastscale._model.inputs import InMemory
 from fastscale._records.base import option, public, record, statistic
 from fastscale._records.map import Map
-from fastscale._types import Array, DType
+from fastscale._types import Array, DType, PowerMethod
 
-POWER_METHODS = "yeo-johnson", "box-cox"
+POWER_METHODS = get_args(PowerMethod)
 #: Until the log of the curve's slope has fallen by this much, even float16 loses no value.
 _LEVELLING = 3
 

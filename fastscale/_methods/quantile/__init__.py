@@ -7,14 +7,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from fastscale._errors import (
-    DISTRIBUTIONS,
-    ParameterError,
-    check_choice,
-    check_count,
-    check_flags,
-    warn,
-)
+from fastscale._errors import ParameterError, check_choice, check_count, check_flags, warn
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.order.ranks import Probabilities
 from fastscale._kernels.sparse.matrix import Sparse
@@ -34,7 +27,7 @@ from fastscale._model.output import Output
 from fastscale._records.quantiles import quantiles_of
 from fastscale._records.sketch import STREAM_RANK_ERROR, QuantileSketch, optional_rank_error
 from fastscale._records.summary import Summary
-from fastscale._types import Array, Writable
+from fastscale._types import DISTRIBUTIONS, Array, Writable
 
 
 class Quantile(Method[QuantileMap]):

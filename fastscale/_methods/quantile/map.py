@@ -9,7 +9,6 @@ from typing import Self
 
 import numpy as np
 
-from fastscale._errors import DISTRIBUTIONS
 from fastscale._expr.graph import Expr
 from fastscale._expr.primitives import (
     Knots,
@@ -33,7 +32,7 @@ from fastscale._model.features import name_feature
 from fastscale._model.inputs import InMemory
 from fastscale._records.base import array_field, array_of_features, option, public, record
 from fastscale._records.map import Map
-from fastscale._types import Array, DType, Name, stored
+from fastscale._types import DISTRIBUTIONS, Array, DType, Name, stored
 
 #: Probabilities this close to 0 or 1 stand for the ends of a normal distribution. scikit-learn also
 #: takes a value this close to an end for that end, if its output is normal.

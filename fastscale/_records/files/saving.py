@@ -187,6 +187,7 @@ class _Decoder:
         if (kind := _class_of(name)) is None or kind._since > self._version:
             raise ValueError("its kind is unknown: expected a stream, a plan, a map or a summary.")
         schema = {field: how for field, how in kind._stored.items() if how.since <= self._version}
+        schema |= {f: how for f, (how, last) in kind._retired.items() if self._version <= last}
         fields = fields if isinstance(fields, dict) else {}
         missing = {field for field in schema.keys() - fields if not schema[field].is_optional}
         if odd := missing | (fields.keys() - schema):

@@ -56,6 +56,7 @@ from fastscale.estimators.extrema import MinMaxScaler as MinMaxScaler
 from fastscale.estimators.groups import GroupScaler as GroupScaler
 from fastscale.estimators.moments import MeanNormalizer as MeanNormalizer
 from fastscale.estimators.moments import StandardScaler as StandardScaler
+from fastscale.estimators.plan import PlanTransformer as PlanTransformer
 from fastscale.estimators.power import PowerTransformer as PowerTransformer
 from fastscale.estimators.quantiles import QuantileTransformer as QuantileTransformer
 from fastscale.estimators.quantiles import RobustScaler as RobustScaler

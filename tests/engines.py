@@ -5,10 +5,14 @@ import polars as pl
 import pytest
 
 import fastscale as fs
+from fastscale.estimators.versions import VERSION
 from tests.databases import DATABASES
 
 is_polars_too_old = tuple(map(int, pl.__version__.split(".")[:2])) < (1, 41)
 needs_polars = pytest.mark.skipif(is_polars_too_old, reason="Its export needs polars 1.41.")
+needs_skl2onnx = pytest.mark.skipif(
+    VERSION >= (1, 10), reason="skl2onnx does not import under scikit-learn 1.10."
+)
 
 
 def frame_for(fitted, X):

@@ -22,9 +22,10 @@ SECTIONS = {
     "QuantileSketch QuantileSketch.of QuantileSketch.quantile PowerProfile PowerProfile.of",
     "Estimators": "StandardScaler StandardScaler.to_map StandardScaler.to_sklearn MinMaxScaler "
     "MaxAbsScaler MeanNormalizer RobustScaler SquashingScaler Winsorizer LogScaler "
-    "PowerTransformer QuantileTransformer QuantileNormalizer Normalizer GroupScaler "
-    "GroupScaler.inverse_transform from_sklearn patch_sklearn unpatch_sklearn",
-    "Exports": "export.function export.torch export.onnx export.polars export.sql",
+    "PowerTransformer QuantileTransformer QuantileNormalizer Normalizer PlanTransformer "
+    "GroupScaler GroupScaler.inverse_transform from_sklearn patch_sklearn unpatch_sklearn",
+    "Exports": "export.function export.torch export.onnx export.register_skl2onnx "
+    "export.polars export.sql",
     "Files, threads and compiling": "save load set_num_threads get_num_threads warmup",
 }
 INTRODUCTION = """# Reference

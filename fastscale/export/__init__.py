@@ -15,14 +15,18 @@ from fastscale._errors import bad_parameter, import_extra
 from fastscale._inputs.frames import listed
 from fastscale._model.dtypes import FLOAT64, chosen_dtype
 from fastscale.export._arrays import ArrayFunction
-from fastscale.export._steps import checked
+from fastscale.export._fits import checked
 
 if TYPE_CHECKING:
     import polars as pl
     from onnx import ModelProto
     from torch.nn import Module
 
-__all__ = ["function", "onnx", "polars", "sql", "torch"]
+__all__ = ["function", "onnx", "polars", "register_skl2onnx", "sql", "torch"]
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def function(fitted: object, inverse: bool = False) -> Callable[[Any], Any]:
@@ -32,8 +36,9 @@ def function(fitted: object, inverse: bool = False) -> Callable[[Any], Any]:
 
     Parameters
     ----------
-    fitted : map, plan or fitted estimator
+    fitted : map, plan, fitted estimator or Pipeline of scalers
         Without groups. A plan takes one array, with its columns in the order of ``plan.columns``.
+        A pipeline takes them in the order of its first step's plan, or else of its input.
     inverse : bool, default=False
         Whether to export `inverse_transform`.
 
@@ -77,7 +82,9 @@ def torch(fitted: object, inverse: bool = False) -> Module:
     return Scaler(checked(fitted, inverse), inverse)
 
 
-def onnx(fitted: object, inverse: bool = False, dtype: DTypeLike = "float64") -> ModelProto:
+def onnx(
+    fitted: object, inverse: bool = False, dtype: DTypeLike = "float64", *, opset: int | None = None
+) -> ModelProto:
     """Return the fit as an ONNX model from "X" to "Z", for any number of rows.
 
     Parameters
@@ -86,10 +93,13 @@ def onnx(fitted: object, inverse: bool = False, dtype: DTypeLike = "float64") ->
         As for `function`.
     dtype : {"float64", "float32", "float16"}, default="float64"
         Of the input and the result. The model computes in float64.
+    opset : int, optional
+        The version of ONNX's operators that the model declares: 17, which is the default, or later.
 
     Returns
     -------
     onnx.ModelProto
+        If the fit has named columns, the metadata "columns" lists them in order, as JSON.
 
     Examples
     --------
@@ -98,10 +108,32 @@ def onnx(fitted: object, inverse: bool = False, dtype: DTypeLike = "float64") ->
     >>> InferenceSession(model.SerializeToString()).run(None, {"X": np.array([2.0, 5.0])})
     [array([0., 3.])]
     """
-    import_extra("ndonnx", "export")
+    import_extra("onnx", "export")
     from fastscale.export._onnx import model_of
 
-    return model_of(checked(fitted, inverse), inverse, chosen_dtype(dtype, FLOAT64).name)  # type: ignore[no-any-return]
+    return model_of(checked(fitted, inverse), inverse, chosen_dtype(dtype, FLOAT64), opset)
+
+
+def register_skl2onnx() -> None:
+    """Teach skl2onnx to convert our estimators, so that a whole pipeline becomes one ONNX graph.
+
+    That covers each estimator that has an export for arrays: all but `GroupScaler`, `Normalizer`
+    and `QuantileNormalizer`. They compute in float64, and give float32 unless an input is float64.
+
+    Examples
+    --------
+    >>> import skl2onnx
+    >>> from onnxruntime import InferenceSession
+    >>> fs.export.register_skl2onnx()
+    >>> X = np.array([[1.0], [3.0]])
+    >>> model = skl2onnx.to_onnx(fs.StandardScaler().fit(X), X)
+    >>> InferenceSession(model.SerializeToString()).run(None, {"X": X})[0].ravel()
+    array([-1.,  1.])
+    """
+    import_extra("skl2onnx")
+    from fastscale.export._skl2onnx import register
+
+    register()
 
 
 def polars(fitted: object, inverse: bool = False) -> list[pl.Expr]:
@@ -111,7 +143,7 @@ def polars(fitted: object, inverse: bool = False) -> list[pl.Expr]:
 
     Parameters
     ----------
-    fitted : map, plan or fitted estimator
+    fitted : map, plan, fitted estimator or Pipeline of scalers
         Fitted on named columns. The keys of any groups are columns too.
     inverse : bool, default=False
         Whether to export `inverse_transform`.
@@ -146,7 +178,7 @@ def sql(
 
     Parameters
     ----------
-    fitted : map, plan or fitted estimator
+    fitted : map, plan, fitted estimator or Pipeline of scalers
         Fitted on named columns. The keys of any groups are columns too.
     table : str or tuple of str
         One identifier, or several as in ``("schema", "table")``. All names are quoted.

@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-import fastscale
-from fastscale._errors import bad_parameter, check_flags
 from fastscale._expr.graph import Expr
 from fastscale._expr.primitives import where
 from fastscale._expr.steps import Formula, Operation, Rule
@@ -23,17 +21,6 @@ from fastscale.export._portable import Simplifier, known
 #: Another library's `log` gives other last bits, which must not break a later step's ties. This is
 #: the slack that those get, by whether the export computes in float32.
 _SLACK = {False: 1e-9, True: 2.0**-8}
-
-
-def checked(fitted: Any, inverse: bool) -> Map | Plan:
-    """Return the map or the plan that an export was given."""
-    check_flags(inverse=inverse)
-    if isinstance(fitted, Map | Plan):
-        return fitted
-    if not hasattr(fitted, "transform") or not hasattr(fitted, "get_params"):
-        raise bad_parameter("fitted", "a map, a plan or a fitted estimator", type(fitted))
-    ours = fitted if hasattr(fitted, "to_map") else fastscale.from_sklearn(fitted)
-    return ours.to_map()  # type: ignore[no-any-return]
 
 
 def maps_of(fitted: Map | Plan, inverse: bool) -> tuple[Map, ...]:

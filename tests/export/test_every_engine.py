@@ -244,7 +244,7 @@ def test_refusals(panel):
     ("name", "module", "remedy"),
     [
         ("function", "array_api_compat", r"fastscale\[export\]"),
-        ("onnx", "ndonnx", r"fastscale\[export\]"),
+        ("onnx", "onnx", r"fastscale\[export\]"),
         ("sql", "sqlglot", r"fastscale\[export\]"),
         ("torch", "torch", "torch, which is not installed"),
         ("polars", "polars", "polars, which is not installed"),

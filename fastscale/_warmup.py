@@ -31,6 +31,7 @@ from fastscale._kernels import threads
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.dense.loops import COLUMNS, RUNS, dense_kernel, move_rows_kernel
 from fastscale._methods.base import Method
+from fastscale._methods.fill import FillMap
 from fastscale._methods.linear import LinearMethod
 from fastscale._methods.power.map import PowerMap
 from fastscale._methods.rounded import RoundedLinearMap
@@ -155,7 +156,7 @@ def _into_float64(fitted: Map, X: Array) -> None:
 
 
 def _plain_powers(X: Array) -> None:
-    """This and the next two make the maps of scikit-learn's own formulas, as the patch does."""
+    """This and the next three make the maps of scikit-learn's own formulas, as the patch does."""
     lambdas = np.ones(X.shape[1])
     fs.boxcox(X, lambdas.astype(X.dtype))
     for method in "box-cox", "yeo-johnson":
@@ -170,6 +171,12 @@ def _rounded_linear(X: Array) -> None:
         )
         fitted.inverse_transform(fitted.transform(X))
         _into_float64(fitted, X)
+
+
+def _imputing(X: Array) -> None:
+    fitted = FillMap(axis=(0,), filling=np.ones(X.shape[1]))
+    fitted.transform(X)
+    _into_float64(fitted, X)
 
 
 def _sklearn_ends(X: Array) -> None:
@@ -191,7 +198,7 @@ SHIPPED_CALLS: dict[str, list[Call]] = {
 }
 SHIPPED_CALLS["power"].append(_plain_powers)
 SHIPPED_CALLS["quantile"].append(_sklearn_ends)
-SHIPPED_CALLS["standard"] += [_into_large_arrays, _rounded_linear]
+SHIPPED_CALLS["standard"] += [_into_large_arrays, _rounded_linear, _imputing]
 _FURTHER_CALLS: dict[str, list[Call]] = {
     **{name: [functools.partial(_further_calls, kind)] for name, kind in METHODS.items()},
     "quantile_normalize": [fs.quantile_normalize],

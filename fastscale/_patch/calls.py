@@ -7,20 +7,22 @@ from __future__ import annotations
 
 import functools
 import inspect
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import fastscale
-from fastscale._inputs.libraries import PANDAS, column_library, frame_library
+from fastscale._inputs.libraries import DICTS, PANDAS, as_matrix, column_library, frame_library
 from fastscale._inputs.reading import read_data
 from fastscale._inputs.sparse import is_sparse
 from fastscale._model.output import output_of
+from fastscale._patch.imputer import ImputerProxy
 from fastscale._patch.log import is_wanted, log_call
-from fastscale._patch.proxies import PROXY_CLASSES, in_sklearn_dtype, normalize_as_sklearn, proxy_of
+from fastscale._patch.proxies import SCALER_PROXIES, in_sklearn_dtype, normalize_as_sklearn
 from fastscale.estimators.conversion import is_fitted_attribute, overridden
-from fastscale.estimators.versions import parameters_of, unknown_parameters
+from fastscale.estimators.versions import IMPUTER, parameters_of, unknown_parameters
 
 #: The other methods that some call in scikit-learn.
 _CALLS = {"fit": {"partial_fit"}, "fit_transform": {"fit", "partial_fit", "transform"}}
@@ -28,6 +30,22 @@ _CALLS = {"fit": {"partial_fit"}, "fit_transform": {"fit", "partial_fit", "trans
 _ATTRIBUTE_HOOKS = {"__getattribute__", "__setattr__", "__delattr__"}
 
 _signature = functools.lru_cache(maxsize=128)(inspect.signature)
+
+
+_PROXY_CLASSES: dict[str, type] = {**SCALER_PROXIES, IMPUTER: ImputerProxy}
+#: The proxy of each estimator, by its id, for as long as that lives.
+_proxies: dict[int, Any] = {}
+
+
+def _proxy_of(estimator: object, name: str) -> Any:
+    key = id(estimator)
+    proxy: Any = _proxies.get(key)
+    if proxy is None or vars(proxy) is not vars(estimator):
+        proxy = object.__new__(_PROXY_CLASSES[name])
+        proxy.__dict__, proxy._map_key = vars(estimator), None
+        proxy._estimator = weakref.ref(estimator, lambda _, forget=_proxies.pop: forget(key, None))  # type: ignore[misc]
+        _proxies[key] = proxy
+    return proxy
 
 
 def _input_obstacle(X: Any) -> str | None:
@@ -38,7 +56,8 @@ def _input_obstacle(X: Any) -> str | None:
         return "X is of longdouble" if X.dtype.char == "g" else None
     if type(X) in (list, tuple):
         return None
-    if (library := frame_library(X) or column_library(X)) is None:
+    library = frame_library(X) or column_library(X)
+    if library is None or library is DICTS or as_matrix(X) is not None:
         return f"X is a {type(X).__module__.partition('.')[0]} {type(X).__name__}"
     if library is PANDAS:
         dtypes = set(X.dtypes) if X.ndim == 2 else {X.dtype}
@@ -67,7 +86,7 @@ def _hooks(base: type, name: str) -> set[str]:
 def _attribute_names(base: type) -> tuple[frozenset[str], frozenset[str]]:
     """Return the parameters of one of scikit-learn's classes, and the names that only ours has."""
     parameters = frozenset(parameters_of(base))
-    ours = frozenset(dir(PROXY_CLASSES[base.__name__]))
+    ours = frozenset(dir(_PROXY_CLASSES[base.__name__]))
     return parameters, ours.difference(dir(base), parameters)
 
 
@@ -129,7 +148,7 @@ def attempt_method(
             _signature(base.fit).bind(estimator, X, **dict.fromkeys(of_fit))
         if "fit" in name and not (name == "partial_fit" and hasattr(estimator, "n_samples_seen_")):
             estimator._validate_params()
-        proxy = proxy_of(estimator, base.__name__)
+        proxy = _proxy_of(estimator, base.__name__)
         result = getattr(proxy, name)(*arguments, **options)
         return estimator if result is proxy else result
 

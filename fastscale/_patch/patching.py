@@ -6,11 +6,13 @@ import contextlib
 import functools
 import inspect
 import pkgutil
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import sklearn.preprocessing
+from sklearn.base import TransformerMixin
 from sklearn.utils.parallel import Parallel
 
 import fastscale
@@ -18,7 +20,7 @@ from fastscale._errors import check_flags, warn
 from fastscale._host import drop_own_frame, import_lazily
 from fastscale._patch.workers import with_workers_patched
 from fastscale.estimators import versions
-from fastscale.estimators.versions import CLASSES, FUNCTIONS, original
+from fastscale.estimators.versions import CLASSES, FUNCTIONS, IMPUTER, original
 
 METHODS = "fit", "partial_fit", "transform", "inverse_transform", "fit_transform"
 #: These do no more than call their class, which follows the installed version.
@@ -38,6 +40,8 @@ _lock = threading.RLock()
 
 def patch_sklearn(*, keep_types: bool = True) -> None:
     """Speed up the seven scalers of `sklearn.preprocessing`, and their seven functions.
+
+    It also speeds up `SimpleImputer` for the means and medians of dense data, in either mode.
 
     The patch follows scikit-learn's work into its worker processes. Each call logs, at INFO to the
     logger "fastscale", that it ran on fastscale's kernels or why it did not. A later patch replaces
@@ -83,6 +87,7 @@ def _patch(keep_types: bool) -> bool:
             _patch_insides()
         else:
             _replace_names()
+        _patch_imputer()
         in_workers = functools.partial(_patched, keep_types)
         _change(Parallel, "__call__", with_workers_patched(Parallel.__call__, in_workers))
         return True
@@ -152,6 +157,25 @@ def _patch_insides() -> None:
             cell = _cell_of_body(original(name))
             _changes.append(_Change(cell, "cell_contents", body := cell.cell_contents))
             cell.cell_contents = _stand_in(body, None, name)
+
+
+def _patch_imputer() -> None:
+    """Importing the imputer takes a tenth of a second, so this waits until the program does."""
+
+    def patch_class(imputer: Any) -> None:
+        for name in "fit", "transform":
+            _change(imputer, name, _stand_in(getattr(imputer, name), imputer, name))
+
+    def watch_for_class(cls: type[Any], /, **options: object) -> None:
+        super(TransformerMixin, cls).__init_subclass__(**options)
+        if cls.__name__ == IMPUTER and cls.__module__.startswith("sklearn.impute."):
+            with _lock:
+                patch_class(cls)
+
+    if imputer := getattr(sys.modules.get("sklearn.impute"), IMPUTER, None):
+        patch_class(imputer)
+    else:
+        _change(TransformerMixin, "__init_subclass__", classmethod(watch_for_class))
 
 
 def _replace_names() -> None:

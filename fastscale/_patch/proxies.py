@@ -9,7 +9,6 @@ promise that, it raises ValueError before it changes anything, and scikit-learn 
 from __future__ import annotations
 
 import copy
-import weakref
 from typing import Any, cast
 
 import numpy as np
@@ -37,7 +36,9 @@ from fastscale.estimators.versions import CLASSES, SUBTRACTS_ONE, original
 #: scikit-learn sums a float32 norm in float32. Over more values, that may be off by the tolerance.
 _LONGEST_FLOAT32_SUM = 1 << 15
 
-_proxies: dict[int, Any] = {}
+
+def first_row(X: Any) -> Any:
+    return X.iloc[:1] if frame_library(X) is PANDAS else X[:1]
 
 
 def in_sklearn_dtype(data: Data, X: Any, asked: object = FLOAT_DTYPES) -> Data:
@@ -51,8 +52,9 @@ def in_sklearn_dtype(data: Data, X: Any, asked: object = FLOAT_DTYPES) -> Data:
     if not (isinstance(X, np.ndarray) and X.dtype.isnative) and not is_sparse(X):
         is_pandas = frame_library(X) is PANDAS
         if not (is_pandas and all(isinstance(dtype, np.dtype) for dtype in X.dtypes)):
-            head = X.iloc[:1] if is_pandas else X[:1]
-            checked = check_array(head, dtype=asked, ensure_all_finite=False, ensure_2d=False)
+            checked = check_array(
+                first_row(X), dtype=asked, ensure_all_finite=False, ensure_2d=False
+            )
             data.dtype = checked.dtype if checked.dtype in FLOAT_DTYPES else FLOAT64
     if data.dtype == FLOAT16:
         raise ValueError("scikit-learn rounds each step to float16.")
@@ -210,7 +212,7 @@ _MIXINS = {
     "PowerTransformer": _PowerProxy,
     "QuantileTransformer": _QuantileProxy,
 }
-PROXY_CLASSES = {
+SCALER_PROXIES = {
     name: type(
         name,
         (_MIXINS.get(name, _Proxy), getattr(fastscale, name)),
@@ -218,14 +220,3 @@ PROXY_CLASSES = {
     )
     for name in CLASSES
 }
-
-
-def proxy_of(estimator: object, name: str) -> Any:
-    key = id(estimator)
-    proxy: Any = _proxies.get(key)
-    if proxy is None or vars(proxy) is not vars(estimator):
-        proxy = object.__new__(PROXY_CLASSES[name])
-        proxy.__dict__, proxy._map_key = vars(estimator), None
-        proxy._estimator = weakref.ref(estimator, lambda _, forget=_proxies.pop: forget(key, None))  # type: ignore[misc]
-        _proxies[key] = proxy
-    return proxy

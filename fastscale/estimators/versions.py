@@ -34,6 +34,13 @@ FUNCTION_PARAMETERS = {
     "robust_scale": f"X axis {CLASS_PARAMETERS['RobustScaler']}",
     "scale": "X axis with_mean with_std copy",
 }
+#: The patch also reaches this class, of which fastscale has no counterpart.
+IMPUTER = "SimpleImputer"
+_PARAMETERS = {
+    **CLASS_PARAMETERS,
+    **FUNCTION_PARAMETERS,
+    IMPUTER: "missing_values strategy fill_value copy add_indicator keep_empty_features",
+}
 CLASSES, FUNCTIONS = tuple(CLASS_PARAMETERS), tuple(FUNCTION_PARAMETERS)
 
 #: Whether `StandardScaler` rounds its mean and scale to the dtype of its input.
@@ -76,7 +83,8 @@ replaced: dict[str, Any] = {}
 
 def original(name: str) -> Any:
     """Return scikit-learn's own class or function, patched or not."""
-    return replaced.get(name) or getattr(sklearn.preprocessing, name)
+    home = sklearn.impute if name == IMPUTER else sklearn.preprocessing
+    return replaced.get(name) or getattr(home, name)
 
 
 def parameters_of(scaler: Callable[..., Any]) -> list[str]:
@@ -85,7 +93,7 @@ def parameters_of(scaler: Callable[..., Any]) -> list[str]:
 
 def unknown_parameters(name: str) -> list[str]:
     """Return the parameters that a later scikit-learn has given one of its scalers."""
-    known = (CLASS_PARAMETERS | FUNCTION_PARAMETERS)[name].split()
+    known = _PARAMETERS[name].split()
     return [parameter for parameter in parameters_of(original(name)) if parameter not in known]
 
 

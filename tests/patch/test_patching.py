@@ -17,7 +17,7 @@ from sklearn import preprocessing
 from sklearn.preprocessing import StandardScaler, normalize, scale
 
 import fastscale as fs
-from fastscale._patch import proxies
+from fastscale._patch import calls
 from fastscale.estimators.versions import CLASSES, FUNCTIONS
 from tests.support import ROOT, run_python, through_onnx
 
@@ -135,10 +135,10 @@ def test_edits_take_effect_and_estimators_are_not_kept_alive(X):
     before, key = power.transform(X), id(power)
     power._scaler.scale_ *= 2
     assert_allclose(power.transform(X), before / 2)
-    assert key in proxies._proxies
+    assert key in calls._proxies
     del power
     gc.collect()
-    assert key not in proxies._proxies
+    assert key not in calls._proxies
 
 
 def test_what_we_do_not_take_goes_to_sklearn(X):

@@ -1,4 +1,4 @@
-"""The installed scikit-learn's own scaler tests, under each kind of patch."""
+"""The installed scikit-learn's own tests of its scalers and its imputer, under the patch."""
 
 from xml.etree import ElementTree
 
@@ -20,25 +20,41 @@ EXPECTED_FAILURES = {
 FUNCTION_AND_CLASS = "test_missing_value_handling[est6-quantile_transform"
 
 
-@pytest.mark.skipif(VERSION < (1, 9), reason="Earlier tests import from a private module.")
-@pytest.mark.parametrize("keep_types", [False, True])
-@pytest.mark.slow
-def test_sklearn_s_own_tests_pass(tmp_path, keep_types):
-    modules = [f"sklearn.preprocessing.tests.{name}" for name in ("test_data", "test_common")]
+pytestmark = [
+    pytest.mark.skipif(VERSION < (1, 9), reason="Earlier tests import from a private module."),
+    pytest.mark.slow,
+]
+
+
+def run_suite(modules, selection, keep_types, folder):
+    """Return the cases that ran, and the names of those that failed."""
     arguments = ["-q", "-p", "tests.swap_names", "-p", "no:cacheprovider", "--pyargs", *modules]
-    arguments += ["-k", LEFT_ASIDE, f"--junitxml={tmp_path / 'results.xml'}"]
+    arguments += ["-k", selection, f"--junitxml={folder / 'results.xml'}"]
     arguments += ["--keep-types"] * keep_types
     run_python(f"import pytest; pytest.main({arguments!r})")
     cases = [
         case
-        for case in ElementTree.parse(tmp_path / "results.xml").iter("testcase")
+        for case in ElementTree.parse(folder / "results.xml").iter("testcase")
         if case.find("skipped") is None
     ]
-    failed = [
+    return cases, [
         case.get("name")
         for case in cases
         if case.find("failure") is not None or case.find("error") is not None
     ]
+
+
+def test_sklearn_s_own_imputer_tests_pass(tmp_path):
+    modules = [f"sklearn.impute.tests.test_{name}" for name in ("impute", "common", "base")]
+    cases, failed = run_suite(modules, "not iterative", True, tmp_path)
+    assert len(cases) > 200
+    assert failed == []
+
+
+@pytest.mark.parametrize("keep_types", [False, True])
+def test_sklearn_s_own_tests_pass(tmp_path, keep_types):
+    modules = [f"sklearn.preprocessing.tests.{name}" for name in ("test_data", "test_common")]
+    cases, failed = run_suite(modules, LEFT_ASIDE, keep_types, tmp_path)
     assert len(cases) > 300
     is_excused = VERSION >= (1, 10) and not keep_types
     assert {

@@ -52,22 +52,29 @@ def test_the_patch(measure, share, caplog, name, gain):
     X, job = table(int(60_000 * share), 12), jobs()[name]
     y = np.log(X).sum(axis=1)
 
+    measure_patched(measure, caplog, f"{name}, {len(X):,} x 12", lambda: job(X, y), gain)
+
+
+def measure_patched(measure, caplog, name, job, gain):
+    """Time a job under the patch, once its log has shown that each call ran on our kernels."""
+
     def patched():
         fs.patch_sklearn()
         try:
-            return job(X, y)
+            return job()
         finally:
             fs.unpatch_sklearn()
 
     with caplog.at_level(logging.INFO, "fastscale"):
         patched()
-    assert {line.partition(" ")[2] for line in caplog.messages} == {"ran on fastscale's kernels"}
+    calls = [line for line in caplog.messages if not line.startswith("compiling")]
+    assert {line.partition(" ")[2] for line in calls} == {"ran on fastscale's kernels"}
     measure(
-        f"The patch: {name}, {len(X):,} x 12",
+        f"The patch: {name}",
         OURS,
         patched,
-        lambda result: error_of(result, job(X, y)),
+        lambda result: error_of(result, job()),
         1e-5,
-        baselines={"unpatched": lambda: job(X, y)},
+        baselines={"unpatched": job},
         targets=[faster(gain, "unpatched")],
     )

@@ -5,6 +5,7 @@ import doctest
 import inspect
 import re
 import runpy
+import sys
 
 import numpy as np
 import pandas as pd
@@ -12,10 +13,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastscale as fs
-from tests.engines import is_polars_too_old, needs_polars
+from tests.engines import is_polars_too_old, needs_polars, needs_skl2onnx
 from tests.support import ROOT, run_python
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+RECIPES = ROOT / "docs/recipes.md"
 NAMESPACES = "export", "fit", "rolling"
 PUBLIC = [name for name in dir(fs) if name not in ("__version__", *NAMESPACES)]
 
@@ -25,7 +27,9 @@ def samples(page):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if samples(page)], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if samples(page) and page != RECIPES],
+    ids=lambda page: page.name,
 )
 def test_samples_run(page, tmp_path):
     lacking = ["import torch"] + ["export.polars"] * is_polars_too_old
@@ -36,6 +40,21 @@ def test_samples_run(page, tmp_path):
 @pytest.mark.engines
 def test_samples_run_with_torch(tmp_path):
     run_python("\n".join(samples(ROOT / "docs/exports.md")), tmp_path, PYTHONPATH=ROOT)
+
+
+def recipes():
+    titles = re.findall(r"^## (.*)", RECIPES.read_text("utf-8"), re.MULTILINE)
+    for title, code in zip(titles, samples(RECIPES), strict=True):
+        marks = [pytest.mark.engines] if re.search("torch|from datasets|pyspark", code) else []
+        yield pytest.param(code, id=title, marks=marks + [needs_skl2onnx] * ("skl2onnx" in code))
+
+
+@pytest.mark.parametrize("code", list(recipes()))
+def test_each_recipe_runs_alone(code, tmp_path):
+    if "pyspark" in code:  # It then finds this session, which listens only on the loopback address.
+        code = f"from tests.databases import spark_session; spark_session()\n{code}"
+    offline = {"HF_HUB_OFFLINE": 1, "HF_HOME": tmp_path}
+    run_python(code, tmp_path, PYTHONPATH=ROOT, PYSPARK_PYTHON=sys.executable, **offline)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -57,7 +76,11 @@ def public_members():
 
 
 def public_functions():
-    marks = {fs.export.torch: pytest.mark.engines, fs.export.polars: needs_polars}
+    marks = {
+        fs.export.torch: pytest.mark.engines,
+        fs.export.polars: needs_polars,
+        fs.export.register_skl2onnx: needs_skl2onnx,
+    }
     functions = filter(inspect.isfunction, public_members())
     return [pytest.param(f, marks=marks.get(f, ()), id=f.__name__) for f in functions]
 
@@ -94,6 +117,11 @@ def test_type_checkers_see_every_public_name():
         for alias in node.names
     }
     assert imported == {*NAMESPACES, *PUBLIC}
+
+
+@pytest.mark.parametrize("name", NAMESPACES)
+def test_dir_shows_only_public_names(name):
+    assert dir(getattr(fs, name)) == sorted(getattr(fs, name).__all__)
 
 
 @pytest.mark.slow

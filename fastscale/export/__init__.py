@@ -45,7 +45,8 @@ def function(fitted: object, inverse: bool = False) -> Callable[[Any], Any]:
     Returns
     -------
     callable
-        It computes in float64 where the array's device has that, and returns its float type.
+        It returns the array's float type. It computes in float64 where the device has that, but
+        linear maps and clipping of float32 stay in float32, and are as accurate as `transform`.
 
     Examples
     --------
@@ -68,6 +69,7 @@ def torch(fitted: object, inverse: bool = False) -> Module:
     -------
     torch.nn.Module
         It has no parameters to train. Its state holds the fit, and ``.half()`` leaves that whole.
+        Integers give PyTorch's default dtype.
 
     Examples
     --------

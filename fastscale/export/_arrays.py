@@ -11,11 +11,13 @@ import numpy as np
 
 from fastscale._errors import ParameterError
 from fastscale._expr.graph import Expr, nodes_of, variable
+from fastscale._methods.winsor import ClipMap
 from fastscale._model.dtypes import readable
 from fastscale._model.labels import numbered
 from fastscale._records.map import Map
 from fastscale._records.plan import Plan, joined_maps, rounds_of
 from fastscale._types import Array
+from fastscale.export._affine import is_affine
 from fastscale.export._expansions import Backend
 from fastscale.export._portable import ARRAY_FUNCTIONS, operands_of, value_of
 from fastscale.export._precision import float32_refusal
@@ -81,11 +83,13 @@ class Routine:
             if operation in ARRAY_FUNCTIONS:
                 result = getattr(xp, ARRAY_FUNCTIONS[operation])(*given)
             elif operation == "input":
-                result = xp.astype(X, numbers.dtype)
+                result = xp.astype(X, numbers.dtype, copy=False)
             elif operation == "is_number":
                 result = xp.equal(given[0], given[0])
             elif operation == "rounded":
-                result = xp.astype(xp.astype(given[0], dtype), numbers.dtype)
+                result = xp.astype(
+                    xp.astype(given[0], dtype, copy=False), numbers.dtype, copy=False
+                )
             elif operation == "take":
                 result = _take(xp, given[0], *[xp.astype(each, index_dtype) for each in given[1:]])
             elif operation == "columns":
@@ -97,7 +101,7 @@ class Routine:
             results.append(result)
             for k in releases:
                 results[k] = None
-        return xp.astype(results[-1], dtype)
+        return xp.astype(results[-1], dtype, copy=results[-1] is X)
 
 
 def _take(xp: ModuleType, table: Any, position: Any, feature: Any) -> Any:
@@ -161,6 +165,11 @@ class ArrayFunction:
             Routine(fitted, inverse, Backend(is_differentiable=True, computes_in_float32=is_single))
             for is_single in (False, True)
         )
+        #: Whether float32 is enough for results as accurate as those of `transform`.
+        self._keeps_float32 = all(
+            isinstance(each, ClipMap) or is_affine(each, inverse)
+            for each in maps_of(fitted, inverse)
+        )
         # An inverse rounds only its results, as any float32 function does.
         self._float32_refusal = None if inverse else float32_refusal(fitted)
 
@@ -171,15 +180,21 @@ class ArrayFunction:
             X = readable(X)
         xp, device = array_api_compat.array_namespace(X), array_api_compat.device(X)
         has_float64 = "float64" in xp.__array_namespace_info__().dtypes(device=device)
-        routine = self.in_float64 if has_float64 else self.in_float32
+        routine = self.routine_for(X.dtype == xp.float32, has_float64)
         return self.run(xp, routine, X, xp.asarray(routine.numbers, device=device))
+
+    def routine_for(self, is_float32: bool, has_float64: bool) -> Routine:
+        """Return the routine for an input that float32 may hold, on a device that may lack more."""
+        if has_float64:
+            return self.in_float32 if is_float32 and self._keeps_float32 else self.in_float64
+        if self._float32_refusal:
+            raise ValueError(self._float32_refusal)
+        return self.in_float32
 
     def run(self, xp: ModuleType, routine: Routine, X: Any, numbers: Any) -> Any:
         if not xp.isdtype(X.dtype, ("bool", "integral", "real floating")):
             raise ValueError(f"The input has type {X.dtype}, and has to hold real numbers.")
         routine.check_shape(X.shape)
-        if routine is self.in_float32 and self._float32_refusal:
-            raise ValueError(self._float32_refusal)
         dtype = X.dtype if xp.isdtype(X.dtype, "real floating") else numbers.dtype
         return routine.run(
             xp, X, numbers, dtype, xp.int64 if routine is self.in_float64 else xp.int32

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from fastscale._expr.graph import Expr
 from fastscale._expr.primitives import where
 from fastscale._expr.steps import Formula, Operation, Rule
+from fastscale._methods.linear.map import LinearMap
 from fastscale._model.dtypes import FLOAT32, FLOAT64
 from fastscale._records.map import Map
 from fastscale._records.plan import Plan
 from fastscale._types import Array
+from fastscale.export._affine import in_float32, is_affine
 from fastscale.export._expansions import Backend, expansions
 from fastscale.export._portable import Simplifier, known
 
@@ -47,6 +49,9 @@ class Reader(Simplifier):
 
         `lay_out` takes a flat row of the map to the numbers that go with x.
         """
+        if self._backend.computes_in_float32 and is_affine(fitted, self._inverse):
+            result = in_float32(cast(LinearMap, fitted), self._inverse, x, lay_out)
+            return self.shaped_as(x, self.simplified(result))
         if not (is_first_step or self._inverse):
             fitted = fitted._with_slack(_SLACK[self._backend.computes_in_float32])
         steps, values = fitted._steps_for(FLOAT64, self._inverse)

@@ -35,9 +35,14 @@ class Scaler(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, X: torch.Tensor) -> torch.Tensor:
         function = self._function
-        if X.device.type == "mps":
-            return function.run(xp, function.in_float32, X, self.float32_bits.view(torch.float32))
-        return function.run(xp, function.in_float64, X, self.float64_bits.view(torch.float64))
+        dtype = X.dtype if X.is_floating_point() else torch.get_default_dtype()
+        is_float32 = dtype == torch.float32 and (X.is_floating_point() or X.dtype.itemsize <= 2)
+        routine = function.routine_for(is_float32, has_float64=X.device.type != "mps")
+        if routine is function.in_float32:
+            numbers = self.float32_bits.view(torch.float32)
+        else:
+            numbers = self.float64_bits.view(torch.float64)
+        return function.run(xp, routine, X, numbers).to(dtype)
 
     def extra_repr(self) -> str:
         return f"{type(self.fitted).__name__}, inverse={self.inverse}"

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from fastscale._errors import check_choice, check_flags, check_positive
-from fastscale._expr.graph import Expr
+from fastscale._expr.graph import Expr, constant
 from fastscale._expr.primitives import (
     at_most,
     fma,
@@ -22,6 +23,7 @@ from fastscale._expr.primitives import (
 from fastscale._expr.steps import REFUSED, Constant, Formula, Reduction, Repeat, Rule, Step, program
 from fastscale._inputs.reading import read_data
 from fastscale._kernels.dense.schedules import fit_and_apply
+from fastscale._model.dtypes import FLOAT64
 from fastscale._model.inputs import Data, InMemory
 from fastscale._model.output import Output, output_of
 from fastscale._types import Array, Axis, ColumnsLike, Norm, Scalable, Writable
@@ -36,12 +38,14 @@ def _start(one: Constant) -> tuple[Expr]:
     return (one,)
 
 
-def _terms(x: Expr, factor: Expr, *, norm: str) -> tuple[Expr, ...]:
+def _terms(x: Expr, factor: Expr, *, norm: str, is_wide: bool) -> tuple[Expr, ...]:
     size = abs(x * factor)
     if norm == "max":
         return (where(is_number(size), size, np.inf),)
+    if norm == "l1":
+        return (size,)
     # The addition is far below any sound total. It keeps an underflow from passing for zero.
-    return (fma(size, size, at_most(size, 1e-300)) if norm == "l2" else size,)
+    return (fma(size, size, at_most(size, 1e-300)) if is_wide else size * size,)
 
 
 def _rescued(total: Expr, factor: Expr) -> tuple[Expr, Expr]:
@@ -50,35 +54,44 @@ def _rescued(total: Expr, factor: Expr) -> tuple[Expr, Expr]:
 
 
 def _divisor(
-    total: Expr, factor: Expr, least: Constant, most: Constant, *, is_squared: bool
+    total: Expr, least: Constant, most: Constant, factor: Expr, *, is_squared: bool
 ) -> tuple[Expr, ...]:
     divisor = where(total <= 0, 1, sqrt(total) if is_squared else total)
     norm = divisor * reciprocal_of_unit(factor)
     return divisor, 1 / divisor, norm, ~(total < np.inf) | (norm < least) | (norm > most)
 
 
-def _divide(x: Expr, factor: Expr, divisor: Expr, target: Constant) -> tuple[Expr, None]:
+def _divide(x: Expr, divisor: Expr, target: Constant, factor: Expr) -> tuple[Expr, None]:
     return x * factor / divisor * target, None
 
 
-def _multiply(x: Expr, factor: Expr, reciprocal: Expr, target: Constant) -> tuple[Expr, None]:
+def _multiply(x: Expr, reciprocal: Expr, target: Constant, factor: Expr) -> tuple[Expr, None]:
     return x * factor * reciprocal * target, None
 
 
 @functools.cache
-def _norm_steps(norm: str) -> tuple[Step, ...]:
-    """Give the `norm`, 1 for zeros, and refuse what is not finite. They need `_CONSTANTS`."""
+def _norm_steps(norm: str, is_wide: bool) -> tuple[tuple[Step, ...], Formula]:
+    """Return the steps that give the `norm`, which is 1 for zeros, and the formula that divides.
+
+    They need `_CONSTANTS`, and refuse what is not finite. Only values as wide as float64 can be too
+    extreme to add up. Any others need no `factor`, and their sums are never repeated.
+    """
+
+    def step(compute: Callable[..., Any], **options: object) -> Callable[..., Any]:
+        return functools.partial(compute, **options, **({} if is_wide else {"factor": constant(1)}))
+
     totals = {"total": np.fmax if norm == "max" else np.add}
-    terms = Reduction(functools.partial(_terms, norm=norm), totals=totals, padding=0.0)
-    divisor = functools.partial(_divisor, is_squared=norm == "l2")
-    return (
-        Rule(_start, ("factor",)),
-        Repeat(terms, Rule(_rescued, ("factor",), REFUSED)),
-        Rule(divisor, ("divisor", "reciprocal", "norm"), REFUSED),
-    )
+    terms = Reduction(step(_terms, norm=norm, is_wide=is_wide), totals=totals, padding=0.0)
+    rule = Rule(step(_divisor, is_squared=norm == "l2"), ("divisor", "reciprocal", "norm"), REFUSED)
+    formula = Formula(step(_divide), for_float32=Formula(step(_multiply)))
+    if not is_wide:
+        return (terms, rule), formula
+    rescuing = Repeat(terms, Rule(_rescued, ("factor",), REFUSED))
+    return (Rule(_start, ("factor",)), rescuing, rule), formula
 
 
-_BY_NORM = Formula(_divide, for_float32=Formula(_multiply))
+def _measuring(norm: str, data: InMemory) -> tuple[Step, ...]:
+    return _norm_steps(norm, data.dtype == FLOAT64)[0]
 
 
 #: A norm outside `least` and `most` is flagged too. Only the patch narrows those.
@@ -163,7 +176,8 @@ def _write_into(
     values, explain = {**_CONSTANTS, "target": target}, refuse_nonfinite
     if within is not None:
         values["least"], values["most"], explain = *within, _refuse_extreme_norms
-    fit_and_apply(_norm_steps(norm), (_BY_NORM,))(values, explain, data, out)
+    steps, formula = _norm_steps(norm, data.dtype == FLOAT64)
+    fit_and_apply(steps, (formula,))(values, explain, data, out)
 
 
 def _refuse_extreme_norms(data: InMemory) -> None:
@@ -174,7 +188,7 @@ def _refuse_extreme_norms(data: InMemory) -> None:
 def _median_norm(data: Data, norm: str) -> float:
     data = data.in_memory("target='median' needs the data in memory. Pass a number.")
     status, (totals, norms) = data.run(
-        program(*_norm_steps(norm), kept=("total", "norm")), _CONSTANTS
+        program(*_measuring(norm, data), kept=("total", "norm")), _CONSTANTS
     )
     if status:
         refuse_nonfinite(data)
@@ -190,11 +204,13 @@ def _norms(data: Data, norm: str) -> Array:
         raise NotImplementedError(
             "As in scikit-learn, return_norm of sparse data needs norm='max'."
         )
-    return data.unflatten(data.run(program(*_norm_steps(norm), kept=("norm",)), _CONSTANTS)[1][0])
+    return data.unflatten(
+        data.run(program(*_measuring(norm, data), kept=("norm",)), _CONSTANTS)[1][0]
+    )
 
 
 def refuse_nonfinite(data: InMemory) -> None:
-    if data.run(program(*_norm_steps("max")), _CONSTANTS)[0]:
+    if data.run(program(*_measuring("max", data)), _CONSTANTS)[0]:
         where = data.name(data.flatten(_norms(data, "max")[None])[0] == np.inf)
         where = where.replace("feature", "sample" if 0 not in data.axis else "feature", 1)
         raise ValueError(f"The input contains NaN or infinity in {where}, which has no norm.")

@@ -127,6 +127,8 @@ class SparseMatrix(Sparse):
             result = type(matrix)(
                 (values, copied(matrix.indices), copied(matrix.indptr)), shape=self.shape
             )
+        if matrix.has_canonical_format:  # This spares the next call a pass to find that out.
+            result.has_canonical_format = True
         if self.options.keeps_kind and self.container is not None:
             return self.container.in_kind(result)
         return result

@@ -96,7 +96,7 @@ class Buffer:
         strides: Sequence[Vec],
         signed: bool = True,
     ) -> None:
-        self.builder, self.element, self._signed = data.builder, element, signed
+        self.builder, self.element, self.is_signed = data.builder, element, signed
         #: The type in memory. It differs from `element` only for float16.
         self._stored = element
         self.itemsize: int = Vec(self.builder, element(None)).bits // 8
@@ -170,7 +170,7 @@ class Buffer:
 
     def number(self, *index: Vec | int) -> Vec:
         """Read one value as a float64."""
-        return self.item(*index).to(DOUBLE, signed=self._signed)
+        return self.item(*index).to(DOUBLE, signed=self.is_signed)
 
     def set_item(self, *index: Vec | int, value: Vec) -> None:
         self.builder.store(self._encoded(value), self._pointer(index), align=1)
@@ -184,7 +184,7 @@ class Buffer:
         else:
             name = f"llvm.masked.load.{type_suffix(kind)}.p0"
             raw = call(self.builder, name, kind, pointer, INT32(1), at.mask().value, kind(None))
-        return self._decoded(raw).to(into, signed=self._signed)
+        return self._decoded(raw).to(into, signed=self.is_signed)
 
     def gather(self, *index: Vec | int, positions: Vec) -> Vec:
         """Read the last axis at one position for each lane."""
@@ -244,7 +244,7 @@ class Picked:
 
     def __init__(self, table: Buffer, rows: Buffer) -> None:
         self._table, self._rows, self.element = table, rows, table.element
-        self.shape = rows.shape[0], table.shape[1]
+        self.shape, self.is_signed = (rows.shape[0], table.shape[1]), table.is_signed
 
     def load(self, k: Vec, **how: Any) -> Vec:
         return self._table.load(picked(self._rows, k), **how)

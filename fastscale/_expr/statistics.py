@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fastscale._expr.graph import Expr
 from fastscale._expr.primitives import at_least, at_most, counted, floor, is_number, where
-from fastscale._expr.steps import Constant, Formula, Reduction, Rule
+from fastscale._expr.steps import Constant, Formula, Operation, Reduction, Rule
 
 Number = TypeVar("Number", Expr, NDArray[Any])
 
@@ -33,7 +33,10 @@ def _extrema(x: Expr) -> tuple[Expr, ...]:
 
 
 EXTREMA = Reduction(
-    _extrema, totals={"count": np.add, "min": np.fmin, "max": np.fmax}, keeps_float32=True
+    _extrema,
+    totals={"count": np.add, "min": np.fmin, "max": np.fmax},
+    keeps_float32=True,
+    from_integers=Operation(lambda count, min, max: (count, min, max)),
 )
 
 

@@ -39,6 +39,9 @@ Arguments: TypeAlias = tuple[Any, ...]
 #: The status flags: a value that may have to be refused, too few values, and no spread.
 REFUSED, TOO_FEW, CONSTANT = 1, 2, 4
 
+#: The count of some integers, their sum, the sum of their squares, their least and their greatest.
+INTEGER_SUMS = "count", "total", "squares", "min", "max"
+
 #: One register of float64 with AVX-512, and two with AVX2.
 _LIGHT_LANES = 8
 
@@ -115,6 +118,9 @@ class Reduction(Pass):
     totals: Mapping[str, np.ufunc]
     #: What lanes past the end of a row hold: a value that changes no total.
     padding: float = np.nan
+    #: Gives the same totals from `INTEGER_SUMS`. Those are exact, and several times as quick to
+    #: find, for integers of 8 or 16 bits. It may read the rows that the terms read.
+    from_integers: Operation | None = None
 
     @property
     def gives(self) -> tuple[str, ...]:

@@ -18,6 +18,7 @@ from fastscale._expr.primitives import (
     at_least,
     at_most,
     counted,
+    floor,
     fma,
     is_infinite,
     is_number,
@@ -30,7 +31,17 @@ from fastscale._expr.primitives import (
     where,
 )
 from fastscale._expr.statistics import EXTREMA
-from fastscale._expr.steps import REFUSED, TOO_FEW, Constant, Probe, Reduction, Repeat, Rule, Step
+from fastscale._expr.steps import (
+    REFUSED,
+    TOO_FEW,
+    Constant,
+    Operation,
+    Probe,
+    Reduction,
+    Repeat,
+    Rule,
+    Step,
+)
 
 #: Between these magnitudes, squares and their sums neither overflow nor lose digits.
 _TINY, _HUGE = 1e-100, 1e100
@@ -70,6 +81,17 @@ def _deviations(x: Expr, shift: Expr, factor: Expr) -> tuple[Expr, ...]:
     observed = is_number(x)
     deviation = where(observed, fma(x, factor, -shift), 0)
     return counted(observed), deviation, deviation * deviation, x, x
+
+
+def _integer_deviations(
+    count: Expr, total: Expr, squares: Expr, min: Expr, max: Expr, shift: Expr
+) -> tuple[Expr, ...]:
+    """The deviations from a whole number are exact, and what is left of the shift is small."""
+    whole = floor(shift + 0.5)
+    rest, of_whole = shift - whole, total - count * whole
+    of_shift = of_whole - count * rest
+    squares_of_whole = squares - whole * (total + of_whole)
+    return count, of_shift, squares_of_whole - rest * (of_whole + of_shift), min, max
 
 
 def _weighted_deviations(x: Expr, weight: Expr, shift: Expr, factor: Expr) -> tuple[Expr, ...]:
@@ -168,6 +190,7 @@ def moment_steps(*, weighted: bool) -> tuple[Step, ...]:
         _weighted_deviations if weighted else _deviations,
         totals=sums | {"min": np.fmin, "max": np.fmax},
         narrow_lanes=4,
+        from_integers=None if weighted else Operation(_integer_deviations),
     )
     rule = Rule(_moments, (*MOMENT_ROWS[3:], "shift", "factor"), REFUSED)
     return Probe(), Rule(_guess, ("shift", "factor")), Repeat(terms, rule), _OBSERVED_ENDS

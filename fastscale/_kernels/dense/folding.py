@@ -19,6 +19,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from fastscale._compile.loading import Kernel
+from fastscale._compile.targets import CACHE_LINE
 from fastscale._expr.steps import Arguments, Program, Reduction, program
 from fastscale._kernels import limits
 from fastscale._kernels.dense.loops import COLUMNS, RUNS, dense_kernel, transpose_kernel
@@ -57,7 +58,8 @@ class _Fold(NamedTuple):
         run, row_length = (1 if in_columns else width), planes * width
         if row_length < limits.NARROW and all(array.flags.c_contiguous for array in by_rows):
             # A wide row is whole vectors, and for the narrowest rows whole groups of four.
-            lanes = 4 * _VECTOR if row_length <= _VECTOR else _VECTOR
+            is_small = row_length <= _VECTOR or arrays[0].itemsize <= 2
+            lanes = 4 * _VECTOR if is_small else _VECTOR
             wide = limits.round_up(limits.NARROW, math.lcm(row_length, lanes))
             return cls(wide // row_length, run)
         # Rows cannot be joined, but the runs within one can still become columns.
@@ -91,7 +93,11 @@ def run_block(
     if program.looks_up and form == COLUMNS and x.shape[1] >= WORTH_LOOKING_UP:
         return _run_transposed(program, x, cast(Array, out), inputs)
     fold = None
-    is_full = not streams and form == COLUMNS and x.shape[2] % (2 * _VECTOR) == 0
+    is_full = (
+        not streams
+        and form == COLUMNS
+        and x.shape[2] % max(2 * _VECTOR, CACHE_LINE // x.itemsize) == 0
+    )
     if x.shape[0] * x.shape[1] >= WORTH_FOLDING and weights is None and not is_full:
         fold = _Fold.of([x] if out is None else [x, out], form)
     if fold is None:

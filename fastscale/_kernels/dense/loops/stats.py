@@ -30,7 +30,7 @@ class TileStats:
     """The rows of `count` features, from the `first` on. No tile has more than `most`."""
 
     def __init__(self, program: Program, inputs: Sequence[Any], first: Vec, count: Vec, most: int):
-        self.count, self._most = count, most
+        self.count, self.most = count, most
         self._rows = dict(zip(program.inputs, inputs, strict=True))
         self._rows |= {name: self._rows[name].starting_at(first) for name in program.rows}
         self._own: set[str] = set()
@@ -65,7 +65,7 @@ class TileStats:
         """Return a row to write to."""
         if name not in self._own:
             self._own.add(name)
-            self._rows[name] = Buffer.local(self.count.builder, DOUBLE, self._most + _ROOM)
+            self._rows[name] = Buffer.local(self.count.builder, DOUBLE, self.most + _ROOM)
         return self._rows[name]  # type: ignore[no-any-return]
 
     def run_rules(self, rules: Sequence[Rule], wanted: Collection[str]) -> Vec:

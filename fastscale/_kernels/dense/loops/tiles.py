@@ -12,7 +12,7 @@ apart, so that each is a sequential stream which the CPU's prefetcher can follow
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -32,6 +32,7 @@ from fastscale._expr.steps import (
     needs_of,
     phases_of,
 )
+from fastscale._kernels.dense.loops.integers import MOST_SUMMED, IntegerSums, is_summed_exactly
 from fastscale._kernels.dense.loops.stats import TileStats
 
 #: The most features in a tile of several passes. With 256 rows, it fits the second-level cache.
@@ -40,6 +41,8 @@ TILE = 256
 PREFETCH_BYTES = 4096
 #: The rows of a column, and the vectors of a run, that are summed before they join the totals.
 _STREAMS, _VECTORS_IN_SUM = 12, 256
+#: A lone total would wait for its own last addition, so a run keeps it in so many registers.
+_CHAINS = 4
 #: Each of the rows that are summed together is a stream of its own, and needs a shorter lead.
 _COLUMN_PREFETCH_BYTES = 512
 
@@ -94,6 +97,35 @@ class ColumnTile:
                     more = self.terms(terms, parameters, (r,), at)
                     state.set(emit(terms.combined, state.get(), more))
                 self.add(terms, [total.to(DOUBLE) for total in state.get()], at.whole(), top > 0)
+
+    def reduce_integers(self, terms: Reduction) -> None:
+        """The columns' sums stay integers, in local arrays, for as long as those hold them."""
+        sums, count = IntegerSums(terms, self.x), self.stats.count
+        room = self.stats.most + sums.lanes
+        arrays = [Buffer.local(count.builder, element, room) for element in sums.elements]
+
+        def load(at: Lanes) -> list[Vec]:
+            return [array.load(at=at.whole(), into=array.element) for array in arrays]
+
+        def store(at: Lanes, state: Sequence[Vec]) -> None:
+            for array, value in zip(arrays, state, strict=True):
+                array.store(at=at.whole(), value=value)
+
+        for first in for_range(0, self.x.shape[0], MOST_SUMMED):
+            stop = minimum(self.x.shape[0], first + MOST_SUMMED)
+            for start in for_range(0, count, sums.lanes):
+                store(Lanes(start, None, sums.lanes), sums.empty())
+            for top in for_range(first, first + (distance := _distance(stop - first))):
+                for at in vectors(0, count, sums.lanes):
+                    state = Variables(*load(at))
+                    for r in for_range(top, stop, distance):
+                        self.ask_ahead((r,), at, writes=False)
+                        state.set(sums.added(state.get(), (r,), at))
+                    store(at, state.get())
+            for at in vectors(0, count, 8):
+                parameters = self.stats.read(terms.needs, at, DOUBLE, 8)
+                totals = sums.totals(stop - first, load(at), parameters)
+                self.add(terms, totals, at.whole(), first > 0)
 
     def add(self, terms: Reduction, sums: list[Vec], at: Lanes, is_later: Vec) -> None:
         """Join partial sums with the totals. The first ones, which are not later, start those."""
@@ -167,20 +199,43 @@ class RunTile(ColumnTile):
 
     def reduce(self, terms: Reduction) -> None:
         element, lanes = precision(terms, self.x.element)
+        if terms.is_light and len(terms.totals) == 1:
+            lanes *= _CHAINS
         nothing = list(map(self.stats.count.to(element).splat(lanes).like, terms.identities))
+
+        def totals_of(f: Vec, index: Sequence[Vec], start: Vec, stop: Vec) -> list[Vec]:
+            parameters, state = self.stats.read(terms.needs, f, element, lanes), Variables(*nothing)
+            for at in vectors(start, stop, lanes):
+                more = self.terms(terms, parameters, index, at)
+                state.set(emit(terms.combined, state.get(), more))
+            return [each.to(DOUBLE) for each in map(Vec.fold, state.get(), combiners(terms))]
+
+        self._reduce_parts(terms, _VECTORS_IN_SUM * lanes, totals_of)
+
+    def reduce_integers(self, terms: Reduction) -> None:
+        sums = IntegerSums(terms, self.x)
+
+        def totals_of(f: Vec, index: Sequence[Vec], start: Vec, stop: Vec) -> list[Vec]:
+            state = Variables(*sums.empty())
+            for at in vectors(start, stop, sums.lanes):
+                self.ask_ahead(index, at, writes=False)
+                state.set(sums.added(state.get(), index, at))
+            rows = self.stats.read(terms.needs, f, DOUBLE, 1)
+            parameters = {name: rows[name].first() for name in terms.needs}
+            return sums.totals(stop - start, sums.folded(state.get()), parameters)
+
+        self._reduce_parts(terms, MOST_SUMMED, totals_of)
+
+    def _reduce_parts(
+        self, terms: Reduction, most: int, totals_of: Callable[..., list[Vec]]
+    ) -> None:
+        """Join the totals of each feature's parts, which have at most so many values."""
         for f in for_range(0, self.stats.count):
-            parameters = self.stats.read(terms.needs, f, element, lanes)
             totals = Variables(*map(f.to(DOUBLE).like, terms.identities))
             for index, start, stop in self.contiguous_parts(f):
-                for left in for_range(start, stop, _VECTORS_IN_SUM * lanes):
-                    state = Variables(*nothing)
-                    for at in vectors(left, minimum(stop, left + _VECTORS_IN_SUM * lanes), lanes):
-                        more = self.terms(terms, parameters, index, at)
-                        state.set(emit(terms.combined, state.get(), more))
-                    folded = map(Vec.fold, state.get(), combiners(terms))
-                    totals.set(
-                        emit(terms.combined, totals.get(), (each.to(DOUBLE) for each in folded))
-                    )
+                for left in for_range(start, stop, most):
+                    more = totals_of(f, index, left, minimum(stop, left + most))
+                    totals.set(emit(terms.combined, totals.get(), more))
             for name, total in zip(terms.gives, totals.get(), strict=True):
                 self.stats.row(name).set_item(f, value=total)
 
@@ -197,6 +252,10 @@ def run_steps(program: Program, tile: ColumnTile, status: Variable) -> None:
     """Emit all steps for a tile."""
     stats, later = tile.stats, list(program.steps)
     tile.compensates = len(program.steps) > 1
+
+    def reduce(terms: Reduction) -> None:
+        (tile.reduce_integers if is_summed_exactly(terms, tile.x) else tile.reduce)(terms)
+
     for phase in phases_of(program.steps):
         del later[: len(phase.steps)]
         step, wanted = phase.steps[0], needs_of(later) + program.kept
@@ -206,12 +265,12 @@ def run_steps(program: Program, tile: ColumnTile, status: Variable) -> None:
             case Probe():
                 tile.probe()
             case Reduction():
-                tile.reduce(step)
+                reduce(step)
             case Repeat():
                 again = Variable(stats.count.like(1))
                 for _ in for_range(0, stats.count.like(step.TIMES)):
                     with when(again.get() > 0):
-                        tile.reduce(step.terms)
+                        reduce(step.terms)
                         again.set(stats.run_rules([step.rule], wanted + step.needs))
             case Formula():
                 refuses = false_so_far(stats.count)

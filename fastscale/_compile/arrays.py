@@ -142,6 +142,11 @@ class Buffer:
         view.shape, view._strides = (t[:axis] + t[axis + 1 :] for t in (self.shape, self._strides))
         return view
 
+    @property
+    def address(self) -> Vec:
+        """Where it starts, as a pointer to bytes."""
+        return Vec(self.builder, self.builder.bitcast(self._data, _BYTE.as_pointer()))
+
     def stride(self, axis: int) -> Vec:
         """Return the bytes from one position of an axis to the next."""
         return self._strides[axis]

@@ -44,6 +44,7 @@ PYTHON_API = (
     "PyMem_Free",
     "PyMem_Malloc",
     "PyTuple_GetItem",
+    "PyTuple_Size",
     "PyType_IsSubtype",
 )
 

@@ -89,6 +89,8 @@ class Frame(ArrayInput):
     may_hide_integers = True
     #: Whether its values are computed, and stand for one array that pandas would hold.
     _is_cut_as_one_array = False
+    #: A plan's later step computes the same blocks in Python, to get the same bits.
+    _least_summed = limits.LARGEST_BLOCK // 2
 
     def __init__(
         self,

@@ -1,7 +1,8 @@
 """The sizes that all families of kernels go by, in values.
 
-Two costs set them. Each block costs Python some tens of microseconds, so blocks must not be small.
-And a block that is copied, or visited twice, should stay in the second-level cache.
+A block that a kernel works on where it lies costs next to nothing, and is cut finely. One that has
+to be converted costs Python some tens of microseconds, so it must not be small. But it should stay
+in the second-level cache.
 """
 
 import math
@@ -9,10 +10,10 @@ import math
 #: Below this width, a row or a run leaves much of its vectors empty.
 NARROW = 256
 
-#: A block for one thread. Below the least, waking a thread costs more than it saves.
+#: A block that needs no Python. In a smaller one, the streams from memory would hardly get going.
+FINE_BLOCK = 1 << 16
+#: A block that needs Python, and the largest of any kind, which is done in a few milliseconds.
 LEAST_BLOCK, LARGEST_BLOCK = 1 << 17, 1 << 20
-#: The least block of the linear scalers' passes, which are done with a smaller one too soon.
-LEAST_LIGHT_BLOCK = 1 << 19
 #: A block that has to be copied: it stays in the cache, and is little of the input.
 LEAST_COPY, LARGEST_COPY = 1 << 14, 1 << 18
 #: Columns that one block spans: their totals and parameters stay in the cache.

@@ -1,4 +1,6 @@
-"""One lazy pool of threads, and the ordered merge of what they produce.
+"""One lazy pool of threads, and Python's loop over work that needs Python for each item.
+
+Work that a kernel does alone goes through `sharing.py` instead.
 
 Numba's `parallel=True` either aborts under concurrent callers or kills forked children, and
 `concurrent.futures` cannot be imported or used while the interpreter exits.
@@ -114,12 +116,12 @@ def run(
     The fixed order is what makes sums independent of the number of threads. Of several
     errors, the earliest item's is raised.
     """
-    if min(len(items), most_threads) < 2 or _alone.get() or (threads := get_num_threads()) < 2:
+    if min(len(items), most_threads) < 2 or (threads := available()) < 2:
         for item in items:
             collect(item, work(item))
     else:
         with single_threaded():
-            _Job(work, items, collect).run(min(threads, most_threads, len(items)) - 1)
+            _Job(work, items, collect).run(min(threads, most_threads, len(items)))
 
 
 def slices(length: int, size: int) -> list[slice]:
@@ -137,6 +139,49 @@ def union_of(work: Callable[[Item], int], items: Sequence[Item]) -> int:
     return union(statuses)
 
 
+def available() -> int:
+    """Return the threads that the running code may use."""
+    return 1 if _alone.get() else get_num_threads()
+
+
+def together(work: Callable[[int], None], count: int, stop: Callable[[], None]) -> None:
+    """Call `work(0)` on this thread, and offer `work(1)` and so on to helpers, `count` in all.
+
+    The first call has to leave no work undone, since a helper may be busy with another caller's.
+    `stop` makes those that have begun end soon. Once this returns, even by Ctrl-C, none still runs.
+    """
+    # A helper that has not begun finds this empty later, and so keeps no arrays alive.
+    offered, errors = [(work, stop)], list[Exception]()
+
+    def help_out(number: int) -> None:
+        for offered_work, stop_others in offered[:]:
+            try:
+                offered_work(number)
+            except Exception as error:
+                errors.append(error)
+                stop_others()
+
+    def wait() -> None:
+        # A helper holds its lock while it works, so this waits for none that has not begun.
+        offered.clear()
+        for lock in busy:
+            with lock:
+                pass
+
+    busy = [threading.Lock() for _ in range(count - 1)]
+    try:
+        for number, lock in enumerate(busy[: _pool.grow(count - 1)], 1):
+            _pool.tasks.put((contextvars.copy_context(), help_out, number, lock))
+        work(0)
+        wait()
+    except BaseException:
+        stop()
+        wait()
+        raise
+    if errors:
+        raise errors[0]
+
+
 class _Job(Generic[Item, Result]):
     def __init__(
         self,
@@ -144,50 +189,33 @@ class _Job(Generic[Item, Result]):
         items: Sequence[Item],
         collect: Callable[[Item, Result], object],
     ) -> None:
-        self._steps: tuple[Callable[[Item], Result], Callable[[Item, Result], object]] | None
-        self._steps = work, collect
-        self._items = items
+        self._work, self._items, self._collect = work, items, collect
         self._unclaimed = iter(range(len(items)))
         self._finished: dict[int, Result] = {}
         self._collected = 0
         self._errors: dict[int, Exception] = {}
         self._lock = threading.Lock()
 
-    def run(self, helpers: int) -> None:
-        # A helper holds its lock while it works, so the caller waits for none that is
-        # still queued behind another caller's job.
-        busy = [threading.Lock() for _ in range(helpers)]
-        try:
-            for lock in busy[: _pool.grow(helpers)]:
-                _pool.tasks.put((contextvars.copy_context(), self._drain, lock))
-            self._drain()
-            self._stop(busy)
-        except BaseException:
-            # Ctrl-C, even during the wait: nothing may write to arrays that the caller has back.
-            self._stop(busy)
-            raise
+    def run(self, threads: int) -> None:
+        together(self._drain, threads, self._stop)
         if self._errors:
             raise self._errors[min(self._errors)]
 
-    def _stop(self, busy: list[threading.Lock]) -> None:
-        self._steps = None
-        for lock in busy:
-            with lock:
-                pass
+    def _stop(self) -> None:
+        self._unclaimed = iter(())
 
-    def _drain(self) -> None:
-        while (steps := self._steps) and not self._errors:
+    def _drain(self, _: int) -> None:
+        while not self._errors:
             with self._lock:
                 position = next(self._unclaimed, None)
             if position is None:
                 return
-            work, collect = steps
             try:
-                result = work(self._items[position])
+                result = self._work(self._items[position])
                 with self._lock:
                     self._finished[position] = result
-                    while self._collected in self._finished:
-                        collect(self._items[self._collected], self._finished.pop(self._collected))
+                    while (due := self._collected) in self._finished:
+                        self._collect(self._items[due], self._finished.pop(due))
                         self._collected += 1
             except Exception as error:
                 self._errors[position] = error
@@ -196,7 +224,7 @@ class _Job(Generic[Item, Result]):
 class _Pool:
     def __init__(self) -> None:
         self.tasks: queue.SimpleQueue[
-            tuple[contextvars.Context, Callable[[], None], threading.Lock]
+            tuple[contextvars.Context, Callable[[int], None], int, threading.Lock]
         ] = queue.SimpleQueue()
         self._size = 0
         self.guard = threading.Lock()
@@ -214,9 +242,9 @@ class _Pool:
 
     def _serve(self) -> None:
         while True:
-            context, task, busy = self.tasks.get()
+            context, task, number, busy = self.tasks.get()
             with busy:
-                context.run(task)
+                context.run(task, number)
 
 
 def _reset_pool() -> None:

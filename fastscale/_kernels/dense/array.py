@@ -1,15 +1,15 @@
 """Running a program on a dense array, a block at a time, on all threads.
 
 `Dense.run` picks the schedule. Short features go to `sweep` with all steps at once, and long ones
-come back to it from `schedules.in_passes` with one step at a time. `sweep` cuts the array, and
-calls the dense kernel for each block. Totals of blocks merge in the blocks' order, so the bits of a
-result do not depend on the threads.
+come back to it from `schedules.in_passes` with one step at a time. `sweep` shares the blocks out in
+native code if the kernel can work on the array where it lies, and else converts them one by one.
+Totals of blocks merge in the blocks' order, so the bits of a result do not depend on the threads.
 """
 
 from __future__ import annotations
 
 import copy
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -18,12 +18,15 @@ from fastscale._kernels import limits, threads
 from fastscale._kernels.dense.blocks import InBlocks
 from fastscale._kernels.dense.chunks import ChunkedLayout
 from fastscale._kernels.dense.folding import (
-    LOOKED_UP_TOGETHER,
-    WORTH_LOOKING_UP,
-    run_block,
+    add_slots,
+    apply_formula,
+    folds_only_in_blocks,
+    run_kernel,
+    slots_of,
     transposed,
 )
-from fastscale._kernels.dense.layout import SHORT_COLUMN, SHORT_TABLE, Block, Layout, layout_of
+from fastscale._kernels.dense.grids import Shared
+from fastscale._kernels.dense.layout import SHORT_COLUMN, Block, Layout, layout_of
 from fastscale._kernels.dense.loops import COLUMNS, RUNS, TRANSPOSED, dense_kernel
 from fastscale._kernels.dense.memory import (
     aligned_empty,
@@ -33,6 +36,7 @@ from fastscale._kernels.dense.memory import (
     plain,
 )
 from fastscale._kernels.dense.schedules import in_passes, of_features
+from fastscale._kernels.sharing import block_size, threads_for
 from fastscale._model.dtypes import FLOAT64, chosen_dtype, readable, writable_dtype
 from fastscale._model.features import summarised_axes
 from fastscale._model.output import Output
@@ -40,6 +44,10 @@ from fastscale._types import Array, Axis, Cells, Writable
 
 #: The bytes from which a result is written past the cache, into an `out`. New pages gain nothing.
 STREAMED_BYTES = 1 << 26
+#: The time of a pass that waits for arithmetic, and of one that looks up tables, in light passes.
+_HEAVY, _LOOKING_UP = 6, 20
+#: A block of columns has so many bytes of each, which makes its slot about 2% of it.
+_SUMMED_BYTES = 2048
 
 
 class Dense(InBlocks):
@@ -49,6 +57,8 @@ class Dense(InBlocks):
     may_hide_integers = False
     #: Whether its result goes to a large array that exists, and is not the input.
     _streams = False
+    #: The least block of a pass that sums.
+    _least_summed = limits.FINE_BLOCK
 
     def __init__(self, values: Cells, axis: Axis) -> None:
         if type(axis) is not int and axis is not None:  # A list could be no key of the cache.
@@ -119,22 +129,31 @@ class Dense(InBlocks):
         if program.reduces and not self.is_short:
             return 0, self._totals(program, inputs, weights)
         if 0 < self.size <= limits.LEAST_COPY and not self.options.shows_progress:
-            return self._run(program, self.layout.whole, out, weights, inputs, kept), kept
+            return self._run_block(program, self.layout.whole, out, weights, inputs, kept), kept
+
+        is_tiled = self.is_short and (program.reduces or self.length <= SHORT_COLUMN)
+        x, into = self._in_place_for(program, weights), self.view_of(out, self.layout.whole)
+        if x is not None and (out is None or into is not None):
+            arrays, helpers = (x, into, self._all_weights(weights)), self._threads_for(program)
+            is_one_block = (
+                helpers == 1 and self.size <= limits.LARGEST_BLOCK and x.size == self.size
+            )
+            if is_one_block and not self.options.shows_progress:
+                return self._run(program, arrays, inputs, kept, None, self._streams), kept
+            size = block_size(self.size, helpers)
+            with self.shared(helpers, size, whole_features=is_tiled) as shared:
+                return self._run(program, arrays, inputs, kept, shared, self._streams), kept
 
         def work(block: Block) -> int:
             arguments = of_features(program, inputs, block.features)
-            return self._run(program, block, out, weights, arguments, kept[:, block.features])
+            return self._run_block(program, block, out, weights, arguments, kept[:, block.features])
 
-        is_transposed = program.looks_up and self.layout.in_columns
-        is_transposed &= self.length >= WORTH_LOOKING_UP
-        is_staged = out is not None and not self.is_viewable(out)
-        is_tiled = self.is_short and (program.reduces or self.length <= SHORT_COLUMN)
+        is_staged = out is not None and into is None
         blocks = self.blocks(
-            copied=is_transposed or is_staged or self._copies(weights),
-            widest=LOOKED_UP_TOGETHER if is_transposed else limits.WIDEST,
+            copied=is_staged or self._copies(weights),
             whole_features=is_tiled,
             threads=threads.get_num_threads(),
-            least=self._least_block(program),
+            least=min(max(self.size // 8, limits.LEAST_BLOCK), limits.LARGEST_BLOCK),
         )
         statuses: set[int] = set()
         self.each(work, blocks, lambda _, status: statuses.add(status))
@@ -142,21 +161,52 @@ class Dense(InBlocks):
 
     def _totals(self, program: Program, inputs: Arguments, weights: Array | None) -> Array:
         """Run a reduction on each block, and merge the totals."""
-        (terms,) = program.passes
-        assert isinstance(terms, Reduction)
-        totals = terms.empty_totals(self.n_features)
+        terms = cast(Reduction, program.passes[0])
+        totals, least = terms.empty_totals(self.n_features), self._least_summed
+        planes, _, width = self.layout.shape
+        if self.layout.in_columns or width < limits.NARROW:  # Each column has totals in a slot.
+            columns = min(width if self.layout.in_columns else planes * width, limits.WIDEST)
+            least = max(least, columns * _SUMMED_BYTES // self.values.dtype.itemsize)
+
+        if (x := self._in_place_for(program, weights)) is not None:
+            form, x, weights = self._in_form(x, self._all_weights(weights))
+            with self.shared(self._threads_for(program), self.summed_size(least)) as shared:
+                add_slots(terms, slots_of(program, form, x, weights, inputs, shared), totals)
+            return totals
 
         def work(block: Block) -> Array:
-            part = np.empty_like(totals[:, block.features], order="C")
+            of_block = None if weights is None else self.weights_of(block, weights)
             arguments = of_features(program, inputs, block.features)
-            self._run(program, block, None, weights, arguments, part)
-            return part
+            return slots_of(program, *self._in_form(self.read(block), of_block), arguments)
 
-        blocks = self.blocks(copied=self._copies(weights), least=self._least_block(program))
-        self.each(work, blocks, lambda block, part: terms.merge(totals[:, block.features], part))
+        blocks = self.blocks(copied=self._copies(weights), least=least)
+        self.each(
+            work, blocks, lambda block, slots: add_slots(terms, slots, totals[:, block.features])
+        )
         return totals
 
-    def _run(
+    def _in_place_for(self, program: Program, weights: Array | None) -> Array | None:
+        """Return the view that a kernel can take with no Python for each block, if there is one."""
+        is_fused = program.reduces and self.is_short
+        if self._copies(weights) or (folds_only_in_blocks(self.layout) and not is_fused):
+            return None
+        return self.in_place() if self.size else None
+
+    def _threads_for(self, program: Program) -> int:
+        # Threads that shared out a few short columns would share cache lines.
+        is_narrow = self.layout.in_columns and self.n_features < limits.NARROW
+        if is_narrow and program.reduces and self.is_short:
+            return 1
+        cost = sum(1 if each.is_light else _HEAVY for each in program.passes)
+        return threads_for(self.size * (_LOOKING_UP if program.looks_up else cost))
+
+    def _all_weights(self, weights: Array | None) -> Array | None:
+        if weights is None:
+            return None
+        weights = np.ascontiguousarray(weights) if weights.ndim == 1 else weights
+        return self.weights_of(self.layout.whole, weights)
+
+    def _run_block(
         self,
         program: Program,
         block: Block,
@@ -165,39 +215,47 @@ class Dense(InBlocks):
         inputs: Arguments,
         kept: Array,
     ) -> int:
-        """Run a program on one block, and return its status flags."""
-        x, form = self.read(block), self.layout.form
-        into = view = None
-        if weights is not None:
-            weights = self.weights_of(block, weights)
-            form = RUNS if form == TRANSPOSED else form
-            if form == COLUMNS and weights.strides[2] and x.shape[2] > 1:
-                # A vector of columns has one weight, and these differ.
-                pair = x, np.ascontiguousarray(weights)
-                x, weights = (transposed(a, FLOAT64).reshape(-1, 1, x.shape[1]) for a in pair)
-                form = RUNS
-        if out is not None:
-            into = view = self.view_of(out, block)
-            if view is None:
-                into = np.empty(block.shape, writable_dtype(out))
-        if program.reduces and self.is_short:
-            loop = dense_kernel(program, form, x.dtype, None if into is None else into.dtype)
-            status = loop(x, into, weights, inputs, kept)
-        else:
-            streams = self._streams and view is not None and program.is_light
-            status = run_block(program, form, x, into, weights, inputs, kept, streams)
-        if out is not None and into is not None and view is None:
-            self.store(block, into, out)
+        """Run a program on one block, which is converted if need be, and so is its result."""
+        x, of_block = self.read(block), None if weights is None else self.weights_of(block, weights)
+        if out is None or (view := self.view_of(out, block)) is not None:
+            into = None if out is None else view
+            return self._run(program, (x, into, of_block), inputs, kept, None, self._streams)
+        into = np.empty(block.shape, writable_dtype(out))
+        status = self._run(program, (x, into, of_block), inputs, kept, None, False)
+        self.store(block, into, out)
         return status
 
-    def _least_block(self, program: Program) -> int:
-        """Return the fewest values that are worth a thread of their own."""
-        # Threads that shared out a few short columns would share cache lines.
-        is_narrow = self.layout.in_columns and self.n_features < limits.NARROW
-        is_for_one_thread = program.is_light or (is_narrow and program.reduces)
-        if is_for_one_thread and self.size <= SHORT_TABLE:
-            return self.size
-        return limits.LEAST_LIGHT_BLOCK if program.is_light else limits.LEAST_BLOCK
+    def _run(
+        self,
+        program: Program,
+        arrays: tuple[Array, Array | None, Array | None],
+        inputs: Arguments,
+        kept: Array,
+        shared: Shared | None,
+        streams: bool,
+    ) -> int:
+        """Run a program on x, out and the weights as kernels take them, and return its status."""
+        x, out, weights = arrays
+        if out is not None and not (program.reduces or program.kept):
+            form = self.layout.form
+            return apply_formula(
+                program, form, x, out, inputs, shared, streams and program.is_light
+            )
+        form, x, weights = self._in_form(x, weights)
+        loop = dense_kernel(program, form, x.dtype, None if out is None else out.dtype)
+        return run_kernel(loop, program, (x, out, weights), inputs, kept, shared)
+
+    def _in_form(self, x: Array, weights: Array | None) -> tuple[str, Array, Array | None]:
+        """Return the form in which a kernel can take a block with its weights, and both in it."""
+        form = self.layout.form
+        if weights is None:
+            return form, x, None
+        if form == COLUMNS and weights.strides[2] and x.shape[2] > 1:
+            # A vector of columns has one weight, and these differ.
+            pair = x, np.ascontiguousarray(weights)
+            x, weights = (transposed(a, FLOAT64).reshape(-1, 1, x.shape[1]) for a in pair)
+            return RUNS, x, weights
+        return RUNS if form == TRANSPOSED else form, x, weights
 
     def _copies(self, weights: Array | None) -> bool:
         """Tell whether each block needs a copy of its weights."""
@@ -206,7 +264,7 @@ class Dense(InBlocks):
         if weights.ndim > 1 and all(weights.strides):  # Each value has its own.
             is_in_runs = self.layout.form != COLUMNS and weights.shape == self.shape
             return not (is_in_runs and self.is_viewable(weights))
-        return len(self.axis) > 1
+        return len(self.axis) > 1 or weights.ndim > 1
 
     def weights_of(self, block: Block, weights: Array) -> Array:
         """Return a weight for each value of a block."""

@@ -1,32 +1,35 @@
 """A dense input as blocks: how it is cut, and how each is read, written and worked on.
 
-A kernel works on a block where it lies if it can. Otherwise the block is copied, or converted, on
-its own. So no call copies its whole input, and the size of a block depends on which of the two it
-is: a view is as large as keeps the threads busy, and a copy as small as stays in the cache.
+If a kernel can work on the whole input where it lies, `in_place` gives that view, and the threads
+claim its blocks in native code. Otherwise Python copies or converts one block at a time. So no call
+copies its whole input, and such a block is as small as stays in the cache.
 """
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from fastscale._kernels import limits, threads
+from fastscale._kernels.dense.columns import SeparateColumns
+from fastscale._kernels.dense.grids import Shared, grid_for
 from fastscale._kernels.dense.layout import Block, Layout, blocks_of
-from fastscale._kernels.progress import progress_bar
+from fastscale._kernels.dense.loops import RUNS
+from fastscale._kernels.progress import progress_bar, reporting
 from fastscale._model.dtypes import FLOAT64, READABLE, readable
 from fastscale._model.inputs import InMemory
 from fastscale._types import Array, Writable
 
 #: A copied block has at most this share of the input's bytes, even once it is float64.
 _COPIED_SHARE = 1 / 96
-#: The blocks that each thread gets, to even out their work: of views, and at most of copies.
-_VIEWS_EACH, _MOST_COPIES_EACH = 4, 32
-#: The most blocks that are cut only to even out the threads' work. With more, the threads
-#: would wait for Python's lock.
-SPARE_BLOCKS = 64
+#: The most copied blocks that each thread gets. More would leave it waiting for Python's lock.
+_MOST_COPIES_EACH = 32
+#: The blocks of a pass whose sums span them, unless that makes them too small or too large.
+_SUMMED_BLOCKS = 256
 #: What all threads together may hold in copies, however small the input, so that none stays idle.
 COPIED_AT_ONCE = 1 << 22
 
@@ -54,22 +57,42 @@ class InBlocks(InMemory):
         threads: int | None = None,
         least: int = limits.LEAST_BLOCK,
     ) -> Sequence[Block]:
-        """Cut the input. `copied` says that the caller will make a copy of each block.
+        """Cut the input for Python's loop. `copied` says that the caller copies each block.
 
         Only a pass in which no sum spans two blocks may have them cut to suit its `threads`.
         """
         if self.size <= limits.LEAST_COPY:
             return [self.layout.whole] if self.size else []
-        if copied or not (largest := self._largest_view()):
+        if copied or not (size := self.summed_size(least)):
             size = int(self.size * self.values.dtype.itemsize * _COPIED_SHARE) // FLOAT64.itemsize
-            if threads:  # Small blocks leave the threads waiting for the interpreter's lock.
+            if threads:
                 size = max(size, self.size // (_MOST_COPIES_EACH * threads))
             size = min(max(size, limits.LEAST_COPY), limits.LARGEST_COPY)
-        else:
-            workers = threads or 1
-            count = max(min(_VIEWS_EACH * workers, SPARE_BLOCKS), workers)
-            size = min(max(self.size // count, least), limits.LARGEST_BLOCK, largest)
         return blocks_of(self.layout, size, whole_features=whole_features, widest=widest)
+
+    def summed_size(self, least: int) -> int:
+        """Return a size of blocks that depends on the input alone, or 0 if they would be copies."""
+        size = max(min(self.size // _SUMMED_BLOCKS, limits.LARGEST_BLOCK), least)
+        return min(size, self._largest_view())
+
+    def in_place(self) -> Array | None:
+        """Return the input as kernels read it, if that is a view; or a frame's first column."""
+        if not isinstance(self.values, SeparateColumns):
+            return self.view_of(self.values, self.layout.whole)
+        if self.values.offsets is None or self.layout.form != RUNS or not self._largest_view():
+            return None
+        return self.values.arrays[0][None, None]
+
+    @contextlib.contextmanager
+    def shared(
+        self, threads: int, size: int, *, whole_features: bool = False, widest: int = limits.WIDEST
+    ) -> Iterator[Shared]:
+        """Share out a pass over what `in_place` gave, in blocks of about a size."""
+        offsets = self.values.offsets if isinstance(self.values, SeparateColumns) else None
+        size = size if offsets is None else min(size, self.length)
+        extent = self.layout.extent(size, whole_features=whole_features, widest=widest)
+        with reporting(self.size, self.options.shows_progress) as report:
+            yield Shared(grid_for(self.layout, extent), threads, report, offsets)
 
     def feature_blocks(self, size: int) -> Sequence[Block]:
         """Cut the input between features only."""

@@ -7,11 +7,13 @@ a block that lies within one plain column is no copy.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
 
+from fastscale._kernels.dense.memory import address_of
 from fastscale._kernels.dense.rows import move_rows, row_dtype
 from fastscale._model.dtypes import READABLE, common_dtype, readable, result_dtype
 from fastscale._types import Array, DType
@@ -44,6 +46,14 @@ class SeparateColumns:
             self.dtype = result_dtype(self.dtype)
         self.shape = rows, len(columns)
         self.strides = self.dtype.itemsize, self.dtype.itemsize * max(rows, 1)
+
+    @functools.cached_property
+    def offsets(self) -> Array | None:
+        """The bytes from the first column to each, if one kernel can read them all as they lie."""
+        if not (self.are_arrays and all(array.dtype == self.dtype for array in self.arrays)):
+            return None
+        addresses = np.array([address_of(array) for array in self.arrays], np.int64)
+        return np.asarray(addresses - addresses[0])
 
     def __getitem__(self, index: tuple[Any, ...]) -> Array:
         """The rows may be a slice, or listed."""

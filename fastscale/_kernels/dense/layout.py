@@ -56,6 +56,17 @@ def packed_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     return tuple(itemsize * math.prod(shape[a + 1 :]) for a in range(len(shape)))
 
 
+def even_step(length: int, most: int) -> int:
+    """Return the step that cuts a length into equal parts of about `most`.
+
+    Whole cache lines keep vectors aligned, and a long step is whole rows of a folded table too.
+    """
+    step = math.ceil(length / math.ceil(length / most))
+    if step > 4 * limits.NARROW:
+        return limits.round_up(step, limits.NARROW)
+    return limits.round_up(step, _LINE_VALUES) if step > 4 * _LINE_VALUES else step
+
+
 class Block(NamedTuple):
     """The part of an array that one thread takes."""
 
@@ -151,11 +162,11 @@ class Layout:
         lead = flat.ndim - 1
         return statistics.transpose(*range(lead), *(lead + np.argsort(self._feature_order)))
 
-    def cut(self, size: int, *, whole_features: bool, widest: int) -> list[Block]:
-        """Return blocks of about `size` values, in the order of memory."""
+    def extent(self, size: int, *, whole_features: bool, widest: int) -> tuple[int, int, int]:
+        """Return the most planes, rows and width of a block of about `size` values."""
         planes, rows, width = self.shape
         if planes * rows * width <= size:
-            return [self.whole]
+            return planes, rows, width
         if self.in_columns and whole_features:
             # Threads must not write to one cache line, unless that would leave too few blocks.
             line = _LINE_VALUES if width >= 8 * _LINE_VALUES else 1
@@ -165,15 +176,21 @@ class Layout:
             rows = min(rows, max(size // width, 1))
         elif not whole_features:
             width = min(width, size)
-            side_by_side = planes if self._planes_lie_within_rows() else 1
+            side_by_side = planes if self.planes_lie_within_rows() else 1
             if width < limits.NARROW:  # These will be folded.
                 side_by_side = min(side_by_side, max(2 * widest // width, 1))
             rows = min(rows, max(size // (width * side_by_side), 1))
-        planes = max(size // (rows * width), 1) if width == self.shape[2] else 1
-        cuts = map(self._parts, self._roles, (planes, rows, width))
+        return max(size // (rows * width), 1) if width == self.shape[2] else 1, rows, width
+
+    def cut(self, size: int, *, whole_features: bool, widest: int) -> list[Block]:
+        """Return such blocks, in the order of memory."""
+        if math.prod(self.shape) <= size:
+            return [self.whole]
+        extent = self.extent(size, whole_features=whole_features, widest=widest)
+        cuts = map(self._parts, self._roles, extent)
         return sorted(map(self._block, itertools.product(*cuts)), key=self._offset)
 
-    def _planes_lie_within_rows(self) -> bool:
+    def planes_lie_within_rows(self) -> bool:
         """Tell whether the features take turns in memory, as the channels of NCHW images do."""
         planes, rows, _ = ([abs(self._strides[a]) for a in role] for role in self._roles)
         return bool(planes and rows) and planes[-1] < rows[-1]
@@ -190,11 +207,7 @@ class Layout:
                     range(length), self._parts(axes[1:], size)
                 )
             ]
-        # Equal shares keep the threads equally busy; whole cache lines keep vectors aligned.
-        count = math.ceil(length / (size // inner))
-        step = math.ceil(length / count)
-        if step > 4 * _LINE_VALUES:
-            step = limits.round_up(step, _LINE_VALUES)
+        step = even_step(length, size // inner)
         rest = (slice(None),) * (len(axes) - 1)
         return [
             ((slice(i, i + step), *rest), i * inner, min(i + step, length) * inner)

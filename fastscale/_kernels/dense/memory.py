@@ -36,7 +36,7 @@ def aligned_empty(shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType
     new_strides, step = [0] * len(shape), dtype.itemsize
     for a in sorted(range(len(shape)), key=lambda a: (abs(strides[a]) or math.inf, -a)):
         new_strides[a], step = step, step * shape[a]
-    return np.ndarray(shape, dtype, memory, -_address(memory) % alignment, new_strides)
+    return np.ndarray(shape, dtype, memory, -address_of(memory) % alignment, new_strides)
 
 
 def copied(array: Array) -> Array:
@@ -53,7 +53,7 @@ def plain(cells: object) -> Any:
     return np.asarray(cells) if isinstance(cells, np.ndarray) else cells
 
 
-def _address(array: Array) -> int:
+def address_of(array: Array) -> int:
     return int(array.__array_interface__["data"][0])
 
 
@@ -63,7 +63,7 @@ def _mapped_file(array: Array) -> tuple[str, int] | None:
         array = array.base
     if not isinstance(array, np.memmap) or array.filename is None:
         return None
-    return os.fspath(array.filename), _address(array) - array.offset
+    return os.fspath(array.filename), address_of(array) - array.offset
 
 
 def _beside(array: Array, other: Array) -> Array:
@@ -79,7 +79,7 @@ def _beside(array: Array, other: Array) -> Array:
         is_one_file = first[0] == second[0]
     if not is_one_file:
         return other
-    data = _address(other) - second[1] + first[1], True
+    data = address_of(other) - second[1] + first[1], True
     return np.asarray(
         SimpleNamespace(__array_interface__=other.__array_interface__ | {"data": data})
     )
@@ -90,7 +90,7 @@ def is_same_view(a: object, b: object) -> bool:
         isinstance(a, np.ndarray)
         and isinstance(b, np.ndarray)
         and np.may_share_memory(a, b := _beside(a, b))
-        and (_address(a), a.itemsize) == (_address(b), b.itemsize)
+        and (address_of(a), a.itemsize) == (address_of(b), b.itemsize)
         and all(s == t or n == 1 for s, t, n in zip(a.strides, b.strides, a.shape, strict=True))
     )
 

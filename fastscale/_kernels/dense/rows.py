@@ -14,8 +14,12 @@ import numpy as np
 from fastscale._kernels import limits, threads
 from fastscale._kernels.dense.loops import move_rows_kernel
 from fastscale._kernels.dense.memory import aligned_empty
+from fastscale._kernels.sharing import share_rows
 from fastscale._model.dtypes import READABLE, exact_float, readable
 from fastscale._types import Array, Cells, DType, Index
+
+#: Fetching a value from a scattered row takes about as long as a light pass over so many.
+_MOVE_COST = 4
 
 _BITS: dict[int, DType] = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
@@ -67,7 +71,9 @@ def move_rows(cells: Array, rows: Array, taken: Array, *, is_put: bool) -> None:
     table, taken = (_bits(array).reshape(len(array), -1) for array in (cells, taken))
     axes = _contiguous_axis(table), _contiguous_axis(taken)
     contiguous = None if None in axes or axes == (0, 1) else axes
-    move_rows_kernel(taken.dtype, rows.dtype, is_put, contiguous)(table, rows, taken)
+    loop = move_rows_kernel(taken.dtype, rows.dtype, is_put, contiguous)
+    work = taken.size * _MOVE_COST
+    share_rows(loop, len(rows), work, lambda each: (table, each(rows), each(taken)))
 
 
 def take_rows(cells: Cells, rows: Array, columns: slice = slice(None)) -> Array:

@@ -29,13 +29,14 @@ from fastscale._expr.steps import (
     phases_of,
     program,
 )
-from fastscale._kernels import threads
+from fastscale._kernels import limits
 from fastscale._kernels.dense.loops import dense_kernel
+from fastscale._kernels.sharing import share_rows
 from fastscale._model.inputs import InMemory
 from fastscale._types import Array, Writable
 
-#: The fewest features in a thread's share of some rules. Fewer are done before a thread wakes.
-RULE_SHARE = 1 << 15
+#: Rules take about as long for one feature as a light pass does for so many values.
+_RULES_COST = 32
 
 
 def of_features(program: Program, inputs: Arguments, features: slice) -> Arguments:
@@ -48,14 +49,15 @@ def evaluate(rules: Program, values: Values, features: int) -> tuple[int, Array]
     """Run rules alone, and return their status and the rows that they keep."""
     loop, inputs = dense_kernel(rules, None, None, None), rules.arguments(values)
     kept = np.empty((len(rules.kept), features))
-    if features <= RULE_SHARE:
+    if features <= limits.WIDEST:  # They are done before a thread wakes.
         return loop(None, None, None, inputs, kept), kept
-    size = max(RULE_SHARE, features // (4 * threads.get_num_threads()))
 
-    def work(part: slice) -> int:
-        return loop(None, None, None, of_features(rules, inputs, part), kept[:, part])
+    def arguments(by_feature: Callable[..., object]) -> Arguments:
+        rows = len(rules.rows)
+        sliced = *map(by_feature, inputs[:rows]), *inputs[rows:]
+        return None, None, None, sliced, by_feature(kept, 1)
 
-    return threads.union_of(work, threads.slices(features, size)), kept
+    return share_rows(loop, features, features * _RULES_COST, arguments), kept
 
 
 def _run_phases(

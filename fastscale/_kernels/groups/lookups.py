@@ -2,11 +2,12 @@
 
 With few enough groups, the stats of them all stay in the cache. A pass then reads the rows in the
 order of memory, as one without groups does. Contiguous rows are taken whole, and otherwise a column
-at a time. Each thread sums into totals of its own, and those merge in order.
+at a time. Each part of the rows is summed into a slot of its own, and the slots merge in order.
 """
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -15,18 +16,31 @@ from fastscale._expr.steps import Arguments, Program, Reduction, Values, needs_o
 from fastscale._kernels import limits, threads
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.dense.computed import Stage
+from fastscale._kernels.dense.grids import merge_slots
 from fastscale._kernels.dense.layout import Block
 from fastscale._kernels.dense.rows import float_rows
 from fastscale._kernels.dense.schedules import evaluate
 from fastscale._kernels.groups.codes import Coded
 from fastscale._kernels.groups.loops import by_code_kernel
+from fastscale._kernels.sharing import (
+    Sliced,
+    block_size,
+    even_parts,
+    ranges,
+    share,
+    table,
+    threads_for,
+)
 from fastscale._kernels.sparse.loops import sparse_pass_kernel
-from fastscale._model.dtypes import READABLE, readable, writable_dtype
+from fastscale._model.dtypes import FLOAT64, READABLE, readable, writable_dtype
 from fastscale._types import Array, Writable
 
-#: The rows of a group in one part, on average: so many that merging its totals is little work, and
-#: so few that their plain sum is accurate.
-_SUMMED_ROWS = 32, 8192
+#: The most rows of a group in one part, on average, so that their plain sum is accurate.
+_MOST_SUMMED = 8192
+#: A part is at least so many times as large as its slot, unless that would leave only one.
+_PART_TO_SLOT = 12
+#: Looking up a value's group takes about as long as a light pass over so many.
+_LOOKUP_COST = 2
 #: The rows of a group that a probe looks at, on average. Each third then nearly always has one.
 _PROBED_ROWS = 24
 #: The most lanes that a light reduction has, which is on float32.
@@ -56,10 +70,19 @@ class _LookupPass:
             self._inputs[columns] = *rows, *self._arguments[count:]
         return self._inputs[columns]
 
-    def add(self, x: Array, where: _Part, totals: Array) -> None:
+    def sum(self, x: Array, where: _Part, slot: Array) -> None:
         x, inputs = float_rows(x), self._inputs_of(range(self._shape[1])[where.columns])
         loop = by_code_kernel(self._program, x.shape[1] == 1, x.dtype, None)
-        loop(x, self._codes[where.rows], inputs, totals)
+        loop(x, self._codes[where.rows], inputs, slot)
+
+    def by_strip(self, width: int, strips: Array) -> Arguments:
+        """Return the inputs for blocks that each lie in one strip: all columns, or one of them."""
+        if width == self._shape[1]:
+            return self._arguments
+        count, groups = len(self._program.rows), self._shape[0]
+        slices = table((strips * groups, (strips + 1) * groups))
+        rows = (row.reshape(self._shape).T.ravel() for row in self._arguments[:count])
+        return *[Sliced(row, slices) for row in rows], *self._arguments[count:]
 
     def apply(self, x: Array, where: tuple[Any, ...], out: Array) -> int:
         """The rows or the columns of `out` are contiguous."""
@@ -117,33 +140,90 @@ class Lookups:
             third[last >= 0] = readable(self._whole.values[last[last >= 0], :])
         return picks
 
+    def _in_place(self) -> tuple[Array, Array] | None:
+        """Return the first strip of columns and the bytes to each, if kernels read them so."""
+        whole = self._whole
+        if (x := whole.in_place()) is None or x.dtype.kind != "f":
+            return None
+        if whole.layout.in_columns:
+            return x[0], np.zeros(1, np.int64)
+        offsets = getattr(whole.values, "offsets", None)
+        return x[0].T, np.arange(len(x)) * x.strides[0] if offsets is None else offsets
+
+    def _summed_rows(self, slot: int) -> int:
+        """Return the rows of a part, given the numbers in its slot. The input alone decides."""
+        length, row_bytes = self._whole.length, self._width * self._whole.values.dtype.itemsize
+        fewest = max(_PART_TO_SLOT * slot * FLOAT64.itemsize // row_bytes, self._usual_rows)
+        parts = max(even_parts(length, fewest), 2)
+        return min(math.ceil(length / parts), _MOST_SUMMED * self._groups)
+
     def totals(self, program: Program, values: Values) -> Array:
         """Return a reduction's totals, shaped (totals, groups, features)."""
-        terms, cells = cast(Reduction, program.passes[0]), self._whole.values
+        terms, groups, width = cast(Reduction, program.passes[0]), self._groups, self._width
         one_pass = _LookupPass(program, values, self._coded, self._whole.n_features)
-        padded = _padded(self._width)
-        totals = terms.empty_totals(self._groups * self._whole.n_features)
-        totals = totals.reshape(len(totals), self._groups, -1)
+        ufuncs, strips = terms.totals.values(), self._whole.n_features // width
+        slot = groups, len(ufuncs), _padded(width)
+        totals, rows = np.empty((strips, *slot)), self._summed_rows(math.prod(slot))
+        totals[:] = np.array(terms.identities)[:, None]
 
-        def work(part: _Part) -> Array:
-            stats = np.empty((self._groups, len(totals), padded))
-            stats[:] = np.array(terms.identities)[:, None]
-            one_pass.add(cells[part.rows, part.columns], part, stats)
-            return stats.transpose(1, 0, 2)[..., : self._width]
+        def sum_part(part: _Part) -> Array:
+            one_pass.sum(self._whole.values[part.rows, part.columns], part, found := np.empty(slot))
+            return found
 
-        fewest, most = (rows * self._groups for rows in _SUMMED_ROWS)
-        parts = self._parts(min(max(self._usual_rows, fewest), most))
-        threads.run(work, parts, lambda part, more: terms.merge(totals[..., part.columns], more))
-        return totals
+        def merge(part: _Part, found: Array) -> None:
+            merge_slots(ufuncs, found[None], totals[part.columns.start])
+
+        if (view := self._in_place()) is None:
+            threads.run(sum_part, self._parts(rows), merge)
+        else:
+            (x, offsets), (starts, stops) = view, ranges(self._whole.length, rows)
+            part, strip = np.indices((len(starts), strips)).reshape(2, -1)
+            slots = np.empty((len(part) * groups, *slot[1:]))
+            of_rows = starts[part], stops[part]
+            arguments = (
+                Sliced(x, table(of_rows, None, offsets=offsets[strip])),
+                Sliced(self._coded.codes, table(of_rows)),
+                one_pass.by_strip(width, strip),
+                Sliced(slots, table(ranges(len(slots), groups), None, None)),
+            )
+            loop = by_code_kernel(program, width == 1, x.dtype, None)
+            share(loop, arguments, len(part), self._threads())
+            flat = totals.reshape(-1, *slot[1:])
+            merge_slots(ufuncs, slots.reshape(len(starts), *flat.shape), flat)
+        return totals[..., :width].transpose(2, 1, 0, 3).reshape(len(ufuncs), groups, -1)
+
+    def _threads(self) -> int:
+        return threads_for(self._whole.size * _LOOKUP_COST)
 
     def apply(self, program: Program, values: Values, out: Array) -> int:
+        """`out` lies as the input does."""
         one_pass = _LookupPass(program, values, self._coded, self._whole.n_features)
 
-        def work(part: _Part) -> int:
-            where = part.rows, part.columns
-            return one_pass.apply(self._whole.values[where], where, out[where])
+        def apply_part(part: _Part) -> int:
+            return one_pass.apply(
+                self._whole.values[part.rows, part.columns], part, out[part.rows, part.columns]
+            )
 
-        return threads.union_of(work, self._parts(self._usual_rows))
+        if (view := self._in_place()) is None:
+            return threads.union_of(apply_part, self._parts(self._usual_rows))
+        (x, offsets), codes, helpers = view, self._coded.codes, self._threads()
+        size = block_size(self._whole.size, helpers)
+        starts, stops = ranges(len(x), size // self._width + 1)
+        strip, part = np.indices((len(offsets), len(starts))).reshape(2, -1)
+        inputs = one_pass.by_strip(self._width, strip)
+
+        arguments: tuple[object, ...]
+        if self._width > 1:
+            rows = table((starts, stops), None)
+            loop = by_code_kernel(program, False, x.dtype, out.dtype)
+            arguments = Sliced(x, rows), Sliced(codes, rows), inputs, Sliced(out, rows)
+        else:  # To the kernel of sparse matrices, each part of a column is one segment.
+            pointers = Sliced(np.append(starts, len(x)), table((part, part + 2)))
+            column = Sliced(x[:, 0], table(None, offsets=offsets[strip]))
+            into = Sliced(out[:, 0], table(None, offsets=strip * out.strides[1]))
+            loop = sparse_pass_kernel(program, True, x.dtype, codes.dtype, out.dtype)
+            arguments = (column, codes, pointers), inputs, into, None
+        return share(loop, arguments, len(part), helpers)
 
 
 class StageInGroups(Stage):

@@ -76,7 +76,7 @@ class Segments(ABC):
         """Return the columns of each part, and its first segment and the stop."""
         rows, columns = self._whole.length, self._whole.n_features
         # A part may have to be copied, and so is little of the input.
-        size = min(max(self._whole.size // 32, limits.LEAST_COPY), limits.LEAST_LIGHT_BLOCK)
+        size = min(max(self._whole.size // 32, limits.LEAST_COPY), limits.LARGEST_BLOCK // 2)
         width = min(self._widest(size), columns)
         ends = self._bounds.searchsorted([*range(0, rows, size // width), rows])
         pairs = itertools.pairwise(np.unique(ends).tolist())

@@ -16,8 +16,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastscale._compile.loading import Kernel
 from fastscale._kernels import limits, threads
 from fastscale._kernels.dense.array import Dense
+from fastscale._kernels.dense.grids import Shared
 from fastscale._kernels.dense.layout import Block
 from fastscale._kernels.order.loops import (
     FILTER_BYTES,
@@ -27,6 +29,7 @@ from fastscale._kernels.order.loops import (
 )
 from fastscale._kernels.order.ranks import Probabilities, pick
 from fastscale._kernels.order.runs import runs_of, sort_rows
+from fastscale._kernels.sharing import Sliced, block_size, threads_for
 from fastscale._model.dtypes import exact_float
 from fastscale._types import Array, DType
 
@@ -82,11 +85,15 @@ class Filtered(NamedTuple):
         bounds = np.array([0 * used, used * (wanted.max(axis=1) >= 0)]).T
 
         def settle(part: slice) -> None:
-            floats = rows[part].astype(exact_float(rows.dtype), copy=False)
+            floats = rows[part].astype(exact_float(rows.dtype))
             rows[part] = sort_rows(floats, bounds[part], wanted[part])
 
-        step = max(SORT_TASK // max(rows.shape[1], 1), 1)
-        threads.run(settle, threads.slices(len(rows), step))
+        if rows.dtype.kind == "f":
+            sort_rows(rows, bounds, wanted)
+        else:  # Small integers become floats a few rows at a time.
+            step = max(SORT_TASK // max(rows.shape[1], 1), 1)
+            threads.run(settle, threads.slices(len(rows), step))
+
         for w in range(self.edges.shape[1]):
             (low, high), (below, to_low, to_high) = self.edges[:, w].T, self.counts[:, w].T
             place = ranks - to_low
@@ -119,27 +126,53 @@ def filter_values(
     # The tiles of all threads together are to be little of the input.
     tile_values = min(_TILE_BYTES, data.size * data.values.dtype.itemsize // 128) // dtype.itemsize
 
-    def work(block: Block) -> tuple[Array, Array]:
-        part, (_, rows, width) = block.features, block.shape
-        counted = np.zeros(census[part].shape, np.int64), np.zeros(counts[part].shape, np.int64)
-        scratch = np.empty(FILTER_BYTES // dtype.itemsize + FILTER_SPARE, dtype)
-        shared = edges[part], *counted, inside[part], kept[part], scratch
-        if in_columns:
-            x, across = data.read(block), min(width, _TILE_WIDTH)
-            down = limits.round_up(min(rows, max(tile_values // across, 1)), _TILE_ROWS)
-            tile = np.empty((1, across, down + FILTER_SPARE), dtype)
-            filter_columns_kernel(x.dtype, dtype, narrow, with_ties)(x, tile, *shared)
-        else:
-            filter_runs_kernel(dtype, narrow, with_ties)(runs_of(data, block), *shared)
-        return counted
+    def room_for(rows: int, width: int, features: int) -> tuple[tuple[Array, ...], ...]:
+        """Return what a thread works in: any tile, its own counts, and a scratch array."""
+        across = min(width, _TILE_WIDTH)
+        down = limits.round_up(min(rows, max(tile_values // across, 1)), _TILE_ROWS)
+        tile = (np.empty((1, across, down + FILTER_SPARE), dtype),) if in_columns else ()
+        counted = np.zeros((features, 2), np.int64), np.zeros((features, count, 3), np.int64)
+        return tile, counted, (np.empty(FILTER_BYTES // dtype.itemsize + FILTER_SPARE, dtype),)
 
-    def collect(block: Block, counted: tuple[Array, Array]) -> None:
+    def kernel_for(x: Array) -> Kernel:
+        if in_columns:
+            return filter_columns_kernel(x.dtype, dtype, narrow, with_ties)
+        return filter_runs_kernel(dtype, narrow, with_ties)
+
+    def collect(block: Block, counted: tuple[Array, ...]) -> None:
         census[block.features] += counted[0]
         counts[block.features] += counted[1]
 
-    runs_are_copies = data.values.dtype != dtype or data.layout.shape[1] > 1
-    blocks = data.blocks(copied=runs_are_copies and not in_columns, widest=4 * _TILE_WIDTH)
-    data.each(work, blocks, collect)
+    def filter_block(block: Block) -> tuple[Array, ...]:
+        x, part = data.read(block) if in_columns else runs_of(data, block), block.features
+        tile, counted, scratch = room_for(*block.shape[1:], part.stop - part.start)
+        kernel_for(x)(x, *tile, edges[part], *counted, inside[part], kept[part], *scratch)
+        return counted
+
+    def filter_in_place(x: Array, shared: Shared) -> None:
+        values, of_threads, (_, rows, width) = shared.sliced(x), [], shared.grid.steps
+        if not in_columns:  # That kernel takes no axis of rows.
+            values = Sliced(x[:, 0], np.delete(values.slices, [3, 4], axis=1))
+
+        def arguments() -> tuple[object, ...]:
+            tile, counted, scratch = room_for(rows, width, features)
+            of_threads.append(counted)
+            arrays = edges, *counted, inside, kept
+            return values, *tile, *[Sliced(a, shared.grid.features) for a in arrays], *scratch
+
+        shared.run(kernel_for(x), arguments)
+        for total, parts in zip((census, counts), zip(*of_threads, strict=True), strict=True):
+            np.sum(parts, axis=0, out=total)
+
+    is_copied = not in_columns and (data.values.dtype != dtype or data.layout.shape[1] > 1)
+    if is_copied or (x := data.in_place()) is None:
+        blocks = data.blocks(copied=is_copied, widest=4 * _TILE_WIDTH, least=limits.LARGEST_COPY)
+        data.each(filter_block, blocks, collect)
+    else:
+        helpers = threads_for(data.size * (1 + count))
+        size = block_size(data.size, helpers)
+        with data.shared(helpers, size, widest=4 * _TILE_WIDTH) as shared:
+            filter_in_place(x, shared)
     data.refuse_infinite(census[:, 1] > 0)
     if keep_all and inside.max() > room:
         return filter_values(data, edges, int(inside.max()), with_ties=with_ties)

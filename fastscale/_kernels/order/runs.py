@@ -7,6 +7,8 @@ runs down the rows, with a feature in each lane.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fastscale._expr.statistics import COPY
@@ -26,9 +28,12 @@ from fastscale._kernels.order.loops import (
     sort_runs_kernel,
     sort_with_positions_kernel,
 )
+from fastscale._kernels.sharing import share_rows
 from fastscale._model.dtypes import FLOAT16, exact_float
 from fastscale._types import Array, DType, Writable
 
+#: Sorting a value takes about as long as a light pass over so many.
+SORT_COST = 8
 #: The longest columns and runs, and the fewest features, that are quicker to sort side by side.
 NETWORK_COLUMN, NETWORK_RUN, NETWORK_FEATURES = 100, 24, 256
 
@@ -41,14 +46,19 @@ def sort_rows(x: Array, bounds: Array | None = None, ranks: Array | None = None)
     """
     bounds = np.broadcast_to([0, x.shape[1]], (len(x), 2)) if bounds is None else bounds
     ranks = np.empty((len(bounds), 0), np.int64) if ranks is None else ranks
-    sort_runs_kernel(x.dtype)(x, bounds, ranks)
+
+    def arguments(each: Callable[..., object]) -> tuple[object, ...]:
+        return x if len(x) == 1 else each(x), each(bounds), each(ranks)
+
+    share_rows(sort_runs_kernel(x.dtype), len(bounds), x.size * SORT_COST, arguments)
     return x
 
 
 def sort_noting_positions(x: Array) -> Array:
     """Sort each row, and return where its values came from, as integers of their width."""
     positions = np.empty(x.shape, f"i{x.itemsize}")
-    sort_with_positions_kernel(x.dtype)(x, positions)
+    loop = sort_with_positions_kernel(x.dtype)
+    share_rows(loop, len(x), 2 * x.size * SORT_COST, lambda each: (each(x), each(positions)))
     return positions
 
 
@@ -101,14 +111,18 @@ def store_runs(data: Dense, block: Block, runs: Array, out: Writable) -> None:
 
 def sample_of(data: Dense, positions: Array) -> Dense:
     """Return some sorted positions of each feature, as floats shaped (features, values)."""
-    taken = np.empty((data.n_features, len(positions)), exact_float(data.values.dtype))
+    dtype, in_columns = exact_float(data.values.dtype), data.layout.in_columns
+    x = data.view_of(data.values, data.layout.whole)
+    if x is not None and x.shape[0 if in_columns else 1] == 1:  # One kernel takes it from a table.
+        return Dense(take(x, positions, dtype, in_columns=in_columns), 1).as_piece_of(data.options)
+    taken = np.empty((data.n_features, len(positions)), dtype)
 
     def work(block: Block) -> None:
         first, last = np.searchsorted(positions, (block.positions.start, block.positions.stop))
         if first < last:
             within = positions[first:last] - block.positions.start
             taken[block.features, first:last] = take(
-                data.read(block), within, taken.dtype, in_columns=data.layout.in_columns
+                data.read(block), within, dtype, in_columns=in_columns
             )
 
     def work_on_column(feature: int) -> None:
@@ -117,7 +131,7 @@ def sample_of(data: Dense, positions: Array) -> Dense:
     if isinstance(data.values, SeparateColumns) and data.axis == (0,):  # It converts no other rows.
         threads.run(work_on_column, range(data.n_features))
     else:
-        data.each(work, data.blocks())
+        data.each(work, data.blocks(least=limits.LARGEST_BLOCK))
     return Dense(taken, 1).as_piece_of(data.options)
 
 

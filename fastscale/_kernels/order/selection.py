@@ -20,7 +20,6 @@ from fastscale._kernels import limits
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.dense.layout import Block
 from fastscale._kernels.order.brackets import (
-    SORT_TASK,
     Filtered,
     brackets,
     edges_of,
@@ -31,12 +30,14 @@ from fastscale._kernels.order.brackets import (
 from fastscale._kernels.order.loops import read_off_kernel
 from fastscale._kernels.order.ranks import Probabilities, has_infinity, observed, pick
 from fastscale._kernels.order.runs import (
+    SORT_COST,
     has_network,
     runs_of,
     sample_of,
     sort_rows,
     sorted_side_by_side,
 )
+from fastscale._kernels.sharing import share_rows
 from fastscale._types import Array
 
 #: Features no longer than this are quicker to copy, and select from, than to filter.
@@ -52,6 +53,8 @@ _RISK = 1e-6
 #: The share of the input that a pass may hold, which leaves room for the rest within a quarter;
 #: and the values that it may hold anyway.
 _KEPT_SHARE, _KEPT_ANYWAY = 0.19, 1 << 17
+#: It may hold so many if that makes it the only pass.
+_KEPT_IN_ONE_PASS = 1 << 20
 
 
 def exact_quantiles(data: Dense, q: Probabilities) -> Array:
@@ -75,9 +78,7 @@ def sample_size(data: Dense, q: Probabilities) -> int:
 
 def sorted_sample(data: Dense, positions: Array) -> Dense:
     sample = sample_of(data, positions)
-    sample.each(
-        lambda block: sort_rows(sample.values[block.where]), sample.feature_blocks(SORT_TASK)
-    )
+    sort_rows(sample.values)
     return sample
 
 
@@ -120,10 +121,8 @@ def quantiles_in_place(sample: Dense, q: Probabilities) -> Array:
     """Return the quantiles of what `sample_of` gave, which is reordered."""
     quantiles = np.empty((len(q.numerators), sample.n_features))
     loop = read_off_kernel(sample.dtype, False)
-    blocks = sample.feature_blocks(limits.LEAST_BLOCK)
-    sample.each(
-        lambda block: loop(sample.values[block.where], *q, quantiles[:, block.features]), blocks
-    )
+    runs, work = sample.values, sample.size * SORT_COST
+    share_rows(loop, len(runs), work, lambda each: (each(runs), *q, each(quantiles, 1)))
     return quantiles
 
 
@@ -146,6 +145,8 @@ def _passes_from_sample(data: Dense, q: Probabilities, size: int) -> Iterator[Fi
         # Five standard errors of room make a second pass very rare.
         room = int((most + 5 * np.sqrt(most) + 10) * data.length / size)
         together = max(int(budget // (room * data.n_features)), 1)
+        if room * data.n_features * edges.shape[1] <= _KEPT_IN_ONE_PASS:
+            together = edges.shape[1]
         for first in range(0, edges.shape[1], together):
             yield filter_values(data, edges[:, first : first + together], room, with_ties=with_ties)
 

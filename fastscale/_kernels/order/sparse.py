@@ -12,7 +12,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastscale._kernels import limits, threads
 from fastscale._kernels.order.runs import sort_rows
 from fastscale._kernels.sparse.matrix import Sparse
 from fastscale._model.dtypes import exact_float
@@ -29,8 +28,7 @@ def sparse_order(data: Sparse) -> tuple[Array, Callable[[Array], Array]]:
             values, unstored = np.abs(values - data.center.repeat(stored)), np.abs(data.center)
     values = np.concatenate([values, [0]], dtype=exact_float(values.dtype))
     bounds = np.array([pointers[:-1], pointers[1:]]).T
-    parts = threads.slices(len(bounds), max(len(bounds) * limits.LEAST_BLOCK // len(values), 1))
-    threads.run(lambda part: sort_rows(values[None], bounds[part]), parts)
+    sort_rows(values[None], bounds)
 
     def count_where(flags: Array) -> Array:
         return np.diff(np.searchsorted(np.flatnonzero(flags), pointers))

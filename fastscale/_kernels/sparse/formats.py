@@ -14,6 +14,8 @@ import itertools
 import numpy as np
 
 from fastscale._kernels import limits, threads
+from fastscale._kernels.sharing import block_length
+from fastscale._kernels.sparse.blocks import segment_cuts
 from fastscale._kernels.sparse.loops import (
     change_format_kernel,
     count_stored_kernel,
@@ -26,13 +28,8 @@ from fastscale._types import Array
 BAND, IN_BAND = 2048, 32
 
 
-def segment_ranges(pointers: Array, size: int) -> list[slice]:
-    """Cut the segments into ranges of about `size` stored values."""
-    segments, count = len(pointers) - 1, pointers[-1]
-    if count <= size:
-        return [slice(0, segments)]
-    cuts = np.searchsorted(pointers, np.arange(size, count, size)).tolist()
-    return [slice(*ends) for ends in itertools.pairwise(sorted({0, *cuts, segments}))]
+def _segment_ranges(pointers: Array, size: int) -> list[slice]:
+    return [slice(*ends) for ends in itertools.pairwise(segment_cuts(pointers, size).tolist())]
 
 
 class FormatChange:
@@ -42,7 +39,7 @@ class FormatChange:
         self._indices, self._pointers = indices, pointers
         # A range has many values for each index, or its counts would outweigh it.
         size = max(len(indices) // (4 * threads.get_num_threads()), 16 * width, limits.LEAST_BLOCK)
-        self._ranges = segment_ranges(pointers, size)
+        self._ranges = _segment_ranges(pointers, size)
         #: How often each range of segments holds each index.
         self.counts = np.zeros((len(self._ranges), width), np.int64)
         loop = count_stored_kernel(indices.dtype)
@@ -91,7 +88,6 @@ class FormatChange:
             pointers = self._pointers[some.start : some.stop + 1]
             return loop(self._indices, pointers, edges, bounds[:, some])
 
-        is_unsorted = threads.union_of(
-            cut, segment_ranges(self._pointers, limits.LEAST_LIGHT_BLOCK)
-        )
+        size = max(block_length(len(self._indices), threads.get_num_threads()), limits.LARGEST_COPY)
+        is_unsorted = threads.union_of(cut, _segment_ranges(self._pointers, size))
         return None if is_unsorted else bounds

@@ -21,11 +21,14 @@ from typing import Self, cast
 import numpy as np
 
 from fastscale._expr.steps import NO_VALUES, Arguments, Program, Reduction, Values, program
-from fastscale._kernels import limits, threads
+from fastscale._kernels import limits
 from fastscale._kernels.dense.array import Dense
+from fastscale._kernels.dense.grids import merge_slots
 from fastscale._kernels.dense.memory import aligned_empty
-from fastscale._kernels.dense.schedules import in_passes, of_features
-from fastscale._kernels.sparse.formats import FormatChange, segment_ranges
+from fastscale._kernels.dense.schedules import in_passes
+from fastscale._kernels.sharing import Sliced, even_parts, ranges, share_rows, table
+from fastscale._kernels.sparse.blocks import SegmentBlocks
+from fastscale._kernels.sparse.formats import FormatChange
 from fastscale._kernels.sparse.loops import indexed_widths, scatter_kernel, sparse_pass_kernel
 from fastscale._model.dtypes import FLOAT32, FLOAT64
 from fastscale._model.inputs import InMemory
@@ -34,6 +37,8 @@ from fastscale._types import Array, Writable
 
 #: The stored values of a block for each indexed feature. Merging its totals is then little work.
 _VALUES_FOR_TOTALS = 128
+#: The most blocks that have totals of their own.
+_SLOTS = 1024
 
 
 class Sparse(InMemory):
@@ -117,22 +122,21 @@ class Sparse(InMemory):
         status, _ = self.run(program, values, stored)
         with np.errstate(over="ignore"):
             stored, of_zero = (each.astype(out.dtype, copy=False) for each in (stored, of_zero))
-        # Each thread writes the zeros' results to a band of the axis that is slowest in memory.
-        slowest = int(abs(out.strides[1]) > abs(out.strides[0]))
-        lines = np.moveaxis(out, slowest, 0)
-        filling = np.moveaxis(np.broadcast_to(of_zero, out.shape), slowest, 0)
-        bands = threads.slices(len(lines), limits.LARGEST_BLOCK // lines.shape[1] + 1)
-        threads.run(lambda band: np.copyto(lines[band], filling[band]), bands)
-
         bits = np.dtype(f"u{out.itemsize}")
-        by_segment = out.view(bits) if self._indexed == (self.axis == (0,)) else out.view(bits).T
-        loop = scatter_kernel(bits, self._indices.dtype)
-
-        def scatter(segments: slice) -> None:
-            pointers = self._pointers[segments.start : segments.stop + 1]
-            loop(stored.view(bits), self._indices, pointers, by_segment[segments])
-
-        threads.run(scatter, segment_ranges(self._pointers, limits.LEAST_BLOCK))
+        target, filling = out.view(bits), np.broadcast_to(of_zero.view(bits), out.shape)
+        if self._indexed != (self.axis == (0,)):  # Its segments are the columns.
+            target, filling = target.T, filling.T
+        loop, matrix = scatter_kernel(bits, self._indices.dtype), (stored.view(bits), self._indices)
+        if abs(target.strides[1]) > abs(target.strides[0]):
+            # Filling a segment's row would go against the order of memory, so all are filled first.
+            no_values = np.zeros(target.shape[1] + 1, np.int64)
+            lines = target.T, filling.T
+            share_rows(
+                loop, len(target.T), out.size, lambda each: (*matrix, no_values, *map(each, lines))
+            )
+            filling = filling[:, :0]
+        blocks = SegmentBlocks(self._pointers, more_work=filling.size)
+        blocks.run(loop, *matrix, blocks.pointers(), blocks.sliced(target), blocks.sliced(filling))
         return status
 
     def unstored(self) -> Array:
@@ -166,44 +170,34 @@ class Sparse(InMemory):
         is_weighted = weights is not None and program.is_weighted
         weights = np.ascontiguousarray(weights) if is_weighted else None
         if not self._indexed:
-            totals = np.empty((len(terms.totals), self.n_features))
-
-            def reduce_segments(segments: slice) -> None:
-                matrix = values, self._indices, self._pointers[segments.start : segments.stop + 1]
-                loop(matrix, of_features(program, inputs, segments), totals[:, segments], weights)
-
-            threads.run(reduce_segments, segment_ranges(self._pointers, limits.LEAST_BLOCK))
+            totals, blocks = (
+                np.empty((len(terms.totals), self.n_features)),
+                SegmentBlocks(self._pointers),
+            )
+            matrix = values, self._indices, blocks.pointers()
+            blocks.run(
+                loop, matrix, blocks.inputs(program, inputs), blocks.sliced(totals, 1), weights
+            )
             return np.diff(self._pointers), totals
-        summed, inputs = _IndexedTotals(terms, self.n_features), self._shortened(program, inputs)
 
-        def reduce_indexed(segments: slice) -> Array:
-            pointers = self._pointers[segments.start : segments.stop + 1]
-            of_segments, partial = None if weights is None else weights[segments], summed.empty()
-            # Without a weight for each, the segments are as one to the kernel.
-            ends = pointers[[0, -1]] if weights is None else pointers
-            loop((values, self._indices, ends), inputs, partial, of_segments)
-            return partial
-
-        size = max(limits.LEAST_BLOCK, _VALUES_FOR_TOTALS * self.n_features)
-        ranges = segment_ranges(self._pointers, size)
-        threads.run(reduce_indexed, ranges, lambda _, more: summed.add(more))
+        count = int(self._pointers[-1])
+        slots = even_parts(count, max(limits.FINE_BLOCK, _VALUES_FOR_TOTALS * self.n_features))
+        blocks = SegmentBlocks(self._pointers, math.ceil(count / min(slots, _SLOTS)))
+        summed = _IndexedTotals(terms, self.n_features, blocks.count)
+        # Without a weight for each, the segments need not be told apart.
+        matrix = values, self._indices, blocks.pointers(are_joined=weights is None)
+        of_segments = None if weights is None else blocks.sliced(weights)
+        blocks.run(loop, matrix, self._shortened(program, inputs), summed.slots(), of_segments)
         return summed.counts_and_totals()
 
     def _apply(self, program: Program, inputs: Arguments, out: Array) -> int:
         loop = sparse_pass_kernel(
             program, self._indexed, self.values.dtype, self._indices.dtype, out.dtype
         )
-        inputs = self._shortened(program, inputs) if self._indexed else inputs
-
-        def work(segments: slice) -> int:
-            if self._indexed:
-                pointers, arguments = self._pointers[[segments.start, segments.stop]], inputs
-            else:
-                pointers = self._pointers[segments.start : segments.stop + 1]
-                arguments = of_features(program, inputs, segments)
-            return loop((self.values, self._indices, pointers), arguments, out, None)
-
-        return threads.union_of(work, segment_ranges(self._pointers, limits.LEAST_BLOCK))
+        blocks = SegmentBlocks(self._pointers)
+        inputs = (self._shortened if self._indexed else blocks.inputs)(program, inputs)
+        matrix = self.values, self._indices, blocks.pointers(are_joined=self._indexed)
+        return blocks.run(loop, matrix, inputs, out, None)
 
     def _shortened(self, program: Program, inputs: Arguments) -> Arguments:
         """Cut each row that is the same for all features to one value, which needs no lookup."""
@@ -224,29 +218,26 @@ class _IndexedTotals:
     | stored count, sums ... | minima, negated maxima ... |
     """
 
-    def __init__(self, terms: Reduction, features: int) -> None:
+    def __init__(self, terms: Reduction, features: int, blocks: int) -> None:
         self._ufuncs, self._features = list(terms.totals.values()), features
-        self._sums, self._ends = indexed_widths(self._ufuncs)
-        self._totals: Array | None = None
+        self._sums, ends = indexed_widths(self._ufuncs)
+        self._slots = aligned_empty((blocks * features, self._sums + ends), (2, 1), FLOAT64)
 
-    def empty(self) -> Array:
-        totals = aligned_empty((self._features, self._sums + self._ends), (2, 1), FLOAT64)
-        totals[:] = np.repeat([0, np.inf], [self._sums, self._ends])
-        return totals
-
-    @np.errstate(over="ignore", invalid="ignore")
-    def add(self, more: Array) -> None:
-        if self._totals is None:
-            self._totals = more
-            return
-        for ufunc, part in (np.add, np.s_[: self._sums]), (np.fmin, np.s_[self._sums :]):
-            ufunc(self._totals.T[part], more.T[part], out=self._totals.T[part], order="C")
+    def slots(self) -> Sliced | Array:
+        """Return where each block writes its totals."""
+        if len(self._slots) == self._features:
+            return self._slots
+        return Sliced(self._slots, table(ranges(len(self._slots), self._features), None))
 
     def counts_and_totals(self) -> tuple[Array, Array]:
-        rows = cast(Array, self._totals).T
+        ufuncs = [np.add, np.fmin][: self._slots.shape[1] // self._sums]
+        slots = self._slots.reshape(-1, self._features, len(ufuncs), self._sums)
+        if len(slots) > 1:
+            merge_slots(ufuncs, slots[1:], slots[0])
+        rows = self._slots[: self._features].T
         sums, ends = iter(rows[1:]), iter(rows[self._sums :])
         totals = (
             next(sums) if ufunc is np.add else next(ends) if ufunc is np.fmin else -next(ends)
             for ufunc in self._ufuncs
         )
-        return rows[0], np.array(list(totals))
+        return rows[0].copy(), np.array(list(totals))

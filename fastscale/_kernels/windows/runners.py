@@ -1,7 +1,7 @@
 """Running a rolling method on some rows of some series: by a tally, or by their order.
 
 Both runners take values and results shaped (rows, series), and the bounds of each row's window.
-They call one kernel, and know nothing of threads. `schedule.py` and a `Stream` both use them.
+They call one kernel. `schedule.py` and a `Stream` both use them.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from fastscale._expr.steps import REFUSED, Program, Values
 from fastscale._kernels.dense.folding import transposed
 from fastscale._kernels.dense.memory import aligned_empty
 from fastscale._kernels.order.runs import as_runs
+from fastscale._kernels.sharing import Sliced, share, threads_for
 from fastscale._kernels.windows.loops import (
     FEWEST_SORTED,
     SCRATCH_ROWS,
@@ -30,6 +31,9 @@ from fastscale._kernels.windows.loops import (
 from fastscale._kernels.windows.window import SECTION, Bounds, Window
 from fastscale._model.dtypes import FLOAT32, FLOAT64
 from fastscale._types import Array
+
+#: A value's window takes about as long as a light pass over so many.
+_ROLLING_COST = 16
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,22 @@ class Tallied:
         states = self._room_for_suffixes(bounds) if carried is None else carried
         return loop(x, decay, bounds[:4], constants, states, outs)
 
+    def run_alike(
+        self, x: Sliced, bounds: Bounds, decay: Array, carried: Sliced | None, outs: list[Sliced]
+    ) -> int:
+        """Do the same on all threads, for blocks with equal windows in arrays that `lie_alike`."""
+        first = outs[0].array
+        form = SlideForm(not _is_contiguous(first, 1), carried is not None, len(outs))
+        loop = slide_kernel(self.tally, self.steps, x.array.dtype, first.dtype, form)
+        constants = self.window.fewest, *(self.values[name] for name in self.steps.constants)
+
+        def arguments() -> tuple[object, ...]:
+            states = self._room_for_suffixes(bounds) if carried is None else carried
+            return x, decay, bounds[:4], constants, states, tuple(outs)
+
+        helpers = threads_for(len(x.slices) * len(decay) * SERIES_TILE * _ROLLING_COST)
+        return share(loop, arguments, len(x.slices), helpers)
+
     def _room_for_suffixes(self, bounds: Bounds) -> Array:
         checkpoints = bounds.longest // SUFFIXES + 1
         shape = SUFFIXES + checkpoints, len(self.tally.empty), SERIES_TILE
@@ -76,6 +96,13 @@ class Tallied:
 
 def _is_contiguous(table: Array, axis: int) -> bool:
     return table.shape[axis] == 1 or table.strides[axis] == table.itemsize
+
+
+def lie_alike(x: object, outs: list[Array]) -> bool:
+    """Tell whether the kernel of tallies reads an input, and writes its results, where they lie."""
+    if type(x) is not np.ndarray or not all(map(can_write, [x, *outs])):
+        return False
+    return len({_is_contiguous(table, 1) for table in (x, *outs)}) == 1
 
 
 def can_write(table: Array) -> bool:

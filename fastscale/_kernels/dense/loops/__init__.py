@@ -10,6 +10,8 @@ from __future__ import annotations
 from fastscale._compile.loading import kernels_of
 
 dense_kernel = kernels_of(__name__, "program.dense")
+by_column_kernel = kernels_of(__name__, "program.by_column")
+merge_kernel = kernels_of(__name__, "merging.merge")
 move_rows_kernel = kernels_of(__name__, "rows.move_rows")
 transpose_kernel = kernels_of(__name__, "transposing.transpose")
 

@@ -16,7 +16,7 @@ the data comes from memory once. A pass over long features is this kernel too, f
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir
@@ -26,7 +26,7 @@ from fastscale._compile.arrays import Buffer, array_type
 from fastscale._compile.bridge import Loop, vector_loop
 from fastscale._compile.control import Variable, for_range
 from fastscale._compile.simd import DOUBLE, SINGLE, Vec, minimum
-from fastscale._expr.steps import Program
+from fastscale._expr.steps import Program, Reduction
 from fastscale._kernels.dense.loops import COLUMNS, LONGEST_TRANSPOSED, RUNS, TRANSPOSED
 from fastscale._kernels.dense.loops.stats import TileStats, input_types
 from fastscale._kernels.dense.loops.tiles import (
@@ -37,7 +37,7 @@ from fastscale._kernels.dense.loops.tiles import (
     run_steps,
     runs_in_tile,
 )
-from fastscale._kernels.dense.loops.transposing import transpose_into
+from fastscale._kernels.dense.loops.transposing import transpose_into, transpose_table
 from fastscale._types import DType
 
 #: The features in a tile of a single pass, which keeps so few stats that many fit the cache.
@@ -71,7 +71,7 @@ def _run_transposed(
             transpose_into(columns, runs, width, stats.count, PREFETCH_BYTES, is_padded=False)
 
 
-def _run(program: Program, form: str | None, arrays: Any, inputs: Any, kept: Buffer) -> Vec:
+def _run(program: Program, form: str | None, arrays: Any, inputs: Any, kept: Any) -> Vec:
     """The arrays are x, out and the weights. `a and ...` below passes on one that is None."""
     x, out, weights = arrays
     most = _SINGLE_PASS_TILE if len(program.passes) == 1 else TILE
@@ -97,6 +97,8 @@ def _run(program: Program, form: str | None, arrays: Any, inputs: Any, kept: Buf
                     _run_transposed(program, tile, into, stats, status)
                 else:
                     run_steps(program, RunTile(tile, into, of_values, stats), status)
+            if form == COLUMNS and len(program.steps) == 1 and program.reduces:
+                stats.unfold(cast(Reduction, program.steps[0]), kept.shape[1])
             stats.copy_out(program.kept, kept, first)
     return status.get()
 
@@ -112,7 +114,8 @@ def dense(
 
     `inputs` are `program.arguments`, and `kept` gets a row for each of `program.kept`. What a
     program has no use for is None: rules alone have no form, and read no x. If it `streams`, its
-    results bypass the cache.
+    results bypass the cache. A lone reduction may have fewer features in `kept` than x has columns.
+    Then x is folded, and its columns take turns among those features.
     """
 
     def loop(
@@ -129,3 +132,36 @@ def dense(
     arrays = (types.none if dtype is None else array_type(dtype, 3) for dtype in dtypes)
     kept = array_type(np.float64, 2) if program.kept or form is None else types.none
     return vector_loop(loop, *arrays, input_types(program), kept)
+
+
+def by_column(program: Program, source: DType, dtype: DType, target: DType) -> Loop:
+    """Build `loop(x, out, inputs, runs, results)`, for a formula with a table for each column.
+
+    It takes one column at a time, so that this column's table stays in the first-level cache. Some
+    columns are first turned into `runs` of `dtype`, and their `results` are turned back. Both are
+    room shaped (columns, 1, rows), and they may be one array.
+    """
+
+    def loop(x: Buffer, out: Buffer, inputs: Sequence[Any], runs: Buffer, results: Buffer) -> Vec:
+        (planes, rows, width), (across, one, down) = x.shape, runs.shape
+        status, count = Variable(one.like(0)), len(program.rows)
+        for plane in for_range(0, planes):
+            for top in for_range(0, rows, down):
+                for left in for_range(0, width, across):
+                    shape = minimum(rows - top, down), minimum(width - left, across)
+                    tile, into = (
+                        a.without(0, plane).starting_at(top, left, shape=shape) for a in (x, out)
+                    )
+                    turned = [
+                        a.starting_at(shape=(shape[1], one, shape[0])) for a in (runs, results)
+                    ]
+                    stats = [row.starting_at(plane * width + left) for row in inputs[:count]]
+
+                    transpose_table(tile, turned[0].without(1, one.like(0)))
+                    flags = _run(program, RUNS, (*turned, None), (*stats, *inputs[count:]), None)
+                    status.include(flags)
+                    transpose_table(turned[1].without(1, one.like(0)), into)
+        return status.get()
+
+    x, runs, out = (array_type(each, 3) for each in (source, dtype, target))
+    return vector_loop(loop, x, out, input_types(program), runs, out)

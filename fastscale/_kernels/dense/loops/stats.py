@@ -16,9 +16,9 @@ from numba.core import types
 
 from fastscale._compile.arrays import Buffer, Lanes, array_type
 from fastscale._compile.control import Variable, for_range, vectors, when
-from fastscale._compile.lowering import lower
+from fastscale._compile.lowering import combiners, lower
 from fastscale._compile.simd import DOUBLE, Vec, minimum, where
-from fastscale._expr.steps import Program, Rule
+from fastscale._expr.steps import Program, Reduction, Rule
 
 #: The features that a rule works on at a time.
 _LANES = 8
@@ -84,6 +84,15 @@ class TileStats:
             for name in dict.fromkeys(n for rule in rules for n in rule.gives if n in wanted):
                 self.row(name).store(at=Lanes(j, None, _LANES), value=values[name])
         return status.get()
+
+    def unfold(self, terms: Reduction, features: Vec) -> None:
+        """Join the totals of a folded row, in which some features stand several times over."""
+        for first in for_range(features, self.count, features):
+            for at in vectors(0, features, _LANES):
+                for name, join in zip(terms.gives, combiners(terms), strict=True):
+                    row = self.row(name)
+                    row.store(at=at, value=join(row.load(at=at), row.load(at=at.moved(first))))
+        self.count = minimum(self.count, features)
 
     def copy_out(self, names: Sequence[str], kept: Buffer, first: Vec) -> None:
         for k, name in enumerate(names):

@@ -59,19 +59,23 @@ def transpose_into(
             transpose_square(x, out, across, down, is_padded)
 
 
+def transpose_table(x: Buffer, out: Buffer) -> None:
+    """Set `out[j, r] = x[r, j]`, for tables that need not be in the cache."""
+    rows, width = x.shape
+    for top in for_range(0, rows, _STRIP):
+        for across in vectors(0, width, _SIDE):
+            for down in vectors(top, minimum(rows, top + _STRIP), _SIDE):
+                for k in range(_SIDE):
+                    x.prefetch(down.start + (_STRIP + k), at=across, ahead=0)
+                    out.prefetch(across.start + (2 * _SIDE + k), at=down, ahead=0)
+                transpose_square(x, out, across, down)
+
+
 def transpose(source: DType, target: DType) -> Loop:
     """Build `loop(x, out)`, which sets `out[p, j, r] = x[p, r, j]`."""
 
     def loop(x: Buffer, out: Buffer) -> None:
-        planes, rows, width = x.shape
-        for plane in for_range(0, planes):
-            given, into = x.without(0, plane), out.without(0, plane)
-            for top in for_range(0, rows, _STRIP):
-                for across in vectors(0, width, _SIDE):
-                    for down in vectors(top, minimum(rows, top + _STRIP), _SIDE):
-                        for k in range(_SIDE):
-                            given.prefetch(down.start + (_STRIP + k), at=across, ahead=0)
-                            into.prefetch(across.start + (2 * _SIDE + k), at=down, ahead=0)
-                        transpose_square(given, into, across, down)
+        for plane in for_range(0, x.shape[0]):
+            transpose_table(x.without(0, plane), out.without(0, plane))
 
     return vector_loop(loop, array_type(source, 3), array_type(target, 3))

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastscale._compile.arrays import Buffer, array_type, picked
+from fastscale._compile.arrays import Buffer, Lanes, array_type, picked
 from fastscale._compile.bridge import Loop, vector_loop
 from fastscale._compile.control import false_so_far, for_range, vectors
 from fastscale._compile.lowering import combiners, lower, precision, variant
@@ -24,11 +24,20 @@ from fastscale._types import DType
 _LEAD = 3
 
 
+def _clear(terms: Reduction, totals: Buffer, lanes: int) -> None:
+    groups, _, width = totals.shape
+    for group in for_range(0, groups):
+        for k, identity in enumerate(terms.identities):
+            for start in for_range(0, width, lanes):
+                nothing = width.to(DOUBLE).splat(lanes).like(identity)
+                totals.store(group, k, at=Lanes(start, None, lanes), value=nothing)
+
+
 def by_code(program: Program, is_column: bool, source: DType, target: DType | None) -> Loop:
     """Build `loop(x, codes, inputs, out)`: one pass over rows whose codes name their groups.
 
     The stats have the features of each group in turn. A formula writes to `out`, and returns
-    whether it refuses any value. A reduction adds to `out`, shaped (groups, totals, padded width).
+    whether it refuses any value. A reduction fills `out`, shaped (groups, totals, padded width).
     """
     (step,) = program.passes
 
@@ -38,6 +47,8 @@ def by_code(program: Program, is_column: bool, source: DType, target: DType | No
         work = variant(step, out.element) if isinstance(step, Formula) else step
         element, lanes = precision(work, x.element, *([] if program.reduces else [out.element]))
         lanes, width = (1, width.like(1)) if is_column else (lanes, width)
+        if isinstance(work, Reduction):
+            _clear(work, out, lanes)
         for r in for_range(0, rows):
             group, later = picked(codes, r), picked(codes, r + _LEAD)
             for at in vectors(0, width, lanes):

@@ -179,18 +179,20 @@ def _gauss_rule(mean: Vec, mean_square: Vec, mean_cube: Vec) -> list[tuple[Vec, 
 
 
 def condense(source: DType, in_columns: bool, is_weighted: bool) -> Loop:
-    """Build `loop(x, weights, shifts, room, ends, (points, masses), counts, space)`.
+    """Build `loop(x, weights, shifts, room, ends, points, counts, used, fills, space)`.
 
+    `points` are two tables: of the points, and of their masses.
     Row f of x is binned without its lowest `shifts[f]` bits, and added to `ends`, the totals of
     `EXTREMA`. If `counts[f]` passes the `room` for bins, the points stand for only some of the row.
-    The loop returns the most points of any row, and pads the others to that. `space` is the
-    slots, edges and sums of `BINNED_FEATURES` tables, a tile for columns, and a count a row.
+    `used` gets each row's number of points. The rows are padded to the most of those, or to their
+    end if it `fills`. `space` is the slots, edges and sums of `BINNED_FEATURES` tables, and a tile
+    for columns.
     """
 
-    def loop(x: Buffer, weights: Any, shifts: Buffer, room: Vec, *written: Any) -> Vec:
-        (features, length), (ends, (points, masses), counts, space) = x.shape, written
+    def loop(x: Buffer, weights: Any, shifts: Buffer, room: Vec, *written: Any) -> None:
+        (features, length), (ends, (points, masses), counts, used, fills, space) = x.shape, written
         together, most = BINNED_FEATURES if in_columns else 1, Variable(room.like(1))
-        *tables, tile, used = space
+        *tables, tile = space
 
         def bins_of(f: Vec) -> _Bins:
             return _Bins(tables, f & (together - 1), shifts.item(f), room)
@@ -225,26 +227,27 @@ def condense(source: DType, in_columns: bool, is_weighted: bool) -> Loop:
                 )
                 most.set(maximum(most.get(), used.item(f)))
         for f in for_range(0, features):
-            for j in for_range(used.item(f), most.get()):
+            for j in for_range(used.item(f), where(fills > 0, points.shape[1], most.get())):
                 points.set_item(f, j, value=j.to(DOUBLE).like(np.nan))
                 masses.set_item(f, j, value=j.to(DOUBLE).like(0))
-        return most.get()
 
     integers, table = array_type(np.int64, 1), array_type(np.float64, 2)
     tile = array_type(np.float32 if source == np.float32 else np.float64, 2)
-    space = types.Tuple([array_type(np.uint16, 2), array_type(np.int64, 2), table, tile, integers])
+    space = types.Tuple([array_type(np.uint16, 2), array_type(np.int64, 2), table, tile])
     inputs = array_type(source, 2), table if is_weighted else types.none, integers, types.int64
-    return vector_loop(loop, *inputs, table, types.UniTuple(table, 2), integers, space)
+    results = table, types.UniTuple(table, 2), integers, integers
+    return vector_loop(loop, *inputs, *results, types.int64, space)
 
 
 def choose_shifts(dtype: DType) -> Loop:
-    """Build `loop(ordered, bins, shifts, counts)`, for sorted rows. `counts` is room for 65.
+    """Build `loop(ordered, bins, shifts)`, for sorted rows.
 
     A row's shift is the fewest bits to ignore that leave it in at most so many bins. Neighbours
     part company unless the highest bit in which they differ is ignored.
     """
 
-    def loop(ordered: Buffer, bins: Vec, shifts: Buffer, counts: Buffer) -> None:
+    def loop(ordered: Buffer, bins: Vec, shifts: Buffer) -> None:
+        counts = Buffer.local(bins.builder, INT64, 65)
         for f in for_range(0, ordered.shape[0]):
             for bit in for_range(0, counts.shape[0]):
                 counts.set_item(bit, value=f.like(0))
@@ -260,4 +263,4 @@ def choose_shifts(dtype: DType) -> Loop:
             shifts.set_item(f, value=shift.get())
 
     integers = array_type(np.int64, 1)
-    return vector_loop(loop, array_type(dtype, 2), types.int64, integers, integers)
+    return vector_loop(loop, array_type(dtype, 2), types.int64, integers)

@@ -13,8 +13,8 @@ from numba.core import types
 
 from fastscale._compile.arrays import Buffer, Lanes, array_type, picked
 from fastscale._compile.bridge import Loop, python_loop, vector_loop
-from fastscale._compile.control import for_range
-from fastscale._compile.simd import INT64, Vec
+from fastscale._compile.control import for_range, vectors, when
+from fastscale._compile.simd import INT64, Vec, where
 from fastscale._compile.targets import CACHE_LINE
 from fastscale._types import Array, DType
 
@@ -116,12 +116,26 @@ def change_format(bits: DType, index: DType, is_banded: bool) -> Loop:
 
 
 def scatter(bits: DType, index: DType) -> Loop:
-    """Build `loop(values, indices, pointers, out)`, which puts each segment in its row of `out`."""
+    """Build `loop(values, indices, pointers, out, filling)`, which puts segments in rows of `out`.
 
-    def loop(values: Array, indices: Array, pointers: Array, out: Array) -> None:
-        for segment in range(len(pointers) - 1):
-            for k in range(pointers[segment], pointers[segment + 1]):
-                out[segment, indices[k]] = values[k]
+    Each row first gets its row of `filling`, which may have no columns. It is then in the cache.
+    """
 
-    vectors = (array_type(dtype, 1) for dtype in (bits, index, np.int64))
-    return python_loop(loop, *vectors, array_type(bits, 2))
+    def loop(
+        values: Buffer, indices: Buffer, pointers: Buffer, out: Buffer, filling: Buffer
+    ) -> None:
+        width, is_contiguous = filling.shape[1], out.stride(1).equals(out.itemsize)
+        is_one_value = filling.stride(1).equals(0)
+        for row in for_range(0, out.shape[0]):
+            for at in vectors(0, where(is_contiguous, width, 0), CACHE_LINE // out.itemsize):
+                with when(is_one_value):
+                    out.store(row, at=at, value=filling.item(row, 0).splat(at.lanes))
+                with when(~is_one_value):
+                    out.store(row, at=at, value=filling.load(row, at=at, into=out.element))
+            for column in for_range(0, where(is_contiguous, 0, width)):
+                out.set_item(row, column, value=filling.item(row, column))
+            for k in for_range(pointers.item(row), pointers.item(row + 1)):
+                out.set_item(row, indices.item(k).to(INT64), value=values.item(k))
+
+    vectors_of = (array_type(dtype, 1) for dtype in (bits, index, np.int64))
+    return vector_loop(loop, *vectors_of, array_type(bits, 2), array_type(bits, 2))

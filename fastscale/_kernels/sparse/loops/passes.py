@@ -119,6 +119,11 @@ def _reduce_indexed(
             others = ((ufunc, term) for ufunc, term in pairs if ufunc is not np.add)
             ends.put(in_batch, [term if ufunc is np.fmin else -term for ufunc, term in others])
 
+    for feature in for_range(0, totals.shape[0]):
+        for first, width, nothing in (0, sums_width, 0), (sums_width, ends_width, np.inf):
+            if width:
+                empty = feature.to(DOUBLE).splat(width).like(nothing)
+                totals.store(feature, at=Lanes(feature.like(first), None, width), value=empty)
     for segment in for_range(0, stats.count):
         stop = pointers.item(segment + 1)
         for start in for_range(pointers.item(segment), stop, _BATCH):
@@ -138,7 +143,7 @@ def sparse_pass(
 
     A formula writes values to `out`, and returns its status flags. A reduction writes
     its totals there, and has a weight for each index. If features are indexed, it has one for each
-    segment, and adds to a row for each feature: see `indexed_widths`.
+    segment, and writes a row for each feature: see `indexed_widths`.
     """
     (step,) = program.passes
 

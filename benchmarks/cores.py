@@ -1,15 +1,21 @@
-"""What would cap each family's speed-up on many cores, measured on one: python -m benchmarks.cores
+"""The speed-up on many cores: python -m benchmarks.cores [--measure] [SHARE OF THE ROWS]
 
-A call is cut as for 64 threads, and its parallel regions then run on one, item by item. Time
-outside those is serial. Time inside them, but outside our kernels, is taken to hold Python's lock,
-although NumPy's longer operations do not. So that share is an upper bound.
+By default it is a projection, which any machine can make. A call is cut as for 16 or 64 threads,
+and its parallel regions then run on one. Time outside those regions is serial. So is the time to
+wake each thread of each region. Time inside a region, but outside our kernels, is taken to hold
+Python's lock, although NumPy's longer operations do not. Memory bandwidth is left out, and will
+also limit the gain.
+
+With --measure it times the real calls on 1, 2, 4 and more threads, up to all of this machine's.
 """
 
+import argparse
 import contextlib
 import math
+import statistics
 import sys
+import threading
 import time
-import tracemalloc
 from typing import NamedTuple
 from unittest import mock
 
@@ -17,41 +23,48 @@ import numpy as np
 
 import fastscale as fs
 from benchmarks.test_heavy import mixed_signs, scattered
-from fastscale._kernels import threads
+from fastscale._kernels import sharing, threads
+from fastscale._kernels.dense.loops import merge_kernel
 
 
 class Region(NamedTuple):
     seconds: float
     in_kernels: float
-    items: int
-    most_threads: int
+    blocks: int
+    threads: int
 
-    def on(self, cores):
-        """Return its time, if its items are alike."""
-        turns = math.ceil(self.items / min(cores, self.most_threads))
-        return max(self.seconds * turns / self.items, self.seconds - self.in_kernels)
+    def projected(self, waking):
+        """Return its time on its threads, if its blocks are alike."""
+        turns = math.ceil(self.blocks / self.threads)
+        shared = max(self.seconds * turns / self.blocks, self.seconds - self.in_kernels)
+        return shared + (self.threads - 1) * waking
 
 
-def kernel_sources():
-    """Yield each module that has imported a function which gives kernels, its name, and itself."""
+def holders_of(wanted):
+    """Yield each of our modules that has some object, with its name and the object."""
     for key, module in list(sys.modules.items()):
         for name, item in vars(module).items() if key.startswith("fastscale.") else ():
-            if (
-                name.endswith("_kernel")
-                and not name.startswith("_")
-                and hasattr(item, "cache_info")
-            ):
+            if wanted(name, item):
                 yield module, name, item
 
 
+def gives_kernels(name, item):
+    return name.endswith("_kernel") and not name.startswith("_") and hasattr(item, "cache_info")
+
+
 class Trace:
-    def __init__(self, call):
-        self.regions, self._in_kernels, self._is_inside = [], 0.0, False
+    """One call, cut as for some cores and run on one."""
+
+    def __init__(self, call, cores):
+        self.regions, self._cores, self._in_kernels = [], cores, 0.0
+        self._real_share = sharing.share
         with contextlib.ExitStack() as patches:
-            for driver, name, source in kernel_sources():
-                patches.enter_context(mock.patch.object(driver, name, self._timed(source)))
+            for module, name, source in holders_of(gives_kernels):
+                patches.enter_context(mock.patch.object(module, name, self._timed(source)))
+            for module, name, _ in holders_of(lambda _, item: item is self._real_share):
+                patches.enter_context(mock.patch.object(module, name, self._share))
             patches.enter_context(
-                mock.patch.multiple(threads, run=self._run, get_num_threads=lambda: 64)
+                mock.patch.multiple(threads, run=self._run, get_num_threads=lambda: cores)
             )
             start = time.perf_counter()
             result = call()
@@ -69,45 +82,62 @@ class Trace:
 
         return lambda *choices: lambda *arguments: run(source(*choices), *arguments)
 
-    def _run(self, work, items, collect=lambda item, result: None, most_threads=sys.maxsize):
-        is_region = not self._is_inside and min(len(items), most_threads) > 1
-        self._is_inside |= is_region
+    @contextlib.contextmanager
+    def _region(self, blocks, most_threads):
+        if (count := min(blocks, most_threads, threads.available())) < 2:
+            yield
+            return
         start, before = time.perf_counter(), self._in_kernels
-        for item in items:
-            collect(item, work(item))
-        if is_region:
-            seconds, self._is_inside = time.perf_counter() - start, False
-            self.regions.append(
-                Region(seconds, self._in_kernels - before, len(items), most_threads)
-            )
-
-    def speed_up(self, cores):
-        return self.seconds / (self.serial + sum(region.on(cores) for region in self.regions))
-
-
-class ItemMemory(Trace):
-    """The most that the work on one item allocates at a time."""
-
-    def __init__(self, call):
-        self.largest = 0
-        tracemalloc.start()
-        super().__init__(call)
-        tracemalloc.stop()
+        with threads.single_threaded():
+            yield
+        seconds = time.perf_counter() - start
+        self.regions.append(Region(seconds, self._in_kernels - before, blocks, count))
 
     def _run(self, work, items, collect=lambda item, result: None, most_threads=sys.maxsize):
-        def traced(item):
-            tracemalloc.reset_peak()
-            before, result = tracemalloc.get_traced_memory()[0], work(item)
-            self.largest = max(self.largest, tracemalloc.get_traced_memory()[1] - before)
-            return result
+        with self._region(len(items), most_threads):
+            for item in items:
+                collect(item, work(item))
 
-        super()._run(work if self._is_inside else traced, items, collect, most_threads)
+    def _share(self, kernel, arguments, blocks, most_threads, report=None):
+        for _ in range(min(blocks, most_threads) - 1) if callable(arguments) else ():
+            arguments()  # Each thread would make its own room, under the lock.
+        with self._region(blocks, most_threads):
+            return self._real_share(kernel, arguments, blocks, 1, report)
+
+    def speed_up(self, waking):
+        return self.seconds / (self.serial + sum(each.projected(waking) for each in self.regions))
+
+
+def time_to_wake(count=16, rounds=101):
+    """Return the seconds for each thread that is woken, from a region in which all take part."""
+
+    tiny = np.zeros((1, 1, 1, 1)), np.zeros((1, 1, 1))
+
+    def once():
+        started, all_started = [], threading.Event()
+
+        def work(number):
+            merge_kernel(("add",))(*tiny)  # A kernel gives up Python's lock, and takes it again.
+            started.append(number)
+            if len(started) == count:
+                all_started.set()
+            elif not number:
+                all_started.wait()
+
+        time.sleep(0.001)
+        start = time.perf_counter()
+        threads.together(work, count, lambda: None)
+        return (time.perf_counter() - start) / (count - 1)
+
+    return statistics.median(once() for _ in range(rounds))
 
 
 def families(share):
     X = mixed_signs(int(2_000_000 * share), 32, "float64")
     S = scattered(int(200_000 * share), 2000, int(17_000_000 * share))
-    by = np.random.default_rng(0).integers(1000, size=len(X))
+    rng, medium = np.random.default_rng(0), X[: len(X) // 20]
+    by = rng.integers(1000, size=len(X))
+    images = rng.integers(0, 256, (math.ceil(400 * share), 224, 224, 3), np.uint8)
     return {
         "`scale`": lambda: fs.scale(X),
         "`robust_scale`": lambda: fs.robust_scale(X),
@@ -115,25 +145,58 @@ def families(share):
         "`quantile_transform`": lambda: fs.quantile_transform(X),
         "`scale` in 1,000 groups": lambda: fs.scale(X, by=by),
         "`rolling.standard`": lambda: fs.rolling.standard(X, 250),
-        "`fit.robust` of 20 batches": lambda: fs.fit.robust(iter(np.split(X, 20))),
         "sparse `scale`": lambda: fs.scale(S, with_mean=False),
+        "`fit.robust` of 20 batches": lambda: fs.fit.robust(iter(np.split(X, 20))),
+        f"`scale` of {len(medium):,} rows": lambda: fs.scale(medium),
+        f"`robust_scale` of {len(medium):,} rows": lambda: fs.robust_scale(medium),
+        f"`scale` of {len(images)} uint8 images": lambda: fs.scale(
+            images, axis=(0, 1, 2), dtype="f4"
+        ),
     }
 
 
-def table(share=1):
-    lines = [
-        "| Call | Serial | Holding the lock | Items | Memory for a thread | On 16 cores | On 64 |",
-        "|---|--:|--:|--:|--:|--:|--:|",
-    ]
+def markdown(header, rows):
+    lines = header, ["---", *["--:"] * (len(header) - 1)], *rows
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def projection(share):
+    rows, waking = [], time_to_wake()
     for name, call in families(share).items():
-        trace = min((Trace(call) for _ in range(4)), key=lambda trace: trace.seconds)
-        items = max(trace.regions, default=Region(0, 0, 1, 1)).items
+        call()
+        traces = [[Trace(call, cores) for _ in range(3)] for cores in (16, 64)]
+        gains = [statistics.median(each.speed_up(waking) for each in some) for some in traces]
+        trace = min(traces[1], key=lambda trace: trace.seconds)
         shares = (f"{part / trace.seconds:.1%}" for part in (trace.serial, trace.locked))
-        gains = (f"{trace.speed_up(cores):.0f} x" for cores in (16, 64))
-        memory = f"{ItemMemory(call).largest / 1e6:.1f} MB"
-        lines.append(f"| {' | '.join([name, *shares, str(items), memory, *gains])} |")
-    return "\n".join(lines)
+        blocks = max(trace.regions, default=Region(0, 0, 1, 1)).blocks
+        rows.append([name, *shares, f"{blocks:,}", *(f"{gain:.1f} x" for gain in gains)])
+    header = ["Call", "Serial", "Holding the lock", "Blocks", "On 16 cores", "On 64"]
+    return f"{markdown(header, rows)}\n\nWaking a thread takes {waking * 1e6:.0f} microseconds."
+
+
+def median_seconds(call, count):
+    fs.set_num_threads(count)
+    times = []
+    for _ in range(6):
+        start = time.perf_counter()
+        result = call()
+        times.append(time.perf_counter() - start)
+        del result
+    return statistics.median(times[1:])
+
+
+def measurement(share):
+    most = fs.get_num_threads()
+    counts, rows = sorted({most, *(1 << k for k in range(most.bit_length()))}), []
+    for name, call in families(share).items():
+        alone, *others = (median_seconds(call, count) for count in counts)
+        rows.append([name, f"{alone * 1e3:.3g} ms", *(f"{alone / each:.1f} x" for each in others)])
+    return markdown(["Call", "1 thread", *(f"{count} threads" for count in counts[1:])], rows)
 
 
 if __name__ == "__main__":
-    print(table(*map(float, sys.argv[1:])))
+    parser = argparse.ArgumentParser("python -m benchmarks.cores", description=__doc__)
+    parser.add_argument("share", type=float, nargs="?", default=1, help="of the usual rows")
+    parser.add_argument("--measure", action="store_true", help="time the real calls")
+    options = parser.parse_args()
+    print((measurement if options.measure else projection)(options.share))

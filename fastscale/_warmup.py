@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import DTypeLike
 
 import fastscale as fs
@@ -29,13 +30,25 @@ from fastscale._functions.norms import NORMS, refuse_nonfinite
 from fastscale._inputs.reading import read
 from fastscale._kernels import threads
 from fastscale._kernels.dense.array import Dense
-from fastscale._kernels.dense.loops import COLUMNS, RUNS, dense_kernel, move_rows_kernel
+from fastscale._kernels.dense.grids import merge_slots
+from fastscale._kernels.dense.loops import (
+    COLUMNS,
+    LONGEST_TRANSPOSED,
+    RUNS,
+    dense_kernel,
+    move_rows_kernel,
+)
+from fastscale._kernels.sparse.loops import (
+    change_format_kernel,
+    cut_segments_kernel,
+    find_duplicates_kernel,
+)
 from fastscale._methods.base import Method
 from fastscale._methods.fill import FillMap
 from fastscale._methods.linear import LinearMethod
 from fastscale._methods.power.map import PowerMap
 from fastscale._methods.rounded import RoundedLinearMap
-from fastscale._model.dtypes import FLOAT64
+from fastscale._model.dtypes import FLOAT32, FLOAT64
 from fastscale._model.output import NEW, Output
 from fastscale._records.chains import Link, scaled_as_read, write_chained
 from fastscale._records.map import Map
@@ -134,6 +147,45 @@ def _normalize(X: Array) -> None:
         refuse_nonfinite(Dense(table, 1))  # The estimator's fit does.
 
 
+def _of_integers(X: Array) -> None:
+    """Images have the kernels of tables: channels last as in C order, and first as in Fortran's."""
+    is_image = X.dtype.kind == "u"
+    if len(X) <= LONGEST_TRANSPOSED:
+        return
+    for name in ("standard", "minmax") if is_image else ("standard", "minmax", "robust"):
+        method = METHODS[name]()
+        fitted = method.fit(X)
+        if name != "robust":
+            cast(LinearMethod, method).learn_attributes(method.measure(read(X, 0)))
+        for output in [Output(dtype=FLOAT32)] * is_image + [NEW] * (X.dtype != np.uint16):
+            method.apply(X, 0, None, None, output)
+            fitted.transform(X, dtype=output.dtype)
+
+
+def _embeddings(X: Array) -> None:
+    if X.flags.c_contiguous:
+        for table in X, np.ascontiguousarray(X.T):
+            fs.normalize(fs.normalize(table), copy=False)
+
+
+def _sparse(X: Array) -> None:
+    if not (X.flags.c_contiguous and X.dtype in (FLOAT32, FLOAT64)):
+        return
+    matrix = scipy.sparse.csr_array(X)
+    for norm in "l1", "l2":
+        fs.normalize(matrix, norm)
+    fs.maxabs_scale(fs.log1p(matrix))
+    for clip in None, 10:
+        fs.scale(matrix, with_mean=False, clip=clip)
+        fs.scale(matrix, clip=clip, out=np.empty_like(X))
+    # Which of these a matrix needs depends on how its indices lie.
+    for has_bands in False, True:
+        change_format_kernel(np.dtype(f"u{X.itemsize}"), matrix.indices.dtype, has_bands)
+    for kernel in cut_segments_kernel, find_duplicates_kernel:
+        kernel(matrix.indices.dtype)
+    merge_slots([np.add, np.fmin], np.zeros((1, 1, 2, 1)), np.zeros((1, 2, 1)))
+
+
 def _plan(X: Array) -> None:
     """A plan reads a frame's columns so: through the maps before, and back through those after."""
     maps = [Link(fs.fit.winsor(X)), Link(fs.fit.standard(X))]
@@ -195,16 +247,27 @@ SHIPPED_CALLS: dict[str, list[Call]] = {
     "groups": [_in_groups, _row_moves],
     "rolling": [_rolling_standard],
     "plan": [_plan],
+    "expit": [fs.expit],
+    "softmax": [functools.partial(fs.softmax, axis=0)],
+    "sparse": [_sparse],
+    "integers": [_of_integers],
+    "embeddings": [_embeddings],
+}
+#: The dtypes that are shipped for a family, where they are not float64 and float32.
+_SHIPPED_DTYPES = {
+    "integers": ["uint8", "uint16", "int64", "int32"],
+    "embeddings": ["float32", "float16"],
 }
 SHIPPED_CALLS["power"].append(_plain_powers)
 SHIPPED_CALLS["quantile"].append(_sklearn_ends)
 SHIPPED_CALLS["standard"] += [_into_large_arrays, _rounded_linear, _imputing]
+_FAMILIES_OF_FLOATS = [family for family in SHIPPED_CALLS if family not in _SHIPPED_DTYPES]
 _FURTHER_CALLS: dict[str, list[Call]] = {
     **{name: [functools.partial(_further_calls, kind)] for name, kind in METHODS.items()},
     "quantile_normalize": [fs.quantile_normalize],
     "rank_transform": [fs.rank_transform],
-    "expit": [fs.expit, fs.logit],
-    "softmax": [functools.partial(call, axis=0) for call in (fs.softmax, fs.log_softmax)],
+    "expit": [fs.logit],
+    "softmax": [functools.partial(fs.log_softmax, axis=0)],
     "groups": [_maps_of_groups],
     "rolling": [_in_windows],
 }
@@ -240,16 +303,16 @@ def warmup(
     dtypes: Iterable[DTypeLike] = ("float64", "float32"),
     progress: bool = True,
 ) -> None:
-    """Compile the dense kernels that the wheel does not ship, on all cores, and load them all.
+    """Compile the kernels that the wheel does not ship, on all cores, and load them all.
 
     They stay in the cache on disk. Call it in a container build, or before a server takes
-    requests. Kernels for sparse input still compile on first use.
+    requests. Rarer kernels for sparse input still compile on first use.
 
     Parameters
     ----------
     methods : str or iterable of str, optional
         Names from `fastscale.fit`, or "normalize", "quantile_normalize", "rank_transform",
-        "expit", "softmax", "groups", "rolling" or "plan". By default, all.
+        "expit", "softmax", "groups", "rolling", "plan" or "sparse". By default, all.
     dtypes : iterable of dtype, default=("float64", "float32")
         The dtypes of the input. Both memory orders are compiled.
     progress : bool, default=True
@@ -259,7 +322,7 @@ def warmup(
     --------
     >>> fs.warmup("expit", dtypes=["float32"], progress=False)
     """
-    families = list(SHIPPED_CALLS | _FURTHER_CALLS)
+    families = list(dict.fromkeys([*_FAMILIES_OF_FLOATS, *_FURTHER_CALLS]))
     chosen = (
         families if methods is None else [methods] if isinstance(methods, str) else list(methods)
     )
@@ -279,7 +342,10 @@ def ship() -> None:
     SHIPPED.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as cache:
         os.environ.setdefault("NUMBA_CACHE_DIR", cache)
-        _in_processes(_jobs(SHIPPED_CALLS, ["float64", "float32"]), is_shipped=True, progress=True)
+        jobs = _jobs(_FAMILIES_OF_FLOATS, ["float64", "float32"])
+        for family, dtypes in _SHIPPED_DTYPES.items():
+            jobs += _jobs([family], dtypes)
+        _in_processes(jobs, is_shipped=True, progress=True)
 
 
 def _in_processes(jobs: list[_Job], *, is_shipped: bool, progress: bool) -> None:

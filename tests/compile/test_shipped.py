@@ -25,7 +25,7 @@ logger.addFilter(lambda line: "compiling" in line.msg and compiled.append(line.g
 rng = np.random.default_rng(1)
 """
 COMMON_CALLS = """
-import pandas as pd, polars as pl, sklearn.preprocessing as theirs
+import itertools, pandas as pd, polars as pl, sklearn.preprocessing as theirs
 warnings.simplefilter("ignore")
 METHODS = [
     ("scale", "standard", "StandardScaler", {}),
@@ -74,6 +74,36 @@ for X in inputs():
         there_and_back(fs.fit.plan(X, {"numeric": [fs.fit.winsor, fs.fit.standard]}), X)
     if compiled[before:]:
         print(type(X), np.shape(X), np.asarray(X).dtype, np.asarray(X).strides, compiled[before:])
+
+import scipy.sparse
+from sklearn.impute import SimpleImputer
+
+def check(name, *results):
+    if compiled:
+        print(name, compiled)
+    compiled.clear()
+
+IMAGES = (40, 64, 64, 3), (100, 64, 64, 3), (8, 9, 9, 4)
+for shape, dtype in itertools.product(IMAGES, ["u1", "u2"]):
+    last = rng.integers(0, 256, shape, dtype)
+    for X, axis in (last, (0, 1, 2)), (last.transpose(0, 3, 1, 2).copy(), (0, 2, 3)):
+        for function, fit in (fs.scale, fs.fit.standard), (fs.minmax_scale, fs.fit.minmax):
+            scaled = function(X, axis=axis, dtype="f4")
+            check((X.shape, dtype), fit(X, axis=axis).transform(X[0], dtype="f4"))
+for shape, dtype, order in itertools.product([(300_000, 5), (3000, 20)], ["i8", "i4"], "CF"):
+    X = rng.integers(0, 1000, shape).astype(dtype, order)
+    for cls in fs.StandardScaler, fs.MinMaxScaler, fs.RobustScaler:
+        check((cls, shape, dtype, order), cls().fit_transform(X), fs.scale(X), fs.robust_scale(X))
+for shape, dtype in itertools.product([(30, 384), (9000, 384)], ["f8", "f4", "f2"]):
+    X = rng.random(shape).astype(dtype)
+    check((shape, dtype), fs.normalize(X), fs.normalize(X.copy(), copy=False))
+    if dtype != "f2":
+        check((shape, dtype), fs.softmax(X, axis=1), fs.softmax(X, axis=0), fs.expit(X))
+        for strategy, table in itertools.product(["mean", "median"], [X, X.copy("F")]):
+            check((shape, dtype, strategy), SimpleImputer(strategy=strategy).fit_transform(table))
+        S = scipy.sparse.csr_array(X * (X > 0.7))
+        logs = fs.log1p(fs.normalize(S, "l1", target=1e4))
+        check((shape, dtype), fs.normalize(S), fs.maxabs_scale(S), fs.scale(logs, with_mean=False))
 print("numba" in sys.modules)
 """
 SMALL_CALL = "assert fs.scale([1.0, 3]).tolist() == [-1, 1]\nprint(len(compiled))"

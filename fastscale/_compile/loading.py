@@ -24,6 +24,7 @@ import numpy as np
 from llvmlite import binding as llvm
 
 from fastscale._compile.targets import Target, host_target
+from fastscale._compile.versions import naming_tested_versions
 from fastscale._errors import warn
 from fastscale._host import import_lazily, uninterrupted, written_atomically
 
@@ -111,7 +112,7 @@ def kernels_of(package: str, builder: str) -> Callable[..., Kernel]:
 
     @functools.cache
     def kernel(*choices: object) -> Kernel:
-        with _lock:
+        with _lock, naming_tested_versions():
             if (request := Request(f"{package}.{builder}", choices)) not in loaded:
                 _start_llvm()
                 code = request.find_or_compile(host_target())[_CHECKSUM_BYTES:]
@@ -126,7 +127,9 @@ def _cache_folders() -> list[Path]:
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):
         return [Path(chosen, "fastscale")]
     of_user = os.environ.get("LOCALAPPDATA" if os.name == "nt" else "XDG_CACHE_HOME")
-    folders = _PACKAGE / "__pycache__", Path(of_user or os.path.expanduser("~/.cache"), "fastscale")
+    # Within the package, they would outlast `pip uninstall`, and their folder could be imported.
+    beside_package = _PACKAGE.parents[1] / "__pycache__" / "fastscale"
+    folders = beside_package, Path(of_user or os.path.expanduser("~/.cache"), "fastscale")
     # Without a home, "~" stays as it is, and code must not come from the working folder.
     return [folder for folder in folders if folder.is_absolute()]
 

@@ -15,6 +15,8 @@ from typing import NamedTuple
 
 from llvmlite import binding as llvm
 
+from fastscale._compile.versions import naming_tested_versions
+
 
 class Target(NamedTuple):
     """A CPU and the features that it implies, as LLVM names them."""
@@ -54,6 +56,7 @@ def target_has(feature: str) -> bool:
 
 
 @functools.cache
+@naming_tested_versions()
 def host_target() -> Target:
     """Return the best target that this CPU runs. Numba's settings can lower it, never raise it."""
     if not _IS_X86:

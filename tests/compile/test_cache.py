@@ -3,12 +3,14 @@
 import re
 import shutil
 import sys
+import tomllib
 
 import numpy as np
 import pytest
 
 import fastscale as fs
 from fastscale._compile.targets import TARGETS, host_target
+from fastscale._compile.versions import TESTED
 from fastscale._kernels.groups.loops import renumber_kernel
 from tests.support import ROOT, finish, run_python, start_python
 
@@ -97,7 +99,7 @@ def test_loops_import_only_source_that_names_their_kernels():
 @pytest.mark.recompiles
 def test_install_that_cannot_be_written(install):
     # A file where the folder belongs refuses even root.
-    blocker = install / "fastscale/_compile/__pycache__"
+    blocker = install / "__pycache__"
     blocker.touch()
     for home, second_run in (install / "home", "0"), (blocker, KERNELS):
         variables = {"NUMBA_CACHE_DIR": None, "HOME": home, "XDG_CACHE_HOME": home}
@@ -206,3 +208,33 @@ def test_compiling_is_logged(tmp_path):
     )
     assert first.startswith("INFO:fastscale:compiling the kernel")
     assert not second
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "change",
+    [
+        "import numba.core.codegen as part; del part.JITCPUCodegen",
+        "import numba.core.cgutils as part; del part.for_range_slice",
+        "import llvmlite.binding as part; del part.check_jit_execution",
+        "import llvmlite.binding as part; del part.get_host_cpu_features",
+    ],
+)
+def test_a_missing_private_name_is_explained(change, tmp_path):
+    source = f"""
+import numba, fastscale as fs
+{change}
+try:
+    fs.scale([1.0, 2])
+except ImportError as error:
+    print(error)
+"""
+    message = run_python(source, NUMBA_CACHE_DIR=tmp_path)
+    assert message.startswith(change.split()[1].partition(".")[0])
+    assert change.rpartition(".")[2] in message
+    assert "tested with numba 0.68 and llvmlite 0.50" in message
+
+
+def test_the_tested_versions_are_the_least_that_we_require():
+    required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert {f"{name}>={version}" for name, version in TESTED.items()} <= set(required)

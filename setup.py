@@ -1,5 +1,7 @@
 """Building a wheel compiles the common kernels into it. The rest is in pyproject.toml."""
 
+import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -28,8 +30,14 @@ class WithMachineCode(Distribution):
 
 
 class WheelForAnyPython(bdist_wheel):
+    """Kernels call only CPython's stable ABI and the C library's memory functions.
+
+    So the wheel suits any Python 3, and on Linux any version of the C library that Numba runs on.
+    """
+
     def get_tag(self):
-        return "py3", "none", super().get_tag()[2]
+        system = "manylinux_2_17" if platform.libc_ver()[0] == "glibc" else "musllinux_1_1"
+        return "py3", "none", re.sub("^linux", system, super().get_tag()[2])
 
 
 setup(

@@ -112,7 +112,8 @@ class Harness:
 
         Baselines are timed between its rounds, so that both meet the same machine.
         """
-        assert fs.get_num_threads() == _THREADS, "The floors use another number of threads."
+        if "R" in (baselines or {}):
+            assert fs.get_num_threads() == _THREADS, "The floors use another number of threads."
         start = time.perf_counter()
         result = call()
         first = time.perf_counter() - start

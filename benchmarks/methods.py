@@ -24,6 +24,8 @@ PEER_MODULES = {
     "dask-ml": "dask_ml.preprocessing",
     "scanpy": "scanpy",
     "skrub": "skrub",
+    "OpenCV": "cv2",
+    "faiss": "faiss",
 }
 
 

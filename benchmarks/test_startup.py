@@ -54,7 +54,8 @@ def run(installed, tmp_path):
         ("sklearn.preprocessing", "scale", 1.5),
         ("sklearn.preprocessing", "robust_scale", 1.5),
         ("sklearn.preprocessing", "power_transform", 1.5),
-        ("scipy.special", "softmax", 12),
+        ("scipy.special", "softmax", 1.5),
+        ("scipy.special", "log_softmax", 12),
     ],
 )
 def test_first_call(measure, run, peer, name, limit):

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import fastscale as fs
 from benchmarks.harness import OURS, at_most, error_of, faster, floors, peer_module
-from benchmarks.test_heavy import mixed_signs, scattered
+from benchmarks.test_heavy import mixed_signs
 
 LAYOUTS = pytest.mark.parametrize(("dtype", "order"), [("float64", "C"), ("float32", "F")])
 
@@ -39,18 +40,21 @@ def test_asinh(measure, share, dtype, order):
     )
 
 
+@pytest.mark.quick
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(("is_centred", "gain"), [(False, 2), (True, 3)])
 def test_single_cell(measure, share, is_centred, gain):
     scanpy = peer_module("scanpy")
-    counts = scattered(int(100_000 * share), 2000, int(17_000_000 * share)).astype(np.float32)
-    counts.data = np.ceil(np.abs(counts.data))
+    # About one count in fourteen is not zero, as is usual for the expression of genes.
+    draws = np.random.default_rng(0).poisson(0.075, (int(15_000 * share), 4100))
+    counts = scipy.sparse.csr_matrix(draws.astype(np.float32))
 
     def ours():
+        """These are the lines of docs/large-data.md."""
         logs = fs.log1p(fs.normalize(counts, "l1", target=1e4), copy=False)
         if is_centred:
             return fs.scale(logs, ddof=1, clip=10, out=np.empty(counts.shape, np.float32))
-        return fs.fit.standard(logs, with_mean=False, ddof=1, clip=10).transform(logs, copy=False)
+        return fs.fit.standard(logs, with_mean=False, ddof=1, clip=10).transform(logs)
 
     def theirs():
         cells = scanpy.AnnData(counts.copy())
@@ -65,7 +69,7 @@ def test_single_cell(measure, share, is_centred, gain):
 
     kind = "centred into a dense out" if is_centred else "kept sparse"
     measure(
-        f"Recipes: total, log1p and clipped z-score of {counts.nnz:,} counts, {kind}",
+        f"Recipes: single cells, {len(draws):,} x 4,100 counts, {kind}",
         OURS,
         ours,
         error,

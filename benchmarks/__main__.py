@@ -1,4 +1,4 @@
-"""Run the benchmarks, and write report.md and its pictures. Other arguments go to pytest."""
+"""Run the benchmarks, and write the report and its pictures. Other arguments go to pytest."""
 
 import argparse
 import json
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import report
+from benchmarks import everyday, report
 
 
 class Skips:
@@ -33,12 +33,22 @@ def main():
         return status or 1
     results = json.loads(raw.read_text())
     is_judged = not options.quick and not any(argument.startswith("--size") for argument in extra)
-    text = report.table(results, skips.reasons, is_judged)
-    for name, draw in ("chart.png", report.chart), ("sweep.png", report.heat_map):
-        if not draw(results, options.output / name):
-            text = "".join(line for line in text.splitlines(keepends=True) if name not in line)
-    (options.output / "report.md").write_text(text, encoding="utf-8")
-    print(text, f"Written to {options.output}", sep="\n")
+    pages = {
+        "report.md": everyday.summary(results, is_judged),
+        "details.md": report.table(results, skips.reasons, is_judged),
+    }
+    pictures = {
+        "chart.png": everyday.chart,
+        "methods.png": report.chart,
+        "sweep.png": report.heat_map,
+    }
+    undrawn = [name for name, draw in pictures.items() if not draw(results, options.output / name)]
+    for name, text in pages.items():
+        lines = [
+            line for line in text.splitlines(True) if not any(each in line for each in undrawn)
+        ]
+        (options.output / name).write_text("".join(lines), encoding="utf-8")
+    print(pages["report.md"], f"Written to {options.output}", sep="\n")
     return status
 
 

@@ -1,4 +1,4 @@
-"""The table and the chart, from pytest-benchmark's JSON."""
+"""The table of all results and its pictures, from pytest-benchmark's JSON."""
 
 import importlib.metadata
 import itertools
@@ -11,7 +11,7 @@ import fastscale as fs
 from benchmarks.harness import OURS
 
 PACKAGES = "numba numpy scipy scikit-learn polars numbagg torch qnorm datasketches dask dask-ml"
-PACKAGES += " skrub scanpy"
+PACKAGES += " skrub scanpy faiss-cpu opencv-python-headless"
 
 
 def grouped(results):
@@ -124,11 +124,17 @@ def table(results, skipped, is_judged):
     groups = grouped(results)
     outcomes = [met for group in groups.values() for _, met in verdicts(group)]
     python = results["machine_info"]["python_version"]
-    lines = ["# Benchmark report", "", f"{machine(results)}. Python {python}, {versions()}.", ""]
+    lines = [
+        "# All benchmark results",
+        "",
+        f"{machine(results)}. Python {python}, {versions()}.",
+        "",
+    ]
     lines += [
-        "Times are medians. R is the read floor and C the copy floor, timed between our rounds.",
-        "Memory is the peak that a call allocates, its result included. The error is the worst one",
-        "over the largest value, against a float64 reference; for a sketch it is the rank error.",
+        "Times are medians. R is the time to read the input, and C to copy it to a new array.",
+        "These two *floors* are timed between our rounds. Memory is the peak of a call,",
+        "with its result. The error is the worst one, divided by the largest value of a float64",
+        "reference. For a sketch it is the error in rank. A missed target is marked in bold.",
         f"{sum(outcomes)} of {len(outcomes)} targets are met."
         if is_judged
         else "The targets are set for the full run, whose inputs are larger.",
@@ -136,7 +142,7 @@ def table(results, skipped, is_judged):
     lines += [f"\nSkipped: {reason}." for reason in skipped]
     lines += [
         "",
-        "![Time of each method and its peers](chart.png)",
+        "![Time of each method and its peers](methods.png)",
         "",
         "![Time over the floor, by shape](sweep.png)",
     ]

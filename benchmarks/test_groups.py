@@ -76,6 +76,7 @@ def test_groups(measure, share, name, kind, order, form):
         baselines=floors(X),
         timed_before={"polars": seconds},
         targets=targets(name, kind, form),
+        size=f"{len(X):,} x 16",
     )
 
 

@@ -72,6 +72,7 @@ def test_windows_of_rows(measure, share, name, window, order):
         baselines=floors(X) | peers,
         timed_before={"polars": seconds},
         targets=TARGETS[name],
+        size=f"{len(X):,} x 32",
     )
 
 

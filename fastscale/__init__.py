@@ -16,7 +16,7 @@ from typing import Any
 
 from fastscale import _host
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 #: The module of each public name. The stub for type checkers is the one list of them.
 _STUB = (pkgutil.get_data(__name__, "__init__.pyi") or b"").decode()

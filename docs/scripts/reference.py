@@ -30,11 +30,15 @@ SECTIONS = {
 }
 INTRODUCTION = """# Reference
 
-Every name is an attribute of `fastscale`; `sigmoid` is another name for `expit`. *Data* is an
-array-like, a sparse matrix, a frame, a store, a lazy collection or an iterator of batches. All maps
-have `transform`, `inverse_transform` and `map[name]`, all summaries `merge`, and all estimators
-`to_map` and `to_sklearn`. Maps and summaries also show `axis`, `names` and `shape`, and come
-from fits, not from their constructors. [The contract](contract.md) holds for all of them.
+Every name on this page is an attribute of `fastscale`, and `sigmoid` is another name for `expit`.
+[The contract](contract.md) holds for all of them.
+
+*Data* means an array-like, a sparse matrix, a frame, an array on disk, a lazy collection or an
+iterator of batches. A *map* is a fitted transform. Every map has `transform` and
+`inverse_transform`, and `map[key]` picks out one feature or a list of them. A *summary* holds the
+statistics that a map is fitted from, and has `merge`. Maps and summaries also have the attributes
+`axis`, `names` and `shape`. They come from fits, and not from their constructors. The scalers among
+the estimators have `to_map` and `to_sklearn`.
 
 The examples assume `import numpy as np, pandas as pd, fastscale as fs`.
 
@@ -67,6 +71,18 @@ def markdown(docstring):
     return "\n\n".join(parts)
 
 
+def with_links(text):
+    """Make a link of each "As for `name`"."""
+    documented = " ".join(SECTIONS.values()).split()
+
+    def link(match):
+        name = match[2].removeprefix("fastscale.")
+        target = next(n for n in (name, f"export.{name}", f"LinearMap.{name}") if n in documented)
+        return f"{match[1]}[`{name}`](#{target.replace('.', '').lower()})"
+
+    return re.sub(r"([Aa]s\s+for\s+)`(?!np\.)([\w.]+)`", link, text)
+
+
 def main():
     print(INTRODUCTION)
     for title, names in SECTIONS.items():
@@ -76,7 +92,7 @@ def main():
             for part in name.split("."):
                 member = getattr(member, part)
             call = f"`{name}{signature(member)}`\n\n" if signature(member) else ""
-            print(f"\n### {name}\n\n{call}{markdown(inspect.getdoc(member))}")
+            print(f"\n### {name}\n\n{call}{with_links(markdown(inspect.getdoc(member)))}")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import fastscale as fs
 from tests.engines import is_polars_too_old, needs_polars, needs_skl2onnx
 from tests.support import ROOT, run_python
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("C*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 RECIPES = ROOT / "docs/recipes.md"
 NAMESPACES = "export", "fit", "rolling"
 PUBLIC = [name for name in dir(fs) if name not in ("__version__", *NAMESPACES)]
@@ -97,6 +97,7 @@ def test_reference_is_current_and_complete(capsys):
     runpy.run_path(str(ROOT / "docs/scripts/reference.py"), run_name="__main__")
     page = (ROOT / "docs/reference.md").read_text("utf-8")
     assert capsys.readouterr().out == page
+    assert re.findall(r"As for [^\[].*", page) == []
     assert [name for name in PUBLIC if f"### {name}\n" not in page] == ["sigmoid"]
 
 

@@ -53,8 +53,6 @@ _RISK = 1e-6
 #: The share of the input that a pass may hold, which leaves room for the rest within a quarter;
 #: and the values that it may hold anyway.
 _KEPT_SHARE, _KEPT_ANYWAY = 0.19, 1 << 17
-#: It may hold so many if that makes it the only pass.
-_KEPT_IN_ONE_PASS = 1 << 20
 
 
 def exact_quantiles(data: Dense, q: Probabilities) -> Array:
@@ -145,8 +143,6 @@ def _passes_from_sample(data: Dense, q: Probabilities, size: int) -> Iterator[Fi
         # Five standard errors of room make a second pass very rare.
         room = int((most + 5 * np.sqrt(most) + 10) * data.length / size)
         together = max(int(budget // (room * data.n_features)), 1)
-        if room * data.n_features * edges.shape[1] <= _KEPT_IN_ONE_PASS:
-            together = edges.shape[1]
         for first in range(0, edges.shape[1], together):
             yield filter_values(data, edges[:, first : first + together], room, with_ties=with_ties)
 

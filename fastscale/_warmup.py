@@ -37,6 +37,7 @@ from fastscale._kernels.dense.loops import (
     RUNS,
     dense_kernel,
     move_rows_kernel,
+    transpose_kernel,
 )
 from fastscale._kernels.sparse.loops import (
     change_format_kernel,
@@ -160,6 +161,8 @@ def _of_integers(X: Array) -> None:
         for output in [Output(dtype=FLOAT32)] * is_image + [NEW] * (X.dtype != np.uint16):
             method.apply(X, 0, None, None, output)
             fitted.transform(X, dtype=output.dtype)
+    if not is_image:  # The quantiles of a table of middling length come from a transposed copy.
+        transpose_kernel(X.dtype, FLOAT64)
 
 
 def _embeddings(X: Array) -> None:
@@ -256,7 +259,7 @@ SHIPPED_CALLS: dict[str, list[Call]] = {
 #: The dtypes that are shipped for a family, where they are not float64 and float32.
 _SHIPPED_DTYPES = {
     "integers": ["uint8", "uint16", "int64", "int32"],
-    "embeddings": ["float32", "float16"],
+    "embeddings": ["float64", "float32", "float16"],
 }
 SHIPPED_CALLS["power"].append(_plain_powers)
 SHIPPED_CALLS["quantile"].append(_sklearn_ends)

@@ -11,7 +11,7 @@ from benchmarks.report import duration, grouped, machine, references, verdicts
 JOBS = {
     "Standardise a table": r"Large tables: scale, (.*), float64 C",
     "Scale a table by its medians and quartiles": r"Large tables: robust_scale, (.*), float64 C",
-    "Yeo-Johnson transform of a table": r"Large tables: power_transform.*yeo.*?, (.*), float64 C",
+    "Yeo-Johnson transform of a table": r"Large tables: power_.*yeo.*?, (.* x 16), float64 C",
     "Imputer and StandardScaler, patched": r"The patch: an imputer of medians.*, (.* x 18)",
     "The same beside a one-hot encoder": r"The patch: an imputer of medians.*, (.* x 18), beside.*",
     "Standardise within 10,000 groups": r"Groups: scale, 10,000 groups, shuffled, C()",

@@ -190,6 +190,8 @@ class Dense(InBlocks):
         is_fused = program.reduces and self.is_short
         if self._copies(weights) or (folds_only_in_blocks(self.layout) and not is_fused):
             return None
+        if weights is not None and weights.ndim > 1 and not all(weights.strides):
+            return None  # Broadcast weights are picked out for each block.
         return self.in_place() if self.size else None
 
     def _threads_for(self, program: Program) -> int:
@@ -264,7 +266,7 @@ class Dense(InBlocks):
         if weights.ndim > 1 and all(weights.strides):  # Each value has its own.
             is_in_runs = self.layout.form != COLUMNS and weights.shape == self.shape
             return not (is_in_runs and self.is_viewable(weights))
-        return len(self.axis) > 1 or weights.ndim > 1
+        return len(self.axis) > 1
 
     def weights_of(self, block: Block, weights: Array) -> Array:
         """Return a weight for each value of a block."""

@@ -18,6 +18,7 @@ import numpy as np
 
 from fastscale._compile.loading import Kernel
 from fastscale._compile.targets import CACHE_LINE
+from fastscale._expr.steps import Arguments, Program
 from fastscale._kernels import limits, threads
 from fastscale._kernels.progress import Report
 from fastscale._types import Array
@@ -52,6 +53,14 @@ def table(*axes: Iterable[Array | int] | None, offsets: Array | int = 0) -> Arra
     for k, column in enumerate(columns):
         slices[k] = column
     return slices.T
+
+
+def with_each_row(
+    program: Program, inputs: Arguments, change: Callable[[Array], object]
+) -> Arguments:
+    """Return a kernel's inputs with each row of stats changed. The constants behind them stay."""
+    rows = len(program.rows)
+    return *map(change, inputs[:rows]), *inputs[rows:]
 
 
 def ranges(length: int, step: int) -> tuple[Array, Array]:

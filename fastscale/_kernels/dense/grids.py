@@ -25,7 +25,15 @@ from fastscale._kernels import limits
 from fastscale._kernels.dense.layout import Layout, even_step
 from fastscale._kernels.dense.loops import merge_kernel
 from fastscale._kernels.progress import Report
-from fastscale._kernels.sharing import Sliced, block_length, ranges, share, table, threads_for
+from fastscale._kernels.sharing import (
+    Sliced,
+    block_length,
+    ranges,
+    share,
+    table,
+    threads_for,
+    with_each_row,
+)
 from fastscale._types import Array
 
 Extent: TypeAlias = tuple[int, ...]
@@ -100,8 +108,7 @@ class Shared(NamedTuple):
         return None if array is None else Sliced(array, self.grid.blocks)
 
     def inputs(self, program: Program, inputs: Arguments) -> Arguments:
-        rows = len(program.rows)
-        return *[Sliced(row, self.grid.features) for row in inputs[:rows]], *inputs[rows:]
+        return with_each_row(program, inputs, lambda row: Sliced(row, self.grid.features))
 
     def run(
         self, kernel: Kernel, arguments: Sequence[object] | Callable[[], Sequence[object]]

@@ -31,7 +31,7 @@ from fastscale._expr.steps import (
 )
 from fastscale._kernels import limits
 from fastscale._kernels.dense.loops import dense_kernel
-from fastscale._kernels.sharing import share_rows
+from fastscale._kernels.sharing import share_rows, with_each_row
 from fastscale._model.inputs import InMemory
 from fastscale._types import Array, Writable
 
@@ -41,8 +41,7 @@ _RULES_COST = 32
 
 def of_features(program: Program, inputs: Arguments, features: slice) -> Arguments:
     """Return a kernel's inputs for some of the features."""
-    rows = len(program.rows)
-    return *[row[features] for row in inputs[:rows]], *inputs[rows:]
+    return with_each_row(program, inputs, lambda row: row[features])
 
 
 def evaluate(rules: Program, values: Values, features: int) -> tuple[int, Array]:
@@ -53,9 +52,7 @@ def evaluate(rules: Program, values: Values, features: int) -> tuple[int, Array]
         return loop(None, None, None, inputs, kept), kept
 
     def arguments(by_feature: Callable[..., object]) -> Arguments:
-        rows = len(rules.rows)
-        sliced = *map(by_feature, inputs[:rows]), *inputs[rows:]
-        return None, None, None, sliced, by_feature(kept, 1)
+        return None, None, None, with_each_row(rules, inputs, by_feature), by_feature(kept, 1)
 
     return share_rows(loop, features, features * _RULES_COST, arguments), kept
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastscale._compile.loading import Kernel
 from fastscale._expr.steps import Arguments, Program
-from fastscale._kernels.sharing import Sliced, block_size, share, table, threads_for
+from fastscale._kernels.sharing import Sliced, block_size, share, table, threads_for, with_each_row
 from fastscale._types import Array
 
 #: A stored value and its index take about as long as a light pass over so many dense values.
@@ -54,8 +54,7 @@ class SegmentBlocks:
 
     def inputs(self, program: Program, inputs: Arguments) -> Arguments:
         """Return a kernel's inputs, where each segment is a feature."""
-        rows = len(program.rows)
-        return *map(self.sliced, inputs[:rows]), *inputs[rows:]
+        return with_each_row(program, inputs, self.sliced)
 
     def run(self, kernel: Kernel, *arguments: object) -> int:
         if self.count == 1:

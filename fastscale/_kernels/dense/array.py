@@ -219,9 +219,8 @@ class Dense(InBlocks):
     ) -> int:
         """Run a program on one block, which is converted if need be, and so is its result."""
         x, of_block = self.read(block), None if weights is None else self.weights_of(block, weights)
-        if out is None or (view := self.view_of(out, block)) is not None:
-            into = None if out is None else view
-            return self._run(program, (x, into, of_block), inputs, kept, None, self._streams)
+        if (view := self.view_of(out, block)) is not None or out is None:
+            return self._run(program, (x, view, of_block), inputs, kept, None, self._streams)
         into = np.empty(block.shape, writable_dtype(out))
         status = self._run(program, (x, into, of_block), inputs, kept, None, False)
         self.store(block, into, out)

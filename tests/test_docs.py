@@ -51,7 +51,7 @@ def recipes():
 
 @pytest.mark.parametrize("code", list(recipes()))
 def test_each_recipe_runs_alone(code, tmp_path):
-    if "pyspark" in code:  # It then finds this session, which listens only on the loopback address.
+    if "pyspark" in code:  # Its getOrCreate then finds a Spark on the loopback address.
         code = f"from tests.databases import spark_session; spark_session()\n{code}"
     offline = {"HF_HUB_OFFLINE": 1, "HF_HOME": tmp_path}
     run_python(code, tmp_path, PYTHONPATH=ROOT, PYSPARK_PYTHON=sys.executable, **offline)

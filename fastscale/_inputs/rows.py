@@ -25,10 +25,9 @@ TINY_FRAME = 1 << 9
 def is_row(X: Any, names: Names | None) -> bool:
     """Tell whether X is one row of some columns: a mapping of their values, or such a Series."""
     if type(X) is not dict and not DICTS.owns(X, ()):
-        is_series = column_library(X) is PANDAS
-        return (
-            is_series and bool(names) and all(type(n) is str and n in X.index for n in names or ())
-        )
+        if not names or column_library(X) is not PANDAS:
+            return False
+        return all(type(name) is str and name in X.index for name in names)
     if not names:
         return not any(map(is_column, X.values()))
     # The first scaled column decides. Either way, a later one of the other kind is refused.

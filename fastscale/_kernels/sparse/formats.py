@@ -60,11 +60,12 @@ class FormatChange:
             np.dtype(f"u{values.itemsize}"), new[1].dtype, bounds is not None
         )
         if bounds is not None:
-            cursors = pointers.copy()
+            of_bands = pointers.copy()
             bands = list(itertools.pairwise(bounds))
-            threads.run(lambda band: loop(stored, band, 0, cursors, new), bands)
+            threads.run(lambda band: loop(stored, band, 0, of_bands, new), bands)
             return *new, pointers
-        cursors = self.counts.cumsum(axis=0) - self.counts + pointers[:-1]
+        # NumPy's `cumsum` goes down the rows one value at a time.
+        cursors = list(itertools.accumulate(self.counts[:-1], initial=pointers[:-1].copy()))
 
         def move(k: int) -> None:
             some = self._ranges[k]

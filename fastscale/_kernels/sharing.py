@@ -131,6 +131,11 @@ def share(
     return threads.union(statuses)
 
 
+def only(block: int) -> tuple[Array, int, int]:
+    """Return the last arguments of a call that runs one block, whose input Python has made."""
+    return np.array([[block, block + 1]]), 0, 1
+
+
 def share_rows(
     kernel: Kernel, rows: int, work: float, arguments: Callable[..., Sequence[object]]
 ) -> int:

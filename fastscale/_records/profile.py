@@ -8,7 +8,8 @@ import numpy as np
 
 from fastscale._inputs.reading import read
 from fastscale._kernels.dense.array import Dense
-from fastscale._kernels.power.binning import Points, pooled_points, profile_of
+from fastscale._kernels.power.binning import pooled_points, profile_of
+from fastscale._kernels.power.passes import Points
 from fastscale._model.inputs import InMemory
 from fastscale._records.base import array_field, public, record
 from fastscale._records.summary import Summary

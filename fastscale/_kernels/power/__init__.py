@@ -2,4 +2,6 @@
 
 The search for a power transform's lambda evaluates a likelihood many times. It does so on those
 points, and so never reads the data again.
+
+    passes.py     one pass of the kernel        binning.py    choosing the bins, and pooling points
 """

@@ -9,34 +9,28 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from fastscale._compile.targets import CACHE_LINE
 from fastscale._expr.statistics import EXTREMA
 from fastscale._kernels import limits, threads
 from fastscale._kernels.dense.array import Dense
-from fastscale._kernels.dense.folding import add_slots, totals_of, transposed
-from fastscale._kernels.dense.grids import grid_of
+from fastscale._kernels.dense.folding import totals_of, transposed
 from fastscale._kernels.dense.layout import Block
 from fastscale._kernels.dense.loops import RUNS
-from fastscale._kernels.dense.memory import aligned_empty
 from fastscale._kernels.dense.rows import joined_ranges
-from fastscale._kernels.order.runs import as_rows, sort_rows
+from fastscale._kernels.order.runs import as_rows, sample_of, sort_rows
 from fastscale._kernels.power.loops import (
     BINNED_FEATURES,
-    BINNED_VALUES,
     choose_shifts_kernel,
-    condense_kernel,
 )
+from fastscale._kernels.power.passes import BINNING_COST, Binned, Points, bin_frame, bin_rows
 from fastscale._kernels.progress import Report, reporting
-from fastscale._kernels.sharing import Sliced, even_parts, share, share_rows, table, threads_for
-from fastscale._model.dtypes import FLOAT32, FLOAT64, exact_float
+from fastscale._kernels.sharing import even_parts, share_rows
+from fastscale._model.dtypes import exact_float
 from fastscale._types import Array
-
-#: Points and their weights, both shaped (features, points).
-Points: TypeAlias = tuple[Array, Array]
 
 
 class _Grain(NamedTuple):
@@ -52,13 +46,11 @@ _FINE, _ROUGH = _Grain(768, 49), _Grain(48, 51)
 _SAMPLE = 2048
 #: Blocks whose points pile up during a pass before they are condensed together.
 _PILE = 16
-#: A feature that a kernel reads in place is cut into parts of at least so many values, whose points
-#: then take a few percent of their memory. The parts aim at so many blocks, up to a longest part.
+#: A long feature is cut into parts of at least so many values, whose points then take a few percent
+#: of their memory. The parts aim at so many blocks, up to a longest part.
 _LEAST_PART, _BLOCKS, _LONGEST_PART = 100_000, 256, 1 << 20
-#: Binning a value takes about as long as a light pass over so many.
-_BINNING_COST = 6
-#: Room for a whole vector behind the last value.
-_SPARE = 16
+#: The features that a block is presumed to have. Its real number must not change the parts.
+_STRIP = 8
 
 
 def rough_points(points: Array, weights: Array) -> Points:
@@ -72,7 +64,7 @@ def _shifts(values: Array, grain: _Grain) -> Array:
     runs = transposed(values.T[None], dtype)[0] if in_columns else values.astype(dtype, order="C")
     ordered = sort_rows(runs)
     shifts = np.empty(len(values), np.int64)
-    loop, work = choose_shifts_kernel(ordered.dtype), ordered.size * _BINNING_COST
+    loop, work = choose_shifts_kernel(ordered.dtype), ordered.size * BINNING_COST
     share_rows(loop, len(ordered), work, lambda each: (each(ordered), grain.bins, each(shifts)))
     return np.minimum(shifts, grain.coarsest)
 
@@ -87,103 +79,54 @@ def _condensed(
         return ends, (points, np.where(np.isnan(points), 0.0, 1.0 if weights is None else weights))
     if weights is not None:  # A profile's tables may have been stored in either order.
         rows, weights = np.ascontiguousarray(rows), np.ascontiguousarray(weights)
-    return _fitted_in_room(rows, weights, _sampled_shifts(rows, sample, grain), grain, 1)[:2]
+    shifts = _sampled_shifts(lambda step: rows[:, ::step], rows.shape[1], sample, grain)
+    binned, _ = _fitted_in_room(functools.partial(bin_rows, rows, weights, 1, None), shifts, grain)
+    return binned.extrema, binned.points
 
 
-def _sampled_shifts(rows: Array, sample: int, grain: _Grain) -> Array:
+def _sampled_shifts(
+    every: Callable[[int], Array], length: int, sample: int, grain: _Grain
+) -> Array:
+    """`every` gives every so many values of each feature."""
     # An odd step keeps the sampled rows out of each other's cache sets.
-    step = rows.shape[1] // sample | 1
+    step = length // sample | 1
     # A sample misses some bins. Leaving room for them spares most features a second binning.
-    return _shifts(
-        rows[:, ::step], grain if step == 1 else grain._replace(bins=grain.bins * 2 // 3)
-    )
+    return _shifts(every(step), grain if step == 1 else grain._replace(bins=grain.bins * 2 // 3))
 
 
 def _fitted_in_room(
-    rows: Array,
-    weights: Array | None,
-    shifts: Array,
-    grain: _Grain,
-    parts: int,
-    report: Report = None,
-) -> tuple[Array, Points, Array]:
-    """Bin rows ever more coarsely until all fit. Return the extrema, the points and the shifts."""
+    run: Callable[[Array, int], Binned], shifts: Array, grain: _Grain
+) -> tuple[Binned, Array]:
+    """Run a pass with ever coarser bins until all fit. Return its result, and its shifts."""
     room = 2 * grain.bins
-    while True:
-        ends, (points, masses), is_full = _binned(rows, weights, shifts, room, parts, report)
-        if not is_full.any():
-            return ends, (points, masses), shifts
+    while (binned := run(shifts, room)).is_full.any():
         # The sample missed many bins. Those that filled the table are a better one.
-        if (shifts[is_full] == grain.coarsest).any():
+        if (shifts[binned.is_full] == grain.coarsest).any():
             room *= 4
-        coarser = np.maximum(_shifts(points, grain), shifts + 1).clip(max=grain.coarsest)
-        shifts = np.where(is_full, coarser, shifts)
+        coarser = np.maximum(_shifts(binned.points[0], grain), shifts + 1).clip(max=grain.coarsest)
+        shifts = np.where(binned.is_full, coarser, shifts)
+    return binned, shifts
 
 
-def _working_space(rows: Array, in_columns: bool, room: int) -> tuple[Array, ...]:
-    hash_tables = BINNED_FEATURES if in_columns else 1
-    tile = BINNED_FEATURES if in_columns else 0, BINNED_VALUES + _SPARE
-    return (
-        np.empty((hash_tables, (2 << room.bit_length()) + 1), np.uint16),
-        np.empty((hash_tables, 1 + room), np.int64),
-        aligned_empty((hash_tables, 4 * (1 + room)), (2, 1), FLOAT64),
-        aligned_empty(tile, (2, 1), FLOAT32 if rows.dtype == FLOAT32 else FLOAT64),
-    )
+def _of_long_features(data: Dense, rows: Array | None, report: Report) -> tuple[Array, Points]:
+    """Bin parts of each feature alike, and then the points of all its parts.
 
-
-def _binned(
-    rows: Array, weights: Array | None, shifts: Array, room: int, parts: int, report: Report
-) -> tuple[Array, Points, Array]:
-    """Return the extrema, the points and weights, and which rows had more bins than room.
-
-    Each row is cut into `parts`, which are binned apart. Their points stand side by side.
+    `rows` are the features as the kernel reads them, which a frame may not have.
     """
-    (features, length), in_columns = rows.shape, rows.strides[1] != rows.itemsize
-    loop = condense_kernel(rows.dtype, in_columns, weights is not None)
-    space = functools.partial(_working_space, rows, in_columns, room)
-    ends, width = EXTREMA.empty_totals(parts * features), 2 * room + _SPARE
-    counts, used = np.empty((2, parts * features), np.int64)
-    both = np.empty((2, features, parts * width))
-
-    helpers = threads_for(rows.size * _BINNING_COST)
-    if helpers == parts == 1:
-        loop(rows, weights, shifts, room, ends, tuple(both), counts, used, False, space())
-    else:
-        strip = min(CACHE_LINE // rows.itemsize, BINNED_FEATURES) if in_columns else 1
-        grid = grid_of(
-            (features, 1, length), (strip, 1, math.ceil(length / parts)), False, in_columns
-        )
-        of_features, (start, stop) = grid.blocks[:, 1:3].T, grid.blocks[:, 5:].T
-        first = start // grid.steps[2] * width
-        x = table(of_features, (start, stop))
-        points = tuple(Sliced(each, table(of_features, (first, first + width))) for each in both)
-        slots = grid.slots(features)
-        of_slots = table(slots[:, 3:].T)
-        arguments = (
-            *(Sliced(rows, x), None if weights is None else Sliced(weights, x)),
-            *(Sliced(shifts, grid.features), room, Sliced(ends, slots), points),
-            *(Sliced(counts, of_slots), Sliced(used, of_slots), True),
-        )
-        share(loop, lambda: (*arguments, space()), grid.count, helpers, report)
-
-    if parts > 1:
-        add_slots(
-            EXTREMA, ends.reshape(-1, parts, features), ends := EXTREMA.empty_totals(features)
-        )
-    else:
-        both = both[:, :, : used.max(initial=1)].copy()
-    return ends, (both[0], both[1]), (counts.reshape(parts, features) > room).any(axis=0)
-
-
-def _of_long_features(rows: Array, report: Report) -> tuple[Array, Points]:
-    """Bin parts of each feature alike, and then the points of all its parts."""
-    features, length = rows.shape
-    strips = math.ceil(features * rows.itemsize / CACHE_LINE)
+    length, strips = data.length, math.ceil(data.n_features / _STRIP)
     most = max(_BLOCKS // strips, length // _LONGEST_PART, 2)
     parts = even_parts(length, max(length // most, _LEAST_PART))
-    shifts = _sampled_shifts(rows, 2 * _SAMPLE, _FINE)
-    ends, points, shifts = _fitted_in_room(rows, None, shifts, _FINE, parts, report)
-    return ends, _fitted_in_room(*points, shifts, _FINE, 1)[1]
+    if rows is None:
+        run = functools.partial(bin_frame, data, parts, report)
+    else:
+        run = functools.partial(bin_rows, rows, None, parts, report)
+
+    def every(step: int) -> Array:
+        return cast(Array, sample_of(data, np.arange(0, length, step)).values)
+
+    binned, shifts = _fitted_in_room(run, _sampled_shifts(every, length, 2 * _SAMPLE, _FINE), _FINE)
+    pooled, _ = _fitted_in_room(functools.partial(bin_rows, *binned.points, 1, None), shifts, _FINE)
+    return binned.extrema, pooled.points
 
 
 def pooled_points(pile: list[Points]) -> Points:
@@ -195,17 +138,22 @@ def pooled_points(pile: list[Points]) -> Points:
 
 def profile_of(data: Dense) -> tuple[Array, Points]:
     """Return the count, minimum and maximum of each feature, and its points."""
-    # A plan computes a frame's values in blocks, and has to get the same points of those.
-    is_long = data.length > limits.LARGEST_COPY and data.names is None
-    x = data.view_of(data.values, data.layout.whole) if is_long else None
-    in_columns = data.layout.in_columns
-    if x is not None and x.shape[0 if in_columns else 1] == 1:
+    rows = _as_table(data) if data.length > limits.LARGEST_COPY else None
+    if rows is not None or (data.length > limits.LARGEST_COPY and data.names is not None):
         with reporting(data.size, data.options.shows_progress) as report:
-            extrema, points = _of_long_features(as_rows(x, in_columns=in_columns), report)
+            extrema, points = _of_long_features(data, rows, report)
     else:
         extrema, points = _block_by_block(data)
     data.refuse_infinite((extrema[1] == -np.inf) | (extrema[2] == np.inf))
     return extrema, points
+
+
+def _as_table(data: Dense) -> Array | None:
+    """Return a view of the input that is shaped (features, values), if the kernel can read one."""
+    x, in_columns = data.view_of(data.values, data.layout.whole), data.layout.in_columns
+    if x is None or x.shape[0 if in_columns else 1] > 1:
+        return None
+    return as_rows(x, in_columns=in_columns)
 
 
 def _block_by_block(data: Dense) -> tuple[Array, Points]:

@@ -30,6 +30,7 @@ from fastscale._compile.simd import (
     DOUBLE,
     INT32,
     INT64,
+    SINGLE,
     Vec,
     as_float,
     at_least,
@@ -47,11 +48,13 @@ from fastscale._compile.simd import (
 )
 from fastscale._expr.statistics import EXTREMA
 from fastscale._kernels.dense.loops.transposing import transpose_into
-from fastscale._kernels.power.loops import BINNED_FEATURES, BINNED_VALUES
+from fastscale._kernels.power.loops import BINNED_FEATURES
 from fastscale._types import DType
 
 #: The values whose bins and powers are worked out, in vectors, before they are added one by one.
 _BATCH = 128
+#: The rows that are transposed at a time, and those with room for a whole vector behind them.
+_TILE_ROWS, _TILE_PITCH = 2048, 2048 + 16
 #: The rows ahead of a transposed one that are asked for.
 _AHEAD = 32
 #: From so many ignored bits on, values that are spread out fill neighbouring bins.
@@ -185,17 +188,15 @@ def condense(source: DType, in_columns: bool, is_weighted: bool) -> Loop:
     Row f of x is binned without its lowest `shifts[f]` bits, and added to `ends`, the totals of
     `EXTREMA`. If `counts[f]` passes the `room` for bins, the points stand for only some of the row.
     `used` gets each row's number of points. The rows are padded to the most of those, or to their
-    end if it `fills`. `space` is the slots, edges and sums of `BINNED_FEATURES` tables, and a tile
-    for columns.
+    end if it `fills`. `space` is the slots, edges and sums of `BINNED_FEATURES` tables.
     """
 
     def loop(x: Buffer, weights: Any, shifts: Buffer, room: Vec, *written: Any) -> None:
         (features, length), (ends, (points, masses), counts, used, fills, space) = x.shape, written
         together, most = BINNED_FEATURES if in_columns else 1, Variable(room.like(1))
-        *tables, tile = space
 
         def bins_of(f: Vec) -> _Bins:
-            return _Bins(tables, f & (together - 1), shifts.item(f), room)
+            return _Bins(space, f & (together - 1), shifts.item(f), room)
 
         def add(f: Vec, values: Buffer, top: Vec, rows: Vec) -> None:
             count, model = Variable(counts.item(f)), room.to(DOUBLE).splat(register_lanes(8))
@@ -211,8 +212,10 @@ def condense(source: DType, in_columns: bool, is_weighted: bool) -> Loop:
                 bins_of(f).clear()
                 counts.set_item(f, value=f.like(0))
             if in_columns:
-                for top in for_range(0, length, BINNED_VALUES):
-                    rows = minimum(length - top, BINNED_VALUES)
+                element = SINGLE if source == np.float32 else DOUBLE
+                tile = Buffer.local(x.builder, element, together, _TILE_PITCH)
+                for top in for_range(0, length, _TILE_ROWS):
+                    rows = minimum(length - top, _TILE_ROWS)
                     columns = x.starting_at(first, top).transposed()
                     ahead = columns.stride(0) * _AHEAD
                     transpose_into(columns, tile, rows, stop - first, ahead, is_padded=True)
@@ -232,8 +235,7 @@ def condense(source: DType, in_columns: bool, is_weighted: bool) -> Loop:
                 masses.set_item(f, j, value=j.to(DOUBLE).like(0))
 
     integers, table = array_type(np.int64, 1), array_type(np.float64, 2)
-    tile = array_type(np.float32 if source == np.float32 else np.float64, 2)
-    space = types.Tuple([array_type(np.uint16, 2), array_type(np.int64, 2), table, tile])
+    space = types.Tuple([array_type(np.uint16, 2), array_type(np.int64, 2), table])
     inputs = array_type(source, 2), table if is_weighted else types.none, integers, types.int64
     results = table, types.UniTuple(table, 2), integers, integers
     return vector_loop(loop, *inputs, *results, types.int64, space)

@@ -13,8 +13,9 @@ from typing import Any, cast
 
 import numpy as np
 
+from fastscale._kernels import limits
 from fastscale._kernels.dense.memory import address_of
-from fastscale._kernels.dense.rows import move_rows, row_dtype
+from fastscale._kernels.dense.rows import move_rows, row_dtype, take_of_columns
 from fastscale._model.dtypes import READABLE, common_dtype, readable, result_dtype
 from fastscale._types import Array, DType
 
@@ -65,6 +66,9 @@ class SeparateColumns:
         rows = rows.astype(row_dtype(self.shape[0]), copy=False) if is_listed else rows
         length = len(rows if is_listed else range(self.shape[0])[rows])
         joined = np.empty((len(columns), length), self.dtype)
+        if is_listed and self.offsets is not None and joined.size > limits.LEAST_COPY:
+            take_of_columns(self.arrays[0], self.offsets[index[1]], rows, joined)
+            return joined.T
         for into, column in zip(joined, columns, strict=True):
             if is_listed and self.are_arrays and column.dtype == self.dtype:
                 move_rows(cast(Array, column), rows, into, is_put=False)

@@ -14,12 +14,14 @@ import numpy as np
 from fastscale._kernels import limits, threads
 from fastscale._kernels.dense.loops import move_rows_kernel
 from fastscale._kernels.dense.memory import aligned_empty
-from fastscale._kernels.sharing import share_rows
+from fastscale._kernels.sharing import Sliced, ranges, share, share_rows, table, threads_for
 from fastscale._model.dtypes import READABLE, exact_float, readable
 from fastscale._types import Array, Cells, DType, Index
 
 #: Fetching a value from a scattered row takes about as long as a light pass over so many.
 _MOVE_COST = 4
+#: The same in a column, where each value is a cache miss of its own.
+_SCATTERED_COST = 16
 
 _BITS: dict[int, DType] = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
@@ -68,12 +70,26 @@ def float_rows(table: Array) -> Array:
 
 
 def move_rows(cells: Array, rows: Array, taken: Array, *, is_put: bool) -> None:
-    table, taken = (_bits(array).reshape(len(array), -1) for array in (cells, taken))
-    axes = _contiguous_axis(table), _contiguous_axis(taken)
+    whole, taken = (_bits(array).reshape(len(array), -1) for array in (cells, taken))
+    axes = _contiguous_axis(whole), _contiguous_axis(taken)
     contiguous = None if None in axes or axes == (0, 1) else axes
     loop = move_rows_kernel(taken.dtype, rows.dtype, is_put, contiguous)
     work = taken.size * _MOVE_COST
-    share_rows(loop, len(rows), work, lambda each: (table, each(rows), each(taken)))
+    share_rows(loop, len(rows), work, lambda each: (whole, each(rows), each(taken)))
+
+
+def take_of_columns(first: Array, offsets: Array, rows: Array, taken: Array) -> None:
+    """Fill a row of `taken` from each of some columns, which lie so many bytes from the first."""
+    starts, stops = ranges(len(rows), limits.LEAST_COPY)
+    column, part = np.indices((len(offsets), len(starts))).reshape(2, -1)
+    listed = starts[part], stops[part]
+    arguments = (
+        Sliced(_bits(first)[:, None], table(None, None, offsets=offsets[column])),
+        Sliced(rows, table(listed)),
+        Sliced(_bits(taken).T, table(listed, (column, column + 1))),
+    )
+    loop = move_rows_kernel(_BITS[taken.itemsize], rows.dtype, False, (0, 0))
+    share(loop, arguments, len(part), threads_for(taken.size * _SCATTERED_COST))
 
 
 def take_rows(cells: Cells, rows: Array, columns: slice = slice(None)) -> Array:

@@ -16,6 +16,7 @@ from fastscale._expr.steps import program
 from fastscale._kernels import limits, threads
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.dense.columns import SeparateColumns
+from fastscale._kernels.dense.computed import Computed
 from fastscale._kernels.dense.folding import transposed
 from fastscale._kernels.dense.layout import Block
 from fastscale._kernels.dense.loops import RUNS, dense_kernel
@@ -115,6 +116,12 @@ def sample_of(data: Dense, positions: Array) -> Dense:
     x = data.view_of(data.values, data.layout.whole)
     if x is not None and x.shape[0 if in_columns else 1] == 1:  # One kernel takes it from a table.
         return Dense(take(x, positions, dtype, in_columns=in_columns), 1).as_piece_of(data.options)
+    is_of_columns = isinstance(data.values, SeparateColumns) and data.axis == (0,)
+    is_computed_frame = isinstance(data.values, Computed) and data.names is not None
+    if is_computed_frame or (is_of_columns and data.values.offsets is not None):
+        rows = data.values[positions.astype(row_dtype(data.length)), :]
+        runs = np.require(rows.T, dtype, ["C", "W"])
+        return Dense(runs, 1).as_piece_of(data.options)
     taken = np.empty((data.n_features, len(positions)), dtype)
 
     def work(block: Block) -> None:
@@ -128,7 +135,7 @@ def sample_of(data: Dense, positions: Array) -> Dense:
     def work_on_column(feature: int) -> None:
         taken[feature] = data.values[positions, feature : feature + 1][:, 0]
 
-    if isinstance(data.values, SeparateColumns) and data.axis == (0,):  # It converts no other rows.
+    if is_of_columns:  # It converts no other rows.
         threads.run(work_on_column, range(data.n_features))
     else:
         data.each(work, data.blocks(least=limits.LARGEST_BLOCK))

@@ -8,7 +8,7 @@ at a time. Each part of the rows is summed into a slot of its own, and the slots
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.dense.computed import Stage
 from fastscale._kernels.dense.grids import merge_slots
 from fastscale._kernels.dense.layout import Block
-from fastscale._kernels.dense.rows import float_rows
+from fastscale._kernels.dense.rows import float_rows, row_dtype, take_rows
 from fastscale._kernels.dense.schedules import evaluate
 from fastscale._kernels.groups.codes import Coded
 from fastscale._kernels.groups.loops import by_code_kernel
@@ -26,6 +26,7 @@ from fastscale._kernels.sharing import (
     Sliced,
     block_size,
     even_parts,
+    only,
     ranges,
     share,
     table,
@@ -50,11 +51,6 @@ _WIDEST_VECTOR = 16
 LOOKED_UP_FEATURES, LOOKED_UP_ROWS = 1 << 17, 64
 
 
-class _Part(NamedTuple):
-    rows: slice
-    columns: slice
-
-
 class _LookupPass:
     """One pass, on any rows and columns. Its stats have the features of each group in turn."""
 
@@ -69,11 +65,6 @@ class _LookupPass:
             rows = (row.reshape(self._shape)[:, some].ravel() for row in self._arguments[:count])
             self._inputs[columns] = *rows, *self._arguments[count:]
         return self._inputs[columns]
-
-    def sum(self, x: Array, where: _Part, slot: Array) -> None:
-        x, inputs = float_rows(x), self._inputs_of(range(self._shape[1])[where.columns])
-        loop = by_code_kernel(self._program, x.shape[1] == 1, x.dtype, None)
-        loop(x, self._codes[where.rows], inputs, slot)
 
     def by_strip(self, width: int, strips: Array) -> Arguments:
         """Return the inputs for blocks that each lie in one strip: all columns, or one of them."""
@@ -122,22 +113,18 @@ class Lookups:
         most = min(LOOKED_UP_FEATURES / width, whole.length / LOOKED_UP_ROWS)
         return len(whole.shape) == 2 and len(coded.labels) <= most
 
-    def _parts(self, length: int) -> list[_Part]:
-        rows = threads.slices(self._whole.length, length)
-        strips = threads.slices(self._whole.n_features, self._width)
-        return [_Part(some, columns) for columns in strips for some in rows]
-
     def probe(self) -> Array:
         """Return a row of each group from each third of a sample, or NaN if that has none."""
         codes, picks = self._coded.codes, np.full((3, self._groups, self._whole.n_features), np.nan)
-        step = (
-            max(len(codes) // (_PROBED_ROWS * self._groups), 1) | 1
-        )  # An odd step misses periods.
-        sample = np.arange(0, len(codes), step)
+        # An odd step misses periods.
+        step = max(len(codes) // (_PROBED_ROWS * self._groups), 1) | 1
+        sample, dtype = np.arange(0, len(codes), step), row_dtype(len(codes))
         for third, rows in zip(picks, np.array_split(sample, 3), strict=True):
             last = np.full(self._groups, -1)
             last[codes[rows]] = rows
-            third[last >= 0] = readable(self._whole.values[last[last >= 0], :])
+            third[last >= 0] = readable(
+                take_rows(self._whole.values, last[last >= 0].astype(dtype))
+            )
         return picks
 
     def _in_place(self) -> tuple[Array, Array] | None:
@@ -163,33 +150,30 @@ class Lookups:
         one_pass = _LookupPass(program, values, self._coded, self._whole.n_features)
         ufuncs, strips = terms.totals.values(), self._whole.n_features // width
         slot = groups, len(ufuncs), _padded(width)
-        totals, rows = np.empty((strips, *slot)), self._summed_rows(math.prod(slot))
-        totals[:] = np.array(terms.identities)[:, None]
+        starts, stops = ranges(self._whole.length, self._summed_rows(math.prod(slot)))
+        part, strip = np.indices((len(starts), strips)).reshape(2, -1)
+        slots, of_rows = np.empty((len(part) * groups, *slot[1:])), (starts[part], stops[part])
+        others = (
+            Sliced(self._coded.codes, table(of_rows)),
+            one_pass.by_strip(width, strip),
+            Sliced(slots, table(ranges(len(slots), groups), None, None)),
+        )
 
-        def sum_part(part: _Part) -> Array:
-            one_pass.sum(self._whole.values[part.rows, part.columns], part, found := np.empty(slot))
-            return found
-
-        def merge(part: _Part, found: Array) -> None:
-            merge_slots(ufuncs, found[None], totals[part.columns.start])
+        def sum_copy(block: int) -> None:
+            rows, first = slice(starts[part[block]], stops[part[block]]), strip[block] * width
+            x = float_rows(self._whole.values[rows, first : first + width])
+            by_code_kernel(program, width == 1, x.dtype, None)(x, *others, *only(block))
 
         if (view := self._in_place()) is None:
-            threads.run(sum_part, self._parts(rows), merge)
+            threads.run(sum_copy, range(len(part)))
         else:
-            (x, offsets), (starts, stops) = view, ranges(self._whole.length, rows)
-            part, strip = np.indices((len(starts), strips)).reshape(2, -1)
-            slots = np.empty((len(part) * groups, *slot[1:]))
-            of_rows = starts[part], stops[part]
-            arguments = (
-                Sliced(x, table(of_rows, None, offsets=offsets[strip])),
-                Sliced(self._coded.codes, table(of_rows)),
-                one_pass.by_strip(width, strip),
-                Sliced(slots, table(ranges(len(slots), groups), None, None)),
-            )
-            loop = by_code_kernel(program, width == 1, x.dtype, None)
-            share(loop, arguments, len(part), self._threads())
-            flat = totals.reshape(-1, *slot[1:])
-            merge_slots(ufuncs, slots.reshape(len(starts), *flat.shape), flat)
+            (x, offsets), loop = view, by_code_kernel(program, width == 1, view[0].dtype, None)
+            sliced = Sliced(x, table(of_rows, None, offsets=offsets[strip]))
+            share(loop, (sliced, *others), len(part), self._threads())
+        totals = np.empty((strips, *slot))
+        totals[:] = np.array(terms.identities)[:, None]
+        flat = totals.reshape(-1, *slot[1:])
+        merge_slots(ufuncs, slots.reshape(len(starts), *flat.shape), flat)
         return totals[..., :width].transpose(2, 1, 0, 3).reshape(len(ufuncs), groups, -1)
 
     def _threads(self) -> int:
@@ -199,13 +183,13 @@ class Lookups:
         """`out` lies as the input does."""
         one_pass = _LookupPass(program, values, self._coded, self._whole.n_features)
 
-        def apply_part(part: _Part) -> int:
-            return one_pass.apply(
-                self._whole.values[part.rows, part.columns], part, out[part.rows, part.columns]
-            )
+        def apply_to_copy(where: tuple[slice, slice]) -> int:
+            return one_pass.apply(self._whole.values[where], where, out[where])
 
         if (view := self._in_place()) is None:
-            return threads.union_of(apply_part, self._parts(self._usual_rows))
+            parts = threads.slices(self._whole.length, self._usual_rows)
+            strips = threads.slices(self._whole.n_features, self._width)
+            return threads.union_of(apply_to_copy, [(r, s) for s in strips for r in parts])
         (x, offsets), codes, helpers = view, self._coded.codes, self._threads()
         size = block_size(self._whole.size, helpers)
         starts, stops = ranges(len(x), size // self._width + 1)

@@ -84,7 +84,7 @@ def _as_times(given: object) -> Array:
         )
     _refuse_null(np.isnat(times))
     unit = np.datetime_data(times.dtype)[0]
-    return times.astype(f"{times.dtype.kind}8[{'D' if unit in 'YM' else unit}]", copy=False)
+    return np.ascontiguousarray(times, f"{times.dtype.kind}8[{'D' if unit in 'YM' else unit}]")
 
 
 def _refuse_null(is_null: Array) -> None:

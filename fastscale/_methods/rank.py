@@ -42,7 +42,9 @@ class Rank:
         return data.write(writer, output, data.axis)
 
     def in_windows(self, window: Window) -> Runner:
-        return Ordered(window, (self._offset,), lambda x, found, _: [self._finished(found[0])])
+        return Ordered(
+            window, (self._offset,), None, {}, self._finished if self._is_normal else None
+        )
 
     def _finished(self, probabilities: Array) -> Array:
         if self._is_normal:

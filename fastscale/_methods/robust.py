@@ -12,7 +12,7 @@ import numpy as np
 from fastscale._errors import ParameterError, check_choice, check_flags, warn
 from fastscale._expr.graph import Expr, constant
 from fastscale._expr.primitives import reciprocal_of_unit, where
-from fastscale._expr.steps import Constant, Formula, Rule, Values, program
+from fastscale._expr.steps import Constant, Formula, Rule, program
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.dense.computed import Computed, Stage
 from fastscale._kernels.order.ranks import Probabilities
@@ -107,18 +107,8 @@ class Robust(LinearMethod):
         return in_each_group(source, median_and_mad)
 
     def in_windows(self, window: Window) -> Runner:
-        return Ordered(window, self.probabilities, self._of_windows)
-
-    def _of_windows(self, x: Array, quantiles: Array, wanted: int) -> list[Array]:
-        """Each value is a feature of its own, with its own quantiles."""
-        names, result = ("center", "spread", "unit") if wanted > 1 else (), np.empty(x.shape)
-        steps = program(*self.rules, *linear_steps(ranged=False), kept=names)
-        values: Values = {**self.constants, **self._named(quantiles.reshape(3, -1))}
-        _, kept = Dense(x.reshape(1, -1), 0).run(steps, values, result.reshape(1, -1))
-        if not names:
-            return [result]
-        center, spread, unit = kept.reshape(3, *x.shape)
-        return [result, center, spread * unit]
+        steps = program(*self.rules, *linear_steps(ranged=False))
+        return Ordered(window, self.probabilities, steps, self.constants)
 
 
 def _distance(x: Expr, center: Expr) -> tuple[Expr, None]:

@@ -23,7 +23,7 @@ from fastscale._inputs.reading import frame_of, is_out_of_memory
 from fastscale._inputs.series import Timeline, read_series
 from fastscale._kernels import limits, threads
 from fastscale._kernels.order.ranking import has_large_integers
-from fastscale._kernels.windows.window import Bounds, check_order
+from fastscale._kernels.windows.window import Bounds, check_order, group_table
 from fastscale._model.dtypes import FLOAT64, chosen_dtype, readable
 from fastscale._model.features import Features, features_of, merged_features
 from fastscale._model.labels import in_order, matched
@@ -204,54 +204,55 @@ class Stream(Savable):
 
         x = joined([past.values for past in pasts], new)
         lengths = np.array([len(past.values) for past in pasts])
-        places, groups, firsts = _places(starts, lengths)
+        stops = starts[1:] + lengths.cumsum()
+        news = stops - starts[1:] + starts[:-1]
+        firsts = news - lengths
         if times is not None:
             times = joined([past.times for past in pasts], times)
-            rows_at = np.arange(len(new)) if order is None else order
-            check_order(
-                times, np.append(firsts, len(x)), lambda at: rows_at[places.searchsorted(at)]
-            )
-        bounds, carried = window.bounds(places, firsts[groups], groups, times), None
-        if window.length is None:
+
+            def row_at(place: int) -> int:
+                among_new = place - lengths[: firsts.searchsorted(place, "right")].sum()
+                return int(among_new if order is None else order[among_new])
+
+            check_order(times, np.append(firsts, len(x)), row_at)
+        carried = None
+        if window.length is None:  # The tallies have all but the lag's rows.
             (empty,) = self._runner.empty_tallies(1, x.shape[1])
             carried = np.array([empty if past.tally is None else past.tally for past in pasts])
-            np.add(bounds.lows, np.maximum(lengths - window.lag, 0)[groups], out=bounds.lows)
-        outs = [np.empty(new.shape) for _ in results]
-        if self._run(x, bounds, window.decay(times, 0, len(x)), carried, outs) & REFUSED:
+            firsts = np.maximum(firsts, news - window.lag)
+        groups, outs = group_table(firsts, news, stops), [np.empty(new.shape) for _ in results]
+        if self._run(x[firsts[0] :], window.bounds(groups, times), carried, outs) & REFUSED:
             refuse_infinity(timeline)
         for result, out in zip(results, outs, strict=True):
             target = _rows_first(result, axis)
             target[slice(None) if order is None else order] = out.reshape(target.shape)
 
-        return dict(zip(labels, self._kept(x, times, bounds, carried, starts), strict=True))
+        return dict(zip(labels, self._kept(x, times, groups, carried), strict=True))
 
     def _kept(
-        self, x: Array, times: Array | None, bounds: Bounds, carried: Array | None, starts: Array
+        self, x: Array, times: Array | None, groups: Array, carried: Array | None
     ) -> Iterator[_Past]:
         """Yield what each group's later windows need."""
         first = 0
-        for group, end in enumerate(starts[1:].tolist()):
-            stop = bounds.rows[end - 1] + 1
+        for group, (_, start, stop, last_low) in enumerate(groups.tolist()):
             if carried is None:
-                rows = slice(bounds.lows[end - 1], stop)
+                rows = slice(last_low, stop)
             else:  # Only the lag's rows wait to be tallied. One more keeps the last time.
                 rows = slice(max(stop - 1 - self._runner.window.lag, first), stop)
             # After a single row, nearly all of x is kept, so a view wastes no memory.
-            values = x[rows] if len(bounds.rows) == 1 else x[rows].copy()
+            values = x[rows] if len(groups) == stop - start == 1 else x[rows].copy()
             tally = None if carried is None else carried[group].copy()
             yield _Past(values, None if times is None else times[rows].copy(), tally)
             first = stop
 
-    def _run(
-        self, x: Array, bounds: Bounds, decay: Array, carried: Array | None, outs: list[Array]
-    ) -> int:
+    def _run(self, x: Array, bounds: Bounds, carried: Array | None, outs: list[Array]) -> int:
         run: Callable[..., int] = self._runner.run
         if x.size <= limits.LEAST_BLOCK:
-            return run(x, bounds, decay, carried, tuple(outs))
+            return run(x, bounds, carried, tuple(outs))
 
         def work(series: slice) -> int:
             tallies = None if carried is None else carried[:, :, series]
-            return run(x[:, series], bounds, decay, tallies, tuple(out[:, series] for out in outs))
+            return run(x[:, series], bounds, tallies, tuple(out[:, series] for out in outs))
 
         return threads.union_of(work, threads.slices(x.shape[1], 8))
 
@@ -314,15 +315,6 @@ class Stream(Savable):
             part = slice(starts[k], starts[k + 1])
             stamps = None if times is None else times[part]
             self._pasts[label] = _Past(values[part], stamps, tallies[k] if is_expanding else None)
-
-
-def _places(starts: Array, lengths: Array) -> tuple[Array, Array, Array]:
-    """Put kept rows before each group. Return the new rows' places and groups, and the starts."""
-    if len(lengths) == 1:
-        groups = np.zeros(rows := int(starts[1]), np.int64)
-        return np.arange(kept := int(lengths[0]), kept + rows), groups, groups[:1]
-    groups, shifts = np.arange(len(lengths)).repeat(np.diff(starts)), lengths.cumsum()
-    return np.arange(len(groups)) + shifts[groups], groups, starts[:-1] + shifts - lengths
 
 
 def _rows_first(array: Array, axis: int) -> Array:

@@ -1,21 +1,28 @@
 """The loop over blocks runs in the kernels: Python's work is constant, and the promises hold."""
 
-import cProfile
-import pstats
 import signal
+import sys
 import threading
 import time
+from functools import partial
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import fastscale as fs
 from fastscale._kernels import sharing, threads
 from fastscale._kernels.dense.loops import merge_kernel
 from tests.support import extra_memory
+
+MINUTE = np.timedelta64(60, "s")
+
+
+def times_of(X):
+    return np.random.default_rng(0).integers(4, size=len(X)).cumsum().astype("M8[s]")
 
 
 def as_matrix(X):
@@ -37,10 +44,21 @@ CALLS = {
     "normalize": (np.asarray, fs.normalize),
     "robust": (np.asarray, fs.robust_scale),
     "power": (np.asarray, fs.power_transform),
+    "robust, a frame": (pl.DataFrame, fs.robust_scale),
+    "power, a frame": (pl.DataFrame, fs.power_transform),
+    "quantile, a frame": (pl.DataFrame, lambda X: fs.quantile_transform(X, random_state=0)),
     "quantile": (np.asarray, lambda X: fs.quantile_transform(X, random_state=0)),
     "groups": (np.asarray, in_groups),
     "groups, Fortran": (np.asfortranarray, in_groups),
     "rolling": (np.asarray, lambda X: fs.rolling.standard(X, 20)),
+    "rolling, a frame": (pl.DataFrame, lambda X: fs.rolling.standard(X, 20)),
+    "rolling robust": (np.asarray, lambda X: fs.rolling.robust(X, 20)),
+    "rolling rank, a frame": (pl.DataFrame, lambda X: fs.rolling.rank(X, 20)),
+    "a window of time": (np.asarray, lambda X: fs.rolling.minmax(X, MINUTE, times=times_of(X))),
+    "a half-life of time": (
+        np.asfortranarray,
+        lambda X: fs.rolling.standard(X, halflife=MINUTE, times=times_of(X)),
+    ),
     "expanding, one series": (np.ravel, lambda X: fs.rolling.standard(X, None)),
     "sparse": (as_matrix, lambda X: fs.maxabs_scale(X).data),
 }
@@ -69,14 +87,63 @@ def test_the_same_bits_on_any_number_of_threads(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CALLS)
-def test_python_s_work_does_not_grow_with_the_rows(name):
-    (hold, call), counts = CALLS[name], []
-    fs.set_num_threads(1)  # The profiler sees only this thread.
+def test_python_s_work_does_not_grow_with_the_rows(name, monkeypatch):
+    (hold, call), counts, events, together = CALLS[name], [], [], threads.together
+
+    def profiled(function, *arguments):
+        before = sys.getprofile()
+        sys.setprofile(lambda frame, event, _: events.append(event))
+        try:
+            function(*arguments)
+        finally:
+            sys.setprofile(before)
+
+    # A profile function sees only its own thread.
+    monkeypatch.setattr(threads, "together", lambda w, n, s: together(partial(profiled, w), n, s))
+    fs.set_num_threads(8)
     for rows in 600_000, 3_600_000:
         call(X := hold(table(rows)))
-        (profile := cProfile.Profile()).runcall(call, X)
-        counts.append(pstats.Stats(profile).total_calls)
+        events.clear()
+        profiled(call, X)
+        counts.append(events.count("call") + events.count("c_call"))
     assert counts[1] <= 1.5 * counts[0]
+
+
+HOLDERS = {
+    "Fortran": np.asfortranarray,
+    "a frame": pl.DataFrame,
+    "a frame with nulls": lambda X: pl.DataFrame(X, nan_to_null=True),
+    "big-endian pandas": lambda X: pd.DataFrame(X.astype(">f8"), copy=False),
+}
+SAME_IN_ANY_CONTAINER = {
+    "power": lambda X: fs.PowerProfile.of(X).points,
+    "rolling": lambda X: fs.rolling.standard(X, 20, min_periods=5),
+    "expanding": lambda X: fs.rolling.minmax(X, None),
+    "rolling robust": lambda X: fs.rolling.robust(X, 20, min_periods=5, return_stats=True),
+    "rolling rank": lambda X: fs.rolling.rank(X, MINUTE, times=times_of(X)),
+}
+
+
+@pytest.mark.parametrize("name", SAME_IN_ANY_CONTAINER)
+def test_the_same_bits_whether_kernels_read_in_place_or_python_copies(name):
+    X, call = table(370_000), SAME_IN_ANY_CONTAINER[name]
+    X[::11, 1], X[:, 2] = np.nan, X[:, 2].round()
+    expected = call(X)
+    for hold in HOLDERS.values():
+        assert_array_equal(call(hold(X)), expected)
+
+
+@pytest.mark.parametrize("seconds", [60, 5000, 40_000])
+def test_windows_of_time_in_many_sections_match_pandas(seconds):
+    X, window = table(150_000)[:, :2].copy(), np.timedelta64(seconds, "s")
+    times = times_of(X)
+    rolling = pd.DataFrame(X, index=times).rolling(pd.Timedelta(window))
+    low, median, high = (rolling.quantile(q).to_numpy() for q in (0.25, 0.5, 0.75))
+    _, center, scale = fs.rolling.robust(X, window, times=times, return_stats=True)
+    assert_allclose(center, median, rtol=1e-14)
+    assert_allclose(scale[1:], (high - low)[1:], rtol=1e-13)
+    _, center, _ = fs.rolling.minmax(X, window, times=times, return_stats=True)
+    assert_array_equal(center, rolling.min())
 
 
 @pytest.mark.platforms

@@ -144,3 +144,11 @@ TIMES = np.array([1, 2, 3], "M8[s]")
 def test_refusals_name_their_cause(name, options, message):
     with pytest.raises(ValueError, match=message):
         getattr(fs.rolling, name)([1.0, 2, 3], **options)
+
+
+def test_times_may_have_any_strides():
+    rng = np.random.default_rng(0)
+    X, times = rng.normal(size=(300, 2)), rng.integers(9, size=600).cumsum().astype("M8[s]")[::2]
+    options = {"halflife": np.timedelta64(30, "s")}
+    expected = fs.rolling.standard(X, times=times.copy(), **options)
+    np.testing.assert_array_equal(fs.rolling.standard(X, times=times, **options), expected)

@@ -6,5 +6,5 @@ is the order of the window's values.
 
     window.py     which rows a window covers        tallies.py    the tallies, as graphs
     runners.py    running a method on some rows     schedule.py   cutting series for the threads
-    views.py      any input as tables of series
+    views.py      any input as tables of series     in_place.py   sections that need no Python
 """

@@ -79,6 +79,7 @@ class DecayingMeans(Tally):
     """
 
     empty = 0.0, 1.0, 1.0, *Means.empty
+    decays = True
 
     def single(self, x: Expr, decay: Expr) -> State:
         until, since = where(is_number(x), decay, 1), where(is_number(x), 1, decay)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from fastscale._kernels.dense.columns import SeparateColumns
 from fastscale._types import Array, Cells
 
 
@@ -20,6 +21,8 @@ def tables(cells: Cells, axis: int, results: list[Array]) -> Iterator[list[Any]]
     results = [np.moveaxis(result, axis, 0) for result in results]
     if isinstance(cells, np.ndarray):
         yield from _views([np.moveaxis(cells, axis, 0), *results])
+    elif isinstance(cells, SeparateColumns) and axis == 0:
+        yield [cells, *results]
     elif _are_flat(results):
         yield [_LazyTable(cells, axis, 0), *(result.reshape(len(result), -1) for result in results)]
     else:

@@ -1,7 +1,7 @@
 """Which rows a window covers.
 
-A window is a number of rows, a duration, or everything so far. The kernels know none of that. They
-get `Bounds`: for each row to scale, the first row of its window and the row behind its last.
+A window is a number of rows, a duration, or everything so far. A kernel gets `Bounds`, which say
+where each group's rows are, and finds the window of each row as it goes.
 """
 
 from __future__ import annotations
@@ -14,9 +14,10 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastscale._errors import ParameterError, bad_parameter, check_count, is_finite_number
-from fastscale._kernels.windows.loops import find_windows_kernel
+from fastscale._kernels.windows.loops import FIRST, STOP
 from fastscale._model.labels import ATTOSECONDS, as_numpy_time, attoseconds, tick_of
 from fastscale._types import Array
 
@@ -25,17 +26,39 @@ from fastscale._types import Array
 SECTION = 8200
 #: More rows than any data has, and yet safe to add to.
 _ALL = 1 << 61
+_NO_TICKS = np.empty(0, np.int64)
 
 
 class Bounds(NamedTuple):
-    """The rows to scale, and for each the first and the stop of its window, and its group."""
+    """What a kernel needs to find its windows, and then what its driver needs to make room."""
 
-    rows: Array
-    lows: Array
-    highs: Array
-    groups: Array
-    #: The most rows from the start of a window to the row that it scales.
-    longest: int
+    #: A row for each group, with the places of the `FIRST` row that its windows may cover, and of
+    #: the `START` and the `STOP` of the rows to scale, which are at least one. The kernel notes
+    #: where the last window starts, as `LAST_LOW`. Its values begin at the first group's `FIRST`.
+    groups: Any
+    #: The time at each place, contiguous, if there are times.
+    ticks: Array
+    #: The most rows of a window, its duration in ticks or else 0, and the lag.
+    reach: tuple[int, int, int]
+    #: What a row multiplies earlier weights by; or else the log of what a tick does, and if not, 0.
+    decay: tuple[float, float]
+    #: The most rows that the kernel is given at once.
+    span: int
+
+    @property
+    def longest(self) -> int:
+        """The most rows from the start of a window to the row that it scales."""
+        return min(self.reach[0] + self.reach[2], self.span)
+
+
+def group_table(firsts: ArrayLike, starts: ArrayLike, stops: ArrayLike) -> Array:
+    """Return the `groups` of bounds."""
+    return np.array([firsts, starts, stops, stops], np.int64).T
+
+
+def last_rows(groups: Array) -> Array:
+    """Return groups of which only the last row is scaled."""
+    return group_table(groups[:, FIRST], groups[:, STOP] - 1, groups[:, STOP])
 
 
 class Window(NamedTuple):
@@ -72,30 +95,35 @@ class Window(NamedTuple):
         if has_times and isinstance(span, int | float):
             raise bad_parameter(name, "a duration, since times are given", span)
 
-    def bounds(self, rows: Array, firsts: Array, groups: Array, times: Array | None) -> Bounds:
-        """Find the windows of some rows, given the first row of each one's group."""
-        if self.is_timed and times is not None:
-            length = fractions.Fraction(attoseconds(self.length), tick_of(times.dtype))
-            reach = min(math.ceil(length), 2**63 - 1)
-            ticks = times.view(np.int64)
+    def bounds(self, groups: Array, times: Array | None) -> Bounds:
+        ticks = _NO_TICKS if times is None else times.view(np.int64)
+        duration = 0 if times is None or not self.is_timed else self._duration(times)
+        if self.halflife is None:
+            decay = 1.0, 0.0
+        elif times is None:
+            decay = 0.5 ** (1 / self.halflife), 0.0
         else:
-            reach, ticks = self.length or _ALL, rows
-        lows, highs = np.empty_like(rows), np.empty_like(rows)
-        longest = find_windows_kernel(self.is_timed)(
-            rows, firsts, ticks, reach, self.lag, lows, highs
-        )
-        return Bounds(rows, lows, highs, groups, longest)
+            decay = 1.0, -math.log(2) * (tick_of(times.dtype) / attoseconds(self.halflife))
+        reach = _ALL if duration else self.length or _ALL, duration, self.lag
+        return Bounds(groups, ticks, reach, decay, groups.item(-1, STOP) - groups.item(0, FIRST))
 
-    def decay(self, times: Array | None, start: int, stop: int) -> Array:
-        """Return what the coming of each row multiplies the earlier weights by."""
-        if self.halflife is None:  # Then no tally reads it.
-            return np.empty(stop - start)
-        if times is None:
-            return np.full(stop - start, 0.5 ** (1 / self.halflife))
-        ticks = times[max(start - 1, 0) : stop].view(np.uint64)
-        gaps: Array = np.diff(ticks) if start else np.diff(ticks, prepend=ticks[:1])
-        with np.errstate(under="ignore"):
-            return np.exp2(gaps * -(tick_of(times.dtype) / attoseconds(self.halflife)))
+    def _duration(self, times: Array) -> int:
+        length = fractions.Fraction(attoseconds(self.length), tick_of(times.dtype))
+        return min(math.ceil(length), 2**63 - 1)
+
+    def first_covered(self, rows: Array, times: Array | None) -> Array:
+        """Return the first row that the window of each of some rows of one group covers.
+
+        Without an end, earlier rows than that are in the tally that is carried in.
+        """
+        stops = rows + 1 - self.lag
+        if times is None or not self.is_timed:
+            firsts = stops - (self.length or 1)
+        else:
+            ticks, duration = times.view(np.int64), self._duration(times)
+            too_early = np.maximum(ticks[rows], duration - 2**63) - duration
+            firsts = np.minimum(ticks.searchsorted(too_early, "right"), stops)
+        return np.asarray(np.maximum(firsts, 0))
 
 
 def _length(name: str, value: object) -> Any:
@@ -117,7 +145,8 @@ def _length(name: str, value: object) -> Any:
 
 def check_order(times: Array, starts: Array, row_of: Callable[[int], object]) -> None:
     """Refuse times that fall within a group. `row_of` gives a place's row, for the message."""
-    falls = times[1:] < times[:-1]
+    ticks = times.view(np.int64)  # NumPy compares these in vectors.
+    falls = ticks[1:] < ticks[:-1]
     falls[starts[1:-1] - 1] = False
     if falls.any():
         place = int(falls.argmax()) + 1

@@ -14,7 +14,6 @@ from typing import ClassVar, NamedTuple, TypeAlias
 from fastscale._compile.loading import kernels_of
 from fastscale._expr.graph import Expr, Graph, variable
 
-find_windows_kernel = kernels_of(__name__, "bounds.find_windows")
 slide_order_kernel = kernels_of(__name__, "order.slide_order")
 slide_kernel = kernels_of(__name__, "tallies.slide")
 accumulate_kernel = kernels_of(__name__, "tallies.accumulate")
@@ -23,8 +22,12 @@ accumulate_kernel = kernels_of(__name__, "tallies.accumulate")
 SERIES_TILE = 32
 #: Suffixes that it holds at a time, so that they stay in the cache however long the window is.
 SUFFIXES = 128
-#: The fewest rows that share a sort in `slide_order`, and the rows of integers that it works in.
-FEWEST_SORTED, SCRATCH_ROWS = 256, 6
+#: The fewest rows that share a sort in `slide_order`.
+FEWEST_SORTED = 256
+#: The rows of floats that it needs for each series at hand, and the rows of integers for all.
+FLOAT_ROWS, SCRATCH_ROWS = 5, 9
+#: The columns of the table of groups, which `Bounds` describes.
+FIRST, START, STOP, LAST_LOW = range(4)
 
 
 class SlideForm(NamedTuple):
@@ -43,6 +46,8 @@ class Tally(ABC):
 
     #: The state of no values. It starts with their count.
     empty: ClassVar[tuple[float, ...]]
+    #: Whether `single` reads its decay.
+    decays: ClassVar[bool] = False
 
     @abstractmethod
     def single(self, x: Expr, decay: Expr) -> State:

@@ -1,4 +1,4 @@
-"""The kernel that finds the quantiles of each row's window, or the row's rank in it.
+"""The kernel that scales each row by the quantiles of its window, or finds its rank there.
 
 A *batch* of about three windows is sorted once. A window is then a set of places in that order,
 held as bits, so a value enters or leaves by one flip:
@@ -12,23 +12,50 @@ where it was last found. A rank is a count of set bits, for which *superblocks* 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numba.core import types
 
-from fastscale._compile.arrays import Buffer, array_type
+from fastscale._compile.arrays import Buffer, Lanes, array_type
 from fastscale._compile.bridge import Loop, vector_loop
-from fastscale._compile.control import Variable, Variables, for_range, when, while_loop
+from fastscale._compile.control import (
+    Variable,
+    Variables,
+    false_so_far,
+    for_range,
+    vectors,
+    when,
+    while_loop,
+)
 from fastscale._compile.lowering import emit
-from fastscale._compile.simd import DOUBLE, INT64, Vec, call, is_number, maximum, minimum, where
+from fastscale._compile.simd import (
+    DOUBLE,
+    INT64,
+    Vec,
+    call,
+    is_number,
+    maximum,
+    minimum,
+    register_lanes,
+    where,
+)
 from fastscale._compile.targets import target_has
 from fastscale._expr.statistics import interpolate, locate, probability
+from fastscale._expr.steps import Program
 from fastscale._kernels.order.loops.quicksort import Sorter
 from fastscale._kernels.windows.loops import FEWEST_SORTED, SCRATCH_ROWS
+from fastscale._kernels.windows.loops.bounds import BOUNDS_TYPE, Windows
+from fastscale._kernels.windows.loops.scaling import scaled
+from fastscale._types import DType
 
 #: The logs of the places in one word of bits, and in the 32 words that one running count covers.
 _LOG_WORD, _LOG_SUPERBLOCK = 6, 11
+#: The rows ahead of one that is read or written which are asked for.
+_LEAD = 16
+#: The rows of scratch that `_Places` takes. The three behind them hold a batch's windows.
+_ROWS_OF_PLACES = SCRATCH_ROWS - 3
 
 
 def _count(word: Vec) -> Vec:
@@ -51,7 +78,7 @@ class _Places:
 
     def __init__(self, keys: Buffer, scratch: Buffer, length: Vec, marks: int) -> None:
         tags, self.places, self._words, self._superblocks, self._firsts, self._stops = (
-            scratch.without(0, length.like(k)) for k in range(SCRATCH_ROWS)
+            scratch.without(0, length.like(k)) for k in range(_ROWS_OF_PLACES)
         )
         for j in for_range(0, length):
             tags.set_item(j, value=j)
@@ -142,50 +169,6 @@ class _Places:
         return (less + no_more.get() + 1).to(DOUBLE) * 0.5
 
 
-def _answer_batch(
-    x: Buffer,
-    bounds: Sequence[Buffer],
-    start: Vec,
-    constants: Sequence[Vec],
-    room: Sequence[Buffer],
-    out: Buffer,
-) -> Vec:
-    """Answer some rows from `start` on, and return where they end."""
-    (rows, lows, highs), (fewest, *numbers), (keys, scratch) = bounds, constants, room
-    base, stop = lows.item(start), Variable(start + 1)
-    limit = rows.item(start) + maximum((rows.item(start) - base) * 2, FEWEST_SORTED)
-    last = rows.shape[0] - 1
-    for _ in while_loop(
-        lambda: (stop.get() <= last) & (rows.item(minimum(stop.get(), last)) < limit)
-    ):
-        stop.add(1)
-    length = rows.item(stop.get() - 1) + 1 - base
-    for row in for_range(0, length):
-        keys.set_item(row, value=x.item(base + row))
-    is_rank = len(numbers) == 1
-    window = _Places(keys, scratch, length, 0 if is_rank else len(numbers))
-    held = Variables(base, base)
-    for k in for_range(start, stop.get()):
-        (left, right), low, high = held.get(), lows.item(k), highs.item(k)
-        for row in for_range(left, minimum(low, right)):
-            window.flip(row - base, -1)
-        for row in for_range(maximum(right, low), high):
-            window.flip(row - base, 1)
-        held.set([low, high])
-        count = window.count.get().to(DOUBLE)
-        results = Variables(*[count.like(np.nan)] * len(numbers))
-        is_enough = count >= fewest
-        with when(is_enough & is_number(x.item(rows.item(k))) if is_rank else is_enough):
-            if is_rank:
-                rank = window.mean_rank(rows.item(k) - base)
-                results.set([emit(probability, rank, count, numbers[0])])
-            else:
-                results.set(_quantile(window, j, count, q) for j, q in enumerate(numbers))
-        for j, result in enumerate(results.get()):
-            out.set_item(j, k, value=result)
-    return stop.get()
-
-
 def _quantile(window: _Places, j: int, count: Vec, q: Vec) -> Vec:
     *ranks, fraction = emit(locate, count, q, count.like(1), count.like(0))
     low, high = window.at_ranks(j, *(rank.to(INT64) for rank in ranks))
@@ -193,31 +176,137 @@ def _quantile(window: _Places, j: int, count: Vec, q: Vec) -> Vec:
     return quantile
 
 
-def slide_order(numbers: int) -> Loop:
-    """Build `loop(x, (rows, lows, highs), constants, (keys, scratch), out)`, as for `slide`.
+def _next_batch(windows: Windows, room: Sequence[Buffer]) -> list[Buffer]:
+    """Return the rows of the next batch, and the first and the stop of each one's window."""
+    count, limit = Variable(windows.row.like(0)), Variable(windows.row + 1)
+    for _ in while_loop(lambda: windows.has_row() & (windows.row < limit.get())):
+        row, low, high, _group = windows.take()
+        for table, value in zip(room, (row, low, high), strict=True):
+            table.set_item(count.get(), value=value)
+        with when(count.get().equals(0)):
+            limit.set(row + maximum((row - low) * 2, FEWEST_SORTED))
+        count.add(1)
+    return [table.starting_at(0, shape=(count.get(),)) for table in room]
 
-    x is (series, rows), and `out` (numbers, series, scaled rows). The constants are the fewest
-    values, and then one offset for ranks, or several probabilities for quantiles.
+
+def _covered(batch: Sequence[Buffer]) -> tuple[Vec, Vec]:
+    """Return the first row that a batch's windows cover, and how many they cover."""
+    rows, lows, _ = batch
+    return lows.item(0), rows.item(rows.shape[0] - 1) + 1 - lows.item(0)
+
+
+def _cells(table: Buffer, rows: Vec, series: Vec) -> Iterator[tuple[Vec, Vec]]:
+    """Go through the corner of a table row by row, since its series may share cache lines."""
+    for row in for_range(0, rows):
+        table.prefetch(row + _LEAD, at=Lanes(row.like(0), None, 1), ahead=0)
+        for f in for_range(0, series):
+            yield row, f
+
+
+def _answer_batch(
+    values: Buffer,
+    bounds: Sequence[Buffer],
+    constants: Sequence[Vec],
+    room: Sequence[Buffer],
+    found: Buffer,
+) -> None:
+    """Give `found` a column for each row of a batch: its value, and then its rank or quantiles.
+
+    The `values` are those that the batch's windows cover.
     """
+    (rows, lows, highs), (fewest, *numbers), (keys, scratch) = bounds, constants, room
+    base, length = _covered(bounds)
+    for row in for_range(0, length):
+        keys.set_item(row, value=values.item(row))
+    is_rank = len(numbers) == 1
+    window = _Places(keys, scratch, length, 0 if is_rank else len(numbers))
+    held = Variables(base, base)
+    for k in for_range(0, rows.shape[0]):
+        (left, right), low, high = held.get(), lows.item(k), highs.item(k)
+        for row in for_range(left, minimum(low, right)):
+            window.flip(row - base, -1)
+        for row in for_range(maximum(right, low), high):
+            window.flip(row - base, 1)
+        held.set([low, high])
+        count, value = window.count.get().to(DOUBLE), values.item(rows.item(k) - base)
+        results = Variables(*[count.like(np.nan)] * len(numbers))
+        is_enough = count >= fewest
+        with when(is_enough & is_number(value) if is_rank else is_enough):
+            if is_rank:
+                rank = window.mean_rank(rows.item(k) - base)
+                results.set([emit(probability, rank, count, numbers[0])])
+            else:
+                results.set(_quantile(window, j, count, q) for j, q in enumerate(numbers))
+        for j, result in enumerate([value, *results.get()]):
+            found.set_item(j, k, value=result)
+
+
+def _finish_batch(
+    steps: Program | None, constants: Sequence[Vec], found: Buffer, count: Vec, wanted: int
+) -> Vec:
+    """Put the results in the place of the quantiles, and return whether a value is refused."""
+    lanes, refuses = register_lanes(8), false_so_far(count)
+    for at in vectors(0, count, lanes):
+        x = found.load(0, at=at)
+        refuses.include(abs(x).equals(np.inf).any())
+        if steps is not None:
+            values = {name: found.load(1 + j, at=at) for j, name in enumerate(steps.rows)}
+            values |= zip(steps.constants, (c.splat(lanes) for c in constants), strict=True)
+            _, *results = scaled(steps, values | {"x": x}, DOUBLE)
+            for j, result in enumerate(results[:wanted]):
+                found.store(1 + j, at=at, value=result)
+    return refuses.get()
+
+
+def slide_order(steps: Program | None, source: DType, target: DType, wanted: int) -> Loop:
+    """Build `loop(x, bounds, constants, (floats, keys, scratch), outs)`, as for `slide`.
+
+    The rows of the `steps` are quantiles, and without steps the results are ranks. The constants
+    are the fewest values, a probability for each quantile or else the ranks' offset, and then those
+    of the steps. x and the `outs` may have any strides, since values are moved one at a time.
+    """
+    leading = 1 + (1 if steps is None else len(steps.rows))
 
     def loop(
         x: Buffer,
-        bounds: Sequence[Buffer],
+        bounds: Any,
         constants: Sequence[Vec],
         room: Sequence[Buffer],
-        out: Buffer,
-    ) -> None:
-        for f in for_range(0, x.shape[0]):
-            done = Variable(f.like(0))
-            for _ in while_loop(lambda: done.get() < bounds[0].shape[0]):  # noqa: B023
-                series, into = x.without(0, f), out.without(1, f)
-                done.set(_answer_batch(series, bounds, done.get(), constants, room, into))
+        outs: Sequence[Buffer],
+    ) -> Vec:
+        (floats, keys, scratch), zero = room, x.shape[0].like(0)
+        of_batch = [scratch.without(0, zero + k) for k in range(_ROWS_OF_PLACES, SCRATCH_ROWS)]
+        values, found = floats.without(1, zero), floats.starting_at(0, 1)
+        windows, done, refuses = Windows(bounds), Variable(zero), false_so_far(zero)
+        for _ in while_loop(windows.has_row):
+            batch = _next_batch(windows, of_batch)
+            (base, length), (count,) = _covered(batch), batch[0].shape
+            for left in for_range(0, x.shape[1], floats.shape[0]):
+                series, read = (
+                    minimum(x.shape[1] - left, floats.shape[0]),
+                    x.starting_at(base, left),
+                )
+                for row, f in _cells(read, length, series):
+                    values.set_item(f, row, value=read.number(row, f))
+                for f in for_range(0, series):
+                    its = found.without(0, f)
+                    _answer_batch(
+                        values.without(0, f), batch, constants[:leading], (keys, scratch), its
+                    )
+                    refuses.include(_finish_batch(steps, constants[leading:], its, count, wanted))
+                for j, out in enumerate(each.starting_at(done.get(), left) for each in outs):
+                    for row, f in _cells(out, count, series):
+                        out.set_item(row, f, value=found.item(f, 1 + j, row))
+            done.add(count)
+        return refuses.get()
 
     return vector_loop(
         loop,
-        array_type(np.float64, 2),
-        types.UniTuple(array_type(np.int64, 1), 3),
-        types.UniTuple(types.float64, 1 + numbers),
-        types.Tuple([array_type(np.float64, 1), array_type(np.int64, 2)]),
-        array_type(np.float64, 3),
+        array_type(source, 2),
+        BOUNDS_TYPE,
+        types.UniTuple(types.float64, leading + (0 if steps is None else len(steps.constants))),
+        types.Tuple(
+            [array_type(np.float64, 3), array_type(np.float64, 1), array_type(np.int64, 2)]
+        ),
+        types.UniTuple(array_type(target, 2), wanted),
     )

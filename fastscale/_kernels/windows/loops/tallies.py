@@ -24,18 +24,27 @@ from numba.core import types
 
 from fastscale._compile.arrays import Buffer, Lanes, array_type
 from fastscale._compile.bridge import Loop, vector_loop
-from fastscale._compile.control import Variable, false_so_far, for_range, speculate, vectors, when
-from fastscale._compile.lowering import emit, lower, variant
+from fastscale._compile.control import (
+    Variable,
+    false_so_far,
+    for_range,
+    speculate,
+    vectors,
+    when,
+    while_loop,
+)
+from fastscale._compile.lowering import emit
 from fastscale._compile.simd import DOUBLE, Vec, maximum, minimum, rarely, register_lanes, where
-from fastscale._expr.steps import Formula, Program, Rule
+from fastscale._expr.steps import Program
 from fastscale._kernels.windows.loops import SERIES_TILE, SUFFIXES, SlideForm, Tally
+from fastscale._kernels.windows.loops.bounds import BOUNDS_TYPE, Decay, Windows
+from fastscale._kernels.windows.loops.scaling import scaled
 from fastscale._kernels.windows.loops.series import SeriesRows, TransposedInput, TransposedOutput
 from fastscale._types import DType
 
 _LOG_SUFFIXES = SUFFIXES.bit_length() - 1
 #: The rows ahead of the one that is taken which are asked for.
 _LEAD = 16
-_ROWS = array_type(np.int64, 1)
 
 
 def _load(tally: Tally, states: Buffer, at: Lanes) -> Sequence[Vec]:
@@ -50,7 +59,7 @@ def _store(states: Buffer, at: Lanes, state: Sequence[Vec]) -> None:
 class _Running:
     """For some series, the running tally of the rows that were taken since it was cleared."""
 
-    def __init__(self, tally: Tally, x: SeriesRows, decay: Buffer, count: Vec) -> None:
+    def __init__(self, tally: Tally, x: SeriesRows, decay: Decay | None, count: Vec) -> None:
         self.tally, self.x, self._decay, self._count = tally, x, decay, count
         self._state = Buffer.local(count.builder, DOUBLE, len(tally.empty), SERIES_TILE)
 
@@ -70,7 +79,8 @@ class _Running:
 
     def take(self, row: Vec, step: int, copy: Buffer | None = None) -> None:
         """Only tallies without decay take their rows backwards, and those merge in any order."""
-        values, decay = self.x.row(row), self._decay.item(row).splat(register_lanes(8))
+        decay = self._decay.of(row) if self._decay else row.to(DOUBLE).like(1)
+        values, decay = self.x.row(row), decay.splat(register_lanes(8))
 
         def with_row(at: Lanes) -> Sequence[Vec]:
             single = emit(self.tally.single, values.load(at=at), decay)
@@ -182,57 +192,46 @@ class _Expanding:
 def _scaled(
     past: _Expanding | _Sliding, steps: Program, given: dict[str, Vec], at: Lanes, element: Any
 ) -> list[Vec]:
-    """Return whether a value is refused, and then its result, its centre and its scale."""
-    values, (*rules, formula) = past.rows(at) | given, steps.steps
-    for rule in rules:
-        assert isinstance(rule, Rule)
-        values |= zip(rule.gives, lower(rule.graph, values), strict=False)
-    assert isinstance(formula, Formula)
-    result, is_refused = lower(variant(formula, element).graph, values)
-    results = result, values["center"], values["spread"] * values["unit"]
+    """Return what `scaled` does, with NaN for a window of too few values."""
+    is_refused, *results = scaled(steps, values := past.rows(at) | given, element)
     is_enough = values["count"] >= given["fewest"]
     return [rarely(is_refused), *(where(is_enough, each, np.nan) for each in results)]
 
 
-def _write(targets_of_row: list[Buffer], at: Lanes, refuses: Variable, scaled: list[Vec]) -> None:
-    is_refused, *results = scaled
+def _write(targets_of_row: list[Buffer], at: Lanes, refuses: Variable, found: list[Vec]) -> None:
+    is_refused, *results = found
     for target, result in zip(targets_of_row, results, strict=False):
         target.store(at=at, value=result)
     refuses.include(at.within(is_refused).any())
 
 
 def slide(tally: Tally, steps: Program, source: DType, target: DType, form: SlideForm) -> Loop:
-    """Build `loop(x, decay, (rows, lows, highs, groups), constants, states, outs)`.
+    """Build `loop(x, bounds, constants, states, outs)`.
 
-    Row k of `outs` is row `rows[k]` of x, scaled by the rows from `lows[k]` up to `highs[k]`. The
-    constants are the fewest values, and then the program's. `states` is (any, tally, series): see
-    `_Sliding` and `_Expanding`. It returns whether any value is refused.
+    `outs` get a row for each that the bounds say to scale. The constants are the fewest values, and
+    then the program's. `states` is (any, tally, series): see `_Sliding` and `_Expanding`. It
+    returns whether any value is refused.
     """
     reader = TransposedInput if form.is_transposed else SeriesRows
     writer = TransposedOutput if form.is_transposed else SeriesRows
 
-    def tile(
-        count: Vec,
-        x: Buffer,
-        decay: Buffer,
-        bounds: Sequence[Buffer],
-        constants: Sequence[Vec],
-        *written: Any,
-    ) -> Vec:
-        (rows, lows, highs, groups), (states, *outs) = bounds, written
+    def tile(count: Vec, x: Buffer, bounds: Any, constants: Sequence[Vec], *written: Any) -> Vec:
+        windows, (states, *outs), zero = Windows(bounds), written, count.like(0)
         names = "fewest", *steps.constants
         numbers = dict(zip(names, (c.splat(register_lanes(8)) for c in constants), strict=True))
         series, targets = reader(x, count), [writer(out, count) for out in outs]
+        decay = Decay(bounds) if tally.decays else None
         running, suffix = (_Running(tally, series, decay, count) for _ in range(2))
         past: _Expanding | _Sliding = (
-            _Expanding(running, states, lows.item(0))
+            _Expanding(running, states, zero)
             if form.is_expanding
-            else _Sliding(running, suffix, states, lows.item(0))
+            else _Sliding(running, suffix, states, zero)
         )
-        refuses = false_so_far(count)
-        for k in for_range(0, rows.shape[0]):
-            past.move(lows.item(k), highs.item(k), groups.item(k))
-            row = series.row(rows.item(k), is_apart=highs.item(k) <= rows.item(k))
+        refuses, done = false_so_far(count), Variable(zero)
+        for _ in while_loop(windows.has_row):
+            (place, low, high, group), k = windows.take(), done.get()
+            past.move(low, high, group)
+            row = series.row(place, is_apart=high <= place)
             targets_of_row = [out.row(k) for out in targets]
             for at in running.vectors():
                 given = numbers | {"x": row.load(at=at)}
@@ -240,12 +239,11 @@ def slide(tally: Tally, steps: Program, source: DType, target: DType, form: Slid
                 speculate(at, compute, functools.partial(_write, targets_of_row, at, refuses))
             for out in targets:
                 out.written(k)
+            done.add(1)
         past.finish()
         return refuses.get()
 
-    def loop(
-        x: Buffer, decay: Buffer, bounds: Sequence[Buffer], constants: Sequence[Vec], *written: Any
-    ) -> Vec:
+    def loop(x: Buffer, bounds: Any, constants: Sequence[Vec], *written: Any) -> Vec:
         (states, outs), refuses = written, false_so_far(x.shape[0])
         for left in for_range(0, x.shape[1], SERIES_TILE):
             written = (
@@ -253,14 +251,13 @@ def slide(tally: Tally, steps: Program, source: DType, target: DType, form: Slid
                 *(out.starting_at(0, left) for out in outs),
             )
             count, series = minimum(x.shape[1] - left, SERIES_TILE), x.starting_at(0, left)
-            refuses.include(tile(count, series, decay, bounds, constants, *written))
+            refuses.include(tile(count, series, bounds, constants, *written))
         return refuses.get()
 
     return vector_loop(
         loop,
         array_type(source, 2),
-        array_type(np.float64, 1),
-        types.UniTuple(_ROWS, 4),
+        BOUNDS_TYPE,
         types.UniTuple(types.float64, 1 + len(steps.constants)),
         array_type(np.float64, 3),
         types.UniTuple(array_type(target, 2), form.wanted),

@@ -114,7 +114,8 @@ class Frame(ArrayInput):
             values = _joined(library, frame, held, chosen)
         super().__init__(values, axis)
         self.is_held_sparse = bool(held) and all(map(library.leaves_out_zeros, held))
-        self.names = chosen if self.axis == (0,) else None
+        self.is_frame = self.axis == (0,)
+        self.names = chosen if self.is_frame else None
         if is_named:
             self.columns, self.options = chosen, ReadOptions(keeps_kind=True)
         self.frame, self._library, self._chosen = frame, library, chosen

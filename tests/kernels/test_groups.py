@@ -383,3 +383,14 @@ def test_infinity_among_many_shuffled_rows_leaves_them_whole(rng):
     with pytest.raises(ValueError, match="feature 3 of group 2"):
         fs.scale(X, by=labels, copy=False)
     assert_array_equal(X, before)
+
+
+@pytest.mark.parametrize("hold", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize(
+    "call", [fs.power_transform, functools.partial(fs.robust_scale, spread="mad")]
+)
+def test_long_groups_of_a_frame_are_scaled_as_each_is_alone(hold, call):
+    X, by = np.random.default_rng(0).lognormal(size=(600_000, 2)), np.arange(600_000) % 2
+    result = call(hold(X), by=by)
+    for group in 0, 1:
+        assert_allclose(result[by == group], call(X[by == group]), atol=1e-7)

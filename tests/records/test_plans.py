@@ -144,6 +144,15 @@ def test_same_bits_for_any_methods(chain, dtype):
     assert_same_bits(frame, ("c2", "c0", "c3"), CHAINS[chain])
 
 
+@pytest.mark.filterwarnings("ignore:.*inverse is NaN")
+@pytest.mark.parametrize("container", CONTAINERS)
+def test_same_bits_of_long_power_fits_in_any_container(container):
+    frame = skewed(280_000, 3, missing=0.01)
+    # The sample misses these, so their bins overflow and the pass is made again.
+    frame.iloc[1:30_000:2, 0] = np.geomspace(1e-30, 1, 15_000)
+    assert_same_bits(CONTAINERS[container](frame), tuple(frame), [fs.fit.maxabs, fs.fit.power])
+
+
 def test_steps_on_other_columns_see_the_earlier_ones():
     frame = skewed(200, 3)
     steps = {("c0", "c1"): fs.fit.log, ("c1", "c2"): [fs.fit.winsor, fs.fit.standard]}

@@ -55,6 +55,8 @@ class Dense(InBlocks):
 
     #: Whether `integers` may find some, although the values are read as floats.
     may_hide_integers = False
+    #: Whether its features are the columns of a frame, or are computed from those.
+    is_frame = False
     #: Whether its result goes to a large array that exists, and is not the input.
     _streams = False
     #: The least block of a pass that sums.

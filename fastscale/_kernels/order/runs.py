@@ -117,7 +117,7 @@ def sample_of(data: Dense, positions: Array) -> Dense:
     if x is not None and x.shape[0 if in_columns else 1] == 1:  # One kernel takes it from a table.
         return Dense(take(x, positions, dtype, in_columns=in_columns), 1).as_piece_of(data.options)
     is_of_columns = isinstance(data.values, SeparateColumns) and data.axis == (0,)
-    is_computed_frame = isinstance(data.values, Computed) and data.names is not None
+    is_computed_frame = isinstance(data.values, Computed) and data.is_frame
     if is_computed_frame or (is_of_columns and data.values.offsets is not None):
         rows = data.values[positions.astype(row_dtype(data.length)), :]
         runs = np.require(rows.T, dtype, ["C", "W"])

@@ -139,7 +139,7 @@ def pooled_points(pile: list[Points]) -> Points:
 def profile_of(data: Dense) -> tuple[Array, Points]:
     """Return the count, minimum and maximum of each feature, and its points."""
     rows = _as_table(data) if data.length > limits.LARGEST_COPY else None
-    if rows is not None or (data.length > limits.LARGEST_COPY and data.names is not None):
+    if rows is not None or (data.length > limits.LARGEST_COPY and data.is_frame):
         with reporting(data.size, data.options.shows_progress) as report:
             extrema, points = _of_long_features(data, rows, report)
     else:

@@ -18,7 +18,6 @@ from fastscale._kernels import limits, threads
 from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.dense.layout import Block, blocks_of
 from fastscale._kernels.dense.rows import joined_ranges
-from fastscale._kernels.order.brackets import SORT_TASK
 from fastscale._kernels.order.ranks import observed
 from fastscale._kernels.order.runs import sort_rows
 from fastscale._kernels.order.sampler import Sampler, scramble
@@ -116,6 +115,8 @@ _SAMPLER_SHARE = 0.1
 _LONG_STEP = 8
 #: The most columns of a block. More would make each one's part of it too short to thin.
 _WIDEST = 32
+#: The points that one thread thins or sorts at a time. Python has work for each of their arrays.
+_POINTS_AT_ONCE = 1 << 18
 #: The share of each feature that a pass presumes observed. If it is less, the pass is redone.
 _PRESUMED = 0.9
 
@@ -148,7 +149,7 @@ def _sparse_levels(data: Sparse, rank_error: float, seen: Array) -> Levels:
 
 
 def feature_slices(features: int, width: int) -> list[slice]:
-    return threads.slices(features, max(SORT_TASK // max(width, 1), 1))
+    return threads.slices(features, max(_POINTS_AT_ONCE // max(width, 1), 1))
 
 
 def joined_levels(parts: dict[int, Levels], features: int) -> Levels:

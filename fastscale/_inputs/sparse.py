@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Sequence
 from typing import Any, cast
@@ -26,6 +27,12 @@ from fastscale._types import Array, Axis, DType, Index, Writable
 def is_sparse(X: object) -> bool:
     module = sys.modules.get("scipy.sparse")
     return module is not None and bool(module.issparse(X))
+
+
+@functools.cache
+def _class_in_format(kind: type, sparse_format: str) -> Any:
+    """An array stays an array, and a matrix a matrix."""
+    return type(kind((1, 1)).asformat(sparse_format))
 
 
 def _has_duplicates(matrix: Any) -> bool:
@@ -119,7 +126,7 @@ class SparseMatrix(Sparse):
         self.write_and_check(writer, values := self.allocate(output), output)
         matrix = self._matrix
         if self.options.sparse_format not in (None, matrix.format):
-            kind = type(type(matrix)((1, 1)).asformat(self.options.sparse_format))
+            kind = _class_in_format(matrix.__class__, self.options.sparse_format)
             result = kind(self.format_change(values), shape=self.shape)
         elif values is matrix.data:
             result = matrix

@@ -22,7 +22,8 @@ def segment_cuts(pointers: Array, size: int) -> Array:
     segments, count = len(pointers) - 1, pointers[-1]
     if count <= size:
         return np.array([0, segments])
-    return np.unique(np.r_[0, pointers.searchsorted(np.arange(size, count, size)), segments])
+    cuts = np.append(pointers.searchsorted(np.arange(0, count, size)), segments)
+    return np.asarray(cuts[np.append(True, cuts[1:] > cuts[:-1])])
 
 
 class SegmentBlocks:

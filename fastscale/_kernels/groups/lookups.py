@@ -18,7 +18,7 @@ from fastscale._kernels.dense.array import Dense
 from fastscale._kernels.dense.computed import Stage
 from fastscale._kernels.dense.grids import merge_slots
 from fastscale._kernels.dense.layout import Block
-from fastscale._kernels.dense.rows import float_rows, row_dtype, take_rows
+from fastscale._kernels.dense.rows import float_rows
 from fastscale._kernels.dense.schedules import evaluate
 from fastscale._kernels.groups.codes import Coded
 from fastscale._kernels.groups.loops import by_code_kernel
@@ -118,13 +118,11 @@ class Lookups:
         codes, picks = self._coded.codes, np.full((3, self._groups, self._whole.n_features), np.nan)
         # An odd step misses periods.
         step = max(len(codes) // (_PROBED_ROWS * self._groups), 1) | 1
-        sample, dtype = np.arange(0, len(codes), step), row_dtype(len(codes))
+        sample = np.arange(0, len(codes), step)
         for third, rows in zip(picks, np.array_split(sample, 3), strict=True):
             last = np.full(self._groups, -1)
             last[codes[rows]] = rows
-            third[last >= 0] = readable(
-                take_rows(self._whole.values, last[last >= 0].astype(dtype))
-            )
+            third[last >= 0] = readable(self._whole.values[last[last >= 0], :])
         return picks
 
     def _in_place(self) -> tuple[Array, Array] | None:

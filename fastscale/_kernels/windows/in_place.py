@@ -74,7 +74,7 @@ class InPlace:
             tables = [each[:, :1] for each in tables if each.strides[0] == each.itemsize]
         if len(tables) < len(self._placed) or not self._method.reads_in_place(tables):
             return range(0)
-        inner = range(1, sections - 1)
+        inner = range(1, max(sections - 1, 1))
         if self._is_frame and isinstance(self._method, Tallied) and self._width > 1:
             # Copying several columns together is quicker than leaving lanes empty.
             if not self._is_side_by_side:
@@ -101,28 +101,24 @@ class InPlace:
         def sliced(placed: tuple[Array, Array] | None, tops: Array) -> Sliced:
             array, offsets = cast(tuple[Array, Array], placed)
             if self._is_side_by_side:
-                view = side_by_side(
-                    array[tops[0] : stops[0], :1], stops[0] - tops[0], length, count
-                )
+                section = array[tops[0] : stops[0], :1]
+                view = side_by_side(section, len(section), length, count)
                 return Sliced(view, table(None, lanes, offsets=offsets[lines]))
             rows, series = (tops[lines], stops[lines]), (0, lanes[1] - lanes[0])
             return Sliced(array, table(rows, series, offsets=offsets[lanes[0]]))
 
-        x, outs = (
-            sliced(self._placed[0], firsts),
-            tuple(sliced(t, starts) for t in self._placed[1:]),
-        )
+        x = sliced(self._placed[0], firsts)
+        outs = tuple(sliced(each, starts) for each in self._placed[1:])
         # The one result that a tally makes of each section is written again later.
         groups = last_rows(sections) if only_tallies else sections
-        of_blocks = (
-            groups[:1] if self._is_side_by_side else Sliced(groups, table((lines, lines + 1), None))
-        )
+        of_line = lines, lines + 1
+        of_blocks = groups[:1] if self._is_side_by_side else Sliced(groups, table(of_line, None))
         bounds = method.window.bounds(groups, self._times)._replace(groups=of_blocks, span=span)
         carried = None
         if self._tallies is not None:
             tallies = self._tallies[1:] if only_tallies else self._tallies[:-1]
             tallies = tallies.T if self._is_side_by_side else tallies
-            carried = Sliced(tallies.copy(), table((lines, lines + 1), None, lanes))
+            carried = Sliced(tallies.copy(), table(of_line, None, lanes))
         status = share(
             method.kernel(x.array, [out.array for out in outs]),
             lambda: method.arguments(x, bounds, carried, outs),

@@ -150,8 +150,7 @@ class Schedule:
         """Yield the tasks of one group, but for the sections that are `taken`."""
         is_narrow = self._width < FEW_SERIES and isinstance(self._method, Tallied)
         in_lanes = range(1, len(sections) - 1 if is_narrow and self._series.times is None else 0)
-        others = (*range(taken.start), *range(taken.stop, len(sections)))
-        for k in others if taken else range(len(sections)):
+        for k in *range(taken.start), *range(taken.stop, len(sections)):
             section, later = sections[k : k + 1], None if tallies is None else tallies[k:]
             if k not in in_lanes:
                 yield from self._tasks_of_series(section, later)

@@ -137,6 +137,8 @@ def families(share):
     S = scattered(int(200_000 * share), 2000, int(17_000_000 * share))
     rng, medium = np.random.default_rng(0), X[: len(X) // 20]
     by = rng.integers(1000, size=len(X))
+    times, minutes = rng.integers(4, size=len(X)).cumsum().astype("M8[s]"), np.timedelta64(6, "m")
+    columns = {str(k): column.copy() for k, column in enumerate(X.T)}
     images = rng.integers(0, 256, (math.ceil(400 * share), 224, 224, 3), np.uint8)
     return {
         "`scale`": lambda: fs.scale(X),
@@ -145,6 +147,9 @@ def families(share):
         "`quantile_transform`": lambda: fs.quantile_transform(X),
         "`scale` in 1,000 groups": lambda: fs.scale(X, by=by),
         "`rolling.standard`": lambda: fs.rolling.standard(X, 250),
+        "`rolling.standard` over time": lambda: fs.rolling.standard(X, minutes, times=times),
+        "`rolling.robust` of 8 series": lambda: fs.rolling.robust(X[:, :8], 250),
+        "`robust_scale` of separate columns": lambda: fs.robust_scale(columns),
         "sparse `scale`": lambda: fs.scale(S, with_mean=False),
         "`fit.robust` of 20 batches": lambda: fs.fit.robust(iter(np.split(X, 20))),
         f"`scale` of {len(medium):,} rows": lambda: fs.scale(medium),

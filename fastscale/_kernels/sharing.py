@@ -32,8 +32,8 @@ _BLOCKS_EACH = 8
 #: The most work in one block, which takes a few milliseconds.
 _LONGEST_WORK = 1 << 23
 #: The caller's thread comes back to Python about so often, in seconds, to notice Ctrl-C. Before it
-#: knows the time of a block, it does so after a few.
-_ATTENTION, _FIRST_BLOCKS = 0.02, 4
+#: knows the time of a block, it does so after one, as a section of a long window is slow.
+_ATTENTION = 0.02
 
 
 class Sliced(NamedTuple):
@@ -113,7 +113,7 @@ def share(
         if own_range:
             statuses.append(kernel(*given, claims, own_range, blocks))
             return
-        most, left = _FIRST_BLOCKS, blocks
+        most, left = 1, blocks
         while left:
             started = time.perf_counter()
             statuses.append(kernel(*given, claims, 0, most))

@@ -1,5 +1,7 @@
 """Streams of batches, and memory-mapped files."""
 
+import gc
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -88,10 +90,18 @@ def test_bad_streams(frame, name):
 @pytest.mark.parametrize("name", ["standard", "robust", "power"])
 def test_memory_does_not_grow_with_the_stream(rng, name):
     batch, options = rng.normal(size=(8192, 2)), {"rank_error": 0.01} if name == "robust" else {}
-    short, long = (
-        extra_memory(lambda n=n: getattr(fs.fit, name)((batch + k for k in range(n)), **options))
-        for n in (40, 400)
-    )
+
+    def fit(batches):
+        getattr(fs.fit, name)((batch + k for k in range(batches)), **options)
+
+    # Python keeps up to 2,000 freed tuples of each length, until a collection empties those lists.
+    # Filling them would look like growth.
+    gc.disable()
+    try:
+        fit(2500)
+        short, long = extra_memory(lambda: fit(40)), extra_memory(lambda: fit(400))
+    finally:
+        gc.enable()
     assert long < 1.3 * short
 
 
